@@ -1,0 +1,38 @@
+# Finds the CUDA toolkit, and sets SHMCCL_HAVE_CUDA.
+set(SHMCCL_HAVE_CUDA OFF)
+if(SHMCCL_CUDA)
+    find_program(CMAKE_CUDA_COMPILER NAMES $ENV{CUDACXX} nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda
+                 PATH_SUFFIXES bin)
+    if(CMAKE_CUDA_COMPILER)
+        set(SHMCCL_HAVE_CUDA ON)
+    elseif(NOT SHMCCL_CUDA STREQUAL AUTO)
+        message(FATAL_ERROR "SHMCCL_CUDA is on, but nvcc was not found. Put it on PATH or set CUDA_HOME.")
+    endif()
+endif()
+if(NOT SHMCCL_HAVE_CUDA)
+    message(STATUS "shmccl: building for host memory only, without CUDA")
+    return()
+endif()
+
+if(DEFINED CMAKE_CUDA_ARCHITECTURES OR DEFINED ENV{CUDAARCHS})
+    set(architectures_are_given ON)
+endif()
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+set(CMAKE_CUDA_STANDARD 17)
+enable_language(CUDA)
+find_package(CUDAToolkit 12.0 REQUIRED)
+
+# PTX for the oldest card, which newer ones and the simulator can run, and machine code for the current ones.
+if(NOT architectures_are_given)
+    set(architectures 75 80-real 86-real 89-real 90-real)
+    if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+        list(APPEND architectures 120-real)
+    endif()
+    set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "CUDA architectures" FORCE)
+endif()
+
+set(cuda_options -fmad=false -Xcompiler=-Wall,-Wextra)
+if(SHMCCL_WERROR)
+    list(APPEND cuda_options -Werror=all-warnings -Xcompiler=-Werror)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options}>")
