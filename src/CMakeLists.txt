@@ -1,1 +1,25 @@
-# The library.
+# shmccl_internal is the library's code with every symbol in reach, for the command and the unit tests.
+# The shared library is made of the same objects, and exports the public API alone.
+file(GLOB sources CONFIGURE_DEPENDS base/*.c shm/*.c topo/*.c plan/*.c host/*.c comm/*.c ddp/*.c)
+if(SHMCCL_HAVE_CUDA)
+    file(GLOB gpu_sources CONFIGURE_DEPENDS ../cuda/*.c ../cuda/*.cu)
+else()
+    file(GLOB gpu_sources CONFIGURE_DEPENDS ../cuda/absent/*.c)
+endif()
+
+add_library(shmccl_internal STATIC ${sources} ${gpu_sources})
+target_include_directories(shmccl_internal PUBLIC ${PROJECT_SOURCE_DIR}/include . ${PROJECT_SOURCE_DIR})
+target_compile_options(shmccl_internal PRIVATE $<$<COMPILE_LANGUAGE:C>:-fno-semantic-interposition>)
+set(dependencies Threads::Threads PkgConfig::HWLOC m $<$<BOOL:${SHMCCL_HAVE_CUDA}>:CUDA::cudart>)
+target_link_libraries(shmccl_internal PUBLIC ${dependencies})
+
+add_library(shmccl SHARED $<TARGET_OBJECTS:shmccl_internal>)
+add_library(shmccl::shmccl ALIAS shmccl)
+target_include_directories(shmccl PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(shmccl PRIVATE ${dependencies})
+target_link_options(shmccl PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/shmccl.map)
+set_target_properties(shmccl PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+                      LINKER_LANGUAGE C)
+
+install(TARGETS shmccl)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/shmccl TYPE INCLUDE)

@@ -1,5 +1,17 @@
 shmccl_require_package(CRITERION criterion libcriterion-dev)
 
+# One Criterion program, <name>_tests, from the C files of a folder. Further arguments are libraries to link.
+function(shmccl_add_suite name)
+    file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c)
+    add_executable(${name}_tests ${sources})
+    target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+    target_link_libraries(${name}_tests PRIVATE PkgConfig::CRITERION ${ARGN})
+    add_test(NAME ${name} COMMAND ${name}_tests)
+    set_tests_properties(${name} PROPERTIES LABELS host TIMEOUT 900)
+endfunction()
+
+shmccl_add_suite(base shmccl_internal)
+
 if(SHMCCL_HAVE_CUDA)
     add_subdirectory(sim)
 endif()

@@ -1,0 +1,19 @@
+/* What the launcher's variables say about this process. */
+#ifndef SHMCCL_BASE_LAUNCH_H
+#define SHMCCL_BASE_LAUNCH_H
+
+#include <shmccl/shmccl.h>
+
+struct launch {
+    const char *launcher; /* its name for messages; NULL if there is none, and this is a world of one */
+    int rank;
+    int size;
+    int local_rank;
+    int local_size; /* below `size` if the job spans nodes */
+    char job[256];  /* the same on all ranks of this job, and unlike that of any other running job */
+};
+
+/* Fails with SHMCCL_ERR_ARGUMENT, naming the variables that are missing, malformed or contradictory. */
+shmccl_status launch_read(struct launch *launch);
+
+#endif

@@ -1,0 +1,16 @@
+/* Reads values as people type them: in any case, with blanks around, whatever the locale. */
+#ifndef SHMCCL_BASE_PARSE_H
+#define SHMCCL_BASE_PARSE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Each returns false, and leaves its output alone, if the text is not such a value or does not fit. */
+
+bool parse_is_blank(const char *text); /* NULL too */
+bool parse_is_word(const char *text, const char *word);
+bool parse_switch(const char *text, bool *on);                /* 1, on, true, yes; 0, off, false, no */
+bool parse_size(const char *text, uint64_t *bytes);           /* 4096, 4M, 4 MiB, 1.5gb; powers of 1024 */
+bool parse_duration(const char *text, uint64_t *nanoseconds); /* 90, 0.5, 500ms, 10 min, 2h */
+
+#endif

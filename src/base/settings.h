@@ -1,0 +1,90 @@
+/* The one table of settings. It serves shmccl_config, the SHMCCL_* variables, --help and the docs. */
+#ifndef SHMCCL_BASE_SETTINGS_H
+#define SHMCCL_BASE_SETTINGS_H
+
+#include "base/text.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The values of the settings that are a choice, in the order of their words in the table. */
+enum algorithm {
+    ALGORITHM_AUTO,
+    ALGORITHM_RING,
+    ALGORITHM_DIRECT,
+    ALGORITHM_ONESHOT,
+    ALGORITHM_COUNT
+};
+enum route {
+    ROUTE_AUTO,
+    ROUTE_P2P,
+    ROUTE_MAPPED,
+    ROUTE_MEMCPY,
+    ROUTE_COUNT
+};
+enum sharing {
+    SHARING_GATED,
+    SHARING_SPIN
+};
+enum simd {
+    SIMD_AUTO,
+    SIMD_PORTABLE,
+    SIMD_AVX2,
+    SIMD_AVX512,
+    SIMD_COUNT
+};
+
+extern const char *const algorithm_names[];
+extern const char *const route_names[];
+extern const char *const simd_names[];
+
+/* Every value is one word: a duration in nanoseconds, a size in bytes, a switch as 0 or 1, a choice's index.
+ */
+struct settings {
+    uint64_t timeout;
+    uint64_t log; /* enum log_level */
+    uint64_t algorithm;
+    uint64_t route;
+    uint64_t p2p;
+    uint64_t sharing;
+    uint64_t memory;
+    uint64_t piece; /* 0 leaves it to the library */
+    uint64_t simd;
+};
+
+enum setting_kind {
+    SETTING_DURATION,
+    SETTING_SIZE,
+    SETTING_SWITCH,
+    SETTING_CHOICE
+};
+
+struct setting {
+    const char *name; /* without "SHMCCL_" */
+    enum setting_kind kind;
+    const char *fallback; /* the default, as a user would type it */
+    const char *help;
+    size_t offset;              /* in struct settings */
+    const char *const *choices; /* ends in NULL */
+    uint64_t least;             /* of a size */
+    bool shared;                /* all ranks must have the same value */
+};
+
+extern const struct setting setting_table[];
+extern const size_t setting_count;
+
+/* What the setting accepts, such as "auto, ring, direct or oneshot". */
+struct phrase setting_takes(const struct setting *setting);
+/* Its value in `settings`, as a user would type it. */
+struct phrase setting_show(const struct setting *setting, const struct settings *settings);
+uint64_t setting_value(const struct setting *setting, const struct settings *settings);
+
+/* Takes each value from `config` (which may be NULL), else from the environment, else from the default. */
+shmccl_status settings_resolve(const shmccl_config *config, struct settings *settings);
+
+static inline double settings_timeout(const struct settings *settings)
+{
+    return (double)settings->timeout * 1e-9;
+}
+
+#endif

@@ -1,0 +1,53 @@
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+struct text text_over(char *buffer, size_t capacity)
+{
+    buffer[0] = '\0';
+    return (struct text){.start = buffer, .capacity = capacity};
+}
+
+void text_add_list(struct text *text, const char *format, va_list arguments)
+{
+    size_t room = text->capacity - text->length;
+    int wanted = vsnprintf(text->start + text->length, room, format, arguments);
+    if (wanted > 0)
+        text->length += (size_t)wanted < room ? (size_t)wanted : room - 1;
+}
+
+void text_add(struct text *text, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    text_add_list(text, format, arguments);
+    va_end(arguments);
+}
+
+struct phrase phrase_bytes(uint64_t bytes)
+{
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    struct phrase phrase;
+    struct text text = text_over(phrase.text, sizeof phrase.text);
+    if (bytes < 1024) {
+        text_add(&text, "%" PRIu64 " B", bytes);
+        return phrase;
+    }
+    int unit = (63 - __builtin_clzll(bytes)) / 10;
+    text_add(&text, "%.1f %s", (double)bytes / (double)(UINT64_C(1) << 10 * unit), units[unit - 1]);
+    return phrase;
+}
+
+struct phrase phrase_ranks(uint64_t mask)
+{
+    struct phrase phrase;
+    struct text text = text_over(phrase.text, sizeof phrase.text);
+    int left = __builtin_popcountll(mask);
+    text_add(&text, "%s", left == 0 ? "no rank" : left == 1 ? "rank " : "ranks ");
+    for (; mask; mask &= mask - 1) {
+        left--;
+        text_add(&text, "%d%s", __builtin_ctzll(mask), left > 1 ? ", " : left == 1 ? " and " : "");
+    }
+    return phrase;
+}
