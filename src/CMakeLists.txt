@@ -7,6 +7,13 @@ else()
     file(GLOB gpu_sources CONFIGURE_DEPENDS ../cuda/absent/*.c)
 endif()
 
+# These two run only on CPUs that have the instructions.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    set_source_files_properties(host/reduce_avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
+    set_source_files_properties(host/reduce_avx512.c PROPERTIES COMPILE_OPTIONS
+                                "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")
+endif()
+
 add_library(shmccl_internal STATIC ${sources} ${gpu_sources})
 target_include_directories(shmccl_internal PUBLIC ${PROJECT_SOURCE_DIR}/include . ${PROJECT_SOURCE_DIR})
 target_compile_options(shmccl_internal PRIVATE $<$<COMPILE_LANGUAGE:C>:-fno-semantic-interposition>)

@@ -10,7 +10,12 @@ function(shmccl_add_suite name)
     set_tests_properties(${name} PROPERTIES LABELS host TIMEOUT 900)
 endfunction()
 
+add_subdirectory(support)
+
 shmccl_add_suite(base shmccl_internal)
+shmccl_add_suite(host test_support shmccl_internal)
+# Its vectors are wider than the CPU has, which is slow to optimise, and would change the ABI if not inlined.
+set_source_files_properties(host/reduce_wide.c PROPERTIES COMPILE_OPTIONS "-O1;-Wno-psabi")
 
 if(SHMCCL_HAVE_CUDA)
     add_subdirectory(sim)
