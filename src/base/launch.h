@@ -4,6 +4,9 @@
 
 #include <shmccl/shmccl.h>
 
+/* `shmccl run` starts its names with this, and gives the same name as TORCHELASTIC_RUN_ID. */
+#define LAUNCH_RUN_PREFIX "shmccl-run-"
+
 struct launch {
     const char *launcher; /* its name for messages; NULL if there is none, and this is a world of one */
     int rank;

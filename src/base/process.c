@@ -1,0 +1,93 @@
+#include "base/process.h"
+
+#include "base/hash.h"
+#include "base/numbers.h"
+#include "base/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* Fields of /proc/PID/stat, numbered as in proc(5). */
+enum {
+    FIELD_ID = 1,
+    FIELD_NAME = 2,
+    FIELD_PARENT = 4,
+    FIELD_START_TIME = 22
+};
+
+static struct phrase proc_path(pid_t process, const char *file)
+{
+    struct phrase path;
+    struct text text = text_over(path.text, sizeof path.text);
+    if (process == PROCESS_SELF)
+        text_add(&text, "/proc/self/%s", file);
+    else
+        text_add(&text, "/proc/%d/%s", (int)process, file);
+    return path;
+}
+
+static uint64_t stat_field(pid_t process, int wanted)
+{
+    FILE *file = fopen(proc_path(process, "stat").text, "re");
+    if (!file)
+        return 0;
+    char line[1024];
+    line[fread(line, 1, sizeof line - 1, file)] = '\0';
+    fclose(file);
+
+    /* The name may hold blanks and brackets, so later fields are counted from its end. */
+    const char *field = wanted == FIELD_ID ? line : strrchr(line, ')');
+    for (int number = FIELD_NAME; field && number < wanted; number++)
+        field = strchr(field + 1, ' ');
+    return field ? strtoull(field, NULL, 10) : 0;
+}
+
+pid_t process_parent(pid_t process)
+{
+    return (pid_t)stat_field(process, FIELD_PARENT);
+}
+
+uint64_t process_identity(pid_t process)
+{
+    uint64_t id = stat_field(process, FIELD_ID);
+    if (id == 0)
+        return 0;
+    struct stat space;
+    uint64_t digest = hash_word(0, stat(proc_path(process, "ns/pid").text, &space) == 0 ? space.st_ino : 0);
+    return hash_word(hash_word(digest, id), stat_field(process, FIELD_START_TIME));
+}
+
+/* The value, if `entry` is NAME=VALUE. */
+static const char *value_of(const char *entry, const char *name)
+{
+    size_t length = strlen(name);
+    return strncmp(entry, name, length) == 0 && entry[length] == '=' ? entry + length + 1 : NULL;
+}
+
+bool process_started_with(pid_t process, const char *const *variables)
+{
+    FILE *file = fopen(proc_path(process, "environ").text, "re");
+    if (!file)
+        return false;
+    uint64_t differing = 0;
+    for (int index = 0; variables[index]; index++)
+        differing |= getenv(variables[index]) ? rank_bit(index) : 0;
+
+    char *entry = NULL;
+    size_t capacity = 0;
+    while (getdelim(&entry, &capacity, '\0', file) > 0) {
+        for (int index = 0; variables[index]; index++) {
+            const char *ours = getenv(variables[index]);
+            const char *theirs = value_of(entry, variables[index]);
+            if (ours && theirs && strcmp(ours, theirs) == 0)
+                differing &= ~rank_bit(index);
+            else if (theirs)
+                differing |= rank_bit(index);
+        }
+    }
+    free(entry);
+    fclose(file);
+    return differing == 0;
+}

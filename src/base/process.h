@@ -1,0 +1,23 @@
+/* What /proc says about other processes. Ids are those of the PID namespace that /proc was mounted for. */
+#ifndef SHMCCL_BASE_PROCESS_H
+#define SHMCCL_BASE_PROCESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define PROCESS_SELF ((pid_t)-1)
+
+/* 0 if the process is gone, or its parent is out of sight. */
+pid_t process_parent(pid_t process);
+
+/* A digest that tells the process from any other, whatever their namespaces; 0 if it is gone. */
+uint64_t process_identity(pid_t process);
+
+/*
+ * Whether the process was started with the values that these variables have in the caller now. The list ends
+ * in NULL. False if its environment cannot be read.
+ */
+bool process_started_with(pid_t process, const char *const *variables);
+
+#endif
