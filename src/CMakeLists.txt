@@ -30,3 +30,5 @@ set_target_properties(shmccl PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${P
 
 install(TARGETS shmccl)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/shmccl TYPE INCLUDE)
+
+add_subdirectory(cli)

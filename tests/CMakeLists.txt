@@ -13,6 +13,8 @@ endfunction()
 add_subdirectory(support)
 
 shmccl_add_suite(base shmccl_internal)
+shmccl_add_suite(cli shmccl_cli)
+add_subdirectory(cli)
 shmccl_add_suite(host test_support shmccl_internal)
 # Its vectors are wider than the CPU has, which is slow to optimise, and would change the ABI if not inlined.
 set_source_files_properties(host/reduce_wide.c PROPERTIES COMPILE_OPTIONS "-O1;-Wno-psabi")

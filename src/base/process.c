@@ -14,8 +14,12 @@ enum {
     FIELD_ID = 1,
     FIELD_NAME = 2,
     FIELD_PARENT = 4,
+    FIELD_FLAGS = 9,
     FIELD_START_TIME = 22
 };
+
+/* The kernel's PF_EXITING and PF_DUMPCORE. */
+#define FLAGS_DYING (0x4 | 0x200)
 
 static struct phrase proc_path(pid_t process, const char *file)
 {
@@ -47,6 +51,11 @@ static uint64_t stat_field(pid_t process, int wanted)
 pid_t process_parent(pid_t process)
 {
     return (pid_t)stat_field(process, FIELD_PARENT);
+}
+
+bool process_is_dying(pid_t process)
+{
+    return (stat_field(process, FIELD_FLAGS) & FLAGS_DYING) != 0;
 }
 
 uint64_t process_identity(pid_t process)

@@ -11,6 +11,9 @@
 /* 0 if the process is gone, or its parent is out of sight. */
 pid_t process_parent(pid_t process);
 
+/* Whether it has begun to exit or to dump its core. */
+bool process_is_dying(pid_t process);
+
 /* A digest that tells the process from any other, whatever their namespaces; 0 if it is gone. */
 uint64_t process_identity(pid_t process);
 

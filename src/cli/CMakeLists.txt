@@ -1,0 +1,12 @@
+shmccl_require_package(JANSSON jansson libjansson-dev)
+
+# shmccl_cli is all of the command but its main function, so that tests can link it.
+file(GLOB sources CONFIGURE_DEPENDS *.c run/*.c)
+list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+add_library(shmccl_cli STATIC ${sources})
+target_link_libraries(shmccl_cli PUBLIC shmccl_internal PkgConfig::JANSSON)
+
+add_executable(shmccl_command main.c)
+set_target_properties(shmccl_command PROPERTIES OUTPUT_NAME shmccl LINKER_LANGUAGE C)
+target_link_libraries(shmccl_command PRIVATE shmccl_cli)
+install(TARGETS shmccl_command)

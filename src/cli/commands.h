@@ -1,0 +1,11 @@
+/* The subcommands. Each is given its own name as argv[0], and returns the exit status. */
+#ifndef SHMCCL_CLI_COMMANDS_H
+#define SHMCCL_CLI_COMMANDS_H
+
+int run_command(int argc, char **argv);
+int settings_command(int argc, char **argv);
+
+/* The table of settings, as --help shows it. */
+void settings_print_help(void);
+
+#endif

@@ -1,0 +1,15 @@
+/* Runs a probe in a child, so that the command never loads the CUDA driver, and outlives one that hangs. */
+#ifndef SHMCCL_CLI_ISOLATE_H
+#define SHMCCL_CLI_ISOLATE_H
+
+#include <shmccl/shmccl.h>
+
+/*
+ * The probe works on a copy of `data`, which is copied back however it ends, so partial results survive.
+ * Returns its status and last error; SHMCCL_ERR_TIMEOUT if it was killed after `seconds`, and
+ * SHMCCL_ERR_SYSTEM if it crashed. `what` names it in those two messages.
+ */
+shmccl_status isolate(const char *what, double seconds, shmccl_status (*probe)(void *data), void *data,
+                      size_t bytes);
+
+#endif

@@ -1,0 +1,25 @@
+/* Shares the launcher's CPUs out among the ranks. */
+#ifndef SHMCCL_CLI_RUN_BINDING_H
+#define SHMCCL_CLI_RUN_BINDING_H
+
+#include <shmccl/shmccl.h>
+
+#include <hwloc.h>
+#include <sched.h>
+#include <stdbool.h>
+
+struct share {
+    bool is_bound; /* if not, the rank keeps all of the launcher's CPUs */
+    cpu_set_t cpus;
+    int threads; /* how many it can keep busy: its number of cores, and at least 1 */
+};
+
+/*
+ * Gives each rank an even share of the `allowed` CPUs among those that it wishes for: whole neighbouring
+ * cores if there are enough, else hardware threads. Ranks that outnumber even those share them all. `wishes`
+ * has a set for each rank; they count only if that leaves every rank a CPU of its own. NULL wishes for any.
+ */
+void binding_divide(hwloc_topology_t machine, const cpu_set_t *allowed, const cpu_set_t *wishes, int size,
+                    struct share *shares);
+
+#endif

@@ -1,0 +1,20 @@
+/* Finds and ends all that descends from this process. As a subreaper, it loses none that are orphaned. */
+#ifndef SHMCCL_CLI_RUN_DESCENDANTS_H
+#define SHMCCL_CLI_RUN_DESCENDANTS_H
+
+#include <stddef.h>
+#include <sys/types.h>
+
+struct processes {
+    pid_t *ids; /* the caller frees it */
+    size_t count;
+};
+
+/* Leaves out those in `spared` (which may be NULL) and their own descendants. Empty without a usable /proc.
+ */
+struct processes descendants_list(const struct processes *spared);
+
+/* Kills and reaps them, until none is left that this process may signal. */
+void descendants_kill(const struct processes *spared);
+
+#endif

@@ -1,0 +1,76 @@
+#include "base/numbers.h"
+#include "cli/output.h"
+#include "cli/run/descendants.h"
+#include "cli/run/launcher.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* What was ignored at the start, as under nohup, stays ignored. */
+static sigset_t block_signals(sigset_t *previous)
+{
+    static const int passed_on[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (size_t index = 0; index < LENGTH_OF(passed_on); index++) {
+        struct sigaction action;
+        if (sigaction(passed_on[index], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&signals, passed_on[index]);
+    }
+    signal(SIGCHLD, SIG_DFL);
+    sigaddset(&signals, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &signals, previous);
+    return signals;
+}
+
+/* Returns the keeper's wait status. */
+static int pass_signals_on(pid_t keeper, const sigset_t *signals, bool *was_interrupted)
+{
+    int wait_status = 0;
+    while (waitpid(keeper, &wait_status, WNOHANG) == 0) {
+        siginfo_t received;
+        if (sigwaitinfo(signals, &received) < 0 || received.si_signo == SIGCHLD)
+            continue;
+        bool from_keyboard = signal_is_from_keyboard(&received);
+        *was_interrupted |= from_keyboard && received.si_signo == SIGINT;
+        sigqueue(keeper, received.si_signo, (union sigval){from_keyboard ? SIGNAL_FROM_KEYBOARD : 0});
+    }
+    return wait_status;
+}
+
+int launcher_front(struct job *job)
+{
+    /* A shell may have left us children of its own, such as the tee of `> >(tee log)`. */
+    struct processes inherited = descendants_list(NULL);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    sigset_t signals = block_signals(&job->signal_mask);
+    pid_t front = getpid();
+    pid_t keeper = fork();
+    if (keeper == 0)
+        _exit(launcher_keeper(job, front, signals));
+    if (keeper < 0) {
+        free(inherited.ids);
+        return output_error("cannot start a process: %s", strerror(errno));
+    }
+
+    bool was_interrupted = false;
+    int wait_status = pass_signals_on(keeper, &signals, &was_interrupted);
+    int status = WEXITSTATUS(wait_status);
+    if (WIFSIGNALED(wait_status)) {
+        descendants_kill(&inherited);
+        status = EXIT_SIGNALLED + WTERMSIG(wait_status);
+        output_error("the ranks' parent (pid %d) was killed, which ended the job", (int)keeper);
+    }
+    free(inherited.ids);
+
+    /* A shell leaves its loop or script on Ctrl-C only if the command itself died of it. */
+    if (was_interrupted && status == EXIT_SIGNALLED + SIGINT) {
+        raise(SIGINT);
+        sigprocmask(SIG_UNBLOCK, &signals, NULL);
+    }
+    return status;
+}

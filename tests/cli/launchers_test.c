@@ -1,0 +1,77 @@
+/* Ranks under the real launchers, behind wrappers and inside one another. */
+#include "cli/shell.h"
+
+#include <criterion/criterion.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define SHMCCL_RUN "shmccl run -n 2 "
+#define OPEN_MPI "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none -n 2 "
+#define MPICH "mpirun.mpich -n 2 "
+/* Each rank has its own chain of shells between it and the launcher. */
+#define WRAPPED "sh -c 'timeout 60 sh -c \"print_launch; true\"; true'"
+
+TestSuite(launchers, .timeout = 120);
+
+static void need(const char *program)
+{
+    if (access(program, X_OK) != 0)
+        cr_skip_test("%s is not installed", program);
+}
+
+/* Expects that the ranks which the command starts form `jobs` jobs of two, under this launcher. */
+static void expect_jobs(const char *command, int jobs, const char *launcher)
+{
+    char pipeline[1024];
+    snprintf(pipeline, sizeof pipeline,
+             "{ %s; } </dev/null | sort | awk '{ job = $1; $1 = \"\"; ranks[job] = ranks[job] $0 } "
+             "END { for (job in ranks) print ranks[job] }' | uniq -c | tr -s ' '",
+             command);
+    char expected[128];
+    snprintf(expected, sizeof expected, " %d 0/2 %s 1/2 %s\n", jobs, launcher, launcher);
+    shell_expect(pipeline, 0, expected);
+}
+
+Test(launchers, identical_jobs_of_shmccl_run_stay_apart)
+{
+    expect_jobs("export SHMCCL_JOB=inherited; " SHMCCL_RUN WRAPPED " & " SHMCCL_RUN WRAPPED, 2, "shmccl run");
+    expect_jobs(SHMCCL_RUN SHMCCL_RUN WRAPPED, 2, "shmccl run");
+}
+
+Test(launchers, identical_jobs_of_open_mpi_stay_apart)
+{
+    need("/usr/bin/mpirun.openmpi");
+    expect_jobs(OPEN_MPI WRAPPED "; " OPEN_MPI WRAPPED, 2, "Open MPI");
+}
+
+Test(launchers, identical_jobs_of_mpich_stay_apart)
+{
+    need("/usr/bin/mpirun.mpich");
+    expect_jobs(MPICH WRAPPED " & " MPICH WRAPPED, 2, "MPICH");
+}
+
+Test(launchers, identical_jobs_with_the_defaults_of_torchrun_stay_apart)
+{
+    const char *command = "torchrun() { for rank in 0 1; do RANK=$rank WORLD_SIZE=2 MASTER_PORT=29500 "
+                          "TORCHELASTIC_RUN_ID=none \"$@\"; done; true; }; "
+                          "torchrun " WRAPPED " & torchrun " WRAPPED " & wait";
+    expect_jobs(command, 2, "torchrun");
+}
+
+Test(launchers, the_innermost_launcher_counts)
+{
+    need("/usr/bin/mpirun.mpich");
+    need("/usr/bin/mpirun.openmpi");
+    expect_jobs(SHMCCL_RUN MPICH WRAPPED, 2, "MPICH");
+    expect_jobs(MPICH SHMCCL_RUN WRAPPED, 2, "shmccl run");
+    expect_jobs(MPICH MPICH WRAPPED, 2, "MPICH");
+    expect_jobs("RANK=0 WORLD_SIZE=1 " OPEN_MPI WRAPPED, 1, "Open MPI");
+}
+
+Test(launchers, a_wrapper_may_copy_the_rank_into_the_variables_of_torchrun)
+{
+    need("/usr/bin/mpirun.mpich");
+    expect_jobs("for job in 1 2; do " MPICH
+                "sh -c 'RANK=$PMI_RANK WORLD_SIZE=$PMI_SIZE print_launch; true'; done",
+                2, "torchrun");
+}
