@@ -1,0 +1,58 @@
+#include "base/task.h"
+
+#include <string.h>
+
+struct outcome {
+    shmccl_status status;
+    char message[ERROR_TEXT_BYTES];
+};
+
+static bool is_next_in_line(const struct task *tasks, const struct task *task)
+{
+    for (; tasks != task; tasks = tasks->next)
+        if (!tasks->has_ended && tasks->executor == task->executor)
+            return false;
+    return true;
+}
+
+/* Gives each task a turn. Returns how many are blocked, or 0 if any moved. */
+static int take_turns(struct task *tasks, struct outcome *outcome, struct awaited *awaited)
+{
+    int blocked = 0;
+    bool has_moved = false;
+    for (struct task *task = tasks; task; task = task->next) {
+        if (task->has_ended || !is_next_in_line(tasks, task))
+            continue;
+        enum task_state state = task->advance(task);
+        task->has_ended = state == TASK_ENDED;
+        if (task->has_ended && task->status != SHMCCL_OK && outcome->status == SHMCCL_OK) {
+            outcome->status = task->status;
+            memcpy(outcome->message, shmccl_last_error(), strlen(shmccl_last_error()) + 1);
+        }
+        if (state != TASK_BLOCKED)
+            has_moved = true;
+        else if (blocked++ == 0)
+            *awaited = task->awaited;
+    }
+    return has_moved ? 0 : blocked;
+}
+
+shmccl_status task_run_all(struct task *tasks)
+{
+    struct outcome outcome = {.status = SHMCCL_OK};
+    struct patience patience = {0};
+    while (tasks) {
+        struct awaited awaited;
+        int blocked = take_turns(tasks, &outcome, &awaited);
+        /* Asleep on one task's bell, this thread would miss the others'. */
+        if (blocked > 1)
+            awaited.bell = NULL;
+        if (blocked > 0)
+            wait_a_while(&awaited, &patience);
+        else
+            patience.since = 0;
+        while (tasks && tasks->has_ended)
+            tasks = tasks->next;
+    }
+    return outcome.status == SHMCCL_OK ? SHMCCL_OK : error_set(outcome.status, "%s", outcome.message);
+}

@@ -1,0 +1,49 @@
+/* Resumable work. A task never waits: it says what it waits for, so one thread can drive many ranks. */
+#ifndef SHMCCL_BASE_TASK_H
+#define SHMCCL_BASE_TASK_H
+
+#include "base/error.h"
+#include "base/wait.h"
+
+enum task_state {
+    TASK_BLOCKED, /* nothing could be done; `awaited` says why */
+    TASK_MOVED,   /* something was done, and more remains */
+    TASK_ENDED,   /* `status` says how, and a failure is in shmccl_last_error() */
+};
+
+struct task {
+    enum task_state (*advance)(struct task *task);
+    void *executor; /* tasks with the same one run in the order of the list */
+    void *work;
+    bool has_started;
+    bool has_ended;
+    shmccl_status status;
+    struct awaited awaited;
+    struct task *next;
+};
+
+static inline enum task_state task_end(struct task *task, shmccl_status status)
+{
+    task->status = status;
+    return TASK_ENDED;
+}
+
+/* Runs one task to its end. */
+static inline shmccl_status task_run(struct task *task)
+{
+    struct patience patience = {0};
+    for (;;) {
+        enum task_state state = task->advance(task);
+        if (state == TASK_ENDED)
+            return task->status;
+        if (state == TASK_MOVED)
+            patience.since = 0;
+        else
+            wait_a_while(&task->awaited, &patience);
+    }
+}
+
+/* Runs a list of tasks in turns until all have ended, and reports the first failure. */
+shmccl_status task_run_all(struct task *tasks);
+
+#endif

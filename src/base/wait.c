@@ -1,0 +1,73 @@
+#include "base/wait.h"
+
+#include "base/clock.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* A futex wake-up costs tens of microseconds, so a peer that is only one piece behind is waited for awake. */
+#define SPIN_SECONDS 50e-6
+#define YIELD_SECONDS 500e-6
+#define LOOKS_PER_CLOCK_READ 64
+#define LONGEST_NAP_SECONDS 2e-3
+#define LONGEST_SLEEP_SECONDS 1.0
+
+void bell_ring(struct bell *bell)
+{
+    atomic_store(&bell->has_sleepers, 0);
+    atomic_fetch_add(&bell->rings, 1);
+    syscall(SYS_futex, &bell->rings, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+void bell_sleep(struct bell *bell, uint32_t rings, double seconds)
+{
+    struct timespec span = clock_timespec(seconds);
+    syscall(SYS_futex, &bell->rings, FUTEX_WAIT, rings, &span, NULL, 0);
+}
+
+static inline void relax(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static bool has_arrived(const struct awaited *awaited)
+{
+    return counter_reached(atomic_load_explicit(awaited->counter, memory_order_relaxed), awaited->target);
+}
+
+static void sleep_on_bell(const struct awaited *awaited)
+{
+    uint32_t rings = atomic_load(&awaited->bell->rings);
+    atomic_store(&awaited->bell->has_sleepers, 1);
+    atomic_thread_fence(memory_order_seq_cst);
+    if (!has_arrived(awaited) && !atomic_load(awaited->failure))
+        bell_sleep(awaited->bell, rings, LONGEST_SLEEP_SECONDS);
+}
+
+void wait_a_while(const struct awaited *awaited, struct patience *patience)
+{
+    for (int look = 0; look < LOOKS_PER_CLOCK_READ && !awaited->is_crowded; look++) {
+        if (has_arrived(awaited))
+            return;
+        relax();
+    }
+    double now = clock_now();
+    if (patience->since == 0)
+        patience->since = now;
+    double waited = now - patience->since;
+    if (waited < SPIN_SECONDS && !awaited->is_crowded)
+        return;
+    if (waited < YIELD_SECONDS)
+        sched_yield();
+    else if (awaited->bell)
+        sleep_on_bell(awaited);
+    else
+        clock_sleep(waited / 8 < LONGEST_NAP_SECONDS ? waited / 8 : LONGEST_NAP_SECONDS);
+}

@@ -1,0 +1,54 @@
+/*
+ * Waiting for a counter in shared memory: spin briefly, then yield, then sleep on a futex.
+ *
+ * No wake-up is lost. The writer stores its counter and then looks for sleepers; the sleeper announces itself
+ * and then looks at the counter; each has a full fence in between, so at least one of them sees the other. A
+ * ring that falls between the sleeper's last look and its sleep changes the futex word, and the sleep returns
+ * at once.
+ */
+#ifndef SHMCCL_BASE_WAIT_H
+#define SHMCCL_BASE_WAIT_H
+
+#include "base/numbers.h"
+
+#include <stdatomic.h>
+
+/* The writer of some counters rings it; those who wait for them sleep on it. */
+struct bell {
+    _Atomic uint32_t has_sleepers;
+    _Atomic uint32_t rings;
+};
+
+void bell_ring(struct bell *bell);
+
+/* To be called after the store to a counter. It makes no system call unless somebody sleeps. */
+static inline void bell_notify(struct bell *bell)
+{
+    atomic_thread_fence(memory_order_seq_cst);
+    if (atomic_load_explicit(&bell->has_sleepers, memory_order_relaxed))
+        bell_ring(bell);
+}
+
+/* Sleeps until the bell has rung since `rings` was read from it, or for `seconds`. It may wake early. */
+void bell_sleep(struct bell *bell, uint32_t rings, double seconds);
+
+struct awaited {
+    const _Atomic uint64_t *counter;
+    uint64_t target;
+    struct bell *bell;               /* NULL if the writer rings none, as a GPU */
+    const _Atomic uint32_t *failure; /* ends the wait when it is not 0; whoever sets it has the bell rung */
+    bool is_crowded;                 /* more ranks than cores: spinning only keeps the writer from running */
+};
+
+/* How long the caller has been without progress. Zero it after progress. */
+struct patience {
+    double since;
+};
+
+/*
+ * Returns when the counter has been reached, on failure, or after a while; the caller looks again and calls
+ * again. With a bell that while may be long. Without one it stays a small part of the time waited so far.
+ */
+void wait_a_while(const struct awaited *awaited, struct patience *patience);
+
+#endif
