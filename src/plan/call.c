@@ -1,0 +1,35 @@
+#include "plan/call.h"
+
+static void cut_evenly(size_t bytes, const struct schedule *schedule, bool is_per_rank, struct span *spans)
+{
+    size_t share = round_up(divide_up(bytes, schedule->size), LINE_BYTES);
+    for (int piece = 0; piece < schedule->size; piece++) {
+        size_t start = smaller(piece * share, bytes);
+        if (schedule->cuts)
+            spans[piece] = (struct span){start, smaller(share, bytes - start)};
+        else
+            spans[piece] = (struct span){is_per_rank ? piece * bytes : 0, bytes};
+    }
+}
+
+struct pace call_pace(struct call *call, const struct schedule *schedule, const struct capacity *capacity)
+{
+    union call_kind kind = call->signature.kind;
+    const struct collective_traits *traits = &collective_traits[kind.is.collective];
+    if (!kind.is.is_uneven) {
+        cut_evenly(call->bytes, schedule, traits->input.per_rank, call->inputs);
+        cut_evenly(call->bytes, schedule, traits->output.per_rank, call->outputs);
+    }
+    size_t most = round_down(smaller(capacity->frame_bytes / schedule->width, capacity->piece), LINE_BYTES);
+    struct pace pace = {.chunk = most, .channel_count = capacity->channel_count};
+    for (int piece = 0; piece < schedule->size; piece++)
+        pace.longest = larger(pace.longest, larger(call->inputs[piece].bytes, call->outputs[piece].bytes));
+
+    /* Only here does `longest` differ between ranks, so it cannot shape anything that they share. */
+    if (kind.is.is_uneven && kind.is.collective == COLLECTIVE_ALL_TO_ALL)
+        return pace;
+    size_t share = divide_up(pace.longest, (size_t)capacity->channel_count * capacity->round_count);
+    pace.chunk = smaller(most, round_up(larger(share, capacity->least_piece), LINE_BYTES));
+    pace.channel_count = larger(1, smaller(capacity->channel_count, divide_up(pace.longest, pace.chunk)));
+    return pace;
+}

@@ -1,0 +1,36 @@
+/* A collective whose arguments have been checked, as the executors take it. */
+#ifndef SHMCCL_PLAN_CALL_H
+#define SHMCCL_PLAN_CALL_H
+
+#include "base/signature.h"
+#include "plan/walk.h"
+
+struct call {
+    struct signature signature; /* with the plan */
+    union factor factor;        /* this rank's, in a scaled sum */
+    const char *input;          /* NULL if this rank has none */
+    char *output;
+    size_t bytes; /* of the signature's count */
+    shmccl_stream stream;
+    bool is_tiny;                /* the input travels with the header or its flags, and no schedule runs */
+    uint64_t label[LABEL_WORDS]; /* a barrier's */
+    /* Filled in by the caller if the call is uneven, and else by call_pace. */
+    struct span inputs[SHMCCL_MAX_RANKS];
+    struct span outputs[SHMCCL_MAX_RANKS];
+};
+
+/* The staging memory of one executor. */
+struct capacity {
+    size_t frame_bytes; /* in each channel; at least LINE_BYTES for each slot of any schedule */
+    size_t piece;       /* the most that a step should move */
+    size_t least_piece; /* a call is not spread so thin that steps move less */
+    int channel_count;
+    int round_count; /* a call with enough bytes is spread over at least this many rounds */
+};
+
+#define LEAST_FRAME_BYTES(ranks) (MOST_STEPS(ranks) * LINE_BYTES)
+
+/* Cuts the buffers into the schedule's pieces, and picks a chunk and a channel count that all ranks share. */
+struct pace call_pace(struct call *call, const struct schedule *schedule, const struct capacity *capacity);
+
+#endif

@@ -1,0 +1,144 @@
+#include "plan/choose.h"
+
+#include "plan/recipes.h"
+
+/* docs/performance.md explains these. In oneshot a rank reads the message once for each rank. */
+#define HOST_TINY_READ_BYTES (32 * KIB)
+#define GPU_TINY_READ_BYTES (64 * KIB)
+#define GPU_ONESHOT_READ_BYTES (256 * KIB)
+#define COPY_ENGINE_BYTES MIB
+
+struct question {
+    union call_kind kind;
+    uint64_t bytes; /* of the larger buffer; unknown to an uneven all-to-all, which counts as large */
+    int size;
+    const struct fabric *fabric;
+    const struct settings *settings;
+};
+
+static bool all_pairs_have_p2p(const struct question *question)
+{
+    for (int rank = 0; rank < question->size; rank++)
+        if ((question->fabric->p2p[rank] | rank_bit(rank)) != all_ranks(question->size))
+            return false;
+    return true;
+}
+
+static bool ring_has_p2p(const struct question *question)
+{
+    const uint8_t *ring = question->fabric->ring;
+    for (int place = 0; place < question->size && question->size > 1; place++)
+        if (!(question->fabric->p2p[ring[place]] & rank_bit(ring[(place + 1) % question->size])))
+            return false;
+    return true;
+}
+
+/* A ring's hops add to partial sums, and only raw inputs can be scaled by their own rank's factor. */
+static bool can_serve(const struct question *question, enum algorithm algorithm)
+{
+    return recipe_find(question->kind.is.collective, algorithm) &&
+           !(algorithm == ALGORITHM_RING && question->kind.is.op == OP_SCALED_SUM);
+}
+
+static bool allows(uint64_t setting, uint64_t value)
+{
+    return setting == 0 || setting == value;
+}
+
+static bool is_tiny(const struct question *question, uint64_t input_bytes)
+{
+    const struct settings *settings = question->settings;
+    if (question->kind.is.is_uneven || !allows(settings->algorithm, ALGORITHM_ONESHOT) ||
+        (settings->piece && input_bytes > settings->piece))
+        return false;
+    if (!question->fabric)
+        return input_bytes <= HOST_TINY_BYTES && input_bytes * question->size <= HOST_TINY_READ_BYTES;
+    return question->kind.is.collective == COLLECTIVE_ALL_REDUCE && allows(settings->route, ROUTE_MAPPED) &&
+           input_bytes <= GPU_TINY_BYTES && input_bytes * question->size <= GPU_TINY_READ_BYTES;
+}
+
+static enum algorithm choose_algorithm(const struct question *question, const char **reason)
+{
+    const struct settings *settings = question->settings;
+    *reason = "SHMCCL_ALGO asks for it";
+    if (settings->algorithm != ALGORITHM_AUTO && can_serve(question, settings->algorithm))
+        return settings->algorithm;
+
+    if (question->fabric) {
+        bool is_small = question->bytes <= GPU_ONESHOT_READ_BYTES / question->size;
+        *reason = is_small ? "one hop is quickest for a small message" : "two GPUs need only one hop";
+        if ((is_small || question->size <= 2) && can_serve(question, ALGORITHM_ONESHOT))
+            return ALGORITHM_ONESHOT;
+
+        bool would_round_twice =
+            collective_traits[question->kind.is.collective].reduces && dtype_is_half(question->kind.is.dtype);
+        *reason = "the message is large and each link of a ring carries it only to a neighbour";
+        if (!is_small && !would_round_twice && allows(settings->route, ROUTE_P2P) && ring_has_p2p(question) &&
+            can_serve(question, ALGORITHM_RING))
+            return ALGORITHM_RING;
+    }
+    *reason = "it writes each byte only once";
+    return ALGORITHM_DIRECT;
+}
+
+static enum route choose_route(const struct question *question, enum algorithm algorithm, const char **reason)
+{
+    enum route forced = question->settings->route;
+    bool has_p2p = algorithm == ALGORITHM_RING ? ring_has_p2p(question) : all_pairs_have_p2p(question);
+    bool is_captured = question->kind.is.is_captured;
+    *reason = "SHMCCL_ROUTE asks for the route";
+    if (forced == ROUTE_MAPPED || (forced == ROUTE_P2P && has_p2p) ||
+        (forced == ROUTE_MEMCPY && !is_captured))
+        return forced;
+    *reason = "P2P is proven for every pair that it uses";
+    if (has_p2p)
+        return ROUTE_P2P;
+
+    if (is_captured)
+        *reason = "P2P is missing and a graph cannot replay the copy engines' waits";
+    else if (!question->fabric->has_stream_waits)
+        *reason = "P2P is missing and the driver has no stream waits to pace copy engines";
+    else if (question->bytes < COPY_ENGINE_BYTES)
+        *reason = "P2P is missing and one kernel starts sooner than many copies";
+    else {
+        *reason = "P2P is missing and copy engines move large messages without SMs";
+        return ROUTE_MEMCPY;
+    }
+    return ROUTE_MAPPED;
+}
+
+struct plan plan_choose(const struct signature *signature, int size, const struct fabric *fabric,
+                        const struct settings *settings)
+{
+    struct question question = {
+        .kind = signature->kind, .size = size, .fabric = fabric, .settings = settings};
+    const struct collective_traits *traits = &collective_traits[question.kind.is.collective];
+    uint64_t bytes = signature->count * shmccl_dtype_size(question.kind.is.dtype);
+    uint64_t input_bytes = traits->input.per_rank ? bytes * size : bytes;
+    if (!question.kind.is.is_uneven)
+        question.bytes = traits->output.per_rank ? bytes * size : input_bytes;
+    else
+        question.bytes = question.kind.is.collective == COLLECTIVE_ALL_TO_ALL ? UINT64_MAX : bytes;
+
+    if (question.kind.is.collective == COLLECTIVE_BARRIER || is_tiny(&question, input_bytes))
+        return (struct plan){.algorithm = ALGORITHM_ONESHOT,
+                             .route = fabric ? ROUTE_MAPPED : ROUTE_AUTO,
+                             .is_tiny = true,
+                             .algorithm_reason = "the data is small enough to travel with its flag"};
+    struct plan plan = {0};
+    plan.algorithm = choose_algorithm(&question, &plan.algorithm_reason);
+    if (fabric)
+        plan.route = choose_route(&question, plan.algorithm, &plan.route_reason);
+    return plan;
+}
+
+struct phrase plan_describe(const struct plan *plan)
+{
+    struct phrase phrase;
+    struct text text = text_over(phrase.text, sizeof phrase.text);
+    text_add(&text, "%s over %s, because %s", algorithm_names[plan->algorithm],
+             plan->route == ROUTE_AUTO ? "host" : route_names[plan->route], plan->algorithm_reason);
+    if (plan->route_reason)
+        text_add(&text, "; %s", plan->route_reason);
+    return phrase;
+}

@@ -1,0 +1,34 @@
+/* The choice of algorithm and route: a pure function, so all ranks make the same one without talking. */
+#ifndef SHMCCL_PLAN_CHOOSE_H
+#define SHMCCL_PLAN_CHOOSE_H
+
+#include "base/numbers.h"
+#include "base/signature.h"
+
+/* The most input that travels with a header on the host, and with its flags on a GPU. */
+#define HOST_TINY_BYTES (8 * KIB)
+#define GPU_TINY_BYTES (16 * KIB)
+
+/* The ranks' GPUs, as all ranks agree on them. */
+struct fabric {
+    uint64_t p2p[SHMCCL_MAX_GPU_RANKS]; /* for each rank, the peers with which P2P is proven both ways */
+    uint8_t ring[SHMCCL_MAX_GPU_RANKS]; /* the ranks in ring order */
+    bool has_stream_waits;
+};
+
+struct plan {
+    enum algorithm algorithm;
+    enum route route; /* ROUTE_AUTO on the host */
+    bool is_tiny;
+    const char *algorithm_reason; /* each can follow "because" */
+    const char *route_reason;     /* NULL on the host */
+};
+
+/* `fabric` is NULL for host buffers. The signature's own algorithm and route are ignored. */
+struct plan plan_choose(const struct signature *signature, int size, const struct fabric *fabric,
+                        const struct settings *settings);
+
+/* "ring over p2p, because ..." */
+struct phrase plan_describe(const struct plan *plan);
+
+#endif

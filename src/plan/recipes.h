@@ -1,0 +1,31 @@
+/* Every collective and algorithm, as a list of steps that does not yet know who reads what it writes. */
+#ifndef SHMCCL_PLAN_RECIPES_H
+#define SHMCCL_PLAN_RECIPES_H
+
+#include "base/signature.h"
+#include "plan/schedule.h"
+
+struct seating {
+    int rank;
+    int size;
+    int root;
+    const uint8_t *ring; /* the ranks in ring order */
+};
+
+struct draft {
+    int count;
+    struct draft_step {
+        struct step step;
+        uint64_t sources; /* a mask of ranks */
+    } steps[MOST_STEPS(SHMCCL_MAX_RANKS)];
+};
+
+struct recipe {
+    void (*write)(const struct seating *seating, struct draft *draft);
+    bool cuts;
+};
+
+/* NULL if the algorithm cannot serve the collective. */
+const struct recipe *recipe_find(enum collective collective, enum algorithm algorithm);
+
+#endif
