@@ -1,0 +1,32 @@
+/*
+ * The named file in /dev/shm through which ranks find each other. Whoever comes first creates it.
+ *
+ * Two byte-range locks keep it right; the kernel drops both when a process dies. The latch is exclusive, and
+ * is held to create, examine, join or unlink the file. The presence lock is shared, and held by every rank
+ * that waits inside. So a file whose presence lock is free, seen under the latch, is a leftover. Only a
+ * holder of the latch unlinks, and only while the name still leads to the file that it latched.
+ */
+#ifndef SHMCCL_SHM_DOOR_H
+#define SHMCCL_SHM_DOOR_H
+
+#include <shmccl/shmccl.h>
+
+#include <stdbool.h>
+
+struct door {
+    char name[128];
+    int file;
+    size_t bytes; /* when it was latched; 0 if it is new */
+};
+
+/* Opens or creates the job's file, and returns with the latch held. Removes this user's leftovers of any job.
+ */
+shmccl_status door_latch(const char *job, double timeout, struct door *door);
+/* Takes the presence lock. */
+shmccl_status door_enter(const struct door *door);
+void door_unlink(const struct door *door);
+void door_unlatch(const struct door *door);
+/* Drops both locks, and removes the name if nobody else waits. The file stays open. */
+void door_leave(const struct door *door);
+
+#endif

@@ -1,0 +1,54 @@
+/*
+ * A lane is an ordered stream of collectives: each rank's headers and counters, for C and for kernels.
+ *
+ * Call n publishes its header in place n % 2, and ends only once it has matched every peer's header n. So a
+ * rank publishes n + 2 only after all have published n + 1, by when all are done with n: two places are
+ * enough. Every word has one writer, and nobody reads-modifies-writes it.
+ */
+#ifndef SHMCCL_SHM_LANE_H
+#define SHMCCL_SHM_LANE_H
+
+#include "base/numbers.h"
+
+#ifdef __CUDACC__
+typedef uint64_t shared_word;
+#else
+typedef _Atomic uint64_t shared_word;
+#endif
+
+/* The sequence is stored last, with release order. A payload may follow the header without a gap. */
+struct header {
+    shared_word sequence; /* from 1 */
+    shared_word kind;
+    shared_word count;
+    shared_word balance;
+    shared_word factor;
+};
+
+/* Counter 0 of every lane is the sequence of the rank's last ended call. The lane's owner defines the others.
+ */
+#define COUNTER_FINISHED 0
+
+struct lane {
+    char *start;
+    uint32_t header_bytes; /* with the room for a payload; a multiple of LINE_BYTES */
+    uint32_t counter_count;
+};
+
+EVERYWHERE size_t lane_rank_bytes(struct lane lane)
+{
+    return (size_t)2 * lane.header_bytes + (size_t)lane.counter_count * LINE_BYTES;
+}
+
+EVERYWHERE struct header *lane_header(struct lane lane, int rank, uint64_t sequence)
+{
+    return (struct header *)(lane.start + rank * lane_rank_bytes(lane) + sequence % 2 * lane.header_bytes);
+}
+
+EVERYWHERE shared_word *lane_counter(struct lane lane, int rank, int counter)
+{
+    char *counters = lane.start + rank * lane_rank_bytes(lane) + (size_t)2 * lane.header_bytes;
+    return (shared_word *)(counters + (size_t)counter * LINE_BYTES);
+}
+
+#endif

@@ -1,0 +1,110 @@
+#include "shm/lobby.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char magic[8] = "shmccl\n";
+
+size_t lobby_bytes(int size)
+{
+    return region_round(sizeof(struct lobby) + size * sizeof(struct seat));
+}
+
+void lobby_furnish(struct lobby *lobby, int size)
+{
+    memcpy(lobby->plate.magic, magic, sizeof magic);
+    strncpy(lobby->plate.version, shmccl_version(), sizeof lobby->plate.version - 1);
+    lobby->size = size;
+    lobby->seat_bytes = sizeof(struct seat);
+    atomic_store(&lobby->file_end, lobby_bytes(size));
+
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    for (int rank = 0; rank < size; rank++)
+        pthread_mutex_init(&lobby->seats[rank].life, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+}
+
+static bool has_doorplate(const struct lobby *lobby, size_t bytes)
+{
+    return bytes >= sizeof lobby->plate && memcmp(lobby->plate.magic, magic, sizeof magic) == 0;
+}
+
+static bool has_our_version(const struct lobby *lobby)
+{
+    return strncmp(lobby->plate.version, shmccl_version(), sizeof lobby->plate.version) == 0;
+}
+
+static bool is_well_formed(const struct lobby *lobby, size_t bytes)
+{
+    return bytes >= sizeof *lobby && lobby->seat_bytes == sizeof(struct seat) && lobby->size >= 1 &&
+           lobby->size <= SHMCCL_MAX_RANKS && bytes == lobby_bytes((int)lobby->size) &&
+           atomic_load(&lobby->file_end) == bytes;
+}
+
+bool lobby_is_spoiled(const struct lobby *lobby, size_t bytes)
+{
+    if (!has_doorplate(lobby, bytes))
+        return false;
+    return atomic_load(&lobby->plate.has_objection) ||
+           (has_our_version(lobby) && is_well_formed(lobby, bytes) && atomic_load(&lobby->failure));
+}
+
+static shmccl_status check_fit(const struct lobby *lobby, size_t bytes, const char *job, int rank, int size)
+{
+    if (!has_our_version(lobby))
+        return error_set(
+            SHMCCL_ERR_MISMATCH,
+            "rank %d runs shmccl %s, but job \"%s\" was begun by shmccl %.23s; all ranks need the "
+            "same version",
+            rank, shmccl_version(), job, lobby->plate.version);
+    if (!is_well_formed(lobby, bytes))
+        return error_set(
+            SHMCCL_ERR_MISMATCH,
+            "rank %d found the segment of job \"%s\" damaged, or made by another build of shmccl", rank, job);
+    if (lobby->size != (uint32_t)size)
+        return error_set(SHMCCL_ERR_MISMATCH, "rank %d says that job \"%s\" has size %d, but another says %u",
+                         rank, job, size, lobby->size);
+    if (atomic_load(&lobby->seats[rank].presence) != PRESENCE_ABSENT)
+        return error_set(
+            SHMCCL_ERR_MISMATCH,
+            "rank %d of job \"%s\" was claimed twice, by pid %d and by pid %d; are two jobs using "
+            "one name?",
+            rank, job, lobby->seats[rank].pid, (int)getpid());
+    return SHMCCL_OK;
+}
+
+shmccl_status lobby_admit(struct lobby *lobby, size_t bytes, const char *job, int rank, int size)
+{
+    if (!has_doorplate(lobby, bytes))
+        return error_set(SHMCCL_ERR_MISMATCH,
+                         "the segment of job \"%s\" is in use, but its header is damaged", job);
+    shmccl_status status = check_fit(lobby, bytes, job, rank, size);
+    if (status != SHMCCL_OK) {
+        struct text objection = text_over(lobby->plate.objection, sizeof lobby->plate.objection);
+        text_add(&objection, "%s", shmccl_last_error());
+        atomic_store(&lobby->plate.has_objection, 1);
+    }
+    return status;
+}
+
+enum presence seat_presence(struct seat *seat)
+{
+    uint32_t presence = atomic_load(&seat->presence);
+    if (presence != PRESENCE_HERE)
+        return presence;
+    int outcome = pthread_mutex_trylock(&seat->life);
+    if (outcome != 0 && outcome != EOWNERDEAD)
+        return PRESENCE_HERE;
+    /* A rank that leaves says so before it lets go. */
+    atomic_compare_exchange_strong(&seat->presence, &presence, PRESENCE_DEAD);
+    if (outcome == EOWNERDEAD)
+        pthread_mutex_consistent(&seat->life);
+    pthread_mutex_unlock(&seat->life);
+    return atomic_load(&seat->presence);
+}

@@ -1,0 +1,73 @@
+/* The first region of a communicator: who is here, whether they live, and what went wrong. */
+#ifndef SHMCCL_SHM_LOBBY_H
+#define SHMCCL_SHM_LOBBY_H
+
+#include "base/error.h"
+#include "base/wait.h"
+#include "shm/region.h"
+
+#include <pthread.h>
+#include <stdalign.h>
+
+#define NOTE_BYTES 512
+
+/* Every release keeps this layout, so that ranks of different versions can refuse each other. */
+struct doorplate {
+    char magic[8];
+    char version[24];
+    _Atomic uint32_t has_objection;
+    char objection[476]; /* from a rank that came and could not take a seat */
+};
+
+enum presence {
+    PRESENCE_ABSENT,
+    PRESENCE_HERE,
+    PRESENCE_LEFT,
+    PRESENCE_DEAD
+};
+
+struct seat {
+    /*
+     * A robust mutex that the rank's monitor thread holds. The kernel marks it when the thread goes: before
+     * the process's memory is torn down, whether or not it stays a zombie, in any PID namespace, and whatever
+     * its forked children still hold open.
+     */
+    alignas(LINE_BYTES) pthread_mutex_t life;
+    _Atomic uint32_t presence;
+    _Atomic uint64_t heartbeat; /* stands still while the process is stopped */
+    struct bell monitor_bell;
+    int32_t pid;
+    uint64_t process;
+    _Atomic uint64_t stage; /* how many notes it has posted */
+    unsigned char notes[2][NOTE_BYTES];
+    char account[ERROR_TEXT_BYTES]; /* of the failure, if this rank found it */
+};
+
+struct lobby {
+    struct doorplate plate;
+    uint32_t size;
+    uint32_t seat_bytes;
+    _Atomic uint64_t file_end; /* in the file's first lobby: where the next region goes */
+    _Atomic uint64_t departed; /* ranks that will not touch shared memory again */
+    struct bell bell;          /* rung for each note */
+    /* 0, or the status and, above 8 bits, the rank whose account tells the cause. The first failure stays. */
+    alignas(LINE_BYTES) _Atomic uint32_t failure;
+    struct seat seats[];
+};
+
+size_t lobby_bytes(int size);
+/* The memory is zeroed. */
+void lobby_furnish(struct lobby *lobby, int size);
+
+/*
+ * Whether a rank may take a seat in a live lobby that has `bytes` bytes. Nothing in it is trusted before it
+ * is checked. A refusal is also left as the objection, for those who wait there.
+ */
+shmccl_status lobby_admit(struct lobby *lobby, size_t bytes, const char *job, int rank, int size);
+/* Its job has failed or been objected to, so a newcomer should start afresh. */
+bool lobby_is_spoiled(const struct lobby *lobby, size_t bytes);
+
+/* Notices a death, if there was one. */
+enum presence seat_presence(struct seat *seat);
+
+#endif

@@ -1,0 +1,30 @@
+/*
+ * Stretches of the job's one shared-memory file. A region's pages are allocated before anybody touches them,
+ * so a full /dev/shm is an error here and never a SIGBUS later. Mappings are not inherited by forked
+ * children.
+ */
+#ifndef SHMCCL_SHM_REGION_H
+#define SHMCCL_SHM_REGION_H
+
+#include <shmccl/shmccl.h>
+
+#include <stdint.h>
+
+struct extent {
+    uint64_t offset;
+    uint64_t bytes;
+};
+
+size_t region_round(size_t bytes); /* up to whole pages */
+uint64_t region_free_space(int file);
+
+shmccl_status region_commit(int file, struct extent extent);
+void region_discard(int file, struct extent extent);
+
+/* Ranks that are threads of one process get the same address, so that race detectors see one memory. */
+shmccl_status region_map(int file, struct extent extent, void **address);
+/* An address of its own, for a rank that will register it with CUDA. */
+shmccl_status region_map_apart(int file, struct extent extent, void **address);
+void region_unmap(void *address); /* either kind; NULL too */
+
+#endif

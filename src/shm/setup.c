@@ -1,0 +1,122 @@
+#include "shm/stall.h"
+#include "shm/team.h"
+
+#include <string.h>
+
+/* A communicator leaves most of /dev/shm to subgroups, data loaders and other jobs. */
+#define FREE_SPACE_SHARE 4
+
+static uint64_t ranks_behind(const struct team *team, uint64_t stage)
+{
+    uint64_t behind = 0;
+    for (int rank = 0; rank < team->size; rank++)
+        if (atomic_load_explicit(&team->lobby->seats[rank].stage, memory_order_acquire) < stage)
+            behind |= rank_bit(rank);
+    return behind;
+}
+
+static shmccl_status await_stage(struct team *team, const char *activity, uint64_t stage)
+{
+    struct lobby *lobby = team->lobby;
+    struct stall stall;
+    stall_reset(&stall);
+    for (;;) {
+        uint32_t rings = atomic_load(&lobby->bell.rings);
+        uint64_t gone = team_find_gone(team);
+        uint64_t behind = ranks_behind(team, stage);
+        TRY(team_status(team));
+        if (!behind)
+            return SHMCCL_OK;
+        if (atomic_load(&lobby->plate.has_objection))
+            return team_fail(team, SHMCCL_ERR_MISMATCH, "%.*s", (int)sizeof lobby->plate.objection,
+                             lobby->plate.objection);
+        if (gone)
+            return team_fail_lost(team, gone & behind ? gone & behind : gone, activity);
+        TRY(stall_look(&stall, team, activity, behind, 0));
+        bell_sleep(&lobby->bell, rings, MONITOR_TICK_SECONDS);
+    }
+}
+
+/* Two notes a seat are enough: a rank posts its third only after all have posted their second. */
+shmccl_status team_exchange(struct team *team, const char *activity, const void *mine, size_t bytes,
+                            void *all)
+{
+    struct seat *seats = team->lobby->seats;
+    uint64_t stage = atomic_load(&seats[team->rank].stage) + 1;
+    if (bytes > 0)
+        memcpy(seats[team->rank].notes[stage % 2], mine, bytes);
+    atomic_store(&seats[team->rank].stage, stage);
+    if (!ranks_behind(team, stage))
+        bell_ring(&team->lobby->bell);
+    TRY(await_stage(team, activity, stage));
+    for (int rank = 0; rank < team->size && bytes > 0; rank++)
+        memcpy((char *)all + rank * bytes, seats[rank].notes[stage % 2], bytes);
+    return SHMCCL_OK;
+}
+
+struct extent team_claim(struct team *team, size_t bytes)
+{
+    bytes = region_round(bytes);
+    return (struct extent){atomic_fetch_add(&team->first_lobby->file_end, bytes), bytes};
+}
+
+struct grant {
+    struct extent extent;
+    size_t units;
+};
+
+static shmccl_status share_grant(struct team *team, const char *activity, struct grant *grant)
+{
+    struct grant grants[SHMCCL_MAX_RANKS];
+    if (team->region_count == MOST_REGIONS)
+        return team_fail(team, SHMCCL_ERR_SYSTEM, "%s needs more than %d regions", activity, MOST_REGIONS);
+    TRY(team_exchange(team, activity, grant, sizeof *grant, grants));
+    *grant = grants[0];
+    team->regions[team->region_count++] = grant->extent;
+    return SHMCCL_OK;
+}
+
+static shmccl_status allocate(struct team *team, const struct region_request *request, struct grant *grant)
+{
+    uint64_t budget = smaller(team->settings.memory, region_free_space(team->file) / FREE_SPACE_SHARE);
+    uint64_t affordable = budget > request->fixed ? (budget - request->fixed) / request->unit : 0;
+    grant->units = larger(request->least_units, smaller(request->most_units, affordable));
+    for (;;) {
+        grant->extent = team_claim(team, request->fixed + grant->units * request->unit);
+        shmccl_status status = region_commit(team->file, grant->extent);
+        /* Somebody else may have taken the space since we looked. */
+        if (status == SHMCCL_OK || grant->units == request->least_units)
+            return status;
+        grant->units = request->least_units;
+    }
+}
+
+shmccl_status team_reserve(struct team *team, const char *activity, const struct region_request *request,
+                           struct extent *extent, size_t *units)
+{
+    struct grant grant = {0};
+    if (team->rank == 0)
+        TRY(team_spread(team, allocate(team, request, &grant)));
+    TRY(share_grant(team, activity, &grant));
+    *extent = grant.extent;
+    *units = grant.units;
+    return SHMCCL_OK;
+}
+
+shmccl_status team_reserve_sparse(struct team *team, const char *activity, size_t bytes,
+                                  struct extent *extent)
+{
+    struct grant grant = {0};
+    if (team->rank == 0)
+        grant.extent = team_claim(team, bytes);
+    TRY(share_grant(team, activity, &grant));
+    *extent = grant.extent;
+    return SHMCCL_OK;
+}
+
+void team_unreserve(struct team *team)
+{
+    struct extent extent = team->regions[--team->region_count];
+    if (team->rank == 0)
+        region_discard(team->file, extent);
+}

@@ -1,0 +1,77 @@
+#include "shm/stall.h"
+
+#include "base/clock.h"
+
+#define WARNING_SECONDS 60.0
+
+/* A longer gap between two looks means that this process was itself stopped, which is no peer's fault. */
+#define LONGEST_GAP_SECONDS 0.5
+
+void stall_reset(struct stall *stall)
+{
+    stall->seconds = 0;
+    stall->last_look = 0;
+    stall->has_warned = false;
+}
+
+static void pass_time(struct stall *stall, const struct team *team)
+{
+    double now = clock_now();
+    bool is_first = stall->last_look == 0;
+    double gap = is_first ? 0 : now - stall->last_look;
+    gap = gap < LONGEST_GAP_SECONDS ? gap : LONGEST_GAP_SECONDS;
+    stall->last_look = now;
+    stall->seconds += gap;
+    for (int rank = 0; rank < team->size; rank++) {
+        uint64_t heartbeat = atomic_load_explicit(&team->lobby->seats[rank].heartbeat, memory_order_relaxed);
+        stall->silences[rank] =
+            is_first || heartbeat != stall->heartbeats[rank] ? 0 : stall->silences[rank] + gap;
+        stall->heartbeats[rank] = heartbeat;
+    }
+}
+
+static void blame(const struct stall *stall, const struct team *team, uint64_t missing, uint64_t unfinished,
+                  struct text *text)
+{
+    uint64_t absent = 0;
+    size_t start = text->length;
+    for (int rank = 0; rank < team->size; rank++) {
+        bool is_stopped = stall->silences[rank] > stall->seconds / 2;
+        if (atomic_load(&team->lobby->seats[rank].presence) == PRESENCE_ABSENT)
+            absent |= rank_bit(rank);
+        else if ((missing | (is_stopped ? unfinished : 0)) & rank_bit(rank))
+            text_add(text, "%s%s %s", text->length > start ? "; " : "", team_name_rank(team, rank).text,
+                     is_stopped ? "is stopped" : "has not made this call");
+    }
+    if (absent)
+        text_add(
+            text,
+            "%s%s never arrived. Every rank must be started, as the same user, with the same job name, and "
+            "see the same /dev/shm (containers need --ipc=host or a shared volume there)",
+            text->length > start ? "; " : "", phrase_ranks(absent).text);
+    if (text->length == start)
+        text_add(text, "all ranks have begun it, and it is unfinished on %s", phrase_ranks(unfinished).text);
+}
+
+shmccl_status stall_look(struct stall *stall, struct team *team, const char *activity, uint64_t missing,
+                         uint64_t unfinished)
+{
+    pass_time(stall, team);
+    double timeout = settings_timeout(&team->settings);
+    bool is_over = stall->seconds >= timeout;
+    bool is_long =
+        stall->seconds >= WARNING_SECONDS || (stall->seconds >= timeout / 2 && stall->seconds >= 1);
+    if (!is_over && (!is_long || stall->has_warned))
+        return SHMCCL_OK;
+
+    char buffer[ERROR_TEXT_BYTES];
+    struct text culprits = text_over(buffer, sizeof buffer);
+    blame(stall, team, missing, unfinished, &culprits);
+    if (is_over)
+        return team_fail(team, SHMCCL_ERR_TIMEOUT, "rank %d timed out after %g s (SHMCCL_TIMEOUT) in %s: %s",
+                         team->rank, timeout, activity, buffer);
+    stall->has_warned = true;
+    log_write(&team->logger, LOG_WARN, "still waiting after %.0f s in %s: %s", stall->seconds, activity,
+              buffer);
+    return SHMCCL_OK;
+}
