@@ -1,0 +1,35 @@
+/*
+ * Runs collectives on CUDA streams. This header needs no CUDA header. In a build without CUDA, absent/ stands
+ * in for it and gpu_attach fails.
+ */
+#ifndef SHMCCL_CUDA_GPU_H
+#define SHMCCL_CUDA_GPU_H
+
+#include "base/task.h"
+#include "plan/call.h"
+#include "plan/choose.h"
+#include "shm/team.h"
+
+struct gpu;
+
+/* Whether `device` could be attached, with the reason if not. It involves no peer. */
+shmccl_status gpu_check_device(int device);
+
+/* Collective; a failure fails the communicator. */
+shmccl_status gpu_attach(struct team *team, int device, struct gpu **gpu);
+/* Waits for this rank's stream calls first. Takes NULL. */
+void gpu_detach(struct gpu *gpu);
+
+int gpu_device(const struct gpu *gpu);
+const struct fabric *gpu_fabric(const struct gpu *gpu);
+
+/* Checks that `stream` can take a call, and tells whether it is being captured into a graph. */
+shmccl_status gpu_check_stream(struct gpu *gpu, shmccl_stream stream, bool *is_captured);
+/* Checks that the GPU can address the buffer, which `name` names in the error. */
+shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *buffer);
+
+/* The task that puts `call` on its stream. One runs at a time. */
+void gpu_prepare(struct gpu *gpu, struct call *call, struct task *task);
+shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream);
+
+#endif

@@ -1,0 +1,153 @@
+/* The public collectives: check the arguments, pick a plan, hand it to an executor. */
+#include "base/hash.h"
+#include "comm/arguments.h"
+#include "comm/group.h"
+
+#include <string.h>
+
+/* Info: rank 0 tells each plan once. Debug: every rank tells every call. */
+static void announce(shmccl_comm *comm, const struct call *call, const struct plan *plan)
+{
+    const struct logger *logger = &comm->team.logger;
+    uint8_t *announced = &comm->announced[call->signature.kind.is.collective][plan->route];
+    uint8_t bit = 1 << (plan->is_tiny ? ALGORITHM_AUTO : plan->algorithm);
+    bool is_new = logger->rank == 0 && !(*announced & bit);
+    *announced |= bit;
+    log_write(logger, is_new ? LOG_INFO : LOG_DEBUG, "%s of %s: %s", signature_name(&call->signature).text,
+              phrase_bytes(call->bytes).text, plan_describe(plan).text);
+}
+
+static shmccl_status submit(shmccl_comm *comm, struct call *call)
+{
+    bool is_on_host = call->stream == SHMCCL_HOST;
+    struct plan plan = plan_choose(&call->signature, comm->team.size,
+                                   is_on_host ? NULL : gpu_fabric(comm->gpu), &comm->team.settings);
+    call->signature.kind.is.algorithm = plan.algorithm;
+    call->signature.kind.is.route = plan.route;
+    call->is_tiny = plan.is_tiny;
+    if (comm->team.logger.level >= LOG_INFO)
+        announce(comm, call, &plan);
+
+    struct task task;
+    if (is_on_host)
+        host_prepare(&comm->host, call, &task);
+    else
+        gpu_prepare(comm->gpu, call, &task);
+    return group_is_open() ? group_note(group_record(comm, &task, sizeof *call)) : task_run(&task);
+}
+
+static shmccl_status run(shmccl_comm *comm, const struct arguments *arguments)
+{
+    struct call call;
+    shmccl_status status = arguments_check(comm, arguments, &call);
+    return status == SHMCCL_OK ? submit(comm, &call) : group_note(status);
+}
+
+shmccl_status shmccl_all_reduce(const void *send, void *recv, size_t count, shmccl_dtype dtype, shmccl_op op,
+                                shmccl_comm *comm, shmccl_stream stream)
+{
+    return run(comm, &(struct arguments){"all_reduce", COLLECTIVE_ALL_REDUCE, send, recv, count, dtype, op,
+                                         .stream = stream});
+}
+
+shmccl_status shmccl_broadcast(const void *send, void *recv, size_t count, shmccl_dtype dtype, int root,
+                               shmccl_comm *comm, shmccl_stream stream)
+{
+    return run(comm, &(struct arguments){"broadcast", COLLECTIVE_BROADCAST, send, recv, count, dtype,
+                                         .root = root, .stream = stream});
+}
+
+shmccl_status shmccl_reduce(const void *send, void *recv, size_t count, shmccl_dtype dtype, shmccl_op op,
+                            int root, shmccl_comm *comm, shmccl_stream stream)
+{
+    return run(comm, &(struct arguments){"reduce", COLLECTIVE_REDUCE, send, recv, count, dtype, op, root,
+                                         .stream = stream});
+}
+
+shmccl_status shmccl_all_gather(const void *send, void *recv, size_t count, shmccl_dtype dtype,
+                                shmccl_comm *comm, shmccl_stream stream)
+{
+    return run(comm, &(struct arguments){"all_gather", COLLECTIVE_ALL_GATHER, send, recv, count, dtype,
+                                         .stream = stream});
+}
+
+shmccl_status shmccl_reduce_scatter(const void *send, void *recv, size_t count, shmccl_dtype dtype,
+                                    shmccl_op op, shmccl_comm *comm, shmccl_stream stream)
+{
+    return run(comm, &(struct arguments){"reduce_scatter", COLLECTIVE_REDUCE_SCATTER, send, recv, count,
+                                         dtype, op, .stream = stream});
+}
+
+shmccl_status shmccl_gather(const void *send, void *recv, size_t count, shmccl_dtype dtype, int root,
+                            shmccl_comm *comm, shmccl_stream stream)
+{
+    return run(comm, &(struct arguments){"gather", COLLECTIVE_GATHER, send, recv, count, dtype, .root = root,
+                                         .stream = stream});
+}
+
+shmccl_status shmccl_scatter(const void *send, void *recv, size_t count, shmccl_dtype dtype, int root,
+                             shmccl_comm *comm, shmccl_stream stream)
+{
+    return run(comm, &(struct arguments){"scatter", COLLECTIVE_SCATTER, send, recv, count, dtype,
+                                         .root = root, .stream = stream});
+}
+
+shmccl_status shmccl_all_to_all(const void *send, void *recv, size_t count, shmccl_dtype dtype,
+                                shmccl_comm *comm, shmccl_stream stream)
+{
+    return run(comm, &(struct arguments){"all_to_all", COLLECTIVE_ALL_TO_ALL, send, recv, count, dtype,
+                                         .stream = stream});
+}
+
+shmccl_status shmccl_all_gather_v(const void *send, void *recv, const size_t *counts, const size_t *offsets,
+                                  shmccl_dtype dtype, shmccl_comm *comm, shmccl_stream stream)
+{
+    struct pieces pieces = {counts, offsets, "counts", "offsets"};
+    return run(comm, &(struct arguments){"all_gather_v", COLLECTIVE_ALL_GATHER, send, recv, .dtype = dtype,
+                                         .stream = stream, &pieces, &pieces});
+}
+
+shmccl_status shmccl_reduce_scatter_v(const void *send, void *recv, const size_t *counts,
+                                      const size_t *offsets, shmccl_dtype dtype, shmccl_op op,
+                                      shmccl_comm *comm, shmccl_stream stream)
+{
+    struct pieces pieces = {counts, offsets, "counts", "offsets"};
+    return run(comm, &(struct arguments){"reduce_scatter_v", COLLECTIVE_REDUCE_SCATTER, send, recv,
+                                         .dtype = dtype, op, .stream = stream, &pieces, &pieces});
+}
+
+shmccl_status shmccl_all_to_all_v(const void *send, const size_t *send_counts, const size_t *send_offsets,
+                                  void *recv, const size_t *recv_counts, const size_t *recv_offsets,
+                                  shmccl_dtype dtype, shmccl_comm *comm, shmccl_stream stream)
+{
+    struct pieces sent = {send_counts, send_offsets, "send_counts", "send_offsets"};
+    struct pieces received = {recv_counts, recv_offsets, "recv_counts", "recv_offsets"};
+    return run(comm, &(struct arguments){"all_to_all_v", COLLECTIVE_ALL_TO_ALL, send, recv, .dtype = dtype,
+                                         .stream = stream, &sent, &received});
+}
+
+shmccl_status shmccl_barrier_named(shmccl_comm *comm, const char *name)
+{
+    TRY(group_note(comm_check(comm, "barrier")));
+    if (!name)
+        return group_note(error_set(SHMCCL_ERR_ARGUMENT, "barrier_named: name is NULL"));
+    struct call call;
+    call.bytes = strlen(name);
+    call.signature = (struct signature){
+        .kind.is.collective = COLLECTIVE_BARRIER,
+        .count = call.bytes,
+        .balance = balance_of_equals(hash_text(0, name), comm->team.rank, comm->team.size),
+    };
+    call.factor.bits = 0;
+    call.input = NULL;
+    call.output = NULL;
+    call.stream = SHMCCL_HOST;
+    memset(call.label, 0, sizeof call.label);
+    memcpy(call.label, name, smaller(call.bytes, sizeof call.label));
+    return submit(comm, &call);
+}
+
+shmccl_status shmccl_barrier(shmccl_comm *comm)
+{
+    return shmccl_barrier_named(comm, "");
+}

@@ -1,0 +1,159 @@
+/* The life of a communicator. */
+#include "comm/comm.h"
+
+#include "base/launch.h"
+#include "comm/group.h"
+
+#include <stdlib.h>
+
+static bool is_inherited(const shmccl_comm *comm)
+{
+    return comm->team.process != self_token_now;
+}
+
+shmccl_status comm_refuse(const shmccl_comm *comm, const char *name)
+{
+    if (!comm)
+        return error_set(SHMCCL_ERR_ARGUMENT, "%s: comm is NULL", name);
+    if (is_inherited(comm))
+        return error_set(
+            SHMCCL_ERR_UNSUPPORTED,
+            "%s: comm belongs to the parent of this forked process; only rank %d itself can use it", name,
+            comm->team.rank);
+    return team_status(&comm->team);
+}
+
+shmccl_status comm_check_attached(const shmccl_comm *comm, const char *name)
+{
+    if (comm->gpu)
+        return SHMCCL_OK;
+    return error_set(SHMCCL_ERR_ARGUMENT,
+                     "%s: stream is a CUDA stream, but no device is attached; call shmccl_comm_attach_device "
+                     "first, or pass SHMCCL_HOST for host buffers",
+                     name);
+}
+
+shmccl_status comm_allocate(shmccl_comm **comm)
+{
+    *comm = calloc(1, sizeof **comm);
+    if (!*comm)
+        return error_system("cannot allocate a communicator");
+    (*comm)->team.process = self_token();
+    (*comm)->team.file = -1;
+    pthread_mutex_init(&(*comm)->scaled_sums.lock, NULL);
+    return SHMCCL_OK;
+}
+
+shmccl_status comm_open(shmccl_comm *comm)
+{
+    return host_open(&comm->team, &comm->host);
+}
+
+static shmccl_status check_init(const char *job, int rank, int size, shmccl_comm **comm)
+{
+    if (!comm)
+        return error_set(SHMCCL_ERR_ARGUMENT, "comm_init: comm is NULL, so there is nowhere to return it");
+    if (!job || !*job)
+        return error_set(SHMCCL_ERR_ARGUMENT, "comm_init: job is %s; it names the ranks that belong together",
+                         job ? "empty" : "NULL");
+    if (size < 1 || size > SHMCCL_MAX_RANKS)
+        return error_set(SHMCCL_ERR_ARGUMENT, "comm_init: size is %d, but must be 1 to %d", size,
+                         SHMCCL_MAX_RANKS);
+    if (rank < 0 || rank >= size)
+        return error_set(SHMCCL_ERR_ARGUMENT, "comm_init: rank is %d, but must be 0 to %d", rank, size - 1);
+    return SHMCCL_OK;
+}
+
+shmccl_status shmccl_comm_init(const char *job, int rank, int size, const shmccl_config *config,
+                               shmccl_comm **comm)
+{
+    struct settings settings;
+    shmccl_comm *made;
+    TRY(check_init(job, rank, size, comm));
+    TRY(settings_resolve(config, &settings));
+    TRY(comm_allocate(&made));
+    shmccl_status status = team_join(job, rank, size, &settings, &made->team);
+    if (status == SHMCCL_OK)
+        status = comm_open(made);
+    if (status != SHMCCL_OK) {
+        shmccl_comm_destroy(made);
+        return status;
+    }
+    *comm = made;
+    return SHMCCL_OK;
+}
+
+shmccl_status shmccl_comm_init_env(const shmccl_config *config, shmccl_comm **comm)
+{
+    struct launch launch;
+    TRY(launch_read(&launch));
+    if (launch.local_size != launch.size)
+        return error_set(SHMCCL_ERR_UNSUPPORTED,
+                         "%s started %d ranks, but only %d on this machine; shmccl supports one node only",
+                         launch.launcher, launch.size, launch.local_size);
+    return shmccl_comm_init(launch.size > 1 ? launch.job : "alone", launch.rank, launch.size, config, comm);
+}
+
+shmccl_status shmccl_comm_attach_device(shmccl_comm *comm, int device)
+{
+    TRY(comm_check(comm, "comm_attach_device"));
+    TRY(group_refuse("comm_attach_device"));
+    if (comm->gpu)
+        return error_set(SHMCCL_ERR_ARGUMENT, "comm_attach_device: comm already has device %d",
+                         gpu_device(comm->gpu));
+    if (comm->team.size > SHMCCL_MAX_GPU_RANKS)
+        return error_set(SHMCCL_ERR_UNSUPPORTED,
+                         "comm_attach_device: comm has %d ranks, but at most %d can use GPUs",
+                         comm->team.size, SHMCCL_MAX_GPU_RANKS);
+    TRY(gpu_check_device(device));
+    return gpu_attach(&comm->team, device, &comm->gpu);
+}
+
+int shmccl_comm_rank(const shmccl_comm *comm)
+{
+    return comm ? comm->team.rank : -1;
+}
+
+int shmccl_comm_size(const shmccl_comm *comm)
+{
+    return comm ? comm->team.size : 0;
+}
+
+int shmccl_comm_device(const shmccl_comm *comm)
+{
+    return comm && comm->gpu ? gpu_device(comm->gpu) : -1;
+}
+
+shmccl_status shmccl_comm_synchronize(shmccl_comm *comm, shmccl_stream stream)
+{
+    /* A failed communicator still drains the stream, so that the caller may free the buffers. */
+    if (!comm || is_inherited(comm) || stream == SHMCCL_HOST)
+        return comm_check(comm, "comm_synchronize");
+    TRY(comm_check_attached(comm, "comm_synchronize"));
+    return gpu_synchronize(comm->gpu, stream);
+}
+
+shmccl_status shmccl_comm_status(const shmccl_comm *comm)
+{
+    return comm_check(comm, "comm_status");
+}
+
+void shmccl_comm_abort(shmccl_comm *comm)
+{
+    if (comm && !is_inherited(comm))
+        team_fail(&comm->team, SHMCCL_ERR_ABORTED, "%s called shmccl_comm_abort",
+                  team_name_rank(&comm->team, comm->team.rank).text);
+}
+
+void shmccl_comm_destroy(shmccl_comm *comm)
+{
+    /* A forked child has neither the mappings nor the threads, and must not speak for its parent. */
+    if (!comm || is_inherited(comm))
+        return;
+    group_forget(comm);
+    gpu_detach(comm->gpu);
+    host_close(&comm->host);
+    team_leave(&comm->team);
+    scaled_sums_free(&comm->scaled_sums);
+    free(comm);
+}

@@ -1,0 +1,40 @@
+/* The communicator, for the files that implement the public calls. */
+#ifndef SHMCCL_COMM_COMM_H
+#define SHMCCL_COMM_COMM_H
+
+#include "base/self.h"
+#include "comm/scaled.h"
+#include "cuda/gpu.h"
+#include "host/executor.h"
+
+struct shmccl_comm {
+    struct team team;
+    struct host host;
+    struct gpu *gpu; /* NULL until a device is attached */
+    struct scaled_sums scaled_sums;
+    /* For each collective and route, the algorithms that the log has announced. */
+    uint8_t announced[COLLECTIVE_COUNT][ROUTE_COUNT];
+};
+
+shmccl_status comm_allocate(shmccl_comm **comm);
+/* Ends the set-up of a communicator whose team is complete. */
+shmccl_status comm_open(shmccl_comm *comm);
+
+shmccl_status comm_refuse(const shmccl_comm *comm, const char *name) __attribute__((cold));
+
+/* Whether the call `name` may use this communicator: it exists, belongs to this process, and has not failed.
+ */
+static inline shmccl_status comm_check(const shmccl_comm *comm, const char *name)
+{
+    if (comm && comm->team.process == self_token_now && !team_has_failed(&comm->team))
+        return SHMCCL_OK;
+    shmccl_status status = comm_refuse(comm, name);
+    if (status == SHMCCL_OK)
+        __builtin_unreachable();
+    return status;
+}
+
+/* For a call with a stream: a device must be attached. */
+shmccl_status comm_check_attached(const shmccl_comm *comm, const char *name);
+
+#endif

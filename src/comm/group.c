@@ -1,0 +1,89 @@
+#include "comm/group.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct entry {
+    struct task task; /* first, so that the list of tasks is the list of entries */
+    const shmccl_comm *comm;
+    max_align_t work[];
+};
+
+static _Thread_local struct group {
+    int depth;
+    struct task *first;
+    struct task *last;
+    shmccl_status refusal;
+    char *refusal_text;
+} group;
+
+bool group_is_open(void)
+{
+    return group.depth > 0;
+}
+
+shmccl_status group_record(const shmccl_comm *comm, const struct task *task, size_t work_bytes)
+{
+    struct entry *entry = malloc(sizeof *entry + work_bytes);
+    if (!entry)
+        return error_system("cannot record a call in the group");
+    entry->task = *task;
+    entry->task.work = memcpy(entry->work, task->work, work_bytes);
+    entry->comm = comm;
+    *(group.last ? &group.last->next : &group.first) = &entry->task;
+    group.last = &entry->task;
+    return SHMCCL_OK;
+}
+
+shmccl_status group_note(shmccl_status status)
+{
+    if (status != SHMCCL_OK && group_is_open() && group.refusal == SHMCCL_OK) {
+        group.refusal = status;
+        group.refusal_text = strdup(shmccl_last_error());
+    }
+    return status;
+}
+
+shmccl_status group_refuse(const char *name)
+{
+    if (!group_is_open())
+        return SHMCCL_OK;
+    return error_set(SHMCCL_ERR_UNSUPPORTED, "%s cannot be part of a group; call it after shmccl_group_end",
+                     name);
+}
+
+void group_forget(const shmccl_comm *comm)
+{
+    for (const struct task *task = group.first; task; task = task->next)
+        if (((const struct entry *)task)->comm == comm)
+            group_note(error_set(SHMCCL_ERR_ARGUMENT, "a comm with calls in the group was destroyed"));
+}
+
+shmccl_status shmccl_group_start(void)
+{
+    group.depth++;
+    return SHMCCL_OK;
+}
+
+shmccl_status shmccl_group_end(void)
+{
+    if (!group_is_open())
+        return error_set(SHMCCL_ERR_ARGUMENT, "group_end: this thread has no open group");
+    if (--group.depth > 0)
+        return SHMCCL_OK;
+    struct group ended = group;
+    group = (struct group){0};
+    shmccl_status status = ended.refusal;
+    if (status == SHMCCL_OK)
+        status = task_run_all(ended.first);
+    else
+        error_record("group_end: none of the group's calls ran, because of this: %s",
+                     ended.refusal_text ? ended.refusal_text : shmccl_status_name(status));
+    free(ended.refusal_text);
+    while (ended.first) {
+        struct task *next = ended.first->next;
+        free(ended.first);
+        ended.first = next;
+    }
+    return status;
+}

@@ -1,0 +1,140 @@
+#include "comm/comm.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Leaves room for more built-in operations. */
+#define FIRST_CREATED_OP 256
+
+struct scaled_sum {
+    bool is_used;
+    bool is_whole;
+    uint64_t whole; /* two's complement */
+    double real;
+};
+
+static double widen_float16(uint16_t bits)
+{
+    int exponent = bits >> 10 & 0x1f;
+    int fraction = bits & 0x3ff;
+    double magnitude = exponent == 0     ? ldexp(fraction, -24)
+                       : exponent < 0x1f ? ldexp(fraction + 0x400, exponent - 25)
+                       : fraction        ? NAN
+                                         : INFINITY;
+    return bits >> 15 ? -magnitude : magnitude;
+}
+
+static double read_real(uint64_t bits, shmccl_dtype dtype)
+{
+    if (dtype == SHMCCL_FLOAT16)
+        return widen_float16(bits);
+    union factor factor = {.bits = dtype == SHMCCL_BFLOAT16 ? bits << 16 : bits};
+    return dtype == SHMCCL_FLOAT64 ? factor.float64 : factor.float32;
+}
+
+/* CUDA runs on little-endian machines only, and so does this. */
+static struct scaled_sum read_factor(const void *factor, shmccl_dtype dtype)
+{
+    uint64_t bits = 0;
+    size_t size = shmccl_dtype_size(dtype);
+    memcpy(&bits, factor, size);
+    if (dtype_is_float(dtype)) {
+        double real = read_real(bits, dtype);
+        bool is_whole = fabs(real) < 0x1p63 && real == trunc(real);
+        return (struct scaled_sum){true, is_whole, is_whole ? (uint64_t)(int64_t)real : 0, real};
+    }
+    if (dtype == SHMCCL_UINT8 || dtype == SHMCCL_UINT32 || dtype == SHMCCL_UINT64)
+        return (struct scaled_sum){true, true, bits, (double)bits};
+    uint64_t sign = (uint64_t)1 << (8 * size - 1);
+    uint64_t extended = (bits ^ sign) - sign;
+    return (struct scaled_sum){true, true, extended, (double)(int64_t)extended};
+}
+
+/* Returns the index of an unused entry, or -1. */
+static int make_room(struct scaled_sums *sums)
+{
+    for (int index = 0; index < sums->capacity; index++)
+        if (!sums->entries[index].is_used)
+            return index;
+    int old = sums->capacity;
+    struct scaled_sum *entries = realloc(sums->entries, (2 * old + 4) * sizeof *entries);
+    if (!entries)
+        return -1;
+    sums->entries = entries;
+    sums->capacity = 2 * old + 4;
+    memset(entries + old, 0, (sums->capacity - old) * sizeof *entries);
+    return old;
+}
+
+shmccl_status shmccl_op_create_scaled_sum(const void *factor, shmccl_dtype factor_dtype, shmccl_comm *comm,
+                                          shmccl_op *op)
+{
+    TRY(comm_check(comm, "op_create_scaled_sum"));
+    if (!factor || !op)
+        return error_set(SHMCCL_ERR_ARGUMENT, "op_create_scaled_sum: %s is NULL", factor ? "op" : "factor");
+    if (!shmccl_dtype_name(factor_dtype) || factor_dtype == SHMCCL_BOOL)
+        return error_set(SHMCCL_ERR_ARGUMENT,
+                         "op_create_scaled_sum: factor_dtype is %d, which is no numeric type",
+                         (int)factor_dtype);
+    struct scaled_sums *sums = &comm->scaled_sums;
+    pthread_mutex_lock(&sums->lock);
+    int index = make_room(sums);
+    if (index >= 0)
+        sums->entries[index] = read_factor(factor, factor_dtype);
+    pthread_mutex_unlock(&sums->lock);
+    if (index < 0)
+        return error_set(SHMCCL_ERR_SYSTEM, "op_create_scaled_sum: out of memory");
+    *op = (shmccl_op)(FIRST_CREATED_OP + index);
+    return SHMCCL_OK;
+}
+
+static shmccl_status look_up(struct scaled_sums *sums, const char *name, shmccl_op op, bool should_remove,
+                             struct scaled_sum *sum)
+{
+    unsigned index = (unsigned)op - FIRST_CREATED_OP;
+    pthread_mutex_lock(&sums->lock);
+    bool exists = index < (unsigned)sums->capacity && sums->entries[index].is_used;
+    if (exists) {
+        *sum = sums->entries[index];
+        sums->entries[index].is_used = !should_remove;
+    }
+    pthread_mutex_unlock(&sums->lock);
+    if (!exists)
+        return error_set(SHMCCL_ERR_ARGUMENT,
+                         "%s: op is %d, which is no %soperation created on this communicator", name, (int)op,
+                         should_remove ? "" : "built-in operation and no ");
+    return SHMCCL_OK;
+}
+
+shmccl_status shmccl_op_destroy(shmccl_op op, shmccl_comm *comm)
+{
+    struct scaled_sum sum;
+    if (!comm)
+        return comm_refuse(comm, "op_destroy");
+    return look_up(&comm->scaled_sums, "op_destroy", op, true, &sum);
+}
+
+shmccl_status scaled_sums_find(struct scaled_sums *sums, const char *name, shmccl_op op, shmccl_dtype dtype,
+                               union factor *factor)
+{
+    struct scaled_sum sum;
+    TRY(look_up(sums, name, op, false, &sum));
+    factor->bits = 0;
+    if (dtype == SHMCCL_FLOAT64)
+        factor->float64 = sum.real;
+    else if (dtype_is_float(dtype))
+        factor->float32 = (float)sum.real;
+    else if (sum.is_whole)
+        factor->bits = sum.whole;
+    else
+        return error_set(SHMCCL_ERR_ARGUMENT, "%s: op scales by %g, but %s needs a whole factor", name,
+                         sum.real, shmccl_dtype_name(dtype));
+    return SHMCCL_OK;
+}
+
+void scaled_sums_free(struct scaled_sums *sums)
+{
+    pthread_mutex_destroy(&sums->lock);
+    free(sums->entries);
+}

@@ -1,0 +1,88 @@
+#include "host/executor.h"
+
+#include "plan/choose.h"
+
+/* Slots of this size keep the frames in flight within the second-level cache; see docs/performance.md. */
+#define PIECE_BYTES (64 * KIB)
+#define LEAST_PIECE_BYTES (16 * KIB)
+#define ROUND_COUNT 2
+#define FRAME_UNIT_BYTES (4 * KIB)
+#define LEAST_FRAME_UNITS 8
+#define MOST_FRAME_PIECES 8
+#define ACTIVITY "the set-up of host collectives"
+
+_Static_assert(LEAST_FRAME_UNITS *FRAME_UNIT_BYTES >= LEAST_FRAME_BYTES(SHMCCL_MAX_RANKS), "every slot fits");
+
+static void inspect(void *subject)
+{
+    struct host *host = subject;
+    watch_inspect(&host->watch);
+}
+
+static void release(void *subject)
+{
+    struct host *host = subject;
+    for (int rank = 0; rank < host->team->size; rank++)
+        if (atomic_load(&host_bell(host, rank)->has_sleepers))
+            bell_ring(host_bell(host, rank));
+}
+
+static shmccl_status map_lane(struct host *host)
+{
+    struct team *team = host->team;
+    size_t piece = team->settings.piece ? team->settings.piece : PIECE_BYTES;
+    host->lane = (struct lane){.header_bytes = round_up(sizeof(struct header) + HOST_TINY_BYTES, LINE_BYTES),
+                               .counter_count = HOST_COUNTER_COUNT};
+    struct region_request request = {
+        .fixed = region_round(team->size * lane_rank_bytes(host->lane)),
+        .unit = FRAME_UNIT_BYTES * FRAME_COUNT * team->size,
+        .least_units = LEAST_FRAME_UNITS,
+        .most_units = smaller(piece, 64 * MIB) * smaller(team->size, MOST_FRAME_PIECES) / FRAME_UNIT_BYTES,
+    };
+    struct extent extent;
+    size_t units;
+    TRY(team_reserve(team, ACTIVITY, &request, &extent, &units));
+    TRY(region_map(team->file, extent, (void **)&host->lane.start));
+    host->outboxes = host->lane.start + request.fixed;
+    host->capacity = (struct capacity){.frame_bytes = units * FRAME_UNIT_BYTES,
+                                       .piece = piece,
+                                       .least_piece = team->settings.piece ? piece : LEAST_PIECE_BYTES,
+                                       .channel_count = 1,
+                                       .round_count = ROUND_COUNT};
+    return SHMCCL_OK;
+}
+
+static shmccl_status prepare_here(struct host *host)
+{
+    struct team *team = host->team;
+    host->reducers = reducers_find(team->settings.simd);
+    if (!host->reducers)
+        return error_set(SHMCCL_ERR_UNSUPPORTED, "SHMCCL_SIMD is %s, which this CPU cannot run",
+                         simd_names[team->settings.simd]);
+    TRY(book_write(team->rank, team->size, NULL, &host->book));
+    TRY(map_lane(host));
+
+    host->channel.base = FIRST_BASE;
+    atomic_store(lane_counter(host->lane, team->rank, HOST_PROGRESS), FIRST_BASE);
+    host->watch = (struct watch){.team = team, .lane = host->lane, .prefix = ""};
+    host->watcher = (struct watcher){.inspect = inspect, .release = release, .subject = host};
+    monitor_add(&team->monitor, &host->watcher);
+    return SHMCCL_OK;
+}
+
+shmccl_status host_open(struct team *team, struct host *host)
+{
+    host->team = team;
+    TRY(team_spread(team, prepare_here(host)));
+    /* No counter may be read before its owner has set it. */
+    return team_exchange(team, ACTIVITY, NULL, 0, NULL);
+}
+
+void host_close(struct host *host)
+{
+    if (!host->team)
+        return;
+    monitor_remove(&host->team->monitor, &host->watcher);
+    region_unmap(host->lane.start);
+    book_free(&host->book);
+}
