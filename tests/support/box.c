@@ -1,0 +1,98 @@
+#include "support/box.h"
+
+#include "base/numbers.h"
+#include "support/device.h"
+
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Names a file that the simulated run removes at the end of the test, which proves that it ran the test. */
+#define TOKEN_VARIABLE "TEST_BOX_TOKEN"
+
+bool box_is_simulated(void)
+{
+    return getenv(TOKEN_VARIABLE) != NULL;
+}
+
+static bool succeeds(pid_t child)
+{
+    int status = 0;
+    return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+}
+
+/* A child asks, since a process that has used CUDA cannot fork ranks that do. */
+static bool has_real_gpus(void)
+{
+    const char *simulated = getenv("TEST_SIMULATED");
+    if (simulated && strcmp(simulated, "1") == 0)
+        return false;
+    pid_t child = fork();
+    if (child == 0)
+        _exit(device_count() > 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+    return succeeds(child);
+}
+
+static _Noreturn void become_simulated_run(const char *box, const char *token, int output)
+{
+    char program[PATH_MAX] = "", gpusim[PATH_MAX + 8], filter[256], options[256];
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+        _exit(EXIT_FAILURE);
+    snprintf(gpusim, sizeof gpusim, "%.*sgpusim", (int)(basename(program) - program), program);
+    snprintf(filter, sizeof filter, "--filter=%s/%s", criterion_current_suite->name,
+             criterion_current_test->name);
+    snprintf(options, sizeof options, "%s", box);
+
+    char *arguments[32] = {gpusim, "--box"};
+    size_t count = 2;
+    for (char *word = strtok(options, " "); word && count < LENGTH_OF(arguments) - 4;
+         word = strtok(NULL, " "))
+        arguments[count++] = word;
+    arguments[count++] = "--";
+    arguments[count++] = program;
+    arguments[count++] = filter;
+
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    dup2(output, STDOUT_FILENO);
+    dup2(output, STDERR_FILENO);
+    unsetenv("BXFI_MAP"); /* by which Criterion would take the new process for one of its workers */
+    setenv(TOKEN_VARIABLE, token, 1);
+    execv(gpusim, arguments);
+    perror(gpusim);
+    _exit(EXIT_FAILURE);
+}
+
+static void run_simulated(const char *box)
+{
+    char token[] = P_tmpdir "/shmccl-test-XXXXXX";
+    int output = mkstemp(token);
+    cr_assert(output >= 0, "cannot make %s", token);
+    pid_t child = fork();
+    if (child == 0)
+        become_simulated_run(box, token, output);
+    bool has_passed = succeeds(child);
+    bool has_finished = unlink(token) != 0;
+
+    static char text[16384];
+    if (pread(output, text, sizeof text - 1, 0) < 0)
+        cr_log_warn("cannot read the output of the simulated run");
+    close(output);
+    cr_assert(has_passed && has_finished, "on the simulated box %s:\n%s", box, text);
+}
+
+void box_run(const char *box, bool takes_real_gpus, void (*test)(void))
+{
+    const char *token = getenv(TOKEN_VARIABLE);
+    if (!token && !(takes_real_gpus && has_real_gpus())) {
+        run_simulated(box);
+        return;
+    }
+    test();
+    if (token)
+        unlink(token);
+}

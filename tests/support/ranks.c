@@ -1,0 +1,241 @@
+#include "support/ranks.h"
+
+#include "base/clock.h"
+#include "support/device.h"
+
+#include <criterion/criterion.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define DEFAULT_SECONDS 120
+#define GRACE_SECONDS 0.3 /* after a failed check, for the other ranks to say what they saw */
+#define SHOWN_LOG_BYTES 4000
+
+/* In memory that the test shares with its ranks. */
+struct run {
+    struct team team;
+    rank_function *body;
+    const void *argument;
+    char job[64];
+    pthread_barrier_t barrier;
+    atomic_bool check_failed;
+    char failures[SHMCCL_MAX_RANKS][3072];
+};
+
+static struct run *run;
+static _Thread_local int own_index;
+
+void *shared_memory(size_t bytes)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        cr_assert_fail("cannot map %zu bytes", bytes);
+    return memory;
+}
+
+/* ---- Inside a rank ---- */
+
+void check_fail(const char *file, int line, const char *format, ...)
+{
+    char message[2560];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    snprintf(run->failures[own_index], sizeof run->failures[own_index], "%s:%d: %s", basename(file), line,
+             message);
+    run->check_failed = true;
+    _exit(EXIT_FAILURE);
+}
+
+void check_status(const char *file, int line, const char *call, shmccl_status status, shmccl_status expected,
+                  const char *words)
+{
+    if (status != expected)
+        check_fail(file, line, "%s gave %s, not %s: %s", call, shmccl_status_name(status),
+                   shmccl_status_name(expected), status == SHMCCL_OK ? "no error" : shmccl_last_error());
+    if (words && !strstr(shmccl_last_error(), words))
+        check_fail(file, line, "the error of %s does not say \"%s\": %s", call, words, shmccl_last_error());
+}
+
+void ranks_meet(void)
+{
+    pthread_barrier_wait(&run->barrier);
+}
+
+static shmccl_config *config_from(const char *settings)
+{
+    shmccl_config *config = NULL;
+    CHECK_OK(shmccl_config_create(&config));
+    char name[32], value[64];
+    for (int used = 0; settings && settings[strspn(settings, " ")]; settings += used) {
+        CHECK(sscanf(settings, " %31[^= ]=%63s%n", name, value, &used) == 2, "\"%s\" is not name=value",
+              settings);
+        CHECK_OK(shmccl_config_set(config, name, value));
+    }
+    return config;
+}
+
+static void *be_rank(void *index)
+{
+    const struct team *team = &run->team;
+    own_index = (int)(intptr_t)index;
+    shmccl_config *config = config_from(team->settings);
+    struct rank rank = {own_index, team->size, run->argument, run->job, config, .stream = SHMCCL_HOST};
+    if (team->before)
+        team->before(&rank);
+    if (team->on_gpu) {
+        int gpus = device_count();
+        CHECK(gpus > 0, "there is no GPU");
+        rank.device =
+            device_open(rank.index % (team->gpu_limit && team->gpu_limit < gpus ? team->gpu_limit : gpus));
+        rank.stream = rank.device->stream;
+    }
+    if (!team->without_comm)
+        CHECK_OK(shmccl_comm_init(rank.job, rank.index, rank.size, config, &rank.comm));
+    if (!team->without_comm && rank.device)
+        CHECK_OK(shmccl_comm_attach_device(rank.comm, rank.device->ordinal));
+    run->body(&rank);
+    shmccl_comm_destroy(rank.comm);
+    if (rank.device)
+        device_close(rank.device);
+    shmccl_config_destroy(config);
+    return NULL;
+}
+
+static void be_all_ranks(void)
+{
+    pthread_t threads[SHMCCL_MAX_RANKS];
+    const int size = run->team.size;
+    for (intptr_t index = 0; index < size; index++)
+        CHECK(pthread_create(&threads[index], NULL, be_rank, (void *)index) == 0, "cannot start a thread");
+    for (int index = 0; index < size; index++)
+        pthread_join(threads[index], NULL);
+}
+
+/* ---- Inside the test ---- */
+
+static pid_t start_process(intptr_t index, int log)
+{
+    fflush(NULL);
+    pid_t pid = fork();
+    if (pid != 0)
+        return pid;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    dup2(log, STDERR_FILENO);
+    if (run->team.as_threads)
+        be_all_ranks();
+    else
+        be_rank((void *)index);
+    exit(EXIT_SUCCESS);
+}
+
+static void wait_for(pid_t *pids, int count, struct outcome *outcome)
+{
+    double deadline = clock_now() + (run->team.seconds > 0 ? run->team.seconds : DEFAULT_SECONDS);
+    for (int running = count; running > 0; clock_sleep(0.001)) {
+        if (run->check_failed && !outcome->check_failed)
+            deadline = clock_now() + GRACE_SECONDS;
+        outcome->check_failed = run->check_failed;
+        bool is_late = clock_now() > deadline;
+        outcome->timed_out = is_late && !outcome->check_failed;
+        for (int index = 0; index < count; index++) {
+            if (pids[index] && is_late)
+                kill(pids[index], SIGKILL);
+            if (pids[index] && waitpid(pids[index], &outcome->statuses[index], WNOHANG) == pids[index]) {
+                pids[index] = 0;
+                running--;
+            }
+        }
+    }
+    outcome->check_failed = run->check_failed;
+}
+
+static void give_account(struct outcome *outcome)
+{
+    const struct team *team = &run->team;
+    FILE *account = fmemopen(outcome->account, sizeof outcome->account - 1, "w");
+    fprintf(account, "%d %s on the %s with \"%s\"%s\n", team->size,
+            team->as_threads ? "threads" : "processes", team->on_gpu ? "GPU" : "host",
+            team->settings ? team->settings : "", outcome->timed_out ? " did not finish in time" : "");
+    outcome->passed = true;
+    for (int index = 0; index < team->size; index++) {
+        int status = outcome->statuses[index] = outcome->statuses[team->as_threads ? 0 : index];
+        outcome->passed &= status == 0;
+        if (run->failures[index][0])
+            fprintf(account, "rank %d: %s\n", index, run->failures[index]);
+        else if (WIFSIGNALED(status))
+            fprintf(account, "rank %d: %s\n", index, strsignal(WTERMSIG(status)));
+        else if (status != 0)
+            fprintf(account, "rank %d: exit status %d\n", index, WEXITSTATUS(status));
+    }
+    fclose(account);
+}
+
+static char *read_log(int log)
+{
+    struct stat file = {0};
+    fstat(log, &file);
+    char *text = calloc((size_t)file.st_size + 1, 1);
+    if (!text || pread(log, text, (size_t)file.st_size, 0) < 0)
+        cr_assert_fail("cannot read what the ranks wrote");
+    return text;
+}
+
+static void prepare_run(struct team team, rank_function *body, const void *argument)
+{
+    run = shared_memory(sizeof *run);
+    run->team = team;
+    run->body = body;
+    run->argument = argument;
+    snprintf(run->job, sizeof run->job, "test-%d-%.0f", getpid(), clock_now() * 1e6);
+    pthread_barrierattr_t attributes;
+    pthread_barrierattr_init(&attributes);
+    pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_barrier_init(&run->barrier, &attributes, (unsigned)team.size);
+}
+
+const struct outcome *ranks_try(struct team team, rank_function *body, const void *argument)
+{
+    static struct outcome outcome;
+    free(outcome.log);
+    outcome = (struct outcome){0};
+    cr_assert(team.size >= 1 && team.size <= SHMCCL_MAX_RANKS, "a team cannot have %d ranks", team.size);
+    prepare_run(team, body, argument);
+    int log = memfd_create("log", MFD_CLOEXEC);
+    cr_assert(log >= 0 && fcntl(log, F_SETFL, O_APPEND) == 0, "cannot make a file for the log");
+
+    pid_t pids[SHMCCL_MAX_RANKS];
+    int process_count = team.as_threads ? 1 : team.size;
+    for (int index = 0; index < process_count; index++) {
+        pids[index] = start_process(index, log);
+        if (pids[index] < 0)
+            cr_assert_fail("cannot start rank %d", index);
+    }
+    wait_for(pids, process_count, &outcome);
+    give_account(&outcome);
+    outcome.log = read_log(log);
+    close(log);
+    munmap(run, sizeof *run);
+    return &outcome;
+}
+
+const struct outcome *ranks_run(struct team team, rank_function *body, const void *argument)
+{
+    const struct outcome *outcome = ranks_try(team, body, argument);
+    size_t length = strlen(outcome->log);
+    cr_assert(outcome->passed, "%s%s", outcome->account,
+              outcome->log + (length > SHOWN_LOG_BYTES ? length - SHOWN_LOG_BYTES : 0));
+    return outcome;
+}

@@ -1,0 +1,219 @@
+#include "support/trial.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FILLER 0x3d
+
+struct trial {
+    struct rank rank;
+    struct call call;
+    const struct collective_traits *traits;
+    bool sends;
+    bool receives;
+    struct layout send_layout;
+    struct layout recv_layout;
+
+    /* In place there is one buffer, and the side without pieces starts at this rank's piece of the other. */
+    int buffer_count;
+    struct buffer buffers[2];
+    char *expected[2];
+    size_t send_start; /* in elements, in the first buffer */
+    size_t recv_start; /* in the last */
+};
+
+static void add_buffer(struct trial *trial, size_t count, unsigned shift)
+{
+    size_t size = shmccl_dtype_size(trial->call.dtype);
+    /* Ranks' buffers are not aligned alike. */
+    size_t own_shift = shift ? shift + (size_t)trial->rank.index : 0;
+    trial->buffers[trial->buffer_count] =
+        buffer_make(&trial->rank, trial->call.memory, count * size, own_shift * size);
+    trial->expected[trial->buffer_count] = malloc(count * size + 1);
+    CHECK(trial->expected[trial->buffer_count++], "out of memory");
+}
+
+struct trial *trial_prepare(const struct rank *rank, struct call call)
+{
+    struct trial *trial = calloc(1, sizeof *trial);
+    CHECK(trial, "out of memory");
+    const struct collective_traits *traits = &collective_traits[call.collective];
+    trial->rank = *rank;
+    trial->call = call;
+    trial->traits = traits;
+    trial->sends = !traits->only_root_sends || rank->index == call.root;
+    trial->receives = !traits->only_root_receives || rank->index == call.root;
+    call_send_layout(&call, rank->size, rank->index, &trial->send_layout);
+    call_recv_layout(&call, rank->size, rank->index, &trial->recv_layout);
+    if (call.in_place) {
+        add_buffer(trial, traits->sends_pieces ? trial->send_layout.total : trial->recv_layout.total,
+                   call.recv_shift);
+        trial->send_start = traits->sends_pieces ? 0 : trial->recv_layout.offsets[rank->index];
+        trial->recv_start = traits->receives_pieces ? 0 : trial->send_layout.offsets[rank->index];
+    } else {
+        add_buffer(trial, trial->send_layout.total, call.send_shift);
+        add_buffer(trial, trial->recv_layout.total, call.recv_shift);
+    }
+    trial_refill(trial, call.seed);
+    return trial;
+}
+
+static void write_inputs(struct trial *trial)
+{
+    const struct layout *layout = &trial->send_layout;
+    for (int to = 0; to < (trial->traits->sends_pieces ? trial->rank.size : 1); to++)
+        for (size_t index = 0; index < layout->counts[to]; index++)
+            element_set(trial->call.dtype, trial->buffers[0].contents,
+                        trial->send_start + layout->offsets[to] + index,
+                        call_input(&trial->call, trial->rank.size, trial->rank.index, to, index));
+}
+
+static void expect_copies(const struct trial *trial, char *expected)
+{
+    const struct layout *layout = &trial->recv_layout;
+    for (int from = 0; from < trial->rank.size; from++) {
+        if (trial->traits->only_root_sends && from != trial->call.root)
+            continue;
+        for (size_t index = 0; index < layout->counts[from]; index++)
+            element_set(trial->call.dtype, expected, trial->recv_start + layout->offsets[from] + index,
+                        call_input(&trial->call, trial->rank.size, from, trial->rank.index, index));
+    }
+}
+
+static void expect_reduction(const struct trial *trial, char *expected)
+{
+    const struct call *call = &trial->call;
+    int size = trial->rank.size;
+    double factors[SHMCCL_MAX_RANKS];
+    for (int from = 0; from < size; from++)
+        factors[from] = call_factor(call, from);
+    struct operation operation = {call->dtype, call->op, size, factors};
+    for (size_t index = 0; index < trial->recv_layout.total; index++) {
+        uint64_t inputs[SHMCCL_MAX_RANKS];
+        for (int from = 0; from < size; from++)
+            inputs[from] = call_input(call, size, from, trial->rank.index, index);
+        element_set(call->dtype, expected, trial->recv_start + index,
+                    reference_combine(&operation, inputs, size));
+    }
+}
+
+void trial_refill(struct trial *trial, uint64_t seed)
+{
+    trial->call.seed = seed;
+    for (int index = 0; index < trial->buffer_count; index++)
+        memset(trial->buffers[index].contents, FILLER + index, trial->buffers[index].bytes);
+    if (trial->sends)
+        write_inputs(trial);
+    for (int index = 0; index < trial->buffer_count; index++) {
+        memcpy(trial->expected[index], trial->buffers[index].contents, trial->buffers[index].bytes);
+        buffer_upload(&trial->buffers[index]);
+    }
+    if (trial->receives && trial->traits->reduces)
+        expect_reduction(trial, trial->expected[trial->buffer_count - 1]);
+    else if (trial->receives)
+        expect_copies(trial, trial->expected[trial->buffer_count - 1]);
+}
+
+static shmccl_status issue(const struct trial *trial, const void *send, void *recv, shmccl_op op,
+                           shmccl_stream stream)
+{
+    const struct call *call = &trial->call;
+    shmccl_comm *comm = trial->rank.comm;
+    const struct layout *sent = &trial->send_layout, *received = &trial->recv_layout;
+    const size_t *send_offsets = call->has_offsets ? sent->offsets : NULL;
+    const size_t *recv_offsets = call->has_offsets ? received->offsets : NULL;
+    switch (call->collective) {
+    case ALL_REDUCE:
+        return shmccl_all_reduce(send, recv, call->count, call->dtype, op, comm, stream);
+    case BROADCAST:
+        return shmccl_broadcast(send, recv, call->count, call->dtype, call->root, comm, stream);
+    case REDUCE:
+        return shmccl_reduce(send, recv, call->count, call->dtype, op, call->root, comm, stream);
+    case ALL_GATHER:
+        return shmccl_all_gather(send, recv, call->count, call->dtype, comm, stream);
+    case REDUCE_SCATTER:
+        return shmccl_reduce_scatter(send, recv, call->count, call->dtype, op, comm, stream);
+    case GATHER:
+        return shmccl_gather(send, recv, call->count, call->dtype, call->root, comm, stream);
+    case SCATTER:
+        return shmccl_scatter(send, recv, call->count, call->dtype, call->root, comm, stream);
+    case ALL_TO_ALL:
+        return shmccl_all_to_all(send, recv, call->count, call->dtype, comm, stream);
+    case ALL_GATHER_V:
+        return shmccl_all_gather_v(send, recv, received->counts, recv_offsets, call->dtype, comm, stream);
+    case REDUCE_SCATTER_V:
+        return shmccl_reduce_scatter_v(send, recv, sent->counts, send_offsets, call->dtype, op, comm, stream);
+    default:
+        return shmccl_all_to_all_v(send, sent->counts, send_offsets, recv, received->counts, recv_offsets,
+                                   call->dtype, comm, stream);
+    }
+}
+
+shmccl_status trial_issue(struct trial *trial, shmccl_stream stream)
+{
+    const struct call *call = &trial->call;
+    size_t size = shmccl_dtype_size(call->dtype);
+    const char *send = trial->buffers[0].start + trial->send_start * size;
+    char *recv = trial->buffers[trial->buffer_count - 1].start + trial->recv_start * size;
+    if (call->unused_is_null && (!trial->sends || trial->send_layout.total == 0))
+        send = NULL;
+    if (call->unused_is_null && (!trial->receives || trial->recv_layout.total == 0))
+        recv = NULL;
+    if (!trial->traits->reduces || call->op != REFERENCE_SCALED_SUM)
+        return issue(trial, send, recv, call->op, stream);
+
+    double factor = call_factor(call, trial->rank.index);
+    shmccl_op scaled_sum;
+    CHECK_OK(shmccl_op_create_scaled_sum(&factor, SHMCCL_FLOAT64, trial->rank.comm, &scaled_sum));
+    shmccl_status status = issue(trial, send, recv, scaled_sum, stream);
+    CHECK_OK(shmccl_op_destroy(scaled_sum, trial->rank.comm));
+    return status;
+}
+
+static void compare(const struct trial *trial, const struct buffer *buffer, const char *expected,
+                    const char *name)
+{
+    shmccl_dtype dtype = trial->call.dtype;
+    size_t count = buffer->bytes / shmccl_dtype_size(dtype);
+    if (memcmp(buffer->contents, expected, buffer->bytes) == 0)
+        return;
+    for (size_t index = 0; index < count; index++) {
+        uint64_t got = element_get(dtype, buffer->contents, index);
+        uint64_t wanted = element_get(dtype, expected, index);
+        CHECK(trial->traits->reduces ? element_same(dtype, got, wanted) : got == wanted,
+              "%s: element %zu of %zu in %s is %g (%#" PRIx64 "), not %g (%#" PRIx64 ")",
+              call_describe(&trial->call).text, index, count, name, element_to_number(dtype, got), got,
+              element_to_number(dtype, wanted), wanted);
+    }
+}
+
+void trial_verify(struct trial *trial, shmccl_stream stream)
+{
+    if (stream != SHMCCL_HOST)
+        CHECK(shmccl_comm_synchronize(trial->rank.comm, stream) == SHMCCL_OK, "waiting for %s: %s",
+              call_describe(&trial->call).text, shmccl_last_error());
+    for (int index = 0; index < trial->buffer_count; index++) {
+        buffer_download(&trial->buffers[index]);
+        compare(trial, &trial->buffers[index], trial->expected[index],
+                index + 1 < trial->buffer_count ? "send" : "recv");
+    }
+}
+
+void trial_free(struct trial *trial)
+{
+    for (int index = 0; index < trial->buffer_count; index++) {
+        buffer_free(&trial->buffers[index]);
+        free(trial->expected[index]);
+    }
+    free(trial);
+}
+
+void check_call(const struct rank *rank, struct call call)
+{
+    struct trial *trial = trial_prepare(rank, call);
+    CHECK(trial_issue(trial, rank->stream) == SHMCCL_OK, "%s: %s", call_describe(&call).text,
+          shmccl_last_error());
+    trial_verify(trial, rank->stream);
+    trial_free(trial);
+}
