@@ -193,8 +193,8 @@ static bool torch_is_present(void)
 /* The launcher of the same size that a script may have copied RANK and WORLD_SIZE from. */
 static const struct family *find_original(void)
 {
-    const struct family *const originals[] = {&open_mpi, &mpich, &srun};
-    for (size_t index = 0; index < LENGTH_OF(originals); index++) {
+    const struct family *const originals[] = {&open_mpi, &mpich, &srun, NULL};
+    for (size_t index = 0; originals[index]; index++) {
         const char *size = variable(originals[index]->variables[SIZE]);
         if (originals[index]->is_present() && size && parse_is_word(size, variable("WORLD_SIZE")))
             return originals[index];
@@ -229,10 +229,10 @@ static const struct family torch = {
 static const struct family *find_innermost(void)
 {
     /* In the order in which they usually nest, from the inside, which settles a tie. */
-    const struct family *const families[] = {&torch, &open_mpi, &mpich, &srun};
+    const struct family *const families[] = {&torch, &open_mpi, &mpich, &srun, NULL};
     const struct family *innermost = NULL;
     int fewest = INT_MAX;
-    for (size_t index = 0; index < LENGTH_OF(families); index++) {
+    for (size_t index = 0; families[index]; index++) {
         pid_t launcher;
         int wrappers = families[index]->is_present() ? find_launcher(families[index], &launcher) : INT_MAX;
         if (wrappers < fewest) {

@@ -94,7 +94,7 @@ Test(launch, rank_and_size_come_from_one_family)
 
 Test(launch, without_a_launcher_a_process_is_a_world_of_one)
 {
-    const char *cases[] = {"", "RANK= WORLD_SIZE=", BATCH_SCRIPT, BATCH_SCRIPT "SLURM_STEP_ID=4294967290",
+    const char *cases[] = {"", "RANK= WORLD_SIZE=", BATCH_SCRIPT, (BATCH_SCRIPT "SLURM_STEP_ID=4294967290"),
                            "SHMCCL_JOB=mine"};
     for (size_t index = 0; index < LENGTH_OF(cases); index++) {
         struct launch launch = read_with(cases[index]);
