@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# What the scripts share: the project's folders, the Debian packages that it needs, and how it is built.
+# shellcheck disable=SC2034 # the scripts that source this file use its variables
+set -euo pipefail
+
+root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." && pwd)
+build=$(readlink -m "${BUILD_DIR:-$root/build}")
+cores=$(nproc)
+
+build_packages=(build-essential cmake ninja-build pkg-config libhwloc-dev libjansson-dev)
+demo_packages=("${build_packages[@]}" zlib1g-dev dataset-fashion-mnist)
+test_packages=("${demo_packages[@]}" libcriterion-dev libzstd-dev openmpi-bin mpich)
+lint_packages=("${test_packages[@]}" git clang-format clang-tidy shellcheck python3-venv)
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+fail() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+    exit 1
+}
+
+has() {
+    command -v "$1" >/dev/null
+}
+
+# On --help, prints the comment at the top of the calling script, and exits.
+offer_help() {
+    if [[ ${1-} == --help || ${1-} == -h ]]; then
+        sed -n '/^# shellcheck/q; 2,$s/^# \?//p' "$0"
+        exit 0
+    fi
+}
+
+# Installs those of the given Debian packages that are missing, and says so first.
+need_packages() {
+    if ! has dpkg-query || ! has apt-get; then
+        say "This is not Debian or Ubuntu, so nothing is installed. Going on, in the hope that you have:"
+        printf '      %s\n' "$@" >&2
+        return
+    fi
+    local package missing=() as_root=()
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Abbrev}' "$package" 2>/dev/null) == *[ih]i* ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+
+    if ((EUID != 0)); then
+        has sudo || fail "packages are missing, and so is sudo. As root, run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    say "Installing the missing packages with ${as_root[*]:+sudo }apt-get: ${missing[*]}"
+    # One unreachable third-party source fails the update, but need not fail the installation.
+    "${as_root[@]}" apt-get update -qq >&2 || say "Some package lists could not be updated."
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
+        "${missing[@]}" >&2 || fail "cannot install ${missing[*]} (on Ubuntu, is the universe repository on?)"
+}
+
+# configure FOLDER [CMAKE OPTION]... A folder that is already configured keeps its generator and options.
+configure() {
+    local generator="Unix Makefiles"
+    has cmake || fail "cmake is not installed"
+    has ninja && generator=Ninja
+    CMAKE_GENERATOR=${CMAKE_GENERATOR:-$generator} cmake -S "$root" -B "$@" >&2
+}
+
+# compile FOLDER [TARGET]...
+compile() {
+    say "Building in $1"
+    cmake --build "$1" --parallel "$cores" ${2:+--target "${@:2}"} >&2
+}
+
+# Whether the build in the given folder has the GPU code.
+has_cuda() {
+    grep -q '\.cu"' "$1/compile_commands.json"
+}
