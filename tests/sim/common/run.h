@@ -1,0 +1,32 @@
+/* What gpusim and all processes of one run share: a small mapped file that GPUSIM_RUN names. */
+#ifndef SIM_RUN_H
+#define SIM_RUN_H
+
+#include "common/box.h"
+
+#include <stdatomic.h>
+
+#define RUN_VARIABLE "GPUSIM_RUN"
+
+#define RUN_COUNTERS(X)                                                                          \
+    X(bytes_up)                                                                                  \
+    X(bytes_down) X(bytes_polled) X(peer_bytes_written) X(peer_bytes_read) X(launches) X(copies) \
+        X(stream_operations) X(runtime_calls)
+
+typedef struct {
+#define DECLARE_COUNTER(name) _Atomic uint64_t name;
+    RUN_COUNTERS(DECLARE_COUNTER)
+#undef DECLARE_COUNTER
+    _Atomic uint64_t time_slice; /* who has the card, and until when */
+} run_gpu;
+
+typedef struct {
+    box box;
+    _Atomic uint32_t processes; /* how many have initialised CUDA */
+    _Atomic uint32_t violations;
+    _Atomic uint32_t bell,
+        sleepers; /* devices that poll sleep on the bell; one that made progress rings it */
+    run_gpu gpus[BOX_MAX_GPUS];
+} run_state;
+
+#endif

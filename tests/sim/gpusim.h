@@ -1,0 +1,21 @@
+/* What a test can ask of the simulator from inside. Only the stand-in runtime has these functions, so find
+ * them with dlsym(RTLD_DEFAULT, name); NULL means that the GPUs are real. They initialise CUDA, count as no
+ * runtime call, and work after a sticky error. */
+#ifndef SIM_GPUSIM_H
+#define SIM_GPUSIM_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Changes options for this process, given as in GPUSIM_SET, and starts the count for fail_call again. */
+typedef bool gpusim_set_function(const char *assignments);
+
+/* A count of this process: "calls" towards fail_call, or the "allocations" (registrations and imports
+ * included), "streams", "events" or "graphs" that exist. Or, for a device, a count of `gpusim --stats`, such
+ * as "bytes_up", over all processes so far. Returns -1 if there is no such count. */
+typedef int64_t gpusim_count_function(const char *name, int device);
+
+gpusim_set_function gpusim_set;
+gpusim_count_function gpusim_count;
+
+#endif

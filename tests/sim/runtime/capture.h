@@ -1,0 +1,36 @@
+/* Stream capture, and all that it forbids. A forbidden call invalidates the captures that it offends. */
+#ifndef SIM_CAPTURE_H
+#define SIM_CAPTURE_H
+
+#include "runtime/graph.h"
+#include "runtime/stream.h"
+
+/* A place in a capture, as an event remembers it. It may outlive the capture. */
+typedef struct {
+    uint64_t capture_id; /* 0 for no place */
+    int node;
+} capture_point;
+
+/* Appends to a capturing stream, after `also_after` too. Takes over the reference to `work`. */
+void capture_add(stream *target, operation *work, int also_after);
+
+capture_point capture_point_of(const stream *capturing);
+
+/* Makes a stream wait for a place, which draws it into that capture. */
+cudaError_t capture_wait(stream *waiting, capture_point point);
+
+/* For a stream that is being destroyed. */
+void capture_leave(stream *leaving);
+
+/* These invalidate a capture, if it is still going on, and return `error`. */
+cudaError_t capture_refuse(capture *self, cudaError_t error);
+cudaError_t capture_refuse_at(capture_point point, cudaError_t error);
+
+/* Each of these returns an error if a capture forbids the call. */
+cudaError_t capture_check_use(const stream *used);
+cudaError_t capture_check_unsafe_call(void); /* one that the capture modes restrict, such as cudaMalloc */
+cudaError_t capture_check_device_wait(int gpu);
+
+bool capture_builds(const graph *unfinished);
+
+#endif

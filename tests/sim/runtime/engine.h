@@ -1,0 +1,97 @@
+/* The devices of this process. All that they do is an operation, which starts when those that it depends on
+ * are complete. One thread gives each such operation a short step in turn, so all of them make progress
+ * whatever they wait for. After a sticky error, operations complete without running. */
+#ifndef SIM_ENGINE_H
+#define SIM_ENGINE_H
+
+#include "runtime/process.h"
+
+#include <stdalign.h>
+#include <stddef.h>
+#include <sys/queue.h>
+
+typedef struct operation operation;
+
+typedef enum {
+    STEP_DONE,
+    STEP_PROGRESSED,
+    STEP_WAITING,
+} step_result;
+
+/* Any of the functions may be NULL. */
+typedef struct {
+    /* Called when the operation is submitted, or replayed from a graph. It may add dependencies. */
+    void (*bind)(operation *self);
+    /* Does a little of the work, without the runtime's lock; the table of regions stands still meanwhile. */
+    step_result (*step)(operation *self);
+    /* Takes the operation off the engine's hands; it must see to engine_complete itself. */
+    void (*hand_over)(operation *self);
+    /* Called on completion, also after an error. */
+    void (*finish)(operation *self);
+} operation_type;
+
+struct operation {
+    const operation_type *type;
+    int gpu;
+    uint64_t sequence; /* the order of submission */
+    bool is_complete;
+    int64_t completed_at;
+    uint64_t *backlog; /* if set, a count that is lowered on completion */
+
+    /* The engine's own. */
+    TAILQ_ENTRY(operation) ready_link;
+    size_t references, unmet_dependencies, dependent_count;
+    operation **dependents;
+    int64_t not_before;
+    bool is_awaited;
+    cudaError_t fault;
+
+    size_t payload_size;
+    alignas(max_align_t) unsigned char payload[]; /* the type's; plain data until the operation is bound */
+};
+
+/* An operation that does nothing but order others. */
+extern const operation_type marker_type;
+
+/* The caller holds one reference to a new operation. The payload starts as zeros. */
+operation *operation_create(const operation_type *type, int gpu, size_t payload_size);
+operation *operation_clone(const operation *original);
+operation *operation_retain(operation *self);
+void operation_release(operation *self); /* NULL is allowed */
+
+/* Makes a variable that holds a reference, or NULL, hold another. */
+void operation_assign(operation **variable, operation *value);
+
+static inline void *operation_payload(operation *self)
+{
+    return self->payload;
+}
+
+static inline bool operation_is_pending(const operation *self)
+{
+    return self && !self->is_complete;
+}
+
+/* Before `self` is submitted. `earlier` has been submitted, or is NULL. */
+void operation_depend_on(operation *self, operation *earlier);
+
+/* For a step: reports a fault, which becomes the process's sticky error. */
+__attribute__((format(printf, 3, 4))) step_result operation_fail(operation *self, cudaError_t error,
+                                                                 const char *format, ...);
+
+/* The engine holds a reference of its own until the operation is complete. */
+void engine_submit(operation *self);
+void engine_complete(operation *self);
+uint64_t engine_last_sequence(void);
+
+/* These start any delayed work, and return the sticky error if there is one. The waits drop the lock. A NULL
+ * operation counts as complete. */
+cudaError_t engine_query(const operation *self);
+cudaError_t engine_wait(operation *self);
+cudaError_t engine_wait_for_room(const uint64_t *backlog, uint64_t limit);
+
+/* Holds the engine between two steps, for a change to what steps read. */
+void engine_pause(void);
+void engine_resume(void);
+
+#endif

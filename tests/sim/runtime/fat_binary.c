@@ -1,0 +1,79 @@
+#include "runtime/fat_binary.h"
+
+#include "runtime/process.h"
+
+#include <fatbinary_section.h>
+#include <stdlib.h>
+#include <string.h>
+#include <zstd.h>
+
+/* The layout is not documented. These are the fields that show in what nvcc writes. */
+typedef struct {
+    uint32_t magic;
+    uint16_t version, header_size;
+    uint64_t body_size;
+} file_header;
+
+typedef struct {
+    uint16_t kind, version;
+    uint32_t header_size;
+    uint64_t body_size;
+    uint32_t compressed_size, options_offset;
+    uint16_t minor_version, major_version;
+    uint32_t architecture;
+    uint64_t name, flags, reserved, uncompressed_size;
+} entry_header;
+
+static const uint32_t file_magic = 0xba55ed50;
+
+enum {
+    KIND_PTX = 1,
+    FLAG_LZ4 = 0x2000,
+    FLAG_ZSTD = 0x8000
+};
+
+static const entry_header *choose_entry(const file_header *file, unsigned compute_capability)
+{
+    const entry_header *best = NULL;
+    const char *next = (const char *)file + file->header_size;
+    for (const char *end = next + file->body_size; next < end;) {
+        const entry_header *entry = (const entry_header *)next;
+        if (entry->kind == KIND_PTX && entry->architecture <= compute_capability &&
+            (!best || entry->architecture > best->architecture))
+            best = entry;
+        next += entry->header_size + entry->body_size;
+    }
+    return best;
+}
+
+static char *refuse(const char **problem, const char *text)
+{
+    *problem = text;
+    return NULL;
+}
+
+char *fat_binary_extract_ptx(const void *wrapper, unsigned compute_capability, size_t *length,
+                             const char **problem)
+{
+    const __fatBinC_Wrapper_t *outer = wrapper;
+    const file_header *file = (const file_header *)outer->data;
+    if (outer->magic != FATBINC_MAGIC || outer->version != FATBINC_VERSION || file->magic != file_magic)
+        return refuse(problem, "its fat binary is of an unknown kind; build without -rdc");
+    const entry_header *entry = choose_entry(file, compute_capability);
+    if (!entry)
+        return refuse(problem, "it has no PTX for this card or an older one; build with -arch=compute_75");
+    if (entry->flags & FLAG_LZ4)
+        return refuse(problem, "its PTX is compressed with LZ4; build with -Xfatbin=-compress=false");
+
+    const char *body = (const char *)entry + entry->header_size;
+    size_t size = entry->flags & FLAG_ZSTD ? entry->uncompressed_size : entry->body_size;
+    char *text = allocate_zeroed(size + 1);
+    if (!(entry->flags & FLAG_ZSTD)) {
+        memcpy(text, body, size);
+    } else if (ZSTD_isError(ZSTD_decompress(text, size, body, entry->compressed_size))) {
+        free(text);
+        return refuse(problem, "its PTX cannot be decompressed");
+    }
+    *length = strlen(text);
+    return text;
+}

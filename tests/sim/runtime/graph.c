@@ -1,0 +1,182 @@
+#include "runtime/graph.h"
+
+#include "runtime/call.h"
+#include "runtime/capture.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    operation *work;
+    int dependencies[2];
+} node;
+
+/* An executable graph is a copy, marked as such. */
+struct CUgraph_st {
+    LIST_ENTRY(CUgraph_st) link;
+    bool is_executable;
+    node *nodes;
+    int node_count;
+    operation *last_launch;
+};
+
+static LIST_HEAD(, CUgraph_st) graphs;
+
+graph *graph_create(void)
+{
+    graph *self = allocate_zeroed(sizeof *self);
+    LIST_INSERT_HEAD(&graphs, self, link);
+    return self;
+}
+
+void graph_free(graph *self)
+{
+    LIST_REMOVE(self, link);
+    for (int i = 0; i < self->node_count; i++)
+        operation_release(self->nodes[i].work);
+    operation_release(self->last_launch);
+    free(self->nodes);
+    free(self);
+}
+
+int graph_add(graph *self, operation *work, int first_dependency, int second_dependency)
+{
+    self->nodes = reserve_one_more(self->nodes, self->node_count, sizeof *self->nodes);
+    self->nodes[self->node_count] = (node){work, {first_dependency, second_dependency}};
+    return self->node_count++;
+}
+
+bool graph_ends_at(const graph *self, int last)
+{
+    bool *is_reached = allocate_zeroed(self->node_count + 1);
+    bool ends = true;
+    for (int i = self->node_count - 1; i >= 0; i--) {
+        const node *each = &self->nodes[i];
+        if (i != last && !is_reached[i]) {
+            ends = ends && each->work->type == &marker_type;
+            continue;
+        }
+        for (int j = 0; j < 2; j++)
+            if (each->dependencies[j] != NO_NODE)
+                is_reached[each->dependencies[j]] = true;
+    }
+    free(is_reached);
+    return ends;
+}
+
+size_t graphs_count(void)
+{
+    size_t count = 0;
+    const graph *each;
+    LIST_FOREACH(each, &graphs, link)
+    count++;
+    return count;
+}
+
+static graph *find(const void *handle, bool is_executable)
+{
+    graph *each;
+    LIST_FOREACH(each, &graphs, link)
+    if (each == handle && each->is_executable == is_executable)
+        return each;
+    return NULL;
+}
+
+static cudaError_t instantiate(cudaGraphExec_t *handle, cudaGraph_t original)
+{
+    if (!handle || !find(original, false))
+        return cudaErrorInvalidValue;
+    if (capture_builds(original))
+        return cudaErrorStreamCaptureUnsupported;
+    graph *self = graph_create();
+    self->is_executable = true;
+    for (int i = 0; i < original->node_count; i++) {
+        const node *each = &original->nodes[i];
+        graph_add(self, operation_retain(each->work), each->dependencies[0], each->dependencies[1]);
+    }
+    *handle = (cudaGraphExec_t)self;
+    return cudaSuccess;
+}
+
+static cudaError_t destroy(const void *handle, bool is_executable)
+{
+    graph *self = find(handle, is_executable);
+    if (!self)
+        return cudaErrorInvalidValue;
+    if (capture_builds(self))
+        return cudaErrorIllegalState;
+    graph_free(self);
+    return cudaSuccess;
+}
+
+/* Submits a copy of each node between `start` and `end`. Branches share one queue where queues are scarce. */
+static void replay(const graph *self, operation *start, operation *end)
+{
+    operation **copies = allocate_zeroed((self->node_count + 1) * sizeof(operation *));
+    for (int i = 0; i < self->node_count; i++) {
+        const node *each = &self->nodes[i];
+        copies[i] = operation_clone(each->work);
+        operation_depend_on(copies[i], process.box.queues && i > 0 ? copies[i - 1] : start);
+        for (int j = 0; j < 2; j++)
+            if (each->dependencies[j] != NO_NODE)
+                operation_depend_on(copies[i], copies[each->dependencies[j]]);
+        engine_submit(copies[i]);
+        operation_depend_on(end, copies[i]);
+    }
+    for (int i = 0; i < self->node_count; i++)
+        operation_release(copies[i]);
+    free(copies);
+}
+
+static cudaError_t launch(cudaGraphExec_t handle, cudaStream_t stream_handle)
+{
+    stream *target;
+    cudaError_t error = stream_use(stream_handle, &target);
+    if (error)
+        return error;
+    if (target->capture)
+        return capture_refuse(target->capture, cudaErrorStreamCaptureUnsupported);
+    error = engine_wait_for_room(&target->backlog, process.box.queue_depth);
+    graph *self = find(handle, true);
+    if (error || !self)
+        return error ? error : cudaErrorInvalidValue;
+
+    operation *start = operation_create(&marker_type, target->gpu, 0);
+    operation *end = operation_create(&marker_type, target->gpu, 0);
+    operation_depend_on(start, self->last_launch);
+    stream_append(target, start);
+    replay(self, start, end);
+    stream_append(target, end);
+    operation_assign(&self->last_launch, end);
+    operation_release(start);
+    operation_release(end);
+    return process.box.blocking_launches ? engine_wait(target->tail) : cudaSuccess;
+}
+
+/* The flags concern memory nodes, priorities and launching from the device, none of which is simulated. */
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *handle, cudaGraph_t original, unsigned long long flags)
+{
+    (void)flags;
+    return CALL(instantiate(handle, original));
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *handle, cudaGraph_t original,
+                                          unsigned long long flags)
+{
+    (void)flags;
+    return CALL(instantiate(handle, original));
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t handle, cudaStream_t stream_handle)
+{
+    return CALL(launch(handle, stream_handle));
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t handle)
+{
+    return CALL(destroy(handle, false));
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t handle)
+{
+    return CALL(destroy(handle, true));
+}

@@ -1,0 +1,131 @@
+#include "runtime/transfer.h"
+
+#include "runtime/peer.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum {
+    PIECE_SIZE = 512 << 10,
+    ON_HOST = -1
+};
+
+typedef struct {
+    transfer_end destination, source;
+    size_t remaining;
+    char staged[];
+} transfer;
+
+/* One end of one piece. */
+typedef struct {
+    const region *region;
+    char *bytes; /* NULL for a value */
+    int gpu;
+} place;
+
+static bool locate(operation *work, transfer_end end, size_t offset, size_t size, place *found)
+{
+    transfer *self = operation_payload(work);
+    *found = (place){.gpu = end.kind == END_VALUE ? work->gpu : ON_HOST};
+    if (end.kind == END_PAGEABLE || end.kind == END_STAGED)
+        found->bytes = (end.kind == END_STAGED ? self->staged : (char *)end.address) + offset;
+    if (end.kind != END_REGION)
+        return true;
+    const region *target = region_for_operation(end.address, work->sequence);
+    if (!target || target->is_unborn || !region_holds(target, end.address + offset, size)) {
+        operation_fail(work, cudaErrorIllegalAddress,
+                       "a copy or memset at %#" PRIx64
+                       " ran when that memory was not allocated, registered or open",
+                       end.address);
+        return false;
+    }
+    found->region = target;
+    found->bytes = region_bytes(target, end.address + offset, size);
+    if (!(target->kind & REGIONS_ON_HOST))
+        found->gpu = target->kind == REGION_MANAGED ? work->gpu : target->gpu;
+    return true;
+}
+
+/* Between GPUs without peer access either way, the driver goes through host memory. */
+static bool is_peer_to_peer(place to, place from)
+{
+    if (to.gpu == ON_HOST || from.gpu == ON_HOST || to.gpu == from.gpu)
+        return false;
+    return (is_on_other_gpu(from.gpu, to.region) && !why_out_of_reach(from.gpu, to.region)) ||
+           (from.region && is_on_other_gpu(to.gpu, from.region) && !why_out_of_reach(to.gpu, from.region));
+}
+
+static void move_directly(place to, place from, int value, size_t size)
+{
+    if (from.bytes)
+        memmove(to.bytes, from.bytes, size);
+    else
+        memset(to.bytes, value, size);
+    if (from.gpu != to.gpu && from.gpu != ON_HOST && from.bytes)
+        process.run->gpus[from.gpu].bytes_up += size;
+    if (from.gpu != to.gpu && to.gpu != ON_HOST && from.bytes)
+        process.run->gpus[to.gpu].bytes_down += size;
+}
+
+/* The stream's GPU reads if it is the destination; otherwise the source writes. */
+static bool move_between_peers(int gpu, place to, place from, int value, size_t size)
+{
+    bool pulls = gpu == to.gpu;
+    link_behaviour request = link_behaviour_at(pulls ? to.gpu : from.gpu, pulls ? from.gpu : to.gpu, 0);
+    if (request.hangs)
+        return false;
+    bool reads_ones = pulls && request.reads_ones;
+    char filled[LINK_PAGE_SIZE];
+    memset(filled, reads_ones ? 0xff : value, sizeof filled);
+    for (size_t done = 0; done < size;) {
+        uint64_t offset = to.bytes + done - to.region->bytes;
+        size_t part = LINK_PAGE_SIZE - offset % LINK_PAGE_SIZE;
+        part = part < size - done ? part : size - done;
+        link_write(link_behaviour_at(from.gpu, to.gpu, offset), to.bytes + done,
+                   from.bytes && !reads_ones ? from.bytes + done : filled, part);
+        done += part;
+    }
+    if (pulls)
+        process.run->gpus[to.gpu].peer_bytes_read += size;
+    else
+        process.run->gpus[from.gpu].peer_bytes_written += size;
+    return true;
+}
+
+static step_result step(operation *work)
+{
+    transfer *self = operation_payload(work);
+    size_t size = self->remaining < PIECE_SIZE ? self->remaining : PIECE_SIZE;
+    size_t offset = self->remaining - size;
+    place to, from;
+    if (!locate(work, self->destination, offset, size, &to) ||
+        !locate(work, self->source, offset, size, &from))
+        return STEP_DONE;
+    int value = (int)(self->source.address & 0xff);
+    if (!is_peer_to_peer(to, from))
+        move_directly(to, from, value, size);
+    else if (!move_between_peers(work->gpu, to, from, value, size))
+        return STEP_WAITING;
+    if (!from.bytes && to.gpu == ON_HOST)
+        process.run->gpus[work->gpu].bytes_up += size;
+    self->remaining = offset;
+    return offset ? STEP_PROGRESSED : STEP_DONE;
+}
+
+static void count(operation *work)
+{
+    process.run->gpus[work->gpu].copies++;
+}
+
+static const operation_type transfer_type = {.bind = count, .step = step};
+
+operation *transfer_create(int gpu, transfer_end destination, transfer_end source, size_t size)
+{
+    size_t staged_size = source.kind == END_STAGED ? size : 0;
+    operation *work = operation_create(&transfer_type, gpu, sizeof(transfer) + staged_size);
+    transfer *self = operation_payload(work);
+    *self = (transfer){.destination = destination, .source = source, .remaining = size};
+    if (staged_size)
+        memcpy(self->staged, (const void *)source.address, staged_size);
+    return work;
+}
