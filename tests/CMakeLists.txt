@@ -19,6 +19,13 @@ shmccl_add_suite(host test_support shmccl_internal)
 # Its vectors are wider than the CPU has, which is slow to optimise, and would change the ABI if not inlined.
 set_source_files_properties(host/reduce_wide.c PROPERTIES COMPILE_OPTIONS "-O1;-Wno-psabi")
 
+# The suites of the public API. The cases in common/ run twice: on host buffers, and on GPU buffers.
+file(GLOB common_cases CONFIGURE_DEPENDS common/*.c)
+shmccl_add_suite(comm test_support shmccl)
+target_sources(comm_tests PRIVATE ${common_cases})
+shmccl_add_suite(slow test_support shmccl)
+set_tests_properties(slow PROPERTIES LABELS slow)
+
 if(SHMCCL_HAVE_CUDA)
     add_subdirectory(sim)
 endif()

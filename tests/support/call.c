@@ -132,6 +132,41 @@ struct call call_draw(struct random *random, int size, size_t most_bytes)
     return call;
 }
 
+shmccl_status call_make(const struct call *call, const struct call_arguments *given)
+{
+    const void *send = given->send;
+    void *recv = given->recv;
+    shmccl_comm *comm = given->comm;
+    shmccl_stream stream = given->stream;
+    switch (call->collective) {
+    case ALL_REDUCE:
+        return shmccl_all_reduce(send, recv, call->count, call->dtype, call->op, comm, stream);
+    case BROADCAST:
+        return shmccl_broadcast(send, recv, call->count, call->dtype, call->root, comm, stream);
+    case REDUCE:
+        return shmccl_reduce(send, recv, call->count, call->dtype, call->op, call->root, comm, stream);
+    case ALL_GATHER:
+        return shmccl_all_gather(send, recv, call->count, call->dtype, comm, stream);
+    case REDUCE_SCATTER:
+        return shmccl_reduce_scatter(send, recv, call->count, call->dtype, call->op, comm, stream);
+    case GATHER:
+        return shmccl_gather(send, recv, call->count, call->dtype, call->root, comm, stream);
+    case SCATTER:
+        return shmccl_scatter(send, recv, call->count, call->dtype, call->root, comm, stream);
+    case ALL_TO_ALL:
+        return shmccl_all_to_all(send, recv, call->count, call->dtype, comm, stream);
+    case ALL_GATHER_V:
+        return shmccl_all_gather_v(send, recv, given->recv_counts, given->recv_offsets, call->dtype, comm,
+                                   stream);
+    case REDUCE_SCATTER_V:
+        return shmccl_reduce_scatter_v(send, recv, given->send_counts, given->send_offsets, call->dtype,
+                                       call->op, comm, stream);
+    default:
+        return shmccl_all_to_all_v(send, given->send_counts, given->send_offsets, recv, given->recv_counts,
+                                   given->recv_offsets, call->dtype, comm, stream);
+    }
+}
+
 struct call_text call_describe(const struct call *call)
 {
     const struct collective_traits *traits = &collective_traits[call->collective];

@@ -80,6 +80,22 @@ double call_factor(const struct call *call, int rank);
 /* Draws everything but `is_rough`, `adjust` and `memory`. Small counts are likelier than large ones. */
 struct call call_draw(struct random *random, int size, size_t most_bytes);
 
+/* What a call needs beside its collective, type, operation, count and root. Only the uneven forms use arrays.
+ */
+struct call_arguments {
+    const void *send;
+    void *recv;
+    const size_t *send_counts;
+    const size_t *send_offsets;
+    const size_t *recv_counts;
+    const size_t *recv_offsets;
+    shmccl_comm *comm;
+    shmccl_stream stream;
+};
+
+/* Calls the library, with the operation as it stands. */
+shmccl_status call_make(const struct call *call, const struct call_arguments *given);
+
 struct call_text {
     char text[256];
 };

@@ -115,41 +115,6 @@ void trial_refill(struct trial *trial, uint64_t seed)
         expect_copies(trial, trial->expected[trial->buffer_count - 1]);
 }
 
-static shmccl_status issue(const struct trial *trial, const void *send, void *recv, shmccl_op op,
-                           shmccl_stream stream)
-{
-    const struct call *call = &trial->call;
-    shmccl_comm *comm = trial->rank.comm;
-    const struct layout *sent = &trial->send_layout, *received = &trial->recv_layout;
-    const size_t *send_offsets = call->has_offsets ? sent->offsets : NULL;
-    const size_t *recv_offsets = call->has_offsets ? received->offsets : NULL;
-    switch (call->collective) {
-    case ALL_REDUCE:
-        return shmccl_all_reduce(send, recv, call->count, call->dtype, op, comm, stream);
-    case BROADCAST:
-        return shmccl_broadcast(send, recv, call->count, call->dtype, call->root, comm, stream);
-    case REDUCE:
-        return shmccl_reduce(send, recv, call->count, call->dtype, op, call->root, comm, stream);
-    case ALL_GATHER:
-        return shmccl_all_gather(send, recv, call->count, call->dtype, comm, stream);
-    case REDUCE_SCATTER:
-        return shmccl_reduce_scatter(send, recv, call->count, call->dtype, op, comm, stream);
-    case GATHER:
-        return shmccl_gather(send, recv, call->count, call->dtype, call->root, comm, stream);
-    case SCATTER:
-        return shmccl_scatter(send, recv, call->count, call->dtype, call->root, comm, stream);
-    case ALL_TO_ALL:
-        return shmccl_all_to_all(send, recv, call->count, call->dtype, comm, stream);
-    case ALL_GATHER_V:
-        return shmccl_all_gather_v(send, recv, received->counts, recv_offsets, call->dtype, comm, stream);
-    case REDUCE_SCATTER_V:
-        return shmccl_reduce_scatter_v(send, recv, sent->counts, send_offsets, call->dtype, op, comm, stream);
-    default:
-        return shmccl_all_to_all_v(send, sent->counts, send_offsets, recv, received->counts, recv_offsets,
-                                   call->dtype, comm, stream);
-    }
-}
-
 shmccl_status trial_issue(struct trial *trial, shmccl_stream stream)
 {
     const struct call *call = &trial->call;
@@ -160,14 +125,23 @@ shmccl_status trial_issue(struct trial *trial, shmccl_stream stream)
         send = NULL;
     if (call->unused_is_null && (!trial->receives || trial->recv_layout.total == 0))
         recv = NULL;
+    const struct layout *sent = &trial->send_layout, *received = &trial->recv_layout;
+    const struct call_arguments arguments = {send,
+                                             recv,
+                                             sent->counts,
+                                             call->has_offsets ? sent->offsets : NULL,
+                                             received->counts,
+                                             call->has_offsets ? received->offsets : NULL,
+                                             trial->rank.comm,
+                                             stream};
     if (!trial->traits->reduces || call->op != REFERENCE_SCALED_SUM)
-        return issue(trial, send, recv, call->op, stream);
+        return call_make(call, &arguments);
 
+    struct call scaled = *call;
     double factor = call_factor(call, trial->rank.index);
-    shmccl_op scaled_sum;
-    CHECK_OK(shmccl_op_create_scaled_sum(&factor, SHMCCL_FLOAT64, trial->rank.comm, &scaled_sum));
-    shmccl_status status = issue(trial, send, recv, scaled_sum, stream);
-    CHECK_OK(shmccl_op_destroy(scaled_sum, trial->rank.comm));
+    CHECK_OK(shmccl_op_create_scaled_sum(&factor, SHMCCL_FLOAT64, trial->rank.comm, &scaled.op));
+    shmccl_status status = call_make(&scaled, &arguments);
+    CHECK_OK(shmccl_op_destroy(scaled.op, trial->rank.comm));
     return status;
 }
 
