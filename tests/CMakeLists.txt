@@ -28,4 +28,8 @@ set_tests_properties(slow PROPERTIES LABELS slow)
 
 if(SHMCCL_HAVE_CUDA)
     add_subdirectory(sim)
+    shmccl_add_suite(gpu test_support shmccl)
+    target_sources(gpu_tests PRIVATE ${common_cases})
+    target_compile_definitions(gpu_tests PRIVATE ON_GPU=1)
+    set_tests_properties(gpu PROPERTIES LABELS gpu)
 endif()

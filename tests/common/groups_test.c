@@ -2,14 +2,14 @@
 
 #define DRIVEN 3
 
-/* The one rank of the team makes all ranks of another communicator, and drives them. */
+/* The one rank of the team makes all ranks of another communicator, and drives them.
+ * Its argument is the most GPUs to use. */
 static void open_all(const struct rank *driver, struct rank *ranks)
 {
     int devices[DRIVEN];
     shmccl_comm *comms[DRIVEN];
-    const int *gpu_limit = driver->argument;
     for (int index = 0; index < DRIVEN && ON_GPU; index++)
-        devices[index] = index % (int)smaller((uint64_t)device_count(), (uint64_t)*gpu_limit);
+        devices[index] = index % (int)smaller((uint64_t)device_count(), *(const int *)driver->argument);
     CHECK_OK(shmccl_comm_init_all(DRIVEN, ON_GPU ? devices : NULL, driver->config, comms));
     for (int index = 0; index < DRIVEN; index++) {
         struct device *device = ON_GPU ? device_open(devices[index]) : NULL;
