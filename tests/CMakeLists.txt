@@ -13,6 +13,7 @@ endfunction()
 add_subdirectory(support)
 
 shmccl_add_suite(base shmccl_internal)
+shmccl_add_suite(plan shmccl_internal)
 shmccl_add_suite(cli shmccl_cli)
 add_subdirectory(cli)
 shmccl_add_suite(host test_support shmccl_internal)
