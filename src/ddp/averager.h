@@ -1,0 +1,38 @@
+/*
+ * Averages buckets over the ranks while the caller goes on: on a worker thread for the host, on the queue's
+ * side stream for a GPU. From a start to the next wait the communicator is the averager's alone.
+ *
+ * Its first failure aborts the communicator, so that no peer waits in vain, and is returned by every later
+ * call.
+ */
+#ifndef SHMCCL_DDP_AVERAGER_H
+#define SHMCCL_DDP_AVERAGER_H
+
+#include "cuda/queue.h"
+
+#include <stdbool.h>
+
+/* One all-reduce, in place. */
+struct average {
+    void *data;
+    size_t count;
+    shmccl_dtype dtype;
+    void *narrowed; /* if not NULL, float32 data travels through here as bfloat16 */
+    bool weighted;
+    double share; /* this rank's part of the total weight */
+};
+
+struct averager;
+
+/* `queue` is NULL for the host. At most `capacity` averages are started between two waits. */
+shmccl_status averager_create(shmccl_comm *comm, const struct queue *queue, size_t capacity,
+                              struct averager **averager);
+/* Aborts the communicator if an average was not waited for. */
+void averager_destroy(struct averager *averager);
+
+/* Averages run one at a time, in this order. It blocks only where the stream call does: on a shared GPU. */
+shmccl_status averager_start(struct averager *averager, const struct average *average);
+/* The results are valid if this returns SHMCCL_OK. */
+shmccl_status averager_wait(struct averager *averager);
+
+#endif

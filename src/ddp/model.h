@@ -1,0 +1,52 @@
+/*
+ * A model, in its three ages: model.c takes the description, wrap.c compares it among the ranks and sets up
+ * what training needs, and step.c trains.
+ */
+#ifndef SHMCCL_DDP_MODEL_H
+#define SHMCCL_DDP_MODEL_H
+
+#include "ddp/averager.h"
+#include "ddp/buckets.h"
+#include "ddp/job.h"
+
+struct shmccl_ddp_model {
+    shmccl_ddp *ddp;
+    shmccl_stream stream;
+    struct tensor_list parameters;
+    struct tensor_list buffers;
+    size_t bucket_bytes;
+    shmccl_dtype wire_dtype;
+    struct training *training; /* NULL until it is wrapped */
+};
+
+/* A step is any number of backward passes under no_sync, and then one that averages. */
+struct training {
+    struct buckets buckets;
+    struct queue *queue; /* NULL on the host */
+    void *gradients;
+    void *narrowed; /* room for the largest float32 bucket as bfloat16, if that is how they travel */
+
+    /* Both are NULL in a world of one. The job's communicator stays free for the program's own calls. */
+    shmccl_comm *comm;
+    struct averager *averager;
+
+    bool no_sync;
+    bool weighted;
+    double share; /* of this step's total weight */
+    bool in_pass;
+    struct bucket *unsent; /* the next to go in this pass */
+
+    /* One entry a parameter, all in the allocation of the first. */
+    bool *marked;   /* in this pass */
+    bool *used;     /* in this step */
+    bool *was_used; /* in the last step, by any rank */
+};
+
+/* Undoes shmccl_ddp_wrap, however far that got. */
+void model_unwrap(shmccl_ddp_model *model);
+
+/* Starts a public call that needs a wrapped model, between backward passes. */
+shmccl_status model_check_idle(const shmccl_ddp_model *model, const char *call);
+shmccl_status model_check_wrapped(const shmccl_ddp_model *model, const char *call);
+
+#endif
