@@ -20,6 +20,7 @@ include(cmake/packages.cmake)
 shmccl_require_package(HWLOC hwloc libhwloc-dev)
 
 add_subdirectory(src)
+add_subdirectory(examples)
 
 if(SHMCCL_TESTS)
     enable_testing()

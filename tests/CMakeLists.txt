@@ -10,12 +10,31 @@ function(shmccl_add_suite name)
     set_tests_properties(${name} PROPERTIES LABELS host TIMEOUT 900)
 endfunction()
 
+# For a program that also has tests on GPUs, under HAVE_CUDA and in Criterion suites named gpu_*: makes those
+# a test of their own, <name>_gpu.
+function(shmccl_add_gpu_part name)
+    if(NOT SHMCCL_HAVE_CUDA)
+        return()
+    endif()
+    target_compile_definitions(${name}_tests PRIVATE HAVE_CUDA)
+    add_test(NAME ${name}_gpu COMMAND ${name}_tests --filter=gpu_*/*)
+    set_tests_properties(${name}_gpu PROPERTIES LABELS gpu TIMEOUT 900)
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "CRITERION_TEST_PATTERN=!(gpu_*)")
+endfunction()
+
 add_subdirectory(support)
 
 shmccl_add_suite(base shmccl_internal)
 shmccl_add_suite(plan shmccl_internal)
 shmccl_add_suite(cli shmccl_cli)
 add_subdirectory(cli)
+shmccl_add_suite(ddp test_support shmccl_internal)
+shmccl_add_gpu_part(ddp)
+if(TARGET train_mnist)
+    shmccl_add_suite(examples PkgConfig::JANSSON m)
+    shmccl_add_gpu_part(examples)
+    add_subdirectory(examples)
+endif()
 shmccl_add_suite(host test_support shmccl_internal)
 # Its vectors are wider than the CPU has, which is slow to optimise, and would change the ABI if not inlined.
 set_source_files_properties(host/reduce_wide.c PROPERTIES COMPILE_OPTIONS "-O1;-Wno-psabi")

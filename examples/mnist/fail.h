@@ -1,0 +1,25 @@
+/* How the trainer gives up. */
+#ifndef MNIST_FAIL_H
+#define MNIST_FAIL_H
+
+#include <shmccl/shmccl.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Prints the message and exits with status 1. The other ranks notice, and fail in their next call. */
+void fail(const char *format, ...) __attribute__((format(printf, 1, 2), noreturn));
+/* Fails with the library's own message unless the status is SHMCCL_OK. */
+void check(shmccl_status status);
+/* Zeroed host memory, or a failure. */
+void *allocate(size_t bytes);
+
+/* Words a problem for a task on the primary to return. It lasts until the next call. */
+const char *problem(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
