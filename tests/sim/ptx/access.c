@@ -1,0 +1,240 @@
+/* Loads and stores. A plain access first finds where each lane's bytes are, in memory or in the block's
+ * cache, and then moves them in a loop made for its element size. A strong one goes to memory element by
+ * element. */
+#include "weak.h"
+
+#define SPECIALISED static inline __attribute__((always_inline))
+
+static uint64_t extend(uint64_t value, const ptx_access *access)
+{
+    int spare_bits = 64 - 8 * access->bytes;
+    return access->is_signed ? (uint64_t)((int64_t)(value << spare_bits) >> spare_bits) : value;
+}
+
+SPECIALISED void move_cell(char *cell, char *memory, size_t bytes, bool writes)
+{
+    uint64_t value = 0;
+    if (writes) {
+        memcpy(memory, cell, bytes);
+    } else {
+        memcpy(&value, memory, bytes);
+        memcpy(cell, &value, MAX(bytes, 4));
+    }
+}
+
+SPECIALISED void move_shaped(ptx_warp *warp, const ptx_operand *elements, uint32_t lanes, char *const *places,
+                             size_t bytes, int count, bool writes)
+{
+    char *rows[MAX_VECTOR];
+    for (int i = 0; i < count; i++)
+        rows[i] = ptx_row(warp, elements[i]);
+    if (lanes == UINT32_MAX) {
+#pragma GCC unroll 8
+        for (size_t lane = 0; lane < WARP_SIZE; lane++) {
+            char *place = places[lane];
+            for (int i = 0; i < count; i++)
+                move_cell(rows[i] + lane * MAX(bytes, 4), place + i * bytes, bytes, writes);
+        }
+        return;
+    }
+    FOR_EACH_LANE (lane, lanes)
+        for (int i = 0; i < count; i++)
+            move_cell(rows[i] + lane * MAX(bytes, 4), places[lane] + i * bytes, bytes, writes);
+}
+
+SPECIALISED void move_sized(ptx_warp *warp, const ptx_operand *elements, uint32_t lanes, char *const *places,
+                            size_t bytes, int count, bool writes)
+{
+    if (count == 1)
+        move_shaped(warp, elements, lanes, places, bytes, 1, writes);
+    else if (count == 2)
+        move_shaped(warp, elements, lanes, places, bytes, 2, writes);
+    else
+        move_shaped(warp, elements, lanes, places, bytes, 4, writes);
+}
+
+/* Copies between the rows of the elements and each lane's place. Loaded values are zero-extended. */
+SPECIALISED void move(ptx_warp *warp, const ptx_instruction *instruction, uint32_t lanes, char *const *places,
+                      bool writes)
+{
+    const ptx_operand *elements = instruction->operands + writes;
+    const ptx_access *access = &instruction->access;
+    if (access->bytes == 4)
+        move_sized(warp, elements, lanes, places, 4, access->count, writes);
+    else if (access->bytes == 8)
+        move_sized(warp, elements, lanes, places, 8, access->count, writes);
+    else if (access->bytes == 2)
+        move_sized(warp, elements, lanes, places, 2, access->count, writes);
+    else
+        move_sized(warp, elements, lanes, places, 1, access->count, writes);
+}
+
+/* The sums are integers, because those of lanes outside the request point anywhere. */
+static void find_places(const ptx_request *request, char **places)
+{
+    uintptr_t origin = (uintptr_t)request->region.range.backing - request->region.range.base;
+    for (int lane = 0; lane < WARP_SIZE; lane++) {
+        places[lane] = (char *)(origin + request->addresses[lane]);
+        origin += request->region.lane_stride;
+    }
+}
+
+static uint64_t bytes_moved(const ptx_access *access, uint32_t lanes)
+{
+    return (uint64_t)access->bytes * access->count * (unsigned)__builtin_popcount(lanes);
+}
+
+static void load_plain(ptx_warp *warp, const ptx_instruction *instruction, const ptx_request *request)
+{
+    const ptx_access *access = &instruction->access;
+    uint32_t leader = ptx_first_lane(request->lanes);
+    uint32_t readers = request->is_uniform ? 1U << leader : request->lanes;
+    char *places[WARP_SIZE];
+    if (ptx_weak_governs(warp->grid, &request->region.range))
+        ptx_weak_load(warp, access, request, readers, places);
+    else if (request->is_uniform)
+        places[leader] = ptx_region_pointer(&request->region, request->addresses[leader], leader);
+    else
+        find_places(request, places);
+    ptx_bytes *traffic = ptx_traffic_of(warp->grid, &request->region.range);
+    if (traffic)
+        traffic->read += bytes_moved(access, readers);
+
+    if (request->is_uniform) {
+        for (int i = 0; i < access->count; i++)
+            ptx_broadcast(warp, instruction->operands[i], request->lanes, access->bytes == 8,
+                          extend(ptx_load_word(places[leader] + i * access->bytes, access->bytes), access));
+        return;
+    }
+    move(warp, instruction, readers, places, false);
+    for (int i = 0; i < access->count && access->is_signed && access->bytes < 4; i++) {
+        const uint32_t *loaded = ptx_row(warp, instruction->operands[i]);
+        WRITE_ROW(uint32_t, warp, instruction->operands[i], readers, (uint32_t)extend(loaded[lane], access));
+    }
+}
+
+static uint64_t load_element(ptx_warp *warp, const ptx_access *access, const ptx_region *region,
+                             uint64_t address, uint32_t lane)
+{
+    if (ptx_weak_governs(warp->grid, &region->range))
+        ptx_weak_settle(warp->block, address, access->bytes);
+    uint64_t value = region->range.flags & PTX_MEMORY_READS_ONES
+                         ? UINT64_MAX >> (64 - 8 * access->bytes)
+                         : ptx_load_word(ptx_region_pointer(region, address, lane), access->bytes);
+    ptx_poll poll =
+        access->strong && region->space != SPACE_LOCAL ? ptx_polls_note(warp, address, value) : POLL_FRESH;
+    ptx_bytes *traffic = ptx_traffic_of(warp->grid, &region->range);
+    if (traffic && poll != POLL_SAME_REQUEST)
+        *(poll == POLL_FRESH ? &traffic->read : &traffic->polled) += access->bytes;
+    return extend(value, access);
+}
+
+/* The elements of a vector are separate accesses in no set order: here, the last comes first. */
+static void load_elements(ptx_warp *warp, const ptx_instruction *instruction, const ptx_request *request)
+{
+    const ptx_access *access = &instruction->access;
+    if (!access->acquires && ptx_weak_governs(warp->grid, &request->region.range))
+        ptx_weak_prefetch(warp->block);
+    ptx_polls_begin(warp);
+    for (int i = access->count - 1; i >= 0; i--) {
+        FOR_EACH_LANE (lane, request->lanes) {
+            uint64_t address = request->addresses[lane] + i * access->bytes;
+            uint64_t value = load_element(warp, access, &request->region, address, lane);
+            if (request->is_uniform) {
+                ptx_broadcast(warp, instruction->operands[i], request->lanes, access->bytes == 8, value);
+                break;
+            }
+            ptx_set_cell(warp, instruction->operands[i], lane, access->bytes == 8, value);
+        }
+    }
+}
+
+/* Most often a load of a parameter by its name, which needs nothing of a request. */
+static bool load_fixed_parameter(ptx_warp *warp, const ptx_instruction *instruction, uint32_t lanes)
+{
+    const ptx_access *access = &instruction->access;
+    uint64_t offset = instruction->immediate - ptx_window(SPACE_PARAMETER);
+    uint32_t size = warp->grid->kernel->info.parameter_bytes;
+    if (access->count != 1 || instruction->operands[1] != 0 || offset >= size ||
+        offset + access->bytes > size || offset & (access->bytes - 1U))
+        return false;
+    ptx_broadcast(warp, instruction->operands[0], lanes, access->bytes == 8,
+                  extend(ptx_load_word(warp->grid->parameters + offset, access->bytes), access));
+    return true;
+}
+
+void ptx_execute_load(ptx_warp *warp, const ptx_instruction *instruction, uint32_t lanes)
+{
+    if (instruction->access.space == SPACE_PARAMETER && load_fixed_parameter(warp, instruction, lanes))
+        return;
+    ptx_request request;
+    ptx_request_begin(&request, warp, instruction, instruction->operands[instruction->access.count], lanes);
+    while (ptx_request_next(&request, warp, instruction, false)) {
+        if (instruction->access.strong || (request.region.range.flags & MEMORY_LYING))
+            load_elements(warp, instruction, &request);
+        else
+            load_plain(warp, instruction, &request);
+    }
+}
+
+static void store_plain(ptx_warp *warp, const ptx_instruction *instruction, const ptx_request *request)
+{
+    char *places[WARP_SIZE];
+    if (ptx_weak_governs(warp->grid, &request->region.range))
+        ptx_weak_store(warp, &instruction->access, request, places);
+    else
+        find_places(request, places);
+    move(warp, instruction, request->lanes, places, true);
+    warp->grid->epoch += request->region.space == SPACE_GLOBAL;
+}
+
+static void store_elements(ptx_warp *warp, const ptx_instruction *instruction, const ptx_request *request)
+{
+    const ptx_access *access = &instruction->access;
+    const ptx_range *range = &request->region.range;
+    bool is_weak = ptx_weak_governs(warp->grid, range);
+    int late_element = is_weak ? ptx_weak_begin_strong_store(warp, access) : -1;
+    uint64_t significant = UINT64_MAX >> (64 - 8 * access->bytes);
+    for (int i = 0; i < access->count && !(range->flags & PTX_MEMORY_DROPS_WRITES); i++) {
+        FOR_EACH_LANE (lane, request->lanes) {
+            uint64_t address = request->addresses[lane] + i * access->bytes;
+            uint64_t value =
+                ptx_cell(warp, instruction->operands[1 + i], lane, access->bytes == 8) & significant;
+            value ^= range->flags & PTX_MEMORY_CORRUPTS_WRITES ? 0x10 : 0;
+            if (is_weak)
+                ptx_weak_settle(warp->block, address, access->bytes);
+            char *place = ptx_region_pointer(&request->region, address, lane);
+            /* A waiting loop may say the same thing over and over. */
+            warp->grid->epoch += !access->strong || ptx_load_word(place, access->bytes) != value;
+            if (i == late_element)
+                place = ptx_weak_store_late(warp, lane, range, address, access->bytes);
+            ptx_store_word(place, access->bytes, value);
+        }
+    }
+}
+
+void ptx_execute_store(ptx_warp *warp, const ptx_instruction *instruction, uint32_t lanes)
+{
+    ptx_request request;
+    ptx_request_begin(&request, warp, instruction, instruction->operands[0], lanes);
+    while (ptx_request_next(&request, warp, instruction, true)) {
+        if (instruction->access.strong || (request.region.range.flags & MEMORY_LYING))
+            store_elements(warp, instruction, &request);
+        else
+            store_plain(warp, instruction, &request);
+        ptx_bytes *traffic = ptx_traffic_of(warp->grid, &request.region.range);
+        if (traffic)
+            traffic->written += bytes_moved(&instruction->access, request.is_uniform ? 1 : request.lanes);
+    }
+}
+
+void ptx_execute_fence(ptx_warp *warp, const ptx_instruction *instruction, uint32_t lanes)
+{
+    const ptx_access *access = &instruction->access;
+    if (access->releases)
+        ptx_weak_release(warp, lanes, access->scope);
+    if (access->releases && access->acquires)
+        __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    if (access->acquires)
+        ptx_weak_acquire(warp, lanes, access->scope);
+}

@@ -1,0 +1,117 @@
+/* Turns a kernel's text into a program. A statement becomes a few simple instructions that pass values in
+ * temporary registers, so a modifier such as .ftz or a guard is one more step, not one more handler. */
+#ifndef SIM_PTX_DECODER_H
+#define SIM_PTX_DECODER_H
+
+#include "handlers.h"
+#include "module.h"
+
+typedef enum {
+    SYMBOL_REGISTER,
+    SYMBOL_VARIABLE,
+    SYMBOL_LABEL,
+    SYMBOL_BRANCH_TABLE
+} ptx_symbol_kind;
+
+typedef struct {
+    ptx_token name;
+    ptx_symbol_kind kind;
+    ptx_space space;
+    uint64_t value; /* the first register, the address in its space, the instruction, or the text's offset */
+    uint32_t register_count; /* for name<N> */
+} ptx_symbol;
+
+/* What one pair of braces declares. */
+typedef struct ptx_names {
+    struct ptx_names *outer;
+    GHashTable *symbols;
+} ptx_names;
+
+/* A function whose body is being decoded. */
+typedef struct ptx_expansion {
+    struct ptx_expansion *caller;
+    const ptx_kernel *function;
+} ptx_expansion;
+
+typedef struct {
+    ptx_reader reader;
+    ptx_kernel *kernel;
+    char opcode[96]; /* of this statement, less the modifiers taken so far */
+
+    ptx_names *names, *module_names;
+    GPtrArray *all_names;
+    GArray *branches; /* whose labels are looked up at the end */
+    ptx_expansion *expansion;
+    uint32_t local_top;
+
+    GArray *register_is_wide; /* of bool */
+    uint32_t first_temporary; /* of this statement */
+    ptx_operand carry;
+    GHashTable *constants[2]; /* narrow and wide: from the value to its operand */
+} ptx_decoder;
+
+/* ---- decoder.c: names, statements and functions ---- */
+
+/* For a name of a numbered range of registers, `value` is that very register's. */
+bool ptx_find_symbol(ptx_decoder *decoder, ptx_token name, ptx_symbol *symbol);
+/* Branches where `predicate` equals `when`. The operand 0 is a predicate that is always false. */
+void ptx_emit_branch(ptx_decoder *decoder, ptx_token label, ptx_operand predicate, bool when);
+/* Decodes the function's body here, with its return values and then its parameters bound to `arguments`. */
+void ptx_expand_call(ptx_decoder *decoder, const ptx_kernel *function, const ptx_symbol *arguments,
+                     int count);
+void ptx_emit_return(ptx_decoder *decoder);
+
+/* ---- operands.c: modifiers, operands and new instructions ---- */
+
+/* These remove what they find from the opcode. `choices` is a list with spaces; -1 means none of them. */
+bool ptx_take(ptx_decoder *decoder, const char *modifier);
+int ptx_take_one_of(ptx_decoder *decoder, const char *choices);
+int ptx_require_one_of(ptx_decoder *decoder, const char *choices);
+ptx_type ptx_take_type(ptx_decoder *decoder);
+/* Returns the <fenv.h> mode for .rn, .rz, .rm or .rp, or -1. */
+int ptx_take_rounding(ptx_decoder *decoder);
+bool ptx_opcode_is(const ptx_decoder *decoder, const char *choices);
+_Noreturn void ptx_refuse_form(ptx_decoder *decoder);
+
+ptx_operand ptx_new_register(ptx_decoder *decoder, bool is_wide);
+bool ptx_register_is_wide(const ptx_decoder *decoder, ptx_operand operand);
+ptx_operand ptx_constant(ptx_decoder *decoder, ptx_type type, uint64_t bits);
+/* The address of a variable in its own space. */
+ptx_operand ptx_address_of(ptx_decoder *decoder, const ptx_symbol *variable, uint64_t offset, ptx_type type);
+
+/* Each of these skips a comma first. The destination "_" is a register that nobody reads. */
+ptx_operand ptx_read_destination(ptx_decoder *decoder, ptx_type type);
+ptx_operand ptx_read_source(ptx_decoder *decoder, ptx_type type);
+/* Skips a comma, and says whether the statement has another operand. */
+bool ptx_has_operand(ptx_decoder *decoder);
+
+/* The instruction stays where it is only until the next one is added. */
+ptx_instruction *ptx_emit(ptx_decoder *decoder, ptx_instruction instruction);
+/* Adds an instruction whose only destination is a new temporary, and returns that. */
+ptx_operand ptx_emit_value(ptx_decoder *decoder, ptx_type type, ptx_instruction instruction);
+const ptx_operation *ptx_require_operation(ptx_decoder *decoder, const char *name, ptx_type type);
+ptx_operand ptx_apply(ptx_decoder *decoder, const char *name, ptx_type type, const ptx_operand sources[4]);
+#define COMPUTE(decoder, name, type, ...) ptx_apply(decoder, name, type, (ptx_operand[4]){__VA_ARGS__})
+/* Makes the last instruction round in that mode, unless it is -1. */
+void ptx_round_last(ptx_decoder *decoder, int mode);
+/* Extends the value if the destination is wider. A temporary must not be used after it is assigned. */
+void ptx_assign(ptx_decoder *decoder, ptx_operand destination, ptx_operand value, ptx_type type);
+
+/* ---- The instructions. Each decoder reads the operands, and takes the modifiers that it knows. ---- */
+
+typedef void ptx_statement_decoder(ptx_decoder *decoder);
+
+/* decode_arithmetic.c */
+ptx_statement_decoder ptx_decode_operation, ptx_decode_move, ptx_decode_setp, ptx_decode_set;
+ptx_statement_decoder ptx_decode_convert;
+
+/* decode_memory.c */
+ptx_statement_decoder ptx_decode_load, ptx_decode_store, ptx_decode_atomic, ptx_decode_fence;
+ptx_statement_decoder ptx_decode_cvta, ptx_decode_isspacep;
+
+/* decode_control.c */
+ptx_statement_decoder ptx_decode_indexed_branch, ptx_decode_call, ptx_decode_end, ptx_decode_barrier;
+ptx_statement_decoder ptx_decode_shuffle, ptx_decode_vote, ptx_decode_match, ptx_decode_activemask;
+ptx_statement_decoder ptx_decode_nanosleep;
+
+#endif

@@ -1,0 +1,17 @@
+/* The parameter of the kernels in compiled.cu. */
+#ifndef SIM_PTX_TESTS_COMPILED_H
+#define SIM_PTX_TESTS_COMPILED_H
+
+#include <stdint.h>
+
+enum {
+    TABLE_SIZE = 500
+};
+
+typedef struct {
+    void *input, *output;
+    uint32_t count;
+    int32_t table[TABLE_SIZE];
+} kernel_job;
+
+#endif
