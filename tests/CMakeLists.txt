@@ -25,6 +25,8 @@ endfunction()
 add_subdirectory(support)
 
 shmccl_add_suite(base shmccl_internal)
+shmccl_add_suite(topo shmccl_internal)
+target_compile_definitions(topo_tests PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 shmccl_add_suite(plan shmccl_internal)
 shmccl_add_suite(cli shmccl_cli)
 add_subdirectory(cli)

@@ -3,6 +3,7 @@
 #define SHMCCL_CLI_COMMANDS_H
 
 int run_command(int argc, char **argv);
+int topo_command(int argc, char **argv);
 int settings_command(int argc, char **argv);
 
 /* The table of settings, as --help shows it. */

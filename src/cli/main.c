@@ -13,6 +13,7 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"run", run_command, "Start the ranks of a program"},
+    {"topo", topo_command, "Show where the GPUs sit, their ring and the plans"},
     {"settings", settings_command, "Show the settings in force"},
 };
 

@@ -75,3 +75,44 @@ Test(launchers, a_wrapper_may_copy_the_rank_into_the_variables_of_torchrun)
                 "sh -c 'RANK=$PMI_RANK WORLD_SIZE=$PMI_SIZE print_launch; true'; done",
                 2, "torchrun");
 }
+
+/* Rank 1 of each job comes late, so that both jobs are at the rendezvous at once. */
+static void expect_own_sums(const char *launcher)
+{
+    char command[1024];
+    snprintf(command, sizeof command,
+             "job() { export TMPDIR=$(mktemp -d); %s sh -c '[ $RANK$PMI_RANK$OMPI_COMM_WORLD_RANK = 0 ] || "
+             "sleep 0.3; print_sum $0; true' $1 </dev/null; rm -r $TMPDIR; }; { job 1 & job 100; } | sort -n",
+             launcher);
+    shell_expect(command, 0, "3\n3\n300\n300\n");
+}
+
+Test(launchers, two_jobs_of_shmccl_run_get_their_own_sums)
+{
+    expect_own_sums(SHMCCL_RUN);
+}
+
+Test(launchers, two_jobs_of_open_mpi_get_their_own_sums)
+{
+    need("/usr/bin/mpirun.openmpi");
+    expect_own_sums(OPEN_MPI);
+}
+
+Test(launchers, two_jobs_of_mpich_get_their_own_sums)
+{
+    need("/usr/bin/mpirun.mpich");
+    expect_own_sums(MPICH);
+}
+
+Test(launchers, sums_are_right_alone_and_with_more_ranks_than_cores)
+{
+    shell_expect("print_sum 5", 0, "5\n");
+    shell_expect("taskset -c $(awk -F '[^0-9]+' '/^Cpus_allowed_list/ { print $2 }' /proc/self/status) "
+                 "shmccl run -n 8 print_sum | uniq -c | tr -s ' '",
+                 0, " 8 36\n");
+}
+
+Test(launchers, a_bad_variable_fails_the_init_by_name)
+{
+    shell_expect_error("RANK=2 WORLD_SIZE=2 print_sum", 1, "RANK is 2, but it must be below WORLD_SIZE");
+}

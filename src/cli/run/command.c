@@ -1,26 +1,78 @@
 /* `shmccl run`: its options, and what it needs to know of the machine. */
 #include "cli/commands.h"
+#include "cli/isolate.h"
 #include "cli/options.h"
 #include "cli/output.h"
 #include "cli/run/launcher.h"
+#include "cuda/cards.h"
 
+#include <hwloc/glibc-sched.h>
 #include <stdlib.h>
 
-/* If the machine cannot be read, the ranks stay unbound. */
-static void share_cpus(struct job *job)
+#define SECONDS_TO_FIND_GPUS 60
+
+struct gpus {
+    bool needs_places;
+    int count;
+    struct machine machine;
+};
+
+static shmccl_status look_for_gpus(void *data)
 {
+    struct gpus *gpus = data;
+    struct card cards[MACHINE_MAX_GPUS];
+    TRY(cards_list(cards, &gpus->count));
+    return gpus->needs_places && gpus->count > 0 ? machine_read(NULL, cards, gpus->count, &gpus->machine)
+                                                 : SHMCCL_OK;
+}
+
+/* Rank r is taken to use GPU r, and ranks beyond the last GPU to start again at the first. */
+static void find_wishes(hwloc_topology_t topology, const struct machine *machine, int size, cpu_set_t *wishes)
+{
+    hwloc_bitmap_t near = hwloc_bitmap_alloc();
+    for (int rank = 0; rank < size; rank++) {
+        CPU_ZERO(&wishes[rank]);
+        if (near &&
+            hwloc_bitmap_list_sscanf(near, machine_gpu(machine, rank % machine->gpu_count)->cpus) == 0)
+            hwloc_cpuset_to_glibc_sched_affinity(topology, near, &wishes[rank], sizeof *wishes);
+    }
+    hwloc_bitmap_free(near);
+}
+
+/* Settles the number of ranks if that is 0, and their cores. Returns the exit status. */
+static int fit_to_machine(struct job *job, hwloc_topology_t topology, bool binds)
+{
+    /* Starting CUDA takes a while, so it is asked only if its answer matters. */
+    static struct gpus gpus;
+    gpus.needs_places = binds && hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE) > 1;
+    if ((job->size == 0 || gpus.needs_places) && isolate("the search for GPUs", SECONDS_TO_FIND_GPUS,
+                                                         look_for_gpus, &gpus, sizeof gpus) != SHMCCL_OK) {
+        if (job->size == 0 && gpus.count == 0)
+            return output_error("%s; -n gives the number of ranks", shmccl_last_error());
+        output_error("warning: ranks are bound without regard to their GPUs: %s", shmccl_last_error());
+        gpus.machine.gpu_count = 0;
+    }
+    if (job->size == 0 && gpus.count == 0)
+        output_error("found no GPU, so there is one rank; -n asks for more");
+    if (job->size == 0)
+        job->size = gpus.count > 0 ? gpus.count : 1;
+
     cpu_set_t allowed;
-    hwloc_topology_t machine;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || hwloc_topology_init(&machine) != 0)
-        return;
-    if (hwloc_topology_load(machine) == 0)
-        binding_divide(machine, &allowed, NULL, job->size, job->shares);
-    hwloc_topology_destroy(machine);
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        CPU_ZERO(&allowed);
+    cpu_set_t wishes[SHMCCL_MAX_RANKS];
+    bool has_wishes = gpus.machine.gpu_count > 0;
+    if (has_wishes)
+        find_wishes(topology, &gpus.machine, job->size, wishes);
+    binding_divide(topology, &allowed, has_wishes ? wishes : NULL, job->size, job->shares);
+    for (int rank = 0; rank < job->size; rank++)
+        job->shares[rank].is_bound &= binds;
+    return EXIT_SUCCESS;
 }
 
 int run_command(int argc, char **argv)
 {
-    struct job job = {.size = 1};
+    struct job job = {0};
     bool unbound = false;
     uint64_t grace = UINT64_C(10000000000);
     const struct command_option options[] = {
@@ -48,11 +100,14 @@ int run_command(int argc, char **argv)
         options_refuse(&usage, "run needs a program to start");
     job.grace = (double)grace * 1e-9;
 
-    for (int rank = 0; rank < job.size; rank++)
-        job.shares[rank].threads = 1;
-    share_cpus(&job);
-    for (int rank = 0; rank < job.size; rank++)
-        job.shares[rank].is_bound &= !unbound;
+    hwloc_topology_t topology;
+    if (hwloc_topology_init(&topology) != 0)
+        return output_error("cannot start hwloc");
+    int status = hwloc_topology_load(topology) == 0 ? fit_to_machine(&job, topology, !unbound)
+                                                    : output_error("hwloc cannot read this machine");
+    hwloc_topology_destroy(topology);
+    if (status != EXIT_SUCCESS)
+        return status;
     if (job_export_variables(&job) != SHMCCL_OK)
         return output_error("%s", shmccl_last_error());
     return launcher_front(&job);

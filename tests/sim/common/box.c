@@ -158,6 +158,7 @@ static const option options[] = {
     {FIELD(memory), &size_type, "24G", "what one process can allocate on a card"},
     {FIELD(driver_version), &number_type, "0", "13000 for 13.0; 0 means the runtime's version"},
     {FIELD(bus_ids), &bus_ids_type, "auto", "the cards' PCI addresses; auto counts up from 0000:01:00.0"},
+    {FIELD(topology), &text_type, "", "hwloc's XML of the machine: a path, or a file beside the boxes"},
     {FIELD(p2p), &links_type, "none", "links that claim peer access: 0-1 is both ways, 0:1 from 0 to 1"},
     {FIELD(drop_writes), &links_type, "none", "links that drop writes to every second 4 KiB page"},
     {FIELD(lose_writes), &links_type, "none", "links on which no write arrives"},

@@ -28,6 +28,7 @@ typedef struct {
     char name[BOX_TEXT_SIZE];
     uint64_t gpus, compute_capability, multiprocessors, memory, driver_version;
     bus_id bus_ids[BOX_MAX_GPUS];
+    char topology[BOX_TEXT_SIZE];
     link_set p2p, drop_writes, lose_writes, corrupt_writes, read_ones, hang;
     bool ipc_export, ipc_open, stream_operations, host_register;
     uint64_t pinned_limit;

@@ -118,6 +118,17 @@ static bool set_environment(const char *run_path)
     return done;
 }
 
+/* hwloc would fall back to the real machine without a word if it could not read the file. */
+static void set_topology(const char *name)
+{
+    if (!*name)
+        return;
+    char beside[PATH_MAX], path[PATH_MAX];
+    snprintf(beside, sizeof beside, "%s/%s", GPUSIM_BOXES, name);
+    if (!realpath(access(beside, F_OK) == 0 ? beside : name, path) || setenv("HWLOC_XMLFILE", path, 1) != 0)
+        err(STATUS_USAGE, "cannot use the topology %s", name);
+}
+
 static bool write_stats(const request *wanted, const run_state *state)
 {
     json_t *gpus = json_array();
@@ -161,6 +172,7 @@ int main(int count, char **arguments)
 {
     request wanted = {0};
     parse_arguments(count, arguments, &wanted);
+    set_topology(wanted.box.topology);
     run_file file;
     if (!run_file_create(&file))
         return STATUS_SIMULATOR;

@@ -1,0 +1,10 @@
+/* The GPUs that this process can use, in CUDA's order. This header needs no CUDA header. */
+#ifndef SHMCCL_CUDA_CARDS_H
+#define SHMCCL_CUDA_CARDS_H
+
+#include "topo/machine.h"
+
+/* There are none without a driver, or in a build without CUDA. It makes no context on any of them. */
+shmccl_status cards_list(struct card cards[MACHINE_MAX_GPUS], int *count);
+
+#endif

@@ -1,0 +1,49 @@
+/* All that `shmccl topo` shows: found by survey.c, and printed by text.c or json.c. */
+#ifndef SHMCCL_CLI_TOPO_SURVEY_H
+#define SHMCCL_CLI_TOPO_SURVEY_H
+
+#include "plan/choose.h"
+#include "topo/machine.h"
+
+#include <jansson.h>
+
+#define MOST_PLAN_RANGES 16
+#define MOST_NOTES 8
+
+struct survey_request {
+    const char *xml_file; /* NULL for this machine */
+    bool assumes_p2p;
+    shmccl_dtype dtype;
+};
+
+/* The plan of an all-reduce that is larger than the range before, and has up to `last_bytes`. */
+struct plan_range {
+    uint64_t last_bytes; /* UINT64_MAX in the last range */
+    struct plan plan;
+};
+
+struct survey {
+    struct survey_request request;
+    struct machine machine;
+    bool has_devices; /* GPU i is CUDA device i */
+
+    int ring_size;
+    struct fabric fabric;
+    bool is_proven; /* the library made the fabric, on these GPUs; else it is assumed */
+
+    int plan_ranks;
+    bool plans_for_host;
+    struct plan_range ranges[MOST_PLAN_RANGES];
+    int range_count;
+
+    char notes[MOST_NOTES][ERROR_TEXT_BYTES]; /* whole sentences */
+    int note_count;
+};
+
+/* `survey` starts zeroed, but for its request. Whatever may hang or crash is done in a child. */
+shmccl_status survey_make(struct survey *survey);
+
+void survey_print(const struct survey *survey);
+json_t *survey_as_json(const struct survey *survey);
+
+#endif

@@ -1,0 +1,27 @@
+/* A PCIe link. hwloc has only its present speed; Linux has its generation and width, and their limits. */
+#ifndef SHMCCL_TOPO_LINK_H
+#define SHMCCL_TOPO_LINK_H
+
+#include "base/text.h"
+
+/* Zero stands for unknown throughout. */
+struct pcie_mode {
+    int generation;
+    int width;
+};
+
+struct pcie_link {
+    struct pcie_mode present;
+    struct pcie_mode possible; /* for the device and its port together */
+    struct pcie_mode device;   /* the device's own limit */
+    double gigabytes;          /* a second, each way, at present */
+};
+
+/* Fills in the modes from the sysfs below `root`, which is "" for this machine's. `port` may be NULL. */
+void link_read(const char *root, const char *bus_id, const char *port, struct pcie_link *link);
+
+/* "PCIe 4.0 x16", and what there is to say if it has less than the device could use. Empty if it is unknown.
+ */
+struct phrase link_describe(const struct pcie_link *link);
+
+#endif

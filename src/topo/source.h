@@ -1,0 +1,12 @@
+/* Loads hwloc's view of this machine, or of a file. */
+#ifndef SHMCCL_TOPO_SOURCE_H
+#define SHMCCL_TOPO_SOURCE_H
+
+#include <shmccl/shmccl.h>
+
+#include <hwloc.h>
+
+/* It has PCI devices and all CPUs, allowed or not. The caller destroys it. An error says what is wrong. */
+shmccl_status source_load(const char *xml_file, hwloc_topology_t *topology);
+
+#endif
