@@ -10,18 +10,6 @@ function(shmccl_add_suite name)
     set_tests_properties(${name} PROPERTIES LABELS host TIMEOUT 900)
 endfunction()
 
-# For a program that also has tests on GPUs, under HAVE_CUDA and in Criterion suites named gpu_*: makes those
-# a test of their own, <name>_gpu.
-function(shmccl_add_gpu_part name)
-    if(NOT SHMCCL_HAVE_CUDA)
-        return()
-    endif()
-    target_compile_definitions(${name}_tests PRIVATE HAVE_CUDA)
-    add_test(NAME ${name}_gpu COMMAND ${name}_tests --filter=gpu_*/*)
-    set_tests_properties(${name}_gpu PROPERTIES LABELS gpu TIMEOUT 900)
-    set_tests_properties(${name} PROPERTIES ENVIRONMENT "CRITERION_TEST_PATTERN=!(gpu_*)")
-endfunction()
-
 add_subdirectory(support)
 
 shmccl_add_suite(base shmccl_internal)
@@ -30,13 +18,6 @@ target_compile_definitions(topo_tests PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DI
 shmccl_add_suite(plan shmccl_internal)
 shmccl_add_suite(cli shmccl_cli)
 add_subdirectory(cli)
-shmccl_add_suite(ddp test_support shmccl_internal)
-shmccl_add_gpu_part(ddp)
-if(TARGET train_mnist)
-    shmccl_add_suite(examples PkgConfig::JANSSON m)
-    shmccl_add_gpu_part(examples)
-    add_subdirectory(examples)
-endif()
 shmccl_add_suite(host test_support shmccl_internal)
 # Its vectors are wider than the CPU has, which is slow to optimise, and would change the ABI if not inlined.
 set_source_files_properties(host/reduce_wide.c PROPERTIES COMPILE_OPTIONS "-O1;-Wno-psabi")
@@ -54,4 +35,28 @@ if(SHMCCL_HAVE_CUDA)
     target_sources(gpu_tests PRIVATE ${common_cases})
     target_compile_definitions(gpu_tests PRIVATE ON_GPU=1)
     set_tests_properties(gpu PROPERTIES LABELS gpu)
+endif()
+
+# The training API. Its cases that build a model run on GPUs too.
+shmccl_add_suite(ddp test_support shmccl_internal)
+if(SHMCCL_HAVE_CUDA)
+    shmccl_add_suite(ddp_gpu test_support shmccl)
+    target_sources(ddp_gpu_tests PRIVATE ddp/launched.c ddp/toy.c ddp/overlap_test.c ddp/step_test.c ddp/wrap_test.c)
+    target_compile_definitions(ddp_gpu_tests PRIVATE ON_GPU=1)
+    set_tests_properties(ddp_gpu PROPERTIES LABELS gpu)
+endif()
+
+# The examples are tested from a shell, as the command is.
+if(TARGET train_mnist)
+    find_package(ZLIB REQUIRED)
+    add_library(trainer_support STATIC examples/support/trainer.c cli/shell.c)
+    target_link_libraries(trainer_support PUBLIC test_support PkgConfig::JANSSON)
+    target_compile_definitions(trainer_support PRIVATE PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
+                               SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
+    add_dependencies(trainer_support hello train_mnist shmccl_command)
+    shmccl_add_suite(examples trainer_support ZLIB::ZLIB)
+    if(SHMCCL_HAVE_CUDA)
+        shmccl_add_suite(examples_gpu trainer_support)
+        set_tests_properties(examples_gpu PROPERTIES LABELS gpu)
+    endif()
 endif()

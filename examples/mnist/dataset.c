@@ -19,25 +19,6 @@ struct idx {
     uint32_t shape[3]; /* rows; for images also height and width */
 };
 
-/* zlib reads a file that is not gzipped as it stands. */
-static const char *open_file(const char *folder, const char *name, struct idx *idx, gzFile *file)
-{
-    static const char *const endings[] = {"", ".gz"};
-    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
-        if (snprintf(idx->path, sizeof idx->path, "%s/%s%s", folder, name, endings[i]) >= PATH_MAX)
-            return problem("the path of the data folder is too long");
-        *file = gzopen(idx->path, "rb");
-        if (*file)
-            return NULL;
-        if (errno != ENOENT)
-            return problem("cannot open %s: %s", idx->path, strerror(errno));
-    }
-    return problem(
-        "neither %s nor %s.gz is in %s; on Debian or Ubuntu install dataset-fashion-mnist, or name a "
-        "folder of IDX files with --data",
-        name, name, folder);
-}
-
 /* Reading stopped early. */
 static const char *explain_stop(gzFile file, const struct idx *idx)
 {
@@ -94,16 +75,27 @@ static const char *read_content(gzFile file, struct idx *idx, unsigned dimension
     return code == Z_OK ? NULL : explain_stop(file, idx);
 }
 
+/* zlib reads a file that is not gzipped as it stands. */
 static const char *read_file(const char *folder, const char *name, unsigned dimensions, struct idx *idx,
                              struct bytes *content)
 {
-    gzFile file = NULL;
-    const char *wrong = open_file(folder, name, idx, &file);
-    if (wrong)
+    static const char *const endings[] = {"", ".gz"};
+    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
+        if (snprintf(idx->path, sizeof idx->path, "%s/%s%s", folder, name, endings[i]) >= PATH_MAX)
+            return problem("the path of the data folder is too long");
+        gzFile file = gzopen(idx->path, "rb");
+        if (!file && errno == ENOENT)
+            continue;
+        if (!file)
+            return problem("cannot open %s: %s", idx->path, strerror(errno));
+        const char *wrong = read_content(file, idx, dimensions, content);
+        gzclose(file);
         return wrong;
-    wrong = read_content(file, idx, dimensions, content);
-    gzclose(file);
-    return wrong;
+    }
+    return problem(
+        "neither %s nor %s.gz is in %s; on Debian or Ubuntu install dataset-fashion-mnist, or name a "
+        "folder of IDX files with --data",
+        name, name, folder);
 }
 
 static const char *read_set(const char *folder, const char *images_name, const char *labels_name,

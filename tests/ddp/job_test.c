@@ -1,4 +1,5 @@
 /* Joining a job, and the calls on it. */
+#include "ddp/launched.h"
 #include "ddp/toy.h"
 
 #include <glob.h>
@@ -7,38 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-static void set_number(const char *name, int value)
-{
-    char text[16];
-    snprintf(text, sizeof text, "%d", value);
-    setenv(name, text, 1);
-}
-
-static void act_as_launcher(struct rank *rank)
-{
-    set_number("RANK", rank->index);
-    set_number("LOCAL_RANK", rank->index);
-    set_number("WORLD_SIZE", rank->size);
-    set_number("LOCAL_WORLD_SIZE", rank->size);
-    setenv("SHMCCL_JOB", rank->job, 1);
-}
-
-static void launch(int size, rank_function *body)
-{
-    ranks_run((struct team){.size = size, .without_comm = true, .before = act_as_launcher}, body, NULL);
-}
-
-static void check_init(const struct rank *rank, shmccl_ddp_backend backend, int device)
-{
-    shmccl_ddp *ddp;
-    CHECK_OK(shmccl_ddp_init(backend, NULL, &ddp));
-    CHECK(shmccl_ddp_rank(ddp) == rank->index && shmccl_ddp_size(ddp) == rank->size, "rank or size");
-    CHECK(shmccl_ddp_is_primary(ddp) == (rank->index == 0), "who is the primary");
-    CHECK(shmccl_ddp_device(ddp) == device, "the device is %d, not %d", shmccl_ddp_device(ddp), device);
-    CHECK_OK(shmccl_ddp_barrier(ddp));
-    shmccl_ddp_close(ddp);
-}
+#include <sys/wait.h>
+#include <unistd.h>
 
 static void has_no_gpu(struct rank *rank)
 {
@@ -54,20 +25,6 @@ Test(job, takes_the_cpu_where_there_is_no_gpu_unless_told_not_to)
 {
     launch(3, has_no_gpu);
 }
-
-#ifdef HAVE_CUDA
-static void has_two_gpus(struct rank *rank)
-{
-    check_init(rank, SHMCCL_DDP_CPU, -1);
-    check_init(rank, SHMCCL_DDP_AUTO, rank->index % 2);
-    check_init(rank, SHMCCL_DDP_GPU, rank->index % 2);
-}
-
-SIMULATED_TEST(gpu_job, deals_out_the_gpus_in_turn_unless_told_to_take_the_cpu, "2x4090")
-{
-    launch(3, has_two_gpus);
-}
-#endif
 
 static void spans_nodes(struct rank *rank)
 {
@@ -218,4 +175,26 @@ static void sums_totals(struct rank *rank)
 Test(job, totals_keep_a_doubles_precision_and_count_exactly)
 {
     ranks_run((struct team){.size = 3}, sums_totals, NULL);
+}
+
+static void forks_in_mid_pass(struct rank *rank)
+{
+    struct toy toy = toy_wrap(rank, toy_layers, TOY_SMALL_BUCKETS);
+    toy_backward(&toy, 2, 1 + 2 * rank->index);
+    pid_t child = fork();
+    if (child == 0) {
+        CHECK_ERROR(shmccl_ddp_finish(toy.model), SHMCCL_ERR_UNSUPPORTED, "forked");
+        toy_destroy(&toy);
+        _exit(0);
+    }
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child && status == 0, "the child ended with status %d", status);
+    CHECK_OK(shmccl_ddp_finish(toy.model));
+    CHECK_GRADIENT(&toy, 2, 2);
+    toy_destroy(&toy);
+}
+
+Test(job, a_child_forked_in_mid_pass_gets_an_error_and_does_no_harm)
+{
+    ranks_run((struct team){.size = 2}, forks_in_mid_pass, NULL);
 }

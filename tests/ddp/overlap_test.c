@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "ddp/toy.h"
 
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define LAST 2
@@ -88,45 +87,18 @@ static void gives_up_a_pass(struct rank *rank)
     }
 }
 
-static void forks_in_mid_pass(struct rank *rank)
-{
-    struct toy toy = toy_wrap(rank, toy_layers, TOY_SMALL_BUCKETS);
-    toy_backward(&toy, LAST, 1 + 2 * rank->index);
-    pid_t child = fork();
-    if (child == 0) {
-        CHECK_ERROR(shmccl_ddp_finish(toy.model), SHMCCL_ERR_UNSUPPORTED, "forked");
-        toy_destroy(&toy);
-        _exit(0);
-    }
-    int status = -1;
-    CHECK(waitpid(child, &status, 0) == child && status == 0, "the child ended with status %d", status);
-    CHECK_OK(shmccl_ddp_finish(toy.model));
-    CHECK_GRADIENT(&toy, LAST, 2);
-    toy_destroy(&toy);
-}
-
-Test(overlap, a_forked_child_gets_an_error_and_does_no_harm)
-{
-    ranks_run((struct team){.size = 2}, forks_in_mid_pass, NULL);
-}
-
-/* Two GPUs for the two ranks, since ranks that share one may block. */
-#ifdef HAVE_CUDA
-#define PAIR_GPU_TEST(name, body)                                        \
-    SIMULATED_TEST(gpu_overlap, name, "2x4090")                          \
-    {                                                                    \
-        ranks_run((struct team){.size = 2, .on_gpu = true}, body, NULL); \
-    }
+/* Each rank needs a GPU of its own, since ranks that share one may block. */
+#if ON_GPU
+#define PAIR_CASE(name) SIMULATED_TEST(overlap, name, "2x4090")
 #else
-#define PAIR_GPU_TEST(name, body)
+#define PAIR_CASE(name) Test(overlap, name)
 #endif
 
-#define PAIR_TEST(name, body)                            \
-    Test(overlap, name)                                  \
-    {                                                    \
-        ranks_run((struct team){.size = 2}, body, NULL); \
-    }                                                    \
-    PAIR_GPU_TEST(name, body)
+#define PAIR_TEST(name, body)                                              \
+    PAIR_CASE(name)                                                        \
+    {                                                                      \
+        ranks_run((struct team){.size = 2, .on_gpu = ON_GPU}, body, NULL); \
+    }
 
 PAIR_TEST(a_full_bucket_is_averaged_while_backward_goes_on, overlaps)
 PAIR_TEST(barrier_and_totals_work_while_a_bucket_travels, talks_meanwhile)

@@ -155,9 +155,9 @@ static void refuses_misuse(struct rank *rank)
     toy_destroy(&toy);
 }
 
-Test(step, refuses_misuse_and_goes_on)
+CASE(step, refuses_misuse_and_goes_on)
 {
-    ranks_run((struct team){.size = 2}, refuses_misuse, NULL);
+    ranks_run((struct team){.size = 2, .on_gpu = ON_GPU}, refuses_misuse, NULL);
 }
 
 /* Least squares in one unknown: the gradient of row i at w = 0 is -x * y. */
@@ -175,30 +175,33 @@ static void uneven_batches(struct rank *rank)
     const size_t row_count = *(const size_t *)rank->argument;
     const size_t step_rows = 2 * rank->size;
     struct toy toy = toy_wrap(rank, slope, 0);
-    double *gradient = shmccl_ddp_gradient(toy.model, 0);
+    void *place = shmccl_ddp_gradient(toy.model, 0);
     shmccl_ddp_epoch *epoch;
     CHECK_OK(shmccl_ddp_batches(toy.ddp, row_count, 2, &epoch));
     CHECK(shmccl_ddp_batch_count(epoch) == divide_up(row_count, step_rows), "the number of steps");
     for (size_t step = 0; step < shmccl_ddp_batch_count(epoch); step++) {
         CHECK_OK(shmccl_ddp_set_weight(toy.model, shmccl_ddp_batch_weight(epoch, step)));
-        *gradient = mean_gradient(shmccl_ddp_batch_rows(epoch, step), shmccl_ddp_batch_size(epoch, step));
+        double gradient =
+            mean_gradient(shmccl_ddp_batch_rows(epoch, step), shmccl_ddp_batch_size(epoch, step));
+        toy_copy(&toy, place, &gradient, sizeof gradient);
         CHECK_OK(shmccl_ddp_mark_ready(toy.model, 0));
         CHECK_OK(shmccl_ddp_finish(toy.model));
+        toy_copy(&toy, &gradient, place, sizeof gradient);
 
         size_t rows[2 * SHMCCL_MAX_RANKS];
         size_t count = smaller(step_rows, row_count - step * step_rows);
         for (size_t i = 0; i < count; i++)
             rows[i] = step * step_rows + i;
         double alone = mean_gradient(rows, count);
-        CHECK(fabs(*gradient - alone) < 1e-14, "step %zu gave %.17g, not %.17g", step, *gradient, alone);
+        CHECK(fabs(gradient - alone) < 1e-14, "step %zu gave %.17g, not %.17g", step, gradient, alone);
     }
     shmccl_ddp_epoch_destroy(epoch);
     toy_destroy(&toy);
 }
 
-Test(step, uneven_batches_and_fillers_give_the_gradient_of_one_process)
+CASE(step, uneven_batches_and_fillers_give_the_gradient_of_one_process)
 {
     static const size_t row_counts[] = {1, 7, 10, 14};
     for (size_t i = 0; i < LENGTH_OF(row_counts); i++)
-        ranks_run((struct team){.size = 3}, uneven_batches, &row_counts[i]);
+        ranks_run((struct team){.size = 3, .on_gpu = ON_GPU}, uneven_batches, &row_counts[i]);
 }

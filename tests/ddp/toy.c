@@ -13,7 +13,7 @@ static size_t bytes_of(const struct toy_parameter *parameter)
     return parameter->count * shmccl_dtype_size(parameter->dtype);
 }
 
-static void copy(struct toy *toy, void *to, const void *from, size_t bytes)
+void toy_copy(struct toy *toy, void *to, const void *from, size_t bytes)
 {
     if (toy->rank->device)
         device_copy(toy->rank->device, to, from, bytes);
@@ -33,14 +33,14 @@ void toy_write(struct toy *toy, int parameter, void *memory, double multiple)
     for (size_t i = 0; i < shape->count; i++)
         element_set(shape->dtype, staged, i,
                     element_from_number(shape->dtype, multiple * pattern(parameter, i)));
-    copy(toy, memory, staged, bytes_of(shape));
+    toy_copy(toy, memory, staged, bytes_of(shape));
 }
 
 bool toy_holds(struct toy *toy, int parameter, const void *memory, double multiple)
 {
     const struct toy_parameter *shape = &toy->parameters[parameter];
     char *staged = toy->values[parameter].contents;
-    copy(toy, staged, memory, bytes_of(shape));
+    toy_copy(toy, staged, memory, bytes_of(shape));
     for (size_t i = 0; i < shape->count; i++) {
         if (element_to_number(shape->dtype, element_get(shape->dtype, staged, i)) !=
             multiple * pattern(parameter, i))
@@ -99,9 +99,9 @@ void toy_pass(struct toy *toy, double multiple)
     CHECK_OK(shmccl_ddp_finish(toy->model));
 }
 
-void toy_run_teams(rank_function *body, bool on_gpu)
+void toy_run_teams(rank_function *body)
 {
     for (int size = 1; size <= 3; size++)
-        ranks_run((struct team){.size = size, .on_gpu = on_gpu}, body, NULL);
-    ranks_run((struct team){.size = 2, .on_gpu = on_gpu, .as_threads = true}, body, NULL);
+        ranks_run((struct team){.size = size, .on_gpu = ON_GPU}, body, NULL);
+    ranks_run((struct team){.size = 2, .on_gpu = ON_GPU, .as_threads = true}, body, NULL);
 }

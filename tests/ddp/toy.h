@@ -2,7 +2,7 @@
 #ifndef SHMCCL_TESTS_DDP_TOY_H
 #define SHMCCL_TESTS_DDP_TOY_H
 
-#include "support/box.h"
+#include "common/cases.h"
 #include "support/buffer.h"
 
 #include <shmccl/ddp.h>
@@ -34,6 +34,8 @@ struct toy toy_describe(struct rank *rank, const struct toy_parameter *parameter
 struct toy toy_wrap(struct rank *rank, const struct toy_parameter *parameters, size_t bucket_bytes);
 void toy_destroy(struct toy *toy);
 
+/* To or from the memory of the model. */
+void toy_copy(struct toy *toy, void *to, const void *from, size_t bytes);
 /* `memory` is the values or the gradient of the parameter. */
 void toy_write(struct toy *toy, int parameter, void *memory, double multiple);
 bool toy_holds(struct toy *toy, int parameter, const void *memory, double multiple);
@@ -48,26 +50,15 @@ void toy_pass(struct toy *toy, double multiple);
           "gradient %d is not %g times the pattern", parameter, (double)(multiple))
 
 /* Runs `body` with 1, 2 and 3 processes and with 2 threads. */
-void toy_run_teams(rank_function *body, bool on_gpu);
+void toy_run_teams(rank_function *body);
 
-/* A test of the body that follows: on the host, and on two GPUs, which the third rank has to share. */
+/* A case of the body that follows. Its box has two GPUs, which the third rank has to share. */
 #define TOY_TEST(suite, name)            \
     static void name(struct rank *rank); \
-    Test(suite, name)                    \
+    CASE_ON(suite, name, "2x4090")       \
     {                                    \
-        toy_run_teams(name, false);      \
+        toy_run_teams(name);             \
     }                                    \
-    TOY_GPU_TEST(suite, name)            \
     static void name(struct rank *rank)
-
-#ifdef HAVE_CUDA
-#define TOY_GPU_TEST(suite, name)         \
-    GPU_TEST(gpu_##suite, name, "2x4090") \
-    {                                     \
-        toy_run_teams(name, true);        \
-    }
-#else
-#define TOY_GPU_TEST(suite, name)
-#endif
 
 #endif

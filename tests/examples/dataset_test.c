@@ -1,5 +1,5 @@
 #include "base/numbers.h"
-#include "examples/trainer.h"
+#include "examples/support/trainer.h"
 
 #include <criterion/criterion.h>
 

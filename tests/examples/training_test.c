@@ -1,4 +1,4 @@
-#include "examples/trainer.h"
+#include "examples/support/trainer.h"
 
 #include <criterion/criterion.h>
 #include <stdio.h>

@@ -1,6 +1,4 @@
 /* How a model on a GPU gets on with the program's own use of CUDA. */
-#ifdef HAVE_CUDA
-
 #include "base/clock.h"
 #include "ddp/toy.h"
 
@@ -33,7 +31,7 @@ static void waits_for_the_stream(struct rank *rank)
     toy_destroy(&toy);
 }
 
-SIMULATED_TEST(gpu_stream, a_bucket_waits_for_the_work_that_was_on_the_stream_at_its_mark, "2x4090")
+SIMULATED_TEST(stream, a_bucket_waits_for_the_work_that_was_on_the_stream_at_its_mark, "2x4090")
 {
     ranks_run((struct team){.size = 2, .on_gpu = true}, waits_for_the_stream, NULL);
 }
@@ -55,7 +53,7 @@ static void keeps_the_current_device(struct rank *rank)
     CHECK_CUDA(cudaGetLastError());
 }
 
-SIMULATED_TEST(gpu_stream, the_current_device_may_be_another_and_stays_so, "2x4090")
+SIMULATED_TEST(stream, the_current_device_may_be_another_and_stays_so, "2x4090")
 {
     ranks_run((struct team){.size = 2, .on_gpu = true}, keeps_the_current_device, NULL);
 }
@@ -73,9 +71,7 @@ static void runs_out_of_memory(struct rank *rank)
     toy_destroy(&toy);
 }
 
-GPU_TEST(gpu_stream, gradients_that_do_not_fit_the_gpu_fail_the_wrap_and_nothing_else, "2x4090")
+GPU_TEST(stream, gradients_that_do_not_fit_the_gpu_fail_the_wrap_and_nothing_else, "2x4090")
 {
     ranks_run((struct team){.size = 2, .on_gpu = true}, runs_out_of_memory, NULL);
 }
-
-#endif

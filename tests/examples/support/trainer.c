@@ -1,4 +1,4 @@
-#include "examples/trainer.h"
+#include "examples/support/trainer.h"
 
 #include "support/random.h"
 

@@ -1,12 +1,10 @@
 /* The CUDA back end on simulated boxes, against the CPU back end on one rank. */
-#ifdef HAVE_CUDA
-
-#include "examples/trainer.h"
+#include "examples/support/trainer.h"
 
 #include <criterion/criterion.h>
 #include <string.h>
 
-TestSuite(gpu_training, .init = folder_make, .fini = folder_remove);
+TestSuite(training, .init = folder_make, .fini = folder_remove);
 
 /* Past the end of an epoch, whose last step has fillers. */
 #define SOME_STEPS "--steps 9 "
@@ -27,29 +25,29 @@ static void expect_cpu_curve(const char *route, const char *box)
     }
 }
 
-Test(gpu_training, follows_the_cpus_curve_over_p2p)
+Test(training, follows_the_cpus_curve_over_p2p)
 {
     expect_cpu_curve("p2p", "4x3090-p2p");
 }
 
-Test(gpu_training, follows_the_cpus_curve_over_mapped_memory)
+Test(training, follows_the_cpus_curve_over_mapped_memory)
 {
     expect_cpu_curve("mapped", "4x4090");
 }
 
-Test(gpu_training, follows_the_cpus_curve_over_copy_engines)
+Test(training, follows_the_cpus_curve_over_copy_engines)
 {
     expect_cpu_curve("memcpy", "4x4090");
 }
 
-Test(gpu_training, follows_the_cpus_curve_when_ranks_share_cards_and_accumulate)
+Test(training, follows_the_cpus_curve_when_ranks_share_cards_and_accumulate)
 {
     struct curve on_cpu = curve_run("", 1, ON_CPU SOME_STEPS);
     struct curve on_gpu = curve_run(NO_P2P, 3, ON_GPU SOME_STEPS "--accumulate 2");
     cr_expect_lt(curve_distance(&on_cpu, &on_gpu), ROUNDING);
 }
 
-Test(gpu_training, rounds_for_the_wire_as_the_cpu_does)
+Test(training, rounds_for_the_wire_as_the_cpu_does)
 {
     struct curve exact = curve_run("", 2, ON_CPU SOME_STEPS);
     struct curve on_cpu = curve_run("", 2, ON_CPU SOME_STEPS "--bf16");
@@ -57,7 +55,7 @@ Test(gpu_training, rounds_for_the_wire_as_the_cpu_does)
     cr_expect_lt(curve_distance(&on_cpu, &on_gpu), curve_distance(&on_cpu, &exact) / 2);
 }
 
-Test(gpu_training, resuming_equals_an_unbroken_run_and_the_cpu_can_take_over)
+Test(training, resuming_equals_an_unbroken_run_and_the_cpu_can_take_over)
 {
     struct curve unbroken = curve_run(NO_P2P, 2, ON_GPU "--steps 4");
     curve_run(NO_P2P, 2, ON_GPU "--steps 2 --checkpoint saved");
@@ -67,5 +65,3 @@ Test(gpu_training, resuming_equals_an_unbroken_run_and_the_cpu_can_take_over)
     cr_expect_eq(curve_of(shell, 1).checksum, unbroken.checksum);
     cr_expect_not_null(strstr(shell->out, "back end cpu"));
 }
-
-#endif
