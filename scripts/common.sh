@@ -9,7 +9,7 @@ cores=$(nproc)
 
 build_packages=(build-essential cmake ninja-build pkg-config libhwloc-dev libjansson-dev)
 demo_packages=("${build_packages[@]}" zlib1g-dev dataset-fashion-mnist)
-test_packages=("${demo_packages[@]}" libcriterion-dev libzstd-dev openmpi-bin mpich)
+test_packages=("${demo_packages[@]}" libcriterion-dev libzstd-dev liblz4-dev openmpi-bin mpich)
 lint_packages=("${test_packages[@]}" git clang-format clang-tidy shellcheck python3-venv)
 
 say() {

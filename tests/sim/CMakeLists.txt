@@ -1,7 +1,4 @@
 # The simulated GPU box: a stand-in CUDA runtime, and gpusim, which runs programs against it.
-if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/ptx/CMakeLists.txt)
-    return()
-endif()
 shmccl_require_package(JANSSON jansson libjansson-dev)
 
 add_library(sim_box STATIC common/box.c)

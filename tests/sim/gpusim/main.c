@@ -37,11 +37,13 @@ static void print_boxes(FILE *output)
 
 static void print_help(void)
 {
-    puts("Usage: gpusim --box NAME [--set KEY=VALUE]... [--stats FILE] -- COMMAND [ARGUMENT]...\n"
+    puts("Usage: gpusim --box NAME [--set KEY=VALUE]... [--stats FILE] [--trace FILE] -- COMMAND "
+         "[ARGUMENT]...\n"
          "Runs a CUDA program and its children on simulated GPUs. Its times are not a GPU's.\n\n"
          "  --box NAME       one of the boxes below, or the path of a box file\n"
          "  --set KEY=VALUE  changes an option of the box\n"
-         "  --stats FILE     writes each GPU's bytes, launches and calls as JSON\n\n"
+         "  --stats FILE     writes each GPU's bytes, launches and calls as JSON\n"
+         "  --trace FILE     writes each operation and what it waits for, as lines of JSON\n\n"
          "Example: gpusim --box 2x4090 --set queues=1 -- shmccl run -n 2 ./train\n\n"
          "The exit status is the command's, or 125 if that is 0 and the command broke a rule of CUDA.\n\n"
          "Boxes:");
@@ -68,21 +70,31 @@ static void load_box(box *self, const char *name)
 
 static int next_option(int count, char **arguments)
 {
-    static const struct option options[] = {{"box", required_argument, NULL, 'b'},
-                                            {"set", required_argument, NULL, 's'},
-                                            {"stats", required_argument, NULL, 't'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {0}};
+    static const struct option options[] = {
+        {"box", required_argument, NULL, 'b'},   {"set", required_argument, NULL, 's'},
+        {"stats", required_argument, NULL, 't'}, {"trace", required_argument, NULL, 'r'},
+        {"help", no_argument, NULL, 'h'},        {0}};
     return getopt_long(count, arguments, "+h", options, NULL);
+}
+
+static void start_trace(const char *path)
+{
+    char absolute[PATH_MAX];
+    FILE *file = fopen(path, "w");
+    if (!file || fclose(file) != 0 || !realpath(path, absolute) || setenv(TRACE_VARIABLE, absolute, 1) != 0)
+        err(STATUS_USAGE, "cannot write %s", path);
 }
 
 static void parse_arguments(int count, char **arguments, request *wanted)
 {
+    const char *trace_path = NULL;
     for (int option; (option = next_option(count, arguments)) != -1;) {
         if (option == 'b') {
             wanted->box_name = optarg;
         } else if (option == 't') {
             wanted->stats_path = optarg;
+        } else if (option == 'r') {
+            trace_path = optarg;
         } else if (option == 'h') {
             print_help();
             exit(0);
@@ -104,6 +116,8 @@ static void parse_arguments(int count, char **arguments, request *wanted)
 
     if (wanted->stats_path && !(wanted->stats = fopen(wanted->stats_path, "we")))
         err(STATUS_USAGE, "cannot write %s", wanted->stats_path);
+    if (trace_path)
+        start_trace(trace_path);
 }
 
 static bool set_environment(const char *run_path)

@@ -1,6 +1,7 @@
 # The stand-in for libcudart. It has the real one's soname and symbol version, lies in a folder of its own
 # that only gpusim puts on the library path, and is never installed.
 shmccl_require_package(ZSTD libzstd libzstd-dev)
+shmccl_require_package(LZ4 liblz4 liblz4-dev)
 
 # Writes MACRO(name) for each name in a header of the toolkit: the first group of a pattern, which a line holds.
 function(list_cuda_names header pattern macro output)
@@ -28,7 +29,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(sim_cudart SHARED ${sources})
 target_include_directories(sim_cudart PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(sim_cudart SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(sim_cudart PRIVATE sim_box sim_ptx PkgConfig::ZSTD Threads::Threads)
+target_link_libraries(sim_cudart PRIVATE sim_box sim_ptx PkgConfig::JANSSON PkgConfig::LZ4 PkgConfig::ZSTD
+                      Threads::Threads)
 target_link_options(sim_cudart PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/symbols.map
                     LINKER:-Bsymbolic LINKER:-z,nodelete)
 set_target_properties(sim_cudart PROPERTIES OUTPUT_NAME cudart SOVERSION ${CUDAToolkit_VERSION_MAJOR}

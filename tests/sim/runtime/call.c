@@ -1,5 +1,6 @@
 #include "runtime/call.h"
 
+#include "runtime/engine.h"
 #include "runtime/unknown_calls.h"
 
 #include <inttypes.h>
@@ -19,7 +20,7 @@ static cudaError_t injected_error(void)
     report("call %" PRIu64 ", %s, fails with %s as asked", counted_calls, current_call,
            cudaGetErrorName(error));
     if (error >= cudaErrorIllegalAddress && error <= cudaErrorLaunchFailure)
-        process.sticky_error = error;
+        engine_break(error);
     return error;
 }
 

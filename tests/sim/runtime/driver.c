@@ -91,7 +91,7 @@ static step_result step(operation *work)
     return ++self->done == self->count ? STEP_DONE : STEP_PROGRESSED;
 }
 
-static const operation_type batch_type = {.step = step};
+static const operation_type batch_type = {.label = "stream operations", .step = step};
 
 static cudaError_t check(const word_access *access, int gpu)
 {

@@ -1,5 +1,7 @@
 #include "runtime/engine.h"
 
+#include "runtime/region.h"
+
 #include <inttypes.h>
 #include <limits.h>
 #include <linux/futex.h>
@@ -18,7 +20,7 @@ enum {
     TIMER_SLACK_NANOSECONDS = 5000,
 };
 
-const operation_type marker_type = {0};
+const operation_type marker_type = {.label = "marker"};
 
 static TAILQ_HEAD(, operation) ready = TAILQ_HEAD_INITIALIZER(ready);
 static pthread_cond_t work_arrived = PTHREAD_COND_INITIALIZER;
@@ -32,6 +34,7 @@ operation *operation_create(const operation_type *type, int gpu, size_t payload_
 {
     operation *self = allocate_zeroed(sizeof *self + payload_size);
     self->type = type;
+    self->label = type->label;
     self->gpu = gpu;
     self->references = 1;
     self->payload_size = payload_size;
@@ -41,6 +44,7 @@ operation *operation_create(const operation_type *type, int gpu, size_t payload_
 operation *operation_clone(const operation *original)
 {
     operation *self = operation_create(original->type, original->gpu, original->payload_size);
+    self->label = original->label;
     memcpy(self->payload, original->payload, original->payload_size);
     return self;
 }
@@ -53,8 +57,10 @@ operation *operation_retain(operation *self)
 
 void operation_release(operation *self)
 {
-    if (self && --self->references == 0)
-        free(self);
+    if (!self || --self->references > 0)
+        return;
+    free(self->traced.sequences);
+    free(self);
 }
 
 void operation_assign(operation **variable, operation *value)
@@ -66,6 +72,8 @@ void operation_assign(operation **variable, operation *value)
 
 void operation_depend_on(operation *self, operation *earlier)
 {
+    if (earlier)
+        trace_note_dependency(&self->traced, earlier->sequence);
     if (!operation_is_pending(earlier))
         return;
     earlier->dependents =
@@ -121,12 +129,22 @@ static void make_ready(operation *self)
     wake_engine();
 }
 
+void engine_break(cudaError_t error)
+{
+    if (process.sticky_error)
+        return;
+    process.sticky_error = error;
+    size_t position = 0;
+    for (region *import; (import = regions_next(&position, REGION_IMPORTED));)
+        slab_abandon(&import->slab);
+}
+
 void engine_complete(operation *self)
 {
     if (self->type->finish)
         self->type->finish(self);
-    if (!process.sticky_error)
-        process.sticky_error = self->fault;
+    if (self->fault)
+        engine_break(self->fault);
     self->is_complete = true;
     self->completed_at = now_nanoseconds();
     if (self->backlog)
@@ -238,6 +256,7 @@ void engine_submit(operation *self)
     operation_retain(self);
     if (self->type->bind)
         self->type->bind(self);
+    trace_operation(self->sequence, self->gpu, self->label, &self->traced);
     if (self->unmet_dependencies == 0)
         make_ready(self);
 }

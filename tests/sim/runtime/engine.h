@@ -5,6 +5,7 @@
 #define SIM_ENGINE_H
 
 #include "runtime/process.h"
+#include "runtime/trace.h"
 
 #include <stdalign.h>
 #include <stddef.h>
@@ -20,6 +21,7 @@ typedef enum {
 
 /* Any of the functions may be NULL. */
 typedef struct {
+    const char *label;
     /* Called when the operation is submitted, or replayed from a graph. It may add dependencies. */
     void (*bind)(operation *self);
     /* Does a little of the work, without the runtime's lock; the table of regions stands still meanwhile. */
@@ -32,6 +34,7 @@ typedef struct {
 
 struct operation {
     const operation_type *type;
+    const char *label; /* for the trace; it starts as the type's */
     int gpu;
     uint64_t sequence; /* the order of submission */
     bool is_complete;
@@ -45,6 +48,7 @@ struct operation {
     int64_t not_before;
     bool is_awaited;
     cudaError_t fault;
+    trace_list traced;
 
     size_t payload_size;
     alignas(max_align_t) unsigned char payload[]; /* the type's; plain data until the operation is bound */
@@ -83,6 +87,10 @@ __attribute__((format(printf, 3, 4))) step_result operation_fail(operation *self
 void engine_submit(operation *self);
 void engine_complete(operation *self);
 uint64_t engine_last_sequence(void);
+
+/* Sets the sticky error, unless there is one. No call can close an import after that, so all count as closed.
+ */
+void engine_break(cudaError_t error);
 
 /* These start any delayed work, and return the sticky error if there is one. The waits drop the lock. A NULL
  * operation counts as complete. */

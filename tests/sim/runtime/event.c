@@ -51,8 +51,8 @@ static void bind_wait(operation *work)
         operation_depend_on(work, self->record);
 }
 
-static const operation_type record_type = {.bind = bind_record};
-static const operation_type wait_type = {.bind = bind_wait};
+static const operation_type record_type = {.label = "event record", .bind = bind_record};
+static const operation_type wait_type = {.label = "event wait", .bind = bind_wait};
 
 static cudaError_t submit(const operation_type *type, const event *self, stream *target)
 {

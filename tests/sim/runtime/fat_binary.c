@@ -3,6 +3,7 @@
 #include "runtime/process.h"
 
 #include <fatbinary_section.h>
+#include <lz4.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zstd.h>
@@ -46,6 +47,24 @@ static const entry_header *choose_entry(const file_header *file, unsigned comput
     return best;
 }
 
+static char *unpack(const entry_header *entry)
+{
+    const char *body = (const char *)entry + entry->header_size;
+    size_t size = entry->flags & (FLAG_LZ4 | FLAG_ZSTD) ? entry->uncompressed_size : entry->body_size;
+    char *text = allocate_zeroed(size + 1);
+    bool is_whole = true;
+    if (entry->flags & FLAG_ZSTD)
+        is_whole = ZSTD_decompress(text, size, body, entry->compressed_size) == size;
+    else if (entry->flags & FLAG_LZ4)
+        is_whole = LZ4_decompress_safe(body, text, (int)entry->compressed_size, (int)size) == (int)size;
+    else
+        memcpy(text, body, size);
+    if (is_whole)
+        return text;
+    free(text);
+    return NULL;
+}
+
 static char *refuse(const char **problem, const char *text)
 {
     *problem = text;
@@ -62,18 +81,9 @@ char *fat_binary_extract_ptx(const void *wrapper, unsigned compute_capability, s
     const entry_header *entry = choose_entry(file, compute_capability);
     if (!entry)
         return refuse(problem, "it has no PTX for this card or an older one; build with -arch=compute_75");
-    if (entry->flags & FLAG_LZ4)
-        return refuse(problem, "its PTX is compressed with LZ4; build with -Xfatbin=-compress=false");
-
-    const char *body = (const char *)entry + entry->header_size;
-    size_t size = entry->flags & FLAG_ZSTD ? entry->uncompressed_size : entry->body_size;
-    char *text = allocate_zeroed(size + 1);
-    if (!(entry->flags & FLAG_ZSTD)) {
-        memcpy(text, body, size);
-    } else if (ZSTD_isError(ZSTD_decompress(text, size, body, entry->compressed_size))) {
-        free(text);
+    char *text = unpack(entry);
+    if (!text)
         return refuse(problem, "its PTX cannot be decompressed");
-    }
     *length = strlen(text);
     return text;
 }

@@ -43,7 +43,7 @@ static void hand_over(operation *work)
     pthread_cond_signal(&call_is_due);
 }
 
-static const operation_type host_call_type = {.hand_over = hand_over};
+static const operation_type host_call_type = {.label = "host function", .hand_over = hand_over};
 
 static cudaError_t launch(cudaStream_t handle, cudaHostFn_t function, void *argument)
 {

@@ -173,7 +173,7 @@ static void finish(operation *work)
         ptx_grid_free(self->grid);
 }
 
-static const operation_type kernel_type = {.bind = count, .step = step, .finish = finish};
+static const operation_type kernel_type = {.label = "kernel", .bind = count, .step = step, .finish = finish};
 
 operation *kernel_create(const loaded_kernel *kernel, dim3 grid, dim3 block, size_t shared_bytes,
                          void *const *arguments)

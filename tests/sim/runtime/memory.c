@@ -60,8 +60,8 @@ static void finish_birth(operation *work)
         self->is_unborn = false;
 }
 
-static const operation_type removal_type = {.finish = finish_removal};
-static const operation_type birth_type = {.finish = finish_birth};
+static const operation_type removal_type = {.label = "free", .finish = finish_removal};
+static const operation_type birth_type = {.label = "allocation", .finish = finish_birth};
 
 static operation *begin_removal(region *self)
 {

@@ -150,6 +150,13 @@ cudaError_t slab_open(slab *self, const slab_address *address)
     return cudaErrorInvalidResourceHandle;
 }
 
+void slab_abandon(slab *self)
+{
+    lock(self->header);
+    replace_importer(self->header, pid_in_proc(), 0);
+    pthread_mutex_unlock(&self->header->lock);
+}
+
 void slab_close(slab *self)
 {
     const slab_address *address = &self->address;
@@ -157,9 +164,7 @@ void slab_close(slab *self)
         fallocate(next.descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)address->offset,
                   (off_t)mapping_size(address->size));
     } else {
-        lock(self->header);
-        replace_importer(self->header, pid_in_proc(), 0);
-        pthread_mutex_unlock(&self->header->lock);
+        slab_abandon(self);
     }
     munmap(self->header, mapping_size(address->size));
 }

@@ -27,6 +27,9 @@ cudaError_t slab_create(slab *self, uint64_t size);
 cudaError_t slab_open(slab *self, const slab_address *address);
 void slab_close(slab *self);
 
+/* For an importer that will never use it again: counts as closed from now on. */
+void slab_abandon(slab *self);
+
 /* For the owner: refuses all later opens. If a live process has it open, returns that pid instead of 0. */
 pid_t slab_withdraw(slab *self);
 

@@ -101,6 +101,8 @@ static step_result step(operation *work)
     if (!locate(work, self->destination, offset, size, &to) ||
         !locate(work, self->source, offset, size, &from))
         return STEP_DONE;
+    if (!to.bytes)
+        return operation_fail(work, cudaErrorIllegalAddress, "a copy has no destination");
     int value = (int)(self->source.address & 0xff);
     if (!is_peer_to_peer(to, from))
         move_directly(to, from, value, size);
@@ -119,10 +121,26 @@ static void count(operation *work)
 
 static const operation_type transfer_type = {.bind = count, .step = step};
 
+static bool is_on_host(transfer_end end)
+{
+    const region *around = region_at((void *)end.address);
+    return !around || around->kind & REGIONS_ON_HOST;
+}
+
+static const char *label_of(transfer_end destination, transfer_end source)
+{
+    if (source.kind == END_VALUE)
+        return "memset";
+    if (is_on_host(destination) == is_on_host(source))
+        return "copy";
+    return is_on_host(destination) ? "copy up" : "copy down";
+}
+
 operation *transfer_create(int gpu, transfer_end destination, transfer_end source, size_t size)
 {
     size_t staged_size = source.kind == END_STAGED ? size : 0;
     operation *work = operation_create(&transfer_type, gpu, sizeof(transfer) + staged_size);
+    work->label = label_of(destination, source);
     transfer *self = operation_payload(work);
     *self = (transfer){.destination = destination, .source = source, .remaining = size};
     if (staged_size)

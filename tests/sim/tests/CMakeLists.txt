@@ -1,6 +1,9 @@
 # An ordinary CUDA program, linked with the real runtime, for gpusim to run.
 add_executable(sim_sample sample.cu)
 target_compile_options(sim_sample PRIVATE --default-stream=per-thread)
+if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    target_compile_options(sim_sample PRIVATE --compress-mode=speed) # LZ4, where the other tests have zstd
+endif()
 
 # The other tests link the stand-in itself, and each sets up a run of its own.
 add_library(sim_test_kernels OBJECT kernels.cu)

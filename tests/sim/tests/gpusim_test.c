@@ -19,8 +19,6 @@ static void enter_folder(void)
     setenv("gpusim", GPUSIM, 1);
     setenv("sample", SAMPLE, 1);
     unsetenv("CUDA_VISIBLE_DEVICES");
-    /* The sample is not built with the sanitizer that the stand-in may bring along. */
-    setenv("ASAN_OPTIONS", "verify_asan_link_order=0", 1);
 }
 
 static void remove_folder(void)
@@ -119,4 +117,12 @@ Test(gpusim, stats_add_up_over_all_processes)
     cr_assert_eq(down, 2 * 4000);
     cr_assert_eq(launches, 2);
     cr_assert_eq(calls, 2 * 6);
+}
+
+Test(gpusim, the_trace_shows_what_each_operation_follows)
+{
+    check_script("\"$gpusim\" --box 2x4090 --trace trace -- \"$sample\" && cat trace && rm trace", 0,
+                 "{\"process\": 1, \"id\": 2, \"gpu\": 1, \"kind\": \"copy down\", \"after\": [1]}\n"
+                 "{\"process\": 1, \"id\": 3, \"gpu\": 1, \"kind\": \"kernel\", \"after\": [2]}\n"
+                 "{\"process\": 1, \"id\": 4, \"gpu\": 1, \"kind\": \"copy up\", \"after\": [3]}\n");
 }

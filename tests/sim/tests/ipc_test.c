@@ -102,6 +102,26 @@ Test(ipc, a_dead_importer_counts_as_closed_even_before_it_is_reaped)
     OK(cudaFree(words));
 }
 
+static void open_and_fault(void *unused)
+{
+    (void)unused;
+    uint32_t *words;
+    OK(open_words(&words));
+    launch_add(words, words, 1, 3, NULL);
+    FAILS(700, cudaDeviceSynchronize());
+    FAILS(700, cudaIpcCloseMemHandle(words));
+    poke(&mail->opened, 1);
+    pause();
+}
+
+Test(ipc, an_importer_with_a_sticky_error_counts_as_closed)
+{
+    start_peer("1x4090", "", open_and_fault);
+    uint32_t *words = export_words();
+    await(&mail->opened, 1);
+    OK(cudaFree(words));
+}
+
 Test(ipc, a_dead_exporters_memory_stays_readable)
 {
     pid_t exporter = start_peer("1x4090", "", export_and_stay);
