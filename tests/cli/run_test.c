@@ -51,6 +51,18 @@ Test(run, only_rank_0_reads_the_input)
     cr_assert_str_eq(shell_finish(shell)->out, "[0] typed\n");
 }
 
+Test(run, standard_streams_may_be_closed)
+{
+    shell_expect_error("shmccl run -n 2 --tag sh -c 'cat; echo out; echo err >&2' <&- >&-", 0, "[1] err\n");
+}
+
+Test(run, without_gpus_there_is_one_rank)
+{
+    const struct shell *shell =
+        shell_expect("CUDA_VISIBLE_DEVICES= shmccl run printenv WORLD_SIZE", 0, "1\n");
+    cr_assert_str_eq(shell->err, "shmccl: found no GPU, so there is one rank; -n asks for more\n");
+}
+
 Test(run, there_can_be_more_ranks_than_cores)
 {
     shell_expect("shmccl run -n 64 --tag printenv RANK | sort -u | wc -l", 0, "64\n");

@@ -90,7 +90,8 @@ static void expect_plan(const json_t *range, uint64_t bytes)
 {
     struct settings settings;
     cr_assert_eq(settings_resolve(NULL, &settings), SHMCCL_OK);
-    struct signature signature = {.kind.is = {COLLECTIVE_ALL_REDUCE, SHMCCL_BFLOAT16}, .count = bytes / 2};
+    struct signature signature = {.kind.is = {.collective = COLLECTIVE_ALL_REDUCE, .dtype = SHMCCL_BFLOAT16},
+                                  .count = bytes / 2};
     struct plan plan = plan_choose(&signature, 6, &(struct fabric){.has_stream_waits = true}, &settings);
     struct phrase reason = plan_describe(&plan);
     cr_expect_str_eq(json_string_value(json_object_get(range, "reason")), reason.text);
@@ -157,5 +158,6 @@ Test(topo_command, an_unreadable_file_gets_its_cause)
     shell_expect_error("head -c 3000 " TWO_SOCKETS TOPO_OF_INPUT, 1, "is cut off");
     shell_expect_error("sed 's/version=\"2.0/version=\"9.0/' " TWO_SOCKETS TOPO_OF_INPUT, 1, "a newer hwloc");
     shell_expect_error("sed 's/\"Package\"/\"Parcel\"/' " TWO_SOCKETS TOPO_OF_INPUT, 1, "is malformed");
+    shell_expect_error("sed 's/ complete_cpuset=\"[^\"]*\"//' " TWO_SOCKETS TOPO_OF_INPUT, 1, "/dev/stdin");
     shell_expect_error("shmccl topo --type half", 2, "--type is \"half\", but it takes int8, uint8,");
 }

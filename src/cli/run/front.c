@@ -4,6 +4,7 @@
 #include "cli/run/launcher.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -27,6 +28,16 @@ static sigset_t block_signals(sigset_t *previous)
     return signals;
 }
 
+/* A standard stream that is closed would give its number to one of our pipes. */
+static void fill_standard_streams(void)
+{
+    int filler;
+    while ((filler = open("/dev/null", O_RDWR)) >= 0 && filler <= STDERR_FILENO)
+        continue;
+    if (filler >= 0)
+        close(filler);
+}
+
 /* Returns the keeper's wait status. */
 static int pass_signals_on(pid_t keeper, const sigset_t *signals, bool *was_interrupted)
 {
@@ -44,6 +55,7 @@ static int pass_signals_on(pid_t keeper, const sigset_t *signals, bool *was_inte
 
 int launcher_front(struct job *job)
 {
+    fill_standard_streams();
     /* A shell may have left us children of its own, such as the tee of `> >(tee log)`. */
     struct processes inherited = descendants_list(NULL);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
