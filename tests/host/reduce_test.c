@@ -110,8 +110,10 @@ static void set_float_mode(bool is_odd)
 
 static bool flushes_to_zero(void)
 {
+    /* Both are volatile, so that the division stays on its side of a change of mode. */
     volatile float tiny = FLT_MIN;
-    return tiny / 2 == 0;
+    volatile float half = tiny / 2;
+    return element_get(SHMCCL_FLOAT32, &(float){half}, 0) == 0;
 }
 
 static void run_in_odd_float_mode(const struct reducers *reducers, const struct sample *sample,
