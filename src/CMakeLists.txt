@@ -2,7 +2,7 @@
 # The shared library is made of the same objects, and exports the public API alone.
 file(GLOB sources CONFIGURE_DEPENDS base/*.c shm/*.c topo/*.c plan/*.c host/*.c comm/*.c ddp/*.c)
 if(SHMCCL_HAVE_CUDA)
-    file(GLOB gpu_sources CONFIGURE_DEPENDS ../cuda/*.c ../cuda/*.cu ../cuda/absent/gpu.c)
+    file(GLOB gpu_sources CONFIGURE_DEPENDS ../cuda/*.c ../cuda/*.cu)
 else()
     file(GLOB gpu_sources CONFIGURE_DEPENDS ../cuda/absent/*.c)
 endif()

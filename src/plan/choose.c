@@ -4,7 +4,7 @@
 
 /* docs/performance.md explains these. In oneshot a rank reads the message once for each rank. */
 #define HOST_TINY_READ_BYTES (32 * KIB)
-#define GPU_TINY_READ_BYTES (64 * KIB)
+#define GPU_TINY_READ_BYTES (32 * KIB)
 #define GPU_ONESHOT_READ_BYTES (256 * KIB)
 #define COPY_ENGINE_BYTES MIB
 

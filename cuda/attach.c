@@ -1,0 +1,193 @@
+/* Everything that is allocated, registered and loaded once, so that nothing is inside a collective. */
+#include "cuda/state.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void inspect(void *subject)
+{
+    struct gpu *gpu = subject;
+    watch_inspect(&gpu->watch);
+}
+
+/*
+ * A stream wait cannot be called off, so the counters that it waits for are set far ahead. Queued writes may
+ * lower them again, which is why this is repeated. What then runs is garbage, but the failure is already on
+ * record.
+ */
+static void release(void *subject)
+{
+    const uint64_t far = UINT64_C(1) << 61;
+    struct gpu *gpu = subject;
+    struct lane lane = gpu->staging.lane;
+    uint64_t base = atomic_load(&gpu->copier.base_for_monitor);
+    atomic_store(lane_counter(lane, gpu->team->rank, STREAM_STOP), 1);
+    for (int rank = 0; rank < gpu->team->size; rank++) {
+        atomic_store(lane_counter(lane, rank, STREAM_ARRIVED), far);
+        atomic_store(lane_counter(lane, rank, STREAM_POSTED), base + far);
+        atomic_store(lane_counter(lane, rank, STREAM_CONSUMED), base + far);
+    }
+}
+
+static shmccl_status exchange_cards(struct gpu *gpu)
+{
+    struct rank_card mine = {.process = gpu->team->process, .device = gpu->device};
+    struct cudaDeviceProp properties;
+    int has_watchdog;
+    int reads_pageable;
+    CUDA_TRY(cudaGetDeviceProperties(&properties, gpu->device));
+    CUDA_TRY(cudaDeviceGetPCIBusId(mine.bus_id, sizeof mine.bus_id, gpu->device));
+    CUDA_TRY(cudaDeviceGetAttribute(&has_watchdog, cudaDevAttrKernelExecTimeout, gpu->device));
+    CUDA_TRY(cudaDeviceGetAttribute(&reads_pageable, cudaDevAttrPageableMemoryAccess, gpu->device));
+    memcpy(mine.uuid, properties.uuid.bytes, sizeof mine.uuid);
+    mine.has_watchdog = has_watchdog;
+    gpu->reads_pageable_memory = reads_pageable;
+    return team_exchange(gpu->team, ATTACH_ACTIVITY, &mine, sizeof mine, gpu->cards);
+}
+
+static shmccl_status create_streams(struct gpu *gpu)
+{
+    int least;
+    int greatest;
+    CUDA_TRY(cudaDeviceGetStreamPriorityRange(&least, &greatest));
+    for (int stream = 0; stream < COPY_STREAM_COUNT; stream++)
+        CUDA_TRY(cudaStreamCreateWithPriority(&gpu->copier.streams[stream], cudaStreamNonBlocking, greatest));
+    for (int event = 0; event < EVENT_COUNT; event++)
+        CUDA_TRY(cudaEventCreateWithFlags(&gpu->events[event], cudaEventDisableTiming));
+    /* A graph may wait for it before any call has recorded it. */
+    return CUDA_CHECK(cudaEventRecord(gpu->events[EVENT_CHAIN], gpu->copier.streams[COPY_COMPUTE]));
+}
+
+static shmccl_status allocate_state(struct gpu *gpu)
+{
+    struct kernel_state state = {.tiny_count = TINY_FIRST_COUNT};
+    for (int channel = 0; channel < CHANNEL_COUNT; channel++)
+        state.channels[channel].base = gpu->gated_channels[channel].base = FIRST_BASE;
+    gpu->copier.channel.base = FIRST_BASE;
+    cudaStream_t stream = gpu->copier.streams[COPY_COMPUTE];
+    CUDA_TRY(cudaMalloc((void **)&gpu->copier.stages, STAGE_COUNT * gpu->staging.copy.frame_bytes));
+    CUDA_TRY(cudaMalloc((void **)&gpu->self.state, sizeof state));
+    CUDA_TRY(cudaMemcpyAsync(gpu->self.state, &state, sizeof state, cudaMemcpyHostToDevice, stream));
+    return CUDA_CHECK(cudaStreamSynchronize(stream));
+}
+
+static void decide_on_gating(struct gpu *gpu)
+{
+    const struct team *team = gpu->team;
+    bool is_shared = false;
+    for (int rank = 0; rank < team->size; rank++) {
+        gpu->any_has_watchdog |= gpu->cards[rank].has_watchdog && team->size > 1;
+        for (int other = 0; other < rank; other++)
+            is_shared |= memcmp(gpu->cards[rank].uuid, gpu->cards[other].uuid, sizeof gpu->cards->uuid) == 0;
+    }
+    if (is_shared && team->settings.sharing == SHARING_GATED)
+        gpu->gating_reason = "ranks share a GPU (see SHMCCL_SHARED_GPU)";
+    else if (gpu->any_has_watchdog && !gpu->fabric.has_stream_waits)
+        gpu->gating_reason = "a GPU drives a display and the driver has no stream waits";
+    gpu->is_gated = gpu->gating_reason != NULL;
+}
+
+/* The exchange also keeps every rank from reading a counter before its owner has set it. */
+static shmccl_status agree_on_waiting(struct gpu *gpu)
+{
+    struct team *team = gpu->team;
+    TRY(stream_ops_find(gpu->copier.streams[COPY_COMPUTE],
+                        lane_counter(gpu->self.lane, team->rank, STREAM_ARRIVED), &gpu->stream_ops));
+    bool mine = gpu->stream_ops.batch != NULL;
+    bool all[GPU_RANKS];
+    TRY(team_exchange(team, ATTACH_ACTIVITY, &mine, sizeof mine, all));
+    gpu->fabric.has_stream_waits = memchr(all, false, team->size) == NULL;
+    decide_on_gating(gpu);
+    return SHMCCL_OK;
+}
+
+static void announce(const struct gpu *gpu)
+{
+    const struct team *team = gpu->team;
+    log_write(&team->logger, LOG_INFO, "device %d (%s): P2P proven with %s; %s pinned; %s%s", gpu->device,
+              gpu->cards[team->rank].bus_id, phrase_ranks(gpu->fabric.p2p[team->rank]).text,
+              phrase_bytes(gpu->staging.pinned.extent.bytes).text,
+              gpu->is_gated ? "gated, because " : "not gated", gpu->is_gated ? gpu->gating_reason : "");
+}
+
+static shmccl_status set_up(void *argument)
+{
+    struct gpu *gpu = argument;
+    struct team *team = gpu->team;
+    CUDA_TRY(kernels_load());
+    TRY(create_streams(gpu));
+    TRY(exchange_cards(gpu));
+    TRY(staging_open(gpu));
+    TRY(allocate_state(gpu));
+    TRY(agree_on_waiting(gpu));
+
+    gpu->watch = (struct watch){.team = team, .lane = gpu->staging.lane, .prefix = "stream "};
+    gpu->watcher = (struct watcher){.inspect = inspect, .release = release, .subject = gpu};
+    monitor_add(&team->monitor, &gpu->watcher);
+    for (int place = 0; place < team->size; place++)
+        gpu->fabric.ring[place] = place;
+    TRY(book_write(team->rank, team->size, gpu->fabric.ring, &gpu->book));
+    TRY(peers_open(gpu));
+    announce(gpu);
+    /* No rank starts a spinning kernel while a thread rank on its GPU may still be freeing memory. */
+    return team_exchange(team, ATTACH_ACTIVITY, NULL, 0, NULL);
+}
+
+/* Failures are ignored: after a fault every call fails, and the driver takes it all back at exit. */
+static shmccl_status tear_down(void *argument)
+{
+    struct gpu *gpu = argument;
+    if (gpu->events[EVENT_CHAIN])
+        cudaEventSynchronize(gpu->events[EVENT_CHAIN]);
+    monitor_remove(&gpu->team->monitor, &gpu->watcher);
+    peers_close(gpu);
+    for (int stream = 0; stream < COPY_STREAM_COUNT && gpu->copier.streams[stream]; stream++)
+        cudaStreamDestroy(gpu->copier.streams[stream]);
+    for (int event = 0; event < EVENT_COUNT && gpu->events[event]; event++)
+        cudaEventDestroy(gpu->events[event]);
+    cudaFree(gpu->copier.stages);
+    cudaFree(gpu->self.state);
+    pinned_close(&gpu->staging.pinned, true);
+    return SHMCCL_OK;
+}
+
+void gpu_detach(struct gpu *gpu)
+{
+    if (!gpu)
+        return;
+    /* Memory that kernels may still be using is left as it is, so they must not be left waiting. */
+    if (gpu->is_wedged || cuda_run_aside(gpu->device, tear_down, gpu) != SHMCCL_OK) {
+        monitor_remove(&gpu->team->monitor, &gpu->watcher);
+        if (gpu->staging.lane.start && team_has_failed(gpu->team))
+            release(gpu);
+        pinned_close(&gpu->staging.pinned, false);
+    }
+    book_free(&gpu->book);
+    free(gpu);
+}
+
+shmccl_status gpu_attach(struct team *team, int device, struct gpu **gpu)
+{
+    struct gpu *made = calloc(1, sizeof *made);
+    if (!made)
+        return team_spread(team, error_system("cannot allocate the state of device %d", device));
+    made->team = team;
+    made->device = device;
+    made->self = (struct kernel_rank){.rank = team->rank, .size = team->size};
+    if (team_spread(team, cuda_run_aside(device, set_up, made)) != SHMCCL_OK) {
+        gpu_detach(made);
+        return team_status(team);
+    }
+    *gpu = made;
+    return SHMCCL_OK;
+}
+
+int gpu_device(const struct gpu *gpu)
+{
+    return gpu->device;
+}
+
+const struct fabric *gpu_fabric(const struct gpu *gpu)
+{
+    return &gpu->fabric;
+}

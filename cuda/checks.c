@@ -1,0 +1,67 @@
+/* What can be known of a caller's streams and buffers before anything is enqueued. */
+#include "cuda/state.h"
+
+static shmccl_status find_if_captured(const struct gpu *gpu, shmccl_stream stream, bool *is_captured)
+{
+    struct visit visit;
+    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    TRY(cuda_enter(gpu->device, &visit));
+    shmccl_status status = CUDA_CHECK(cudaStreamIsCapturing(stream, &capture));
+    cuda_leave(&visit);
+    *is_captured = capture != cudaStreamCaptureStatusNone;
+    if (capture == cudaStreamCaptureStatusInvalidated)
+        return error_set(SHMCCL_ERR_ARGUMENT, "stream is in a capture that an earlier error has invalidated");
+    return status;
+}
+
+shmccl_status gpu_check_stream(struct gpu *gpu, shmccl_stream stream, bool *is_captured)
+{
+    shmccl_status status = find_if_captured(gpu, stream, is_captured);
+    /* The usual cause is a fault that has broken CUDA for this process, and the peers must hear of it. */
+    TRY(status == SHMCCL_ERR_CUDA ? team_spread(gpu->team, status) : status);
+    gpu->is_capturing = *is_captured;
+    if (*is_captured && gpu->is_gated)
+        return error_set(SHMCCL_ERR_UNSUPPORTED,
+                         "stream is being captured, but calls are gated on the host, "
+                         "which a graph cannot replay: %s",
+                         gpu->gating_reason);
+    return SHMCCL_OK;
+}
+
+shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *buffer)
+{
+    /* Memory that a graph allocates does not exist until it runs. */
+    if (gpu->is_capturing)
+        return SHMCCL_OK;
+    struct visit visit;
+    struct cudaPointerAttributes facts;
+    TRY(team_spread(gpu->team, cuda_enter(gpu->device, &visit)));
+    shmccl_status status = CUDA_CHECK(cudaPointerGetAttributes(&facts, buffer));
+    cuda_leave(&visit);
+    TRY(team_spread(gpu->team, status));
+
+    const char *trouble = NULL;
+    if (facts.type == cudaMemoryTypeUnregistered && !gpu->reads_pageable_memory)
+        trouble = "is memory that CUDA does not know; for host buffers, pass SHMCCL_HOST as the stream";
+    else if (facts.type == cudaMemoryTypeHost && facts.devicePointer != buffer)
+        trouble = "is the host address of registered memory; pass the one from cudaHostGetDevicePointer";
+    else if (facts.type == cudaMemoryTypeDevice && facts.device != gpu->device && !facts.devicePointer)
+        trouble = "is on another GPU, which the attached one cannot address";
+    return trouble ? error_set(SHMCCL_ERR_ARGUMENT, "%s (%p) %s", name, buffer, trouble) : SHMCCL_OK;
+}
+
+shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream)
+{
+    bool is_captured = false;
+    shmccl_status status = find_if_captured(gpu, stream, &is_captured);
+    if (is_captured)
+        return error_set(SHMCCL_ERR_ARGUMENT,
+                         "comm_synchronize: stream is being captured, and has nothing to wait for");
+    struct visit visit;
+    TRY(team_spread(gpu->team, status));
+    TRY(team_spread(gpu->team, cuda_enter(gpu->device, &visit)));
+    status = CUDA_CHECK(cudaStreamSynchronize(stream));
+    cuda_leave(&visit);
+    TRY(team_spread(gpu->team, status));
+    return team_status(gpu->team);
+}

@@ -1,0 +1,37 @@
+/* Waits for peers outside a kernel: on the host if the call is gated, and else in a stream. */
+#include "cuda/state.h"
+
+bool gate_is_open(const struct gpu *gpu, struct task *task, int counter, const struct need *needs, int count)
+{
+    for (int index = 0; index < count; index++) {
+        const shared_word *word = lane_counter(gpu->staging.lane, needs[index].rank, counter);
+        if (needs[index].rank == gpu->team->rank || counter_reached(atomic_load(word), needs[index].target))
+            continue;
+        task->awaited = (struct awaited){.counter = word,
+                                         .target = needs[index].target,
+                                         .failure = &gpu->team->lobby->failure,
+                                         .is_crowded = gpu->team->is_crowded};
+        return false;
+    }
+    return true;
+}
+
+shmccl_status gate_hold_stream(const struct gpu *gpu, cudaStream_t stream, int counter,
+                               const struct need *needs, int count)
+{
+    struct stream_word words[GPU_RANKS];
+    int word_count = 0;
+    for (int index = 0; index < count && !gpu->is_call_gated; index++)
+        if (needs[index].rank != gpu->team->rank)
+            words[word_count++] = (struct stream_word){
+                lane_counter(gpu->self.lane, needs[index].rank, counter), needs[index].target};
+    return stream_ops_wait(&gpu->stream_ops, stream, words, word_count);
+}
+
+shmccl_status gate_signal(const struct gpu *gpu, cudaStream_t stream, int counter, uint64_t value)
+{
+    shared_word *word = lane_counter(gpu->self.lane, gpu->team->rank, counter);
+    if (gpu->stream_ops.batch)
+        return stream_ops_write(&gpu->stream_ops, stream, (struct stream_word){word, value});
+    return CUDA_CHECK(kernel_launch_store(word, value, stream));
+}

@@ -1,0 +1,102 @@
+#include "cuda/runtime.h"
+
+#include "base/self.h"
+#include "base/text.h"
+#include "cuda/gpu.h"
+
+#include <string.h>
+
+void cuda_record(cudaError_t error, const char *call)
+{
+    (void)cudaGetLastError();
+    error_record("%.*s failed: %s (CUDA error %d)", (int)strcspn(call, "("), call, cudaGetErrorString(error),
+                 (int)error);
+}
+
+shmccl_status cuda_enter(int device, struct visit *visit)
+{
+    visit->device = device;
+    CUDA_TRY(cudaGetDevice(&visit->previous));
+    return visit->previous == device ? SHMCCL_OK : CUDA_CHECK(cudaSetDevice(device));
+}
+
+void cuda_leave(const struct visit *visit)
+{
+    if (visit->previous != visit->device && cudaSetDevice(visit->previous) != cudaSuccess)
+        (void)cudaGetLastError();
+}
+
+shmccl_status cuda_poll_stream(cudaStream_t stream, bool *is_idle)
+{
+    cudaError_t error = cudaStreamQuery(stream);
+    *is_idle = error == cudaSuccess;
+    if (error != cudaErrorNotReady)
+        return cuda_status(error, "cudaStreamQuery");
+    if (cudaPeekAtLastError() == cudaErrorNotReady)
+        (void)cudaGetLastError();
+    return SHMCCL_OK;
+}
+
+struct errand {
+    int device;
+    shmccl_status (*work)(void *);
+    void *argument;
+    shmccl_status status;
+    char message[ERROR_TEXT_BYTES];
+};
+
+static shmccl_status do_errand(struct errand *errand)
+{
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    CUDA_TRY(cudaSetDevice(errand->device));
+    CUDA_TRY(cudaThreadExchangeStreamCaptureMode(&mode));
+    return errand->work(errand->argument);
+}
+
+static void *run_errand(void *argument)
+{
+    struct errand *errand = argument;
+    errand->status = do_errand(errand);
+    struct text message = text_over(errand->message, sizeof errand->message);
+    text_add(&message, "%s", shmccl_last_error());
+    return NULL;
+}
+
+shmccl_status cuda_run_aside(int device, shmccl_status (*work)(void *), void *argument)
+{
+    struct errand errand = {.device = device, .work = work, .argument = argument};
+    pthread_t thread;
+    TRY(self_start_thread("shmccl-cuda", run_errand, &errand, &thread));
+    pthread_join(thread, NULL);
+    return errand.status == SHMCCL_OK ? SHMCCL_OK : error_set(errand.status, "%s", errand.message);
+}
+
+int shmccl_device_count(void)
+{
+    int count = 0;
+    if (cudaGetDeviceCount(&count) == cudaSuccess)
+        return count;
+    (void)cudaGetLastError();
+    return 0;
+}
+
+shmccl_status gpu_check_device(int device)
+{
+    int count = 0;
+    cudaError_t error = cudaGetDeviceCount(&count);
+    if (error != cudaSuccess) {
+        (void)cudaGetLastError();
+        return error_set(
+            SHMCCL_ERR_UNSUPPORTED, "device %d cannot be used: %s (CUDA error %d)%s", device,
+            cudaGetErrorString(error), (int)error,
+            error == cudaErrorInsufficientDriver
+                ? "; either no NVIDIA driver is installed, or it is older than this build's toolkit"
+            : error == cudaErrorInitializationError
+                ? "; was this process forked after its parent had used CUDA?"
+                : "");
+    }
+    if (device < 0 || device >= count)
+        return error_set(SHMCCL_ERR_ARGUMENT, "device is %d, but this process sees %d GPU%s", device, count,
+                         count == 1 ? "" : "s");
+    return SHMCCL_OK;
+}

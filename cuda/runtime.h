@@ -1,0 +1,46 @@
+/* Manners towards the CUDA runtime, which the library shares with its caller. */
+#ifndef SHMCCL_CUDA_RUNTIME_H
+#define SHMCCL_CUDA_RUNTIME_H
+
+#include "base/error.h"
+
+#include <cuda_runtime_api.h>
+#include <stdbool.h>
+
+/*
+ * Records the failure of `call` (its text; the arguments are left out), and takes it off the thread's
+ * last-error slot, where the caller would find it later and take it for its own.
+ */
+void cuda_record(cudaError_t error, const char *call) __attribute__((cold));
+
+static inline shmccl_status cuda_status(cudaError_t error, const char *call)
+{
+    if (error == cudaSuccess)
+        return SHMCCL_OK;
+    cuda_record(error, call);
+    return SHMCCL_ERR_CUDA;
+}
+
+#define CUDA_CHECK(call) cuda_status(call, #call)
+#define CUDA_TRY(call) TRY(cuda_status(call, #call))
+
+/* Makes `device` current. After success, cuda_leave puts the caller's device back. */
+struct visit {
+    int device;
+    int previous;
+};
+
+shmccl_status cuda_enter(int device, struct visit *visit);
+void cuda_leave(const struct visit *visit);
+
+/* Also what makes sure that queued work starts: polling memory alone does not. */
+shmccl_status cuda_poll_stream(cudaStream_t stream, bool *is_idle);
+
+/*
+ * Runs `work` on a thread of its own with `device` current, and returns its status and message. Calls that
+ * are expected to fail then leave the caller's last-error slot alone, and none disturbs a capture in
+ * progress.
+ */
+shmccl_status cuda_run_aside(int device, shmccl_status (*work)(void *), void *argument);
+
+#endif
