@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(shmccl VERSION 0.1.0 LANGUAGES C DESCRIPTION "Collectives for the GPUs and processes of one machine")
 
 option(SHMCCL_TESTS "Build the tests and the simulated GPU box (needs Criterion and zstd)" OFF)
+option(SHMCCL_PEERS "Build the programs that time MPI, Gloo and NCCL for perf/compare" OFF)
 option(SHMCCL_WERROR "Treat warnings as errors" OFF)
 set(SHMCCL_CUDA AUTO CACHE STRING "Build the GPU code: ON, OFF, or AUTO for wherever nvcc is found")
 set(SHMCCL_SANITIZE "" CACHE STRING "Sanitizers for the C code, such as address,undefined")
@@ -21,6 +22,7 @@ shmccl_require_package(HWLOC hwloc libhwloc-dev)
 
 add_subdirectory(src)
 add_subdirectory(examples)
+add_subdirectory(perf)
 
 if(SHMCCL_TESTS)
     enable_testing()

@@ -10,7 +10,9 @@ cores=$(nproc)
 build_packages=(build-essential cmake ninja-build pkg-config libhwloc-dev libjansson-dev)
 demo_packages=("${build_packages[@]}" zlib1g-dev dataset-fashion-mnist)
 test_packages=("${demo_packages[@]}" libcriterion-dev libzstd-dev liblz4-dev openmpi-bin mpich)
-lint_packages=("${test_packages[@]}" git clang-format clang-tidy shellcheck python3-venv)
+compare_packages=("${build_packages[@]}" openmpi-bin libopenmpi-dev mpich libmpich-dev libgloo-dev
+    python3-matplotlib)
+lint_packages=("${test_packages[@]}" "${compare_packages[@]}" git clang-format clang-tidy shellcheck python3-venv)
 
 say() {
     printf '==> %s\n' "$*" >&2
@@ -37,11 +39,11 @@ offer_help() {
 need_packages() {
     if ! has dpkg-query || ! has apt-get; then
         say "This is not Debian or Ubuntu, so nothing is installed. Going on, in the hope that you have:"
-        printf '      %s\n' "$@" >&2
+        printf '      %s\n' "$@" | sort -u >&2
         return
     fi
     local package missing=() as_root=()
-    for package in "$@"; do
+    for package in $(printf '%s\n' "$@" | sort -u); do
         [[ $(dpkg-query -W -f '${db:Status-Abbrev}' "$package" 2>/dev/null) == *[ih]i* ]] || missing+=("$package")
     done
     ((${#missing[@]})) || return 0

@@ -15,6 +15,7 @@ static const struct command {
     {"run", run_command, "Start the ranks of a program"},
     {"topo", topo_command, "Show where the GPUs sit, their ring and the plans"},
     {"settings", settings_command, "Show the settings in force"},
+    {"bench", bench_command, "Time and verify collectives, as nccl-tests does"},
 };
 
 static void print_commands(FILE *stream)

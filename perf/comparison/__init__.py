@@ -1,0 +1,1 @@
+"""Times shmccl beside its peers. perf/compare is the command."""
