@@ -23,6 +23,7 @@ struct host {
     char *outboxes;
     struct watch watch;
     struct watcher watcher;
+    bool has_released; /* the monitor's own */
 
     uint64_t sequence;
     struct channel channel;

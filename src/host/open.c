@@ -19,12 +19,16 @@ static void inspect(void *subject)
     watch_inspect(&host->watch);
 }
 
+/*
+ * Every bell is rung, since a rank may have died halfway through ringing its own. Once is enough: nobody
+ * falls asleep after a failure.
+ */
 static void release(void *subject)
 {
     struct host *host = subject;
-    for (int rank = 0; rank < host->team->size; rank++)
-        if (atomic_load(&host_bell(host, rank)->has_sleepers))
-            bell_ring(host_bell(host, rank));
+    for (int rank = 0; rank < host->team->size && !host->has_released; rank++)
+        bell_ring(host_bell(host, rank));
+    host->has_released = true;
 }
 
 static shmccl_status map_lane(struct host *host)

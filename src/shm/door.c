@@ -138,6 +138,8 @@ shmccl_status door_latch(const char *job, double timeout, struct door *door)
         shmccl_status status = latch_open_file(door, deadline, &is_usable);
         if (status == SHMCCL_OK && is_usable)
             return SHMCCL_OK;
+        if (status != SHMCCL_OK)
+            unlink_if_deserted(door, 0);
         door_unlatch(door);
         close(door->file);
         door->file = -1;

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 
-#include <errno.h>
+#include <linux/futex.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -20,14 +20,6 @@ void lobby_furnish(struct lobby *lobby, int size)
     lobby->size = size;
     lobby->seat_bytes = sizeof(struct seat);
     atomic_store(&lobby->file_end, lobby_bytes(size));
-
-    pthread_mutexattr_t attributes;
-    pthread_mutexattr_init(&attributes);
-    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    for (int rank = 0; rank < size; rank++)
-        pthread_mutex_init(&lobby->seats[rank].life, &attributes);
-    pthread_mutexattr_destroy(&attributes);
 }
 
 static bool has_doorplate(const struct lobby *lobby, size_t bytes)
@@ -51,8 +43,15 @@ bool lobby_is_spoiled(const struct lobby *lobby, size_t bytes)
 {
     if (!has_doorplate(lobby, bytes))
         return false;
-    return atomic_load(&lobby->plate.has_objection) ||
-           (has_our_version(lobby) && is_well_formed(lobby, bytes) && atomic_load(&lobby->failure));
+    if (atomic_load(&lobby->plate.has_objection))
+        return true;
+    if (!has_our_version(lobby) || !is_well_formed(lobby, bytes))
+        return false;
+    /* A dead rank's forked child may still hold its locks, so that the file does not look deserted. */
+    for (uint32_t rank = 0; rank < lobby->size; rank++)
+        if (seat_presence(&lobby->seats[rank]) > PRESENCE_HERE)
+            return true;
+    return atomic_load(&lobby->failure) != 0;
 }
 
 static shmccl_status check_fit(const struct lobby *lobby, size_t bytes, const char *job, int rank, int size)
@@ -93,18 +92,33 @@ shmccl_status lobby_admit(struct lobby *lobby, size_t bytes, const char *job, in
     return status;
 }
 
-enum presence seat_presence(struct seat *seat)
+void seat_take(struct seat *seat)
+{
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_init(&seat->life, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+    pthread_mutex_lock(&seat->life);
+    atomic_store(&seat->presence, PRESENCE_HERE);
+}
+
+void seat_give_up(struct seat *seat)
+{
+    atomic_store(&seat->presence, PRESENCE_LEFT);
+    pthread_mutex_unlock(&seat->life);
+}
+
+/*
+ * This only reads the kernel's mark. To try the lock instead would trust a mutex that another process wrote,
+ * and a rank killed while trying would mark it for any holder with the same thread id in another namespace.
+ */
+enum presence seat_presence(const struct seat *seat)
 {
     uint32_t presence = atomic_load(&seat->presence);
     if (presence != PRESENCE_HERE)
-        return presence;
-    int outcome = pthread_mutex_trylock(&seat->life);
-    if (outcome != 0 && outcome != EOWNERDEAD)
-        return PRESENCE_HERE;
-    /* A rank that leaves says so before it lets go. */
-    atomic_compare_exchange_strong(&seat->presence, &presence, PRESENCE_DEAD);
-    if (outcome == EOWNERDEAD)
-        pthread_mutex_consistent(&seat->life);
-    pthread_mutex_unlock(&seat->life);
-    return atomic_load(&seat->presence);
+        return presence < PRESENCE_DEAD ? presence : PRESENCE_DEAD;
+    bool is_marked = __atomic_load_n(&seat->life.__data.__lock, __ATOMIC_ACQUIRE) & FUTEX_OWNER_DIED;
+    return is_marked ? PRESENCE_DEAD : PRESENCE_HERE;
 }

@@ -64,10 +64,13 @@ void lobby_furnish(struct lobby *lobby, int size);
  * is checked. A refusal is also left as the objection, for those who wait there.
  */
 shmccl_status lobby_admit(struct lobby *lobby, size_t bytes, const char *job, int rank, int size);
-/* Its job has failed or been objected to, so a newcomer should start afresh. */
+/* Its job has failed, lost a rank or been objected to, so a newcomer should start afresh. */
 bool lobby_is_spoiled(const struct lobby *lobby, size_t bytes);
 
-/* Notices a death, if there was one. */
-enum presence seat_presence(struct seat *seat);
+/* Both on the thread that stands for the rank's life. */
+void seat_take(struct seat *seat);
+void seat_give_up(struct seat *seat);
+/* The only way to learn of a death: `presence` itself stays PRESENCE_HERE. It works on a copy too. */
+enum presence seat_presence(const struct seat *seat);
 
 #endif

@@ -20,8 +20,7 @@ static void *run(void *argument)
 {
     struct monitor *monitor = argument;
     struct seat *seat = monitor->seat;
-    pthread_mutex_lock(&seat->life);
-    atomic_store(&seat->presence, PRESENCE_HERE);
+    seat_take(seat);
     sem_post(&monitor->seated);
     for (;;) {
         uint32_t rings = atomic_load(&seat->monitor_bell.rings);
@@ -31,8 +30,7 @@ static void *run(void *argument)
         make_rounds(monitor);
         bell_sleep(&seat->monitor_bell, rings, MONITOR_TICK_SECONDS);
     }
-    atomic_store(&seat->presence, PRESENCE_LEFT);
-    pthread_mutex_unlock(&seat->life);
+    seat_give_up(seat);
     return NULL;
 }
 
