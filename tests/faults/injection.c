@@ -1,0 +1,99 @@
+#include "faults/injection.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stddef.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+static _Thread_local struct injection *armed;
+static _Thread_local int calls;
+static _Thread_local int blocks;
+
+void injection_begin(struct injection *fault)
+{
+    armed = fault;
+    calls = blocks = 0;
+}
+
+int injection_end(void)
+{
+    armed = NULL;
+    return blocks;
+}
+
+static bool strikes(const char *function, int error)
+{
+    if (!armed || calls++ != armed->step)
+        return false;
+    armed->struck = function;
+    if (armed->kills)
+        raise(SIGKILL);
+    errno = error;
+    return true;
+}
+
+/* The build wraps each function that is named here at the start of a line. */
+#define WRAP(name, type, parameters) \
+    type __real_##name parameters;   \
+    type __wrap_##name parameters;   \
+    type __wrap_##name parameters
+#define FAIL(name, type, parameters, arguments, error, failure)             \
+    WRAP(name, type, parameters)                                            \
+    {                                                                       \
+        return strikes(#name, error) ? (failure) : __real_##name arguments; \
+    }
+
+// clang-format off
+FAIL(shm_open, int, (const char *name, int flags, mode_t mode), (name, flags, mode), EMFILE, -1)
+FAIL(shm_unlink, int, (const char *name), (name), EIO, -1)
+FAIL(memfd_create, int, (const char *name, unsigned flags), (name, flags), EMFILE, -1)
+FAIL(opendir, DIR *, (const char *name), (name), EMFILE, NULL)
+FAIL(fstat, int, (int file, struct stat *facts), (file, facts), ENOMEM, -1)
+FAIL(fstatvfs, int, (int file, struct statvfs *space), (file, space), EIO, -1)
+FAIL(fcntl, int, (int file, int command, void *argument), (file, command, argument), ENOLCK, -1)
+FAIL(posix_fallocate, int, (int file, off_t offset, off_t bytes), (file, offset, bytes), ENOSPC, ENOSPC)
+FAIL(fallocate, int, (int file, int mode, off_t offset, off_t bytes), (file, mode, offset, bytes), EIO, -1)
+FAIL(mmap, void *, (void *at, size_t bytes, int access, int flags, int file, off_t offset),
+     (at, bytes, access, flags, file, offset), ENOMEM, MAP_FAILED)
+FAIL(madvise, int, (void *at, size_t bytes, int advice), (at, bytes, advice), ENOMEM, -1)
+FAIL(getrlimit, int, (int resource, struct rlimit *limit), (resource, limit), EPERM, -1)
+FAIL(getrandom, ssize_t, (void *buffer, size_t bytes, unsigned flags), (buffer, bytes, flags), ENOSYS, -1)
+FAIL(sched_getaffinity, int, (pid_t pid, size_t bytes, cpu_set_t *set), (pid, bytes, set), EINVAL, -1)
+// clang-format on
+
+WRAP(pthread_create, int,
+     (pthread_t * thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument))
+{
+    if (armed)
+        armed->has_thread = true;
+    return strikes("pthread_create", EAGAIN) ? EAGAIN
+                                             : __real_pthread_create(thread, attributes, run, argument);
+}
+
+static void *counted(void *block)
+{
+    blocks += block != NULL;
+    return block;
+}
+
+WRAP(malloc, void *, (size_t bytes))
+{
+    return strikes("malloc", ENOMEM) ? NULL : counted(__real_malloc(bytes));
+}
+
+WRAP(calloc, void *, (size_t count, size_t bytes))
+{
+    return strikes("calloc", ENOMEM) ? NULL : counted(__real_calloc(count, bytes));
+}
+
+WRAP(free, void, (void *block))
+{
+    blocks -= block != NULL;
+    __real_free(block);
+}
