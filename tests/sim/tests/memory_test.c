@@ -1,8 +1,7 @@
 #include "support.h"
 
-#include <signal.h>
-#include <string.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 SIM_SUITE(memory);
 
@@ -22,12 +21,19 @@ Test(memory, fresh_memory_is_junk_and_costs_nothing_until_it_is_used)
     cr_assert_lt(usage.ru_maxrss, 1 << 20, "8 GiB were allocated, and %ld KiB are resident", usage.ru_maxrss);
 }
 
-Test(memory, the_host_cannot_read_device_memory, .signal = SIGSEGV)
+static void read_on_host(void *word)
+{
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    peek(word);
+}
+
+Test(memory, the_host_cannot_read_device_memory)
 {
     use_box("1x4090", "");
-    const uint32_t *words = device_words(1);
-    signal(SIGSEGV, SIG_DFL);
-    peek(words);
+    join_child(start_child(read_on_host, pinned_words(1)));
+    int status = 0;
+    waitpid(start_child(read_on_host, device_words(1)), &status, 0);
+    cr_assert_neq(status, 0);
 }
 
 Test(memory, a_card_runs_out)
