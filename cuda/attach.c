@@ -117,6 +117,7 @@ static shmccl_status set_up(void *argument)
     CUDA_TRY(kernels_load());
     TRY(create_streams(gpu));
     TRY(exchange_cards(gpu));
+    TRY(sites_find(gpu));
     TRY(staging_open(gpu));
     TRY(allocate_state(gpu));
     TRY(agree_on_waiting(gpu));
@@ -124,10 +125,12 @@ static shmccl_status set_up(void *argument)
     gpu->watch = (struct watch){.team = team, .lane = gpu->staging.lane, .prefix = "stream "};
     gpu->watcher = (struct watcher){.inspect = inspect, .release = release, .subject = gpu};
     monitor_add(&team->monitor, &gpu->watcher);
-    for (int place = 0; place < team->size; place++)
-        gpu->fabric.ring[place] = place;
-    TRY(book_write(team->rank, team->size, gpu->fabric.ring, &gpu->book));
+    /* The proof of P2P needs a schedule, and the ring's schedules need the proof. */
+    TRY(book_write(team->rank, team->size, NULL, &gpu->book));
     TRY(peers_open(gpu));
+    TRY(sites_order_ring(gpu));
+    book_free(&gpu->book);
+    TRY(book_write(team->rank, team->size, gpu->fabric.ring, &gpu->book));
     announce(gpu);
     /* No rank starts a spinning kernel while a thread rank on its GPU may still be freeing memory. */
     return team_exchange(team, ATTACH_ACTIVITY, NULL, 0, NULL);

@@ -1,5 +1,6 @@
 /* The pinned shared memory through which GPUs without P2P talk, and in which all counters live. */
 #include "cuda/state.h"
+#include "topo/place.h"
 
 #define KERNEL_PIECE_BYTES (64 * KIB)
 #define KERNEL_LEAST_PIECE_BYTES (8 * KIB)
@@ -24,9 +25,18 @@ void pinned_close(struct pinned *pinned, bool may_call_cuda)
     *pinned = (struct pinned){0};
 }
 
-static shmccl_status pin(struct team *team, struct pinned *pinned, bool *is_scarce)
+/* Pinned pages cannot move, so no rank may go on to register the region until all have placed their share. */
+static shmccl_status place_share(struct team *team, char *shares, size_t share_bytes, int node)
 {
-    TRY(region_map_apart(team->file, pinned->extent, (void **)&pinned->host));
+    if (node >= 0 && place_on_node(shares + team->rank * share_bytes, share_bytes, node) == SHMCCL_OK)
+        log_write(&team->logger, LOG_INFO, "slots moved to NUMA node %d", node);
+    else if (node >= 0)
+        log_write(&team->logger, LOG_INFO, "slots stay where they are: %s", shmccl_last_error());
+    return team_exchange(team, ATTACH_ACTIVITY, NULL, 0, NULL);
+}
+
+static shmccl_status pin(struct pinned *pinned, bool *is_scarce)
+{
     cudaError_t error = cudaHostRegister(pinned->host, pinned->extent.bytes,
                                          cudaHostRegisterPortable | cudaHostRegisterMapped);
     *is_scarce = error == cudaErrorMemoryAllocation;
@@ -37,14 +47,16 @@ static shmccl_status pin(struct team *team, struct pinned *pinned, bool *is_scar
     return CUDA_CHECK(cudaHostGetDevicePointer((void **)&pinned->device, pinned->host, 0));
 }
 
-shmccl_status pinned_open(struct team *team, struct region_request request, struct pinned *pinned,
+shmccl_status pinned_open(struct team *team, struct region_request request, int node, struct pinned *pinned,
                           size_t *units)
 {
     for (;;) {
         bool is_scarce = false;
         bool scarcities[GPU_RANKS];
         TRY(team_reserve(team, ATTACH_ACTIVITY, &request, &pinned->extent, units));
-        TRY(pin(team, pinned, &is_scarce));
+        TRY(region_map_apart(team->file, pinned->extent, (void **)&pinned->host));
+        TRY(place_share(team, pinned->host + request.fixed, *units * request.unit / team->size, node));
+        TRY(pin(pinned, &is_scarce));
         if (is_scarce && *units == request.least_units)
             return error_set(
                 SHMCCL_ERR_CUDA,
@@ -133,7 +145,7 @@ shmccl_status staging_open(struct gpu *gpu)
         .most_units = divide_up(piece * team->size, FRAME_UNIT_BYTES),
     };
     size_t units;
-    TRY(pinned_open(team, request, &staging->pinned, &units));
+    TRY(pinned_open(team, request, gpu->sites.nodes[team->rank], &staging->pinned, &units));
     lay_out(gpu, units * FRAME_UNIT_BYTES);
     set_first_values(gpu);
     return SHMCCL_OK;

@@ -6,6 +6,7 @@
 #include "cuda/kernels.h"
 #include "cuda/stream_ops.h"
 #include "plan/book.h"
+#include "plan/ring_order.h"
 #include "shm/watch.h"
 
 #define ATTACH_ACTIVITY "comm_attach_device"
@@ -13,10 +14,16 @@
 /* A rank's GPU, as it tells its peers. */
 struct rank_card {
     char uuid[16];
-    char bus_id[32];
+    char bus_id[BUS_ID_BYTES];
     uint64_t process;
     int device; /* in that process */
     bool has_watchdog;
+};
+
+/* Where the ranks' GPUs sit in the machine; the same on all ranks. */
+struct sites {
+    struct ring_links links;
+    int nodes[GPU_RANKS]; /* of NUMA; -1 if it is unknown, or the machine has only one */
 };
 
 /* A region of the shared file that the GPU can address. */
@@ -87,6 +94,7 @@ struct gpu {
     struct team *team;
     int device;
     struct rank_card cards[GPU_RANKS];
+    struct sites sites;
     bool reads_pageable_memory;
     bool is_gated;
     const char *gating_reason;
@@ -134,13 +142,19 @@ static inline bool gpu_has_p2p(const struct gpu *gpu, int peer)
     return gpu->fabric.p2p[gpu->team->rank] & rank_bit(peer);
 }
 
+/* ---- sites.c ---- */
+
+shmccl_status sites_find(struct gpu *gpu);       /* collective; once the cards are known */
+shmccl_status sites_order_ring(struct gpu *gpu); /* sets fabric.ring, once P2P is proven */
+
 /* ---- staging.c ---- */
 
 /*
  * Collective. Reserves, maps and registers a region, and makes it smaller where pinned memory is scarce.
- * Closing takes one that is zeroed or half made too.
+ * The units are split evenly among the ranks, and this rank's share goes to its NUMA `node`, unless that is
+ * -1. Closing takes one that is zeroed or half made too.
  */
-shmccl_status pinned_open(struct team *team, struct region_request request, struct pinned *pinned,
+shmccl_status pinned_open(struct team *team, struct region_request request, int node, struct pinned *pinned,
                           size_t *units);
 void pinned_close(struct pinned *pinned, bool may_call_cuda);
 

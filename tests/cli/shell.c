@@ -131,3 +131,11 @@ json_t *shell_json(const char *command)
     cr_assert_not_null(document, "%s: %s", command, error.text);
     return document;
 }
+
+void expect_member(const json_t *object, const char *key, const char *expected)
+{
+    char *text = json_dumps(json_object_get(object, key), JSON_COMPACT | JSON_ENCODE_ANY);
+    cr_assert_not_null(text, "there is no %s", key);
+    cr_expect_str_eq(text, expected, "%s is %s", key, text);
+    free(text);
+}

@@ -33,5 +33,7 @@ struct shell *shell_expect(const char *command, int status, const char *out);
 void shell_expect_error(const char *command, int status, const char *message);
 /* The same, and expects success and one JSON document, which the caller releases. */
 json_t *shell_json(const char *command);
+/* Expects that the member, written as compact JSON, is this text. */
+void expect_member(const json_t *object, const char *key, const char *expected);
 
 #endif

@@ -13,14 +13,6 @@
 
 TestSuite(topo_command, .timeout = 120);
 
-static void expect_member(const json_t *object, const char *key, const char *expected)
-{
-    char *text = json_dumps(json_object_get(object, key), JSON_COMPACT | JSON_ENCODE_ANY);
-    cr_assert_not_null(text, "there is no %s", key);
-    cr_expect_str_eq(text, expected, "%s is %s", key, text);
-    free(text);
-}
-
 Test(topo_command, a_machine_is_drawn_with_its_paths_and_ring)
 {
     shell_expect(TOPO_OF_FILE WITHOUT_PLANS, 0,
@@ -63,8 +55,8 @@ Test(topo_command, a_machine_is_drawn_with_its_paths_and_ring)
                  "Plans for an all-reduce of float32 on 6 GPUs\n"
                  "Notes\n"
                  "  - Link speeds are as they were recorded, and idle cards lower theirs.\n"
-                 "  - P2P was not tried. Ring and plans assume that there is none; --assume-p2p\n"
-                 "    shows the other case.\n");
+                 "  - Ring and plans assume that there is no P2P; --assume-p2p shows the other\n"
+                 "    case.\n");
     shell_expect("LANG=C.UTF-8 " TOPO_OF_FILE " | sed -n 2p", 0, "\u251c\u2500 Socket 0\n");
 }
 

@@ -93,7 +93,14 @@ static shmccl_status prove_fabric(void *data)
     for (int rank = 0; rank < survey->ring_size; rank++)
         devices[rank] = rank;
     shmccl_comm *comms[SHMCCL_MAX_GPU_RANKS];
-    TRY(shmccl_comm_init_all(survey->ring_size, devices, NULL, comms));
+    /* Small pieces keep it from pinning memory that a running job may need. */
+    shmccl_config *config;
+    TRY(shmccl_config_create(&config));
+    shmccl_status status = shmccl_config_set(config, "piece", "4K");
+    if (status == SHMCCL_OK)
+        status = shmccl_comm_init_all(survey->ring_size, devices, config, comms);
+    shmccl_config_destroy(config);
+    TRY(status);
     survey->fabric = *gpu_fabric(comms[0]->gpu);
     survey->is_proven = true;
     for (int rank = 0; rank < survey->ring_size; rank++)
@@ -111,9 +118,9 @@ static shmccl_status find_fabric(struct survey *survey, const struct settings *s
         return SHMCCL_OK;
 
     if (survey->ring_size > 1)
-        add_note(survey, "P2P was not tried. Ring and plans assume %s.",
-                 assumes_p2p ? "that it is proven for every pair"
-                             : "that there is none; --assume-p2p shows the other case");
+        add_note(survey, "Ring and plans assume %s.",
+                 assumes_p2p ? "that P2P is proven for every pair"
+                             : "that there is no P2P; --assume-p2p shows the other case");
     survey->fabric.has_stream_waits = true;
     for (int gpu = 0; assumes_p2p && gpu < survey->ring_size; gpu++)
         survey->fabric.p2p[gpu] = all_ranks(survey->ring_size) & ~rank_bit(gpu);
