@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "cuda/convert.h"
+#include "cuda/runtime.h"
 
 #include <stdlib.h>
 
@@ -12,35 +13,21 @@ struct queue {
     cudaEvent_t reached; /* a wait binds to the latest record, so one event serves all buckets */
 };
 
-/* Makes the queue's device current, and returns the one that was. */
-static int enter(const struct queue *queue)
+static shmccl_status leave_with(const struct visit *visit, shmccl_status status)
 {
-    int before = queue->device;
-    cudaGetDevice(&before);
-    cudaSetDevice(queue->device);
-    return before;
-}
-
-static shmccl_status leave(int before, cudaError_t error, const char *doing)
-{
-    cudaSetDevice(before);
-    if (error == cudaSuccess)
-        return SHMCCL_OK;
-    cudaGetLastError();
-    return error_set(SHMCCL_ERR_CUDA, "%s: %s", doing, cudaGetErrorString(error));
+    cuda_leave(visit);
+    return status;
 }
 
 /* With the highest priority, a bucket's kernel does not queue behind all of backward's. */
-static cudaError_t open_side(struct queue *queue)
+static shmccl_status open_side(struct queue *queue)
 {
     int least;
     int greatest;
-    cudaError_t error = cudaDeviceGetStreamPriorityRange(&least, &greatest);
-    if (error == cudaSuccess)
-        error = cudaStreamCreateWithPriority(&queue->side, cudaStreamNonBlocking, greatest);
-    if (error == cudaSuccess)
-        error = cudaEventCreateWithFlags(&queue->reached, cudaEventDisableTiming);
-    return error == cudaSuccess ? convert_load() : error;
+    CUDA_TRY(cudaDeviceGetStreamPriorityRange(&least, &greatest));
+    CUDA_TRY(cudaStreamCreateWithPriority(&queue->side, cudaStreamNonBlocking, greatest));
+    CUDA_TRY(cudaEventCreateWithFlags(&queue->reached, cudaEventDisableTiming));
+    return CUDA_CHECK(convert_load());
 }
 
 shmccl_status queue_create(int device, shmccl_stream callers, struct queue **queue)
@@ -49,8 +36,10 @@ shmccl_status queue_create(int device, shmccl_stream callers, struct queue **que
     if (!made)
         return error_system("making a stream for gradients");
     *made = (struct queue){.device = device, .callers = callers};
-    int before = enter(made);
-    shmccl_status status = leave(before, open_side(made), "making a stream for gradients");
+    struct visit visit;
+    shmccl_status status = cuda_enter(device, &visit);
+    if (status == SHMCCL_OK)
+        status = leave_with(&visit, open_side(made));
     if (status == SHMCCL_OK)
         *queue = made;
     else
@@ -60,36 +49,41 @@ shmccl_status queue_create(int device, shmccl_stream callers, struct queue **que
 
 void queue_destroy(struct queue *queue)
 {
-    int before = enter(queue);
-    if (queue->reached)
-        cudaEventDestroy(queue->reached);
-    if (queue->side)
-        cudaStreamDestroy(queue->side);
-    leave(before, cudaSuccess, "");
+    struct visit visit;
+    if (queue->side && cuda_enter(queue->device, &visit) == SHMCCL_OK) {
+        if (queue->reached)
+            CUDA_CHECK(cudaEventDestroy(queue->reached));
+        CUDA_CHECK(cudaStreamDestroy(queue->side));
+        cuda_leave(&visit);
+    }
     free(queue);
 }
 
 shmccl_status queue_allocate(const struct queue *queue, size_t bytes, void **memory)
 {
-    int before = enter(queue);
-    shmccl_status status = leave(before, cudaMalloc(memory, bytes), "cudaMalloc");
+    struct visit visit;
+    TRY(cuda_enter(queue->device, &visit));
+    shmccl_status status = CUDA_CHECK(cudaMalloc(memory, bytes));
     if (status != SHMCCL_OK)
         error_record("allocating %s on the GPU: %s", phrase_bytes(bytes).text, shmccl_last_error());
-    return status;
+    return leave_with(&visit, status);
 }
 
 void queue_free(const struct queue *queue, void *memory)
 {
-    int before = enter(queue);
-    cudaStreamSynchronize(queue->side);
-    cudaFree(memory);
-    leave(before, cudaSuccess, "");
+    struct visit visit;
+    if (!memory || cuda_enter(queue->device, &visit) != SHMCCL_OK)
+        return;
+    CUDA_CHECK(cudaStreamSynchronize(queue->side));
+    CUDA_CHECK(cudaFree(memory));
+    cuda_leave(&visit);
 }
 
 shmccl_status queue_zero(const struct queue *queue, void *memory, size_t bytes)
 {
-    int before = enter(queue);
-    return leave(before, cudaMemsetAsync(memory, 0, bytes, queue->callers), "zeroing gradients");
+    struct visit visit;
+    TRY(cuda_enter(queue->device, &visit));
+    return leave_with(&visit, CUDA_CHECK(cudaMemsetAsync(memory, 0, bytes, queue->callers)));
 }
 
 shmccl_stream queue_side_stream(const struct queue *queue)
@@ -99,16 +93,18 @@ shmccl_stream queue_side_stream(const struct queue *queue)
 
 shmccl_status queue_follow_caller(const struct queue *queue)
 {
-    int before = enter(queue);
-    cudaError_t error = cudaEventRecord(queue->reached, queue->callers);
-    if (error == cudaSuccess)
-        error = cudaStreamWaitEvent(queue->side, queue->reached, 0);
-    return leave(before, error, "waiting for the model's stream");
+    struct visit visit;
+    TRY(cuda_enter(queue->device, &visit));
+    shmccl_status status = CUDA_CHECK(cudaEventRecord(queue->reached, queue->callers));
+    if (status == SHMCCL_OK)
+        status = CUDA_CHECK(cudaStreamWaitEvent(queue->side, queue->reached, 0));
+    return leave_with(&visit, status);
 }
 
 shmccl_status queue_convert(const struct queue *queue, const void *from, void *to, size_t count,
                             shmccl_dtype to_dtype)
 {
-    int before = enter(queue);
-    return leave(before, convert_launch(from, to, count, to_dtype, queue->side), "converting gradients");
+    struct visit visit;
+    TRY(cuda_enter(queue->device, &visit));
+    return leave_with(&visit, CUDA_CHECK(convert_launch(from, to, count, to_dtype, queue->side)));
 }
