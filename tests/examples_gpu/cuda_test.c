@@ -2,6 +2,7 @@
 #include "examples/support/trainer.h"
 
 #include <criterion/criterion.h>
+#include <stdio.h>
 #include <string.h>
 
 TestSuite(training, .init = folder_make, .fini = folder_remove);
@@ -13,6 +14,8 @@ TestSuite(training, .init = folder_make, .fini = folder_remove);
 
 static void expect_cpu_curve(const char *route, const char *box)
 {
+    char logged[32];
+    snprintf(logged, sizeof logged, "over %s,", route);
     struct curve on_cpu = curve_run("", 1, ON_CPU SOME_STEPS);
     for (int ranks = 1; ranks <= 3; ranks++) {
         const struct shell *shell = in_folder(
@@ -21,7 +24,7 @@ static void expect_cpu_curve(const char *route, const char *box)
         struct curve on_gpu = curve_of(shell, ranks);
         cr_expect_lt(curve_distance(&on_cpu, &on_gpu), ROUNDING, "%d ranks", ranks);
         cr_expect_not_null(strstr(shell->out, "back end cuda"));
-        cr_expect(ranks == 1 || strstr(shell->err, route), "another route was taken: %s", shell->err);
+        cr_expect(ranks == 1 || strstr(shell->err, logged), "another route was taken: %s", shell->err);
     }
 }
 
