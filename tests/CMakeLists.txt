@@ -34,7 +34,7 @@ file(GLOB common_cases CONFIGURE_DEPENDS common/*.c)
 shmccl_add_suite(comm test_support shmccl)
 target_sources(comm_tests PRIVATE ${common_cases})
 shmccl_add_suite(slow test_support shmccl)
-set_tests_properties(slow PROPERTIES LABELS slow)
+set_tests_properties(slow PROPERTIES LABELS slow ENVIRONMENT CRITERION_JOBS=1) # each test takes gigabytes
 
 if(SHMCCL_HAVE_CUDA)
     add_subdirectory(sim)
@@ -42,6 +42,9 @@ if(SHMCCL_HAVE_CUDA)
     target_sources(gpu_tests PRIVATE ${common_cases})
     target_compile_definitions(gpu_tests PRIVATE ON_GPU=1)
     set_tests_properties(gpu PROPERTIES LABELS gpu)
+    target_compile_definitions(slow_tests PRIVATE WITH_GPU_TESTS)
+    add_dependencies(gpu_tests gpusim)
+    add_dependencies(slow_tests gpusim)
 endif()
 
 # The training API. Its cases that build a model run on GPUs too.

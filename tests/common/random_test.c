@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define LONGEST_BURST 6
+
 struct draws {
     uint64_t seed;
     int calls;
@@ -23,24 +25,47 @@ static uint64_t first_seed(void)
     return seed;
 }
 
+/* Calls come in bursts, with no wait for the stream between them, and now and then as a group. */
+static void drawn_burst(struct rank *rank, struct random *shared, struct random *own, int length)
+{
+    const struct draws *draws = rank->argument;
+    struct trial *trials[LONGEST_BURST];
+    for (int index = 0; index < length; index++) {
+        struct call call = call_draw(shared, rank->size, draws->most_bytes);
+        call.is_rough = draws->is_rough;
+        trials[index] = trial_prepare(rank, call);
+    }
+    bool is_group = random_one_in(own, 5);
+    if (is_group)
+        CHECK_OK(shmccl_group_start());
+    for (int index = 0; index < length; index++) {
+        if (random_one_in(own, (uint64_t)draws->delay_one_in))
+            clock_sleep((double)random_below(own, ON_GPU ? 5000 : 500) * 1e-6);
+        CHECK_OK(trial_issue(trials[index], rank->stream));
+    }
+    if (is_group)
+        CHECK_OK(shmccl_group_end());
+    for (int index = 0; index < length; index++) {
+        trial_verify(trials[index], rank->stream);
+        trial_free(trials[index]);
+    }
+}
+
 static void drawn_calls(struct rank *rank)
 {
     const struct draws *draws = rank->argument;
     struct random shared = {draws->seed}, own = {hash_word(draws->seed, (uint64_t)rank->index + 1)};
-    for (int index = 0; index < draws->calls; index++) {
-        struct call call = call_draw(&shared, rank->size, draws->most_bytes);
-        call.is_rough = draws->is_rough;
-        if (random_one_in(&own, (uint64_t)draws->delay_one_in))
-            clock_sleep((double)random_below(&own, 500) * 1e-6);
-        check_call(rank, call);
+    for (int made = 0, length; made < draws->calls; made += length) {
+        length = 1 + (int)random_below(&shared, LONGEST_BURST);
+        drawn_burst(rank, &shared, &own, length);
     }
 }
 
-CASE(random, any_call_on_any_plan_matches_the_reference)
+static void check_drawn_jobs(int job_count, uint64_t salt)
 {
     static const char *const pieces[] = {"piece=128", "piece=256", "piece=1000", "piece=auto"};
-    struct random random = {first_seed()};
-    for (int job = 0; job < (ON_GPU ? 16 : 60); job++) {
+    struct random random = {hash_word(first_seed(), salt)};
+    for (int job = 0; job < job_count; job++) {
         size_t algorithm = random_below(&random, ALGORITHMS + 1), route = random_below(&random, ROUTES + 1);
         struct team team = {.size = 1 + (int)random_below(&random, ON_GPU ? 5 : 9)};
         team.settings = pieces[random_below(&random, LENGTH_OF(pieces))];
@@ -52,6 +77,25 @@ CASE(random, any_call_on_any_plan_matches_the_reference)
                  route < ROUTES ? routes[route] : "auto", team, drawn_calls, &draws);
     }
 }
+
+CASE(random, any_call_on_any_plan_matches_the_reference)
+{
+    check_drawn_jobs(ON_GPU ? 24 : 60, 0);
+}
+
+#if ON_GPU
+SIMULATED_TEST(random, any_call_matches_where_work_starts_late_and_out_of_order,
+               "4x3090-p2p --set start_delay_ms=2 --set permute_ordinals=on --set resident_blocks=1")
+{
+    check_drawn_jobs(8, 1);
+}
+
+SIMULATED_TEST(random, any_call_matches_where_all_streams_share_one_short_queue,
+               "8x4090 --set queues=1 --set queue_depth=16")
+{
+    check_drawn_jobs(8, 2);
+}
+#endif
 
 /* The progress counters start a few calls before they wrap. */
 CASE(random, a_long_run_of_mixed_calls_with_late_ranks_crosses_the_counters_wrap)

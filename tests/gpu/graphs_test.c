@@ -7,7 +7,7 @@
 static void replays_of_each_collective(struct rank *rank)
 {
     for (enum collective collective = 0; collective < COLLECTIVES; collective++)
-        check_replays(rank, (struct call){collective, SHMCCL_FLOAT32, SHMCCL_AVG, 150, .root = 1,
+        check_replays(rank, (struct call){collective, SHMCCL_FLOAT32, SHMCCL_AVG, 150, .root = rank->size / 2,
                                           .in_place = collective % 2});
 }
 

@@ -105,3 +105,32 @@ GPU_TEST(streams, destroy_waits_for_the_calls_in_flight, "4x3090-p2p")
 {
     run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_PIECES}, destroy_in_flight, NULL);
 }
+
+/* By their sizes these take the tiny path, the kernel and the copy engines. Each sums the result before it.
+ */
+static void sums_of_sums(struct rank *rank)
+{
+    static const size_t counts[] = {2, 140000, 9000, 2, 140000, 140000, 2, 9000};
+    const size_t most = 140000;
+    struct buffer buffer = buffer_make(rank, MEMORY_DEVICE, most * sizeof(uint64_t), 0);
+    for (size_t index = 0; index < most; index++)
+        element_set(SHMCCL_UINT64, buffer.contents, index, hash_word(0, index));
+    buffer_upload(&buffer);
+    for (size_t call = 0; call < LENGTH_OF(counts); call++)
+        CHECK_OK(shmccl_all_reduce(buffer.start, buffer.start, counts[call], SHMCCL_UINT64, SHMCCL_SUM,
+                                   rank->comm, call % 2 ? rank->stream : cudaStreamPerThread));
+    CHECK_OK(shmccl_comm_synchronize(rank->comm, rank->stream));
+    buffer_download(&buffer);
+    for (size_t index = 0; index < most; index++) {
+        uint64_t wanted = hash_word(0, index);
+        for (size_t call = 0; call < LENGTH_OF(counts); call++)
+            wanted *= index < counts[call] ? (uint64_t)rank->size : 1;
+        CHECK(element_get(SHMCCL_UINT64, buffer.contents, index) == wanted, "element %zu is wrong", index);
+    }
+    buffer_free(&buffer);
+}
+
+GPU_TEST(streams, calls_keep_their_order_across_streams_and_routes, "4x4090")
+{
+    run_plan("auto", "auto", (struct team){.size = 3}, sums_of_sums, NULL);
+}
