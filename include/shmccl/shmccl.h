@@ -198,6 +198,34 @@ shmccl_status shmccl_op_create_scaled_sum(const void *factor, shmccl_dtype facto
                                           shmccl_op *op);
 shmccl_status shmccl_op_destroy(shmccl_op op, shmccl_comm *comm);
 
+/* ---- Send and receive ---- */
+
+/*
+ * A receive takes the oldest send from `peer` that has not been taken, which must have the same count and
+ * type. `peer` may be this rank itself, with both calls in one group. A send may wait for its receive, so
+ * ranks that send to each other make their calls in a group. Any thread may send and receive host buffers, at
+ * any time and beside collectives. On a stream these are stream calls like the others, and meet only stream
+ * calls.
+ */
+shmccl_status shmccl_send(const void *send, size_t count, shmccl_dtype dtype, int peer, shmccl_comm *comm,
+                          shmccl_stream stream);
+shmccl_status shmccl_recv(void *recv, size_t count, shmccl_dtype dtype, int peer, shmccl_comm *comm,
+                          shmccl_stream stream);
+
+/*
+ * For host buffers, without waiting: the message moves in the background, and the buffer is the library's
+ * until the request has ended. Only calls with the same tag meet, and no tag holds up another. The blocking
+ * calls have tag 0. A request made in a group starts at the end of the group.
+ */
+shmccl_status shmccl_isend(const void *send, size_t count, shmccl_dtype dtype, int peer, int tag,
+                           shmccl_comm *comm, shmccl_request **request);
+shmccl_status shmccl_irecv(void *recv, size_t count, shmccl_dtype dtype, int peer, int tag, shmccl_comm *comm,
+                           shmccl_request **request);
+/* Returns how the request ended, and frees it. Call it once for each, even after its communicator is gone. */
+shmccl_status shmccl_request_wait(shmccl_request *request);
+/* Neither waits nor frees. Sets `has_ended` to 1 or 0, and with 1 returns what shmccl_request_wait will. */
+shmccl_status shmccl_request_test(shmccl_request *request, int *has_ended);
+
 /* ---- Groups ---- */
 
 /*

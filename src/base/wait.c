@@ -42,7 +42,7 @@ static bool has_arrived(const struct awaited *awaited)
     return counter_reached(atomic_load_explicit(awaited->counter, memory_order_relaxed), awaited->target);
 }
 
-static void sleep_on_bell(const struct awaited *awaited)
+void wait_asleep(const struct awaited *awaited)
 {
     uint32_t rings = atomic_load(&awaited->bell->rings);
     atomic_store(&awaited->bell->has_sleepers, 1);
@@ -67,7 +67,7 @@ void wait_a_while(const struct awaited *awaited, struct patience *patience)
     if (waited < YIELD_SECONDS)
         sched_yield();
     else if (awaited->bell)
-        sleep_on_bell(awaited);
+        wait_asleep(awaited);
     else
         clock_sleep(waited / 8 < LONGEST_NAP_SECONDS ? waited / 8 : LONGEST_NAP_SECONDS);
 }

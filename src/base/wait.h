@@ -50,5 +50,7 @@ struct patience {
  * again. With a bell that while may be long. Without one it stays a small part of the time waited so far.
  */
 void wait_a_while(const struct awaited *awaited, struct patience *patience);
+/* The same without spinning first. It needs a bell. */
+void wait_asleep(const struct awaited *awaited);
 
 #endif

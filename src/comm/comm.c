@@ -46,6 +46,7 @@ shmccl_status comm_allocate(shmccl_comm **comm)
 
 shmccl_status comm_open(shmccl_comm *comm)
 {
+    TRY(mail_open(&comm->team, &comm->mail));
     return host_open(&comm->team, &comm->host);
 }
 
@@ -153,6 +154,7 @@ void shmccl_comm_destroy(shmccl_comm *comm)
     group_forget(comm);
     gpu_detach(comm->gpu);
     host_close(&comm->host);
+    mail_close(&comm->mail);
     team_leave(&comm->team);
     scaled_sums_free(&comm->scaled_sums);
     free(comm);

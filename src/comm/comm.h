@@ -6,10 +6,12 @@
 #include "comm/scaled.h"
 #include "cuda/gpu.h"
 #include "host/executor.h"
+#include "host/mail.h"
 
 struct shmccl_comm {
     struct team team;
     struct host host;
+    struct mail mail;
     struct gpu *gpu; /* NULL until a device is attached */
     struct scaled_sums scaled_sums;
     /* For each collective and route, the algorithms that the log has announced. */

@@ -6,6 +6,7 @@
 struct entry {
     struct task task; /* first, so that the list of tasks is the list of entries */
     const shmccl_comm *comm;
+    void (*dispose)(void *work);
     max_align_t work[];
 };
 
@@ -30,9 +31,22 @@ shmccl_status group_record(const shmccl_comm *comm, const struct task *task, siz
     entry->task = *task;
     entry->task.work = memcpy(entry->work, task->work, work_bytes);
     entry->comm = comm;
+    entry->dispose = NULL;
     *(group.last ? &group.last->next : &group.first) = &entry->task;
     group.last = &entry->task;
     return SHMCCL_OK;
+}
+
+void *group_gather(const shmccl_comm *comm, const struct task *task, size_t work_bytes,
+                   void (*dispose)(void *work))
+{
+    for (const struct task *other = group.first; other; other = other->next)
+        if (other->advance == task->advance && other->executor == task->executor)
+            return other->work;
+    if (group_record(comm, task, work_bytes) != SHMCCL_OK)
+        return NULL;
+    ((struct entry *)group.last)->dispose = dispose;
+    return group.last->work;
 }
 
 shmccl_status group_note(shmccl_status status)
@@ -81,9 +95,11 @@ shmccl_status shmccl_group_end(void)
                      ended.refusal_text ? ended.refusal_text : shmccl_status_name(status));
     free(ended.refusal_text);
     while (ended.first) {
-        struct task *next = ended.first->next;
-        free(ended.first);
-        ended.first = next;
+        struct entry *entry = (struct entry *)ended.first;
+        ended.first = entry->task.next;
+        if (entry->dispose)
+            entry->dispose(entry->work);
+        free(entry);
     }
     return status;
 }

@@ -76,9 +76,14 @@ static shmccl_status share_grant(struct team *team, const char *activity, struct
     return SHMCCL_OK;
 }
 
+uint64_t team_budget(const struct team *team)
+{
+    return smaller(team->settings.memory, region_free_space(team->file) / FREE_SPACE_SHARE);
+}
+
 static shmccl_status allocate(struct team *team, const struct region_request *request, struct grant *grant)
 {
-    uint64_t budget = smaller(team->settings.memory, region_free_space(team->file) / FREE_SPACE_SHARE);
+    uint64_t budget = team_budget(team);
     uint64_t affordable = budget > request->fixed ? (budget - request->fixed) / request->unit : 0;
     grant->units = larger(request->least_units, smaller(request->most_units, affordable));
     for (;;) {

@@ -94,6 +94,9 @@ shmccl_status team_reserve_sparse(struct team *team, const char *activity, size_
  */
 void team_unreserve(struct team *team);
 
+/* The most that one region should take, by the settings and the free space as this rank sees them now. */
+uint64_t team_budget(const struct team *team);
+
 /* A new stretch of the file, known to this rank alone. */
 struct extent team_claim(struct team *team, size_t bytes);
 
