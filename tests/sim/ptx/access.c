@@ -4,6 +4,11 @@
 #include "weak.h"
 
 #define SPECIALISED static inline __attribute__((always_inline))
+#ifdef __clang__
+#define INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#endif
 
 static uint64_t extend(uint64_t value, const ptx_access *access)
 {
@@ -11,72 +16,87 @@ static uint64_t extend(uint64_t value, const ptx_access *access)
     return access->is_signed ? (uint64_t)((int64_t)(value << spare_bits) >> spare_bits) : value;
 }
 
-SPECIALISED void move_cell(char *cell, char *memory, size_t bytes, bool writes)
+/* Where the bytes of a request's lanes are: in one run, or each lane's at its own place. */
+typedef struct {
+    char *run;
+    char *places[WARP_SIZE];
+} location;
+
+SPECIALISED void move_cell(char *row, size_t lane, char *memory, size_t bytes, bool writes)
 {
-    uint64_t value = 0;
-    if (writes) {
-        memcpy(memory, cell, bytes);
-    } else {
-        memcpy(&value, memory, bytes);
-        memcpy(cell, &value, MAX(bytes, 4));
-    }
+    uint64_t *wide = (uint64_t *)row + lane;
+    uint32_t *narrow = (uint32_t *)row + lane;
+    if (writes && bytes == 8)
+        *(uint64_t *)memory = *wide;
+    else if (writes && bytes == 4)
+        *(uint32_t *)memory = *narrow;
+    else if (writes && bytes == 2)
+        *(uint16_t *)memory = (uint16_t)*narrow;
+    else if (writes)
+        *(uint8_t *)memory = (uint8_t)*narrow;
+    else if (bytes == 8)
+        *wide = *(uint64_t *)memory;
+    else
+        *narrow = bytes == 4 ? *(uint32_t *)memory : bytes == 2 ? *(uint16_t *)memory : *(uint8_t *)memory;
 }
 
-SPECIALISED void move_shaped(ptx_warp *warp, const ptx_operand *elements, uint32_t lanes, char *const *places,
-                             size_t bytes, int count, bool writes)
+SPECIALISED void move_shaped(ptx_warp *warp, const ptx_operand *elements, uint32_t lanes,
+                             const location *where, size_t bytes, int count, bool writes)
 {
     char *rows[MAX_VECTOR];
     for (int i = 0; i < count; i++)
         rows[i] = ptx_row(warp, elements[i]);
-    if (lanes == UINT32_MAX) {
-#pragma GCC unroll 8
-        for (size_t lane = 0; lane < WARP_SIZE; lane++) {
-            char *place = places[lane];
+    char *run = where->run;
+    if (run) {
+        INDEPENDENT_ITERATIONS
+        for (size_t lane = 0; lane < WARP_SIZE; lane++)
             for (int i = 0; i < count; i++)
-                move_cell(rows[i] + lane * MAX(bytes, 4), place + i * bytes, bytes, writes);
-        }
+                move_cell(rows[i], lane, run + (lane * count + i) * bytes, bytes, writes);
         return;
     }
-    FOR_EACH_LANE (lane, lanes)
+    FOR_EACH_LANE (lane, lanes) {
+        char *place = where->places[lane];
         for (int i = 0; i < count; i++)
-            move_cell(rows[i] + lane * MAX(bytes, 4), places[lane] + i * bytes, bytes, writes);
+            move_cell(rows[i], lane, place + i * bytes, bytes, writes);
+    }
 }
 
-SPECIALISED void move_sized(ptx_warp *warp, const ptx_operand *elements, uint32_t lanes, char *const *places,
-                            size_t bytes, int count, bool writes)
+SPECIALISED void move_sized(ptx_warp *warp, const ptx_operand *elements, uint32_t lanes,
+                            const location *where, size_t bytes, int count, bool writes)
 {
     if (count == 1)
-        move_shaped(warp, elements, lanes, places, bytes, 1, writes);
+        move_shaped(warp, elements, lanes, where, bytes, 1, writes);
     else if (count == 2)
-        move_shaped(warp, elements, lanes, places, bytes, 2, writes);
+        move_shaped(warp, elements, lanes, where, bytes, 2, writes);
     else
-        move_shaped(warp, elements, lanes, places, bytes, 4, writes);
+        move_shaped(warp, elements, lanes, where, bytes, 4, writes);
 }
 
-/* Copies between the rows of the elements and each lane's place. Loaded values are zero-extended. */
-SPECIALISED void move(ptx_warp *warp, const ptx_instruction *instruction, uint32_t lanes, char *const *places,
-                      bool writes)
+/* Copies between the rows of the elements and memory. Loaded values are zero-extended. */
+SPECIALISED void move(ptx_warp *warp, const ptx_instruction *instruction, uint32_t lanes,
+                      const location *where, bool writes)
 {
     const ptx_operand *elements = instruction->operands + writes;
     const ptx_access *access = &instruction->access;
     if (access->bytes == 4)
-        move_sized(warp, elements, lanes, places, 4, access->count, writes);
+        move_sized(warp, elements, lanes, where, 4, access->count, writes);
     else if (access->bytes == 8)
-        move_sized(warp, elements, lanes, places, 8, access->count, writes);
+        move_sized(warp, elements, lanes, where, 8, access->count, writes);
     else if (access->bytes == 2)
-        move_sized(warp, elements, lanes, places, 2, access->count, writes);
+        move_sized(warp, elements, lanes, where, 2, access->count, writes);
     else
-        move_sized(warp, elements, lanes, places, 1, access->count, writes);
+        move_sized(warp, elements, lanes, where, 1, access->count, writes);
 }
 
-/* The sums are integers, because those of lanes outside the request point anywhere. */
-static void find_places(const ptx_request *request, char **places)
+static void locate_in_memory(const ptx_request *request, uint32_t lanes, location *where)
 {
-    uintptr_t origin = (uintptr_t)request->region.range.backing - request->region.range.base;
-    for (int lane = 0; lane < WARP_SIZE; lane++) {
-        places[lane] = (char *)(origin + request->addresses[lane]);
-        origin += request->region.lane_stride;
+    if (request->is_dense) {
+        where->run = ptx_region_pointer(&request->region, request->addresses[0], 0);
+        return;
     }
+    ptx_region region = request->region;
+    FOR_EACH_LANE (lane, lanes)
+        where->places[lane] = ptx_region_pointer(&region, request->addresses[lane], lane);
 }
 
 static uint64_t bytes_moved(const ptx_access *access, uint32_t lanes)
@@ -89,24 +109,24 @@ static void load_plain(ptx_warp *warp, const ptx_instruction *instruction, const
     const ptx_access *access = &instruction->access;
     uint32_t leader = ptx_first_lane(request->lanes);
     uint32_t readers = request->is_uniform ? 1U << leader : request->lanes;
-    char *places[WARP_SIZE];
+    location where;
+    where.run = NULL;
     if (ptx_weak_governs(warp->grid, &request->region.range))
-        ptx_weak_load(warp, access, request, readers, places);
-    else if (request->is_uniform)
-        places[leader] = ptx_region_pointer(&request->region, request->addresses[leader], leader);
+        ptx_weak_load(warp, access, request, readers, where.places);
     else
-        find_places(request, places);
+        locate_in_memory(request, readers, &where);
     ptx_bytes *traffic = ptx_traffic_of(warp->grid, &request->region.range);
     if (traffic)
         traffic->read += bytes_moved(access, readers);
 
     if (request->is_uniform) {
         for (int i = 0; i < access->count; i++)
-            ptx_broadcast(warp, instruction->operands[i], request->lanes, access->bytes == 8,
-                          extend(ptx_load_word(places[leader] + i * access->bytes, access->bytes), access));
+            ptx_broadcast(
+                warp, instruction->operands[i], request->lanes, access->bytes == 8,
+                extend(ptx_load_word(where.places[leader] + i * access->bytes, access->bytes), access));
         return;
     }
-    move(warp, instruction, readers, places, false);
+    move(warp, instruction, readers, &where, false);
     for (int i = 0; i < access->count && access->is_signed && access->bytes < 4; i++) {
         const uint32_t *loaded = ptx_row(warp, instruction->operands[i]);
         WRITE_ROW(uint32_t, warp, instruction->operands[i], readers, (uint32_t)extend(loaded[lane], access));
@@ -179,12 +199,13 @@ void ptx_execute_load(ptx_warp *warp, const ptx_instruction *instruction, uint32
 
 static void store_plain(ptx_warp *warp, const ptx_instruction *instruction, const ptx_request *request)
 {
-    char *places[WARP_SIZE];
+    location where;
+    where.run = NULL;
     if (ptx_weak_governs(warp->grid, &request->region.range))
-        ptx_weak_store(warp, &instruction->access, request, places);
+        ptx_weak_store(warp, &instruction->access, request, where.places);
     else
-        find_places(request, places);
-    move(warp, instruction, request->lanes, places, true);
+        locate_in_memory(request, request->lanes, &where);
+    move(warp, instruction, request->lanes, &where, true);
     warp->grid->epoch += request->region.space == SPACE_GLOBAL;
 }
 

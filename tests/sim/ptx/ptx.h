@@ -100,7 +100,8 @@ typedef struct {
 typedef bool ptx_resolver(void *context, uint64_t address, ptx_range *range);
 
 /* Bytes that instructions moved. A strong load that finds what the same warp's last one found at that
- * address is a repeated poll, and counts in `polled` alone. */
+ * address is a repeated poll, and counts in `polled` alone. A warp whose lanes all name one address counts
+ * once. */
 typedef struct {
     uint64_t read, written, polled;
 } ptx_bytes;
@@ -117,7 +118,7 @@ typedef struct {
     const void *parameters;   /* parameter_bytes bytes, laid out as the kernel's info says; copied */
     uint64_t image_address;   /* of the module's variables on this device */
     uint32_t resident_blocks; /* how many blocks may have started and not ended; 0 means 16 */
-    uint64_t seed;            /* decides junk, the order of blocks and warps, and weak-memory choices */
+    uint64_t seed;            /* decides junk, the turns of blocks and warps, and weak-memory choices */
     bool strong_memory;       /* switches the weak-memory model off */
     ptx_resolver *resolve;
     void *context; /* for `resolve` */
@@ -131,7 +132,7 @@ typedef enum {
     PTX_RUN_FAULT,
 } ptx_run_result;
 
-/* A budget for ptx_grid_run that lasts for roughly a millisecond. */
+/* A budget for ptx_grid_run that lasts for a few milliseconds at most. */
 enum {
     PTX_DEFAULT_BUDGET = 50000
 };

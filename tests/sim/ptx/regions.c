@@ -4,11 +4,8 @@
 
 static const char *const space_names[] = {"generic", "global", "shared", "local", "parameter"};
 
-const ptx_range *ptx_find_range(ptx_grid *grid, uint64_t address)
+const ptx_range *ptx_resolve_range(ptx_grid *grid, uint64_t address)
 {
-    for (uint32_t i = 0; i < MIN(grid->ranges_resolved, RANGE_CACHE_SIZE); i++)
-        if (address - grid->ranges[i].base < grid->ranges[i].size)
-            return &grid->ranges[i];
     ptx_range range;
     if (address >= FIRST_WINDOW || !grid->launch.resolve(grid->launch.context, address, &range))
         return NULL;
@@ -88,36 +85,61 @@ void ptx_request_begin(ptx_request *request, const ptx_warp *warp, const ptx_ins
     request->remaining = lanes;
 }
 
+/* Recognises the two usual patterns of a full warp, where checking the first and last lane checks all. */
+static bool is_regular(ptx_request *request, uint64_t bytes)
+{
+    const uint64_t *addresses = request->addresses;
+    uint64_t step = addresses[1] - addresses[0];
+    if ((step != 0 && step != bytes) || request->region.lane_stride != 0)
+        return false;
+    uint64_t strays = 0;
+    uint64_t expected = addresses[0];
+    for (int lane = 0; lane < WARP_SIZE; lane++, expected += step)
+        strays |= addresses[lane] ^ expected;
+    const ptx_range *range = &request->region.range;
+    if (strays != 0 || addresses[WARP_SIZE - 1] + bytes > range->base + range->size)
+        return false;
+    request->is_uniform = step == 0;
+    request->is_dense = step != 0;
+    return true;
+}
+
+/* Keeps those lanes that are aligned and in the region of the lane at `address`. */
+static void keep_lanes_in_region(ptx_request *request, uint64_t address, uint64_t bytes)
+{
+    uint64_t first = request->region.range.base;
+    uint64_t last = first + request->region.range.size - bytes;
+    uint64_t differences = 0;
+    uint64_t outside = 0; /* in its sign bit */
+    for (int lane = 0; lane < WARP_SIZE; lane++) {
+        uint64_t is_active = -(uint64_t)((request->lanes & ptx_lane_bit[lane]) != 0);
+        differences |= is_active & (request->addresses[lane] ^ address);
+        outside |= is_active & ((request->addresses[lane] - first) | (last - request->addresses[lane]));
+    }
+    request->is_uniform = differences == 0 && request->region.lane_stride == 0;
+    if (!(outside >> 63) && !(differences & (bytes - 1)))
+        return;
+    FOR_EACH_LANE (lane, request->lanes)
+        if (request->addresses[lane] - first > last - first || request->addresses[lane] & (bytes - 1))
+            request->lanes &= ~(1U << lane);
+}
+
 bool ptx_request_next(ptx_request *request, ptx_warp *warp, const ptx_instruction *instruction, bool writes)
 {
-    uint32_t remaining = request->remaining;
-    if (remaining == 0)
+    uint32_t lanes = request->remaining;
+    if (lanes == 0)
         return false;
-    uint32_t leader = ptx_first_lane(remaining);
+    uint32_t leader = ptx_first_lane(lanes);
     uint64_t address = request->addresses[leader];
     unsigned bytes = instruction->access.bytes * instruction->access.count;
     find_region(warp, address, &request->region);
     check_access(warp, instruction, leader, &request->region, address, bytes, writes);
 
-    /* Most often all lanes are like the leader. The sign bit of `outside` says that one is out of bounds. */
-    uint64_t first = request->region.range.base;
-    uint64_t last = first + request->region.range.size - bytes;
-    uint64_t differences = 0;
-    uint64_t outside = 0;
-    if (remaining & (remaining - 1)) {
-        for (int lane = 0; lane < WARP_SIZE; lane++) {
-            uint64_t is_active = -(uint64_t)((remaining & ptx_lane_bit[lane]) != 0);
-            differences |= is_active & (request->addresses[lane] ^ address);
-            outside |= is_active & ((request->addresses[lane] - first) | (last - request->addresses[lane]));
-        }
-    }
-    request->lanes = remaining;
-    if (outside >> 63 || differences & (bytes - 1)) {
-        FOR_EACH_LANE (lane, remaining)
-            if (request->addresses[lane] - first > last - first || request->addresses[lane] & (bytes - 1))
-                request->lanes &= ~(1U << lane);
-    }
-    request->is_uniform = differences == 0 && request->region.lane_stride == 0;
+    request->lanes = lanes;
+    request->is_uniform = lanes == 1U << leader;
+    request->is_dense = false;
+    if (!request->is_uniform && !(lanes == UINT32_MAX && is_regular(request, bytes)))
+        keep_lanes_in_region(request, address, bytes);
     request->remaining &= ~request->lanes;
     return true;
 }

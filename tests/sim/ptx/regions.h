@@ -22,6 +22,7 @@ typedef struct {
     uint32_t lanes;
     ptx_region region;
     bool is_uniform; /* all of `lanes` name the same bytes */
+    bool is_dense;   /* all 32 lanes take part, each with the bytes after those of the lane before */
 } ptx_request;
 
 void ptx_request_begin(ptx_request *request, const ptx_warp *warp, const ptx_instruction *instruction,
@@ -35,8 +36,17 @@ static inline char *ptx_region_pointer(const ptx_region *region, uint64_t addres
            (size_t)lane * region->lane_stride;
 }
 
+/* Asks the caller's resolver, and keeps the answer for this slice. */
+const ptx_range *ptx_resolve_range(ptx_grid *grid, uint64_t address);
+
 /* Returns NULL if nothing lies at that global address. The answer holds until the next call. */
-const ptx_range *ptx_find_range(ptx_grid *grid, uint64_t address);
+static inline const ptx_range *ptx_find_range(ptx_grid *grid, uint64_t address)
+{
+    for (uint32_t i = 0; i < MIN(grid->ranges_resolved, RANGE_CACHE_SIZE); i++)
+        if (address - grid->ranges[i].base < grid->ranges[i].size)
+            return &grid->ranges[i];
+    return ptx_resolve_range(grid, address);
+}
 
 /* Reads up to 8 bytes at a generic address on behalf of one lane, with the usual checks. */
 uint64_t ptx_peek(ptx_warp *warp, const ptx_instruction *instruction, uint32_t lane, uint64_t address,

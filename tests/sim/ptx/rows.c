@@ -136,7 +136,7 @@ static void cover_block_edges(analysis *state)
 static uint32_t choose_rows(analysis *state, const bool *is_wide, uint32_t register_count)
 {
     lifetime *registers = state->registers;
-    uint32_t *starting = g_new(uint32_t, 2 * (size_t)state->length);
+    uint32_t *starting = g_new(uint32_t, 2 * (size_t)state->length + 1);
     uint32_t *ending = starting + state->length;
     memset(starting, 0xff, 2 * sizeof *starting * state->length);
     for (uint32_t i = 0; i < register_count; i++) {

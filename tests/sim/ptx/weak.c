@@ -90,7 +90,7 @@ static ptx_scope scope_needed(const ptx_range *range)
 
 /* ---- Publishing ---- */
 
-static void publish(ptx_block *block, line *cached, unsigned offset, unsigned bytes, uint32_t thread)
+static inline void publish(ptx_block *block, line *cached, unsigned offset, unsigned bytes, uint32_t thread)
 {
     uint64_t mask = byte_mask(offset, bytes);
     uint64_t dirty = cached->dirty & mask;
@@ -104,10 +104,16 @@ static void publish(ptx_block *block, line *cached, unsigned offset, unsigned by
                   "the memory at 0x%" PRIx64 " went away before a store to it arrived", address);
 
     char *place = (char *)range->backing + (address - range->base);
-    unsigned step = dirty == mask ? MIN(bytes, 8) : 1;
-    for (unsigned at = 0; at < bytes; at += step)
-        if (dirty >> (offset + at) & 1)
-            ptx_store_word(place + at, step, ptx_load_word(cached->data + offset + at, step));
+    const char *data = cached->data + offset;
+    if (dirty == mask && bytes == 16) {
+        memcpy(place, data, 16); /* a vector, which may tear */
+    } else if (dirty == mask) {
+        ptx_store_word(place, bytes, ptx_load_word(data, bytes));
+    } else {
+        for (unsigned at = 0; at < bytes; at++)
+            if (dirty >> (offset + at) & 1)
+                place[at] = data[at];
+    }
     cached->dirty &= ~mask;
     warp->grid->epoch++;
 }
