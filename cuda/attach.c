@@ -24,8 +24,8 @@ static void release(void *subject)
     atomic_store(lane_counter(lane, gpu->team->rank, STREAM_STOP), 1);
     for (int rank = 0; rank < gpu->team->size; rank++) {
         atomic_store(lane_counter(lane, rank, STREAM_ARRIVED), far);
-        atomic_store(lane_counter(lane, rank, STREAM_POSTED), base + far);
-        atomic_store(lane_counter(lane, rank, STREAM_CONSUMED), base + far);
+        for (int counter = STREAM_POSTED; counter <= STREAM_REDUCED; counter++)
+            atomic_store(lane_counter(lane, rank, counter), base + far);
     }
 }
 
@@ -142,6 +142,7 @@ static shmccl_status tear_down(void *argument)
     struct gpu *gpu = argument;
     if (gpu->events[EVENT_CHAIN])
         cudaEventSynchronize(gpu->events[EVENT_CHAIN]);
+    reducer_stop(gpu);
     monitor_remove(&gpu->team->monitor, &gpu->watcher);
     peers_close(gpu);
     for (int stream = 0; stream < COPY_STREAM_COUNT && gpu->copier.streams[stream]; stream++)
@@ -160,6 +161,7 @@ void gpu_detach(struct gpu *gpu)
         return;
     /* Memory that kernels may still be using is left as it is, so they must not be left waiting. */
     if (gpu->is_wedged || cuda_run_aside(gpu->device, tear_down, gpu) != SHMCCL_OK) {
+        reducer_stop(gpu);
         monitor_remove(&gpu->team->monitor, &gpu->watcher);
         if (gpu->staging.lane.start && team_has_failed(gpu->team))
             release(gpu);

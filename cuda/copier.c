@@ -44,8 +44,7 @@ static char *slot_of(const struct gpu *gpu, int rank, const struct move *move, i
 {
     const struct staging *staging = &gpu->staging;
     char *region = gpu->copier.has_host_buffer ? staging->pinned.device : staging->pinned.host;
-    return region + staging->outbox_offset + rank * staging->rank_bytes + kernel_outbox_bytes(gpu) +
-           walk_slot_offset(&gpu->copier.walk, move, slot, staging->copy.frame_bytes);
+    return region + copy_slot_offset(gpu, &gpu->copier.walk, move, rank, slot);
 }
 
 static shmccl_status upload(const struct gpu *gpu, const struct job *job, const char *from)
@@ -216,6 +215,7 @@ shmccl_status copier_begin(struct gpu *gpu, struct call *call)
     atomic_store(&copier->base_for_monitor, copier->channel.base);
     TRY(notice_host_buffer(copier, call->input, call->inputs));
     TRY(notice_host_buffer(copier, call->output, call->outputs));
+    TRY(reducer_follow(gpu, call, pace));
 
     CUDA_TRY(cudaEventRecord(gpu->events[EVENT_HANDOVER], call->stream));
     for (int stream = 0; stream < COPY_STREAM_COUNT; stream++)

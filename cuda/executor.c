@@ -173,6 +173,11 @@ static shmccl_status nudge(const struct gpu *gpu, const struct call *call)
 static shmccl_status take_step(struct gpu *gpu, struct task *task, enum task_state *state)
 {
     TRY(team_status(gpu->team));
+    const struct call *call = task->work;
+    *state = TASK_BLOCKED;
+    if (gpu->phase == PHASE_BEGIN && call->signature.kind.is.algorithm == ALGORITHM_CPU &&
+        !reducer_has_room(gpu, task))
+        return nudge(gpu, task->work);
     if (gpu->phase == PHASE_BEGIN)
         TRY(begin(gpu, task->work));
     TRY(gpu->phase == PHASE_MOVE ? move(gpu, task, state) : end(gpu, task, state));

@@ -25,6 +25,7 @@ enum stream_counter {
     STREAM_ARRIVED,           /* counts the calls whose start a peer waits for outside a kernel */
     STREAM_POSTED,            /* the copy engines' progress in writing slots */
     STREAM_CONSUMED,          /* and in reading them */
+    STREAM_REDUCED,           /* the progress of the rank's reducer thread, in both */
     STREAM_PROGRESS,          /* the kernel's progress, one for each channel */
     STREAM_COUNTER_COUNT = STREAM_PROGRESS + CHANNEL_COUNT
 };

@@ -6,8 +6,8 @@
 #define KERNEL_LEAST_PIECE_BYTES (8 * KIB)
 
 /* A copy costs a few runtime calls whatever its size, so the copy engines' frames and pieces are larger. */
-#define COPY_SCALE 16
-#define COPY_LEAST_PIECE_BYTES (256 * KIB)
+#define COPY_SCALE 32
+#define COPY_LEAST_PIECE_BYTES (512 * KIB)
 #define COPY_ROUND_COUNT 4
 
 #define FRAME_UNIT_BYTES LEAST_FRAME_BYTES(GPU_RANKS)
@@ -97,6 +97,12 @@ static void set_first_values(const struct gpu *gpu)
         words[word] = (uint64_t)(TINY_FIRST_COUNT - 1) << 32;
 }
 
+/* A reducer's frame has one slot where the copy engines' has one for each rank. */
+static size_t reducer_scale(int size)
+{
+    return divide_up(COPY_SCALE, size);
+}
+
 static void lay_out(struct gpu *gpu, size_t frame_bytes)
 {
     const struct team *team = gpu->team;
@@ -112,7 +118,9 @@ static void lay_out(struct gpu *gpu, size_t frame_bytes)
                                                                    .least_piece = COPY_LEAST_PIECE_BYTES,
                                                                    .channel_count = 1,
                                                                    .round_count = COPY_ROUND_COUNT});
-    staging->rank_bytes = kernel_outbox_bytes(gpu) + staging->copy.frame_bytes * FRAME_COUNT;
+    staging->reducer_frame_bytes = frame_bytes * reducer_scale(team->size);
+    staging->rank_bytes =
+        kernel_outbox_bytes(gpu) + (staging->copy.frame_bytes + staging->reducer_frame_bytes) * FRAME_COUNT;
 
     char *device = staging->pinned.device;
     gpu->self.lane = staging->lane;
@@ -140,7 +148,8 @@ shmccl_status staging_open(struct gpu *gpu)
     piece = larger(smaller(piece, KERNEL_PIECE_BYTES), piece / COPY_SCALE);
     struct region_request request = {
         .fixed = staging->outbox_offset,
-        .unit = FRAME_UNIT_BYTES * FRAME_COUNT * (CHANNEL_COUNT + COPY_SCALE) * team->size,
+        .unit = FRAME_UNIT_BYTES * FRAME_COUNT * (CHANNEL_COUNT + COPY_SCALE + reducer_scale(team->size)) *
+                team->size,
         .least_units = 1,
         .most_units = divide_up(piece * team->size, FRAME_UNIT_BYTES),
     };

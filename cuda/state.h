@@ -4,6 +4,7 @@
 
 #include "cuda/gpu.h"
 #include "cuda/kernels.h"
+#include "cuda/reducer.h"
 #include "cuda/stream_ops.h"
 #include "plan/book.h"
 #include "plan/ring_order.h"
@@ -34,13 +35,14 @@ struct pinned {
     bool is_registered;
 };
 
-/* The pinned region: the lane, all ranks' tiny words, and then each rank's two outboxes. */
+/* The pinned region: the lane, all ranks' tiny words, and then each rank's outboxes. */
 struct staging {
     struct pinned pinned;
     struct lane lane; /* at its host address */
     size_t tiny_offset;
     size_t outbox_offset;
-    size_t rank_bytes; /* of one rank's two outboxes: the kernel's, then the copy engines' */
+    size_t rank_bytes; /* of one rank's outboxes: the kernel's, the copy engines' and the reducer's */
+    size_t reducer_frame_bytes;
     struct capacity kernel;
     struct capacity copy;
 };
@@ -108,6 +110,7 @@ struct gpu {
     struct kernel_rank self;
     struct kernel_route routes[ROUTE_COUNT];
     struct copier copier;
+    struct reducer reducer;
     cudaEvent_t events[EVENT_COUNT];
     struct watch watch;
     struct watcher watcher;
@@ -128,6 +131,19 @@ struct gpu {
 static inline size_t kernel_outbox_bytes(const struct gpu *gpu)
 {
     return gpu->staging.kernel.frame_bytes * FRAME_COUNT * CHANNEL_COUNT;
+}
+
+/* Where in the pinned region a slot of the copy engines lies. The writer may be a reducer. */
+static inline size_t copy_slot_offset(const struct gpu *gpu, const struct walk *walk, const struct move *move,
+                                      int writer, int slot)
+{
+    const struct staging *staging = &gpu->staging;
+    size_t outbox =
+        staging->outbox_offset + writer % gpu->team->size * staging->rank_bytes + kernel_outbox_bytes(gpu);
+    if (writer < gpu->team->size)
+        return outbox + walk_slot_offset(walk, move, slot, staging->copy.frame_bytes);
+    return outbox + FRAME_COUNT * staging->copy.frame_bytes +
+           walk_slot_offset(walk, move, slot, staging->reducer_frame_bytes);
 }
 
 /* One writer's part of a slab. It begins with the mirror of that writer's kernel outbox. */
@@ -176,9 +192,12 @@ shmccl_status chain_end(struct gpu *gpu, cudaStream_t stream, bool is_captured);
 
 /* ---- gate.c ---- */
 
-/* Whether the peers have met `needs` of `counter` already. If not, the task's `awaited` is set to one of
+/* Whether the peers have met `needs` of `counter` already. If not, `awaited` is set to one of
  * them. */
 bool gate_is_open(const struct gpu *gpu, struct task *task, int counter, const struct need *needs, int count);
+/* The same for any walker, such as a reducer, for which its own rank's GPU is a peer. */
+bool gate_is_open_for(const struct gpu *gpu, int self, struct awaited *awaited, int counter,
+                      const struct need *needs, int count);
 /* Makes the stream wait for them, unless the call is gated: then the host has seen the gate open. */
 shmccl_status gate_hold_stream(const struct gpu *gpu, cudaStream_t stream, int counter,
                                const struct need *needs, int count);

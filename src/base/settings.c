@@ -12,7 +12,7 @@
 #define PREFIX "SHMCCL_"
 #define FIELD(name) .offset = offsetof(struct settings, name)
 
-const char *const algorithm_names[] = {"auto", "ring", "direct", "oneshot", NULL};
+const char *const algorithm_names[] = {"auto", "ring", "direct", "oneshot", "cpu", NULL};
 const char *const route_names[] = {"auto", "p2p", "mapped", "memcpy", NULL};
 const char *const simd_names[] = {"auto", "portable", "avx2", "avx512", NULL};
 static const char *const log_names[] = {"off", "warn", "info", "debug", NULL};

@@ -13,6 +13,7 @@ enum algorithm {
     ALGORITHM_RING,
     ALGORITHM_DIRECT,
     ALGORITHM_ONESHOT,
+    ALGORITHM_CPU,
     ALGORITHM_COUNT
 };
 enum route {
@@ -73,7 +74,7 @@ struct setting {
 extern const struct setting setting_table[];
 extern const size_t setting_count;
 
-/* What the setting accepts, such as "auto, ring, direct or oneshot". */
+/* What the setting accepts, such as "off, warn, info or debug". */
 struct phrase setting_takes(const struct setting *setting);
 /* Its value in `settings`, as a user would type it. */
 struct phrase setting_show(const struct setting *setting, const struct settings *settings);

@@ -2,6 +2,7 @@
 #include "base/hash.h"
 #include "comm/arguments.h"
 #include "comm/group.h"
+#include "cuda/ranges.h"
 
 #include <string.h>
 
@@ -33,7 +34,12 @@ static shmccl_status submit(shmccl_comm *comm, struct call *call)
         host_prepare(&comm->host, call, &task);
     else
         gpu_prepare(comm->gpu, call, &task);
-    return group_is_open() ? group_note(group_record(comm, &task, sizeof *call)) : task_run(&task);
+    if (group_is_open())
+        return group_note(group_record(comm, &task, sizeof *call));
+    range_push(collective_traits[call->signature.kind.is.collective].name);
+    shmccl_status status = task_run(&task);
+    range_pop();
+    return status;
 }
 
 static shmccl_status run(shmccl_comm *comm, const struct arguments *arguments)

@@ -1,5 +1,7 @@
 #include "comm/group.h"
 
+#include "cuda/ranges.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -88,11 +90,13 @@ shmccl_status shmccl_group_end(void)
     struct group ended = group;
     group = (struct group){0};
     shmccl_status status = ended.refusal;
+    range_push("group");
     if (status == SHMCCL_OK)
         status = task_run_all(ended.first);
     else
         error_record("group_end: none of the group's calls ran, because of this: %s",
                      ended.refusal_text ? ended.refusal_text : shmccl_status_name(status));
+    range_pop();
     free(ended.refusal_text);
     while (ended.first) {
         struct entry *entry = (struct entry *)ended.first;

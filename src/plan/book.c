@@ -23,12 +23,18 @@ static void draft_for(const struct recipe *recipe, struct seating seating, int r
     recipe->write(&seating, draft);
 }
 
+static int party_size(const struct recipe *recipe, const struct seating *seating)
+{
+    return recipe->has_reducers ? 2 * seating->size : seating->size;
+}
+
 static void survey_ranks(const struct recipe *recipe, const struct seating *seating, struct survey *survey)
 {
-    memset(survey->writes_at, 0, seating->size * sizeof *survey->writes_at);
-    memset(survey->reads_mine_at, 0, seating->size * sizeof *survey->reads_mine_at);
+    int party = party_size(recipe, seating);
+    memset(survey->writes_at, 0, party * sizeof *survey->writes_at);
+    memset(survey->reads_mine_at, 0, party * sizeof *survey->reads_mine_at);
     survey->width = 1;
-    for (int rank = 0; rank < seating->size; rank++) {
+    for (int rank = 0; rank < party; rank++) {
         draft_for(recipe, *seating, rank, &survey->draft);
         for (int index = 0; index < survey->draft.count; index++) {
             const struct step *step = &survey->draft.steps[index].step;
@@ -84,8 +90,9 @@ static bool write_schedule(const struct recipe *recipe, const struct seating *se
     for (int index = 0; index < step_count; index++) {
         steps[index] = survey->draft.steps[index].step;
         steps[index].first_link = schedule->link_count;
-        schedule->link_count += link_step(survey, seating->size, survey->draft.steps[index].sources,
-                                          &steps[index], links + schedule->link_count);
+        schedule->link_count +=
+            link_step(survey, party_size(recipe, seating), survey->draft.steps[index].sources, &steps[index],
+                      links + schedule->link_count);
         schedule->last_lag = larger(schedule->last_lag, steps[index].lag);
     }
     return true;
@@ -100,7 +107,7 @@ static bool write_pages(struct seating seating, struct survey *survey, struct bo
 {
     for (int collective = 0; collective < COLLECTIVE_COUNT; collective++) {
         for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++) {
-            const struct recipe *recipe = recipe_find(collective, algorithm);
+            const struct recipe *recipe = recipe_find(collective, algorithm, seating.size);
             if (!recipe)
                 continue;
             struct schedule *page = calloc(root_count(collective, seating.size), sizeof *page);
@@ -110,7 +117,9 @@ static bool write_pages(struct seating seating, struct survey *survey, struct bo
                     return false;
         }
     }
-    return true;
+    const struct recipe *cpu = recipe_find(COLLECTIVE_ALL_REDUCE, ALGORITHM_CPU, seating.size);
+    seating.rank += seating.size;
+    return !cpu || write_schedule(cpu, &seating, survey, &book->reducer);
 }
 
 shmccl_status book_write(int rank, int size, const uint8_t *ring, struct book *book)
@@ -136,5 +145,6 @@ void book_free(struct book *book)
             free(page);
         }
     }
+    free((void *)book->reducer.steps);
     *book = (struct book){0};
 }

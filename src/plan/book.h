@@ -8,6 +8,7 @@
 struct book {
     /* One schedule a root, or just one; NULL where there is no recipe. */
     struct schedule *pages[COLLECTIVE_COUNT][ALGORITHM_COUNT];
+    struct schedule reducer; /* of this rank's CPU thread in the `cpu` all-reduce */
     int size;
 };
 

@@ -6,7 +6,7 @@
 #define HOST_TINY_READ_BYTES (32 * KIB)
 #define GPU_TINY_READ_BYTES (32 * KIB)
 #define GPU_ONESHOT_READ_BYTES (256 * KIB)
-#define COPY_ENGINE_BYTES MIB
+#define COPY_ENGINE_BYTES_PER_RANK (512 * KIB)
 
 struct question {
     union call_kind kind;
@@ -33,16 +33,21 @@ static bool ring_has_p2p(const struct question *question)
     return true;
 }
 
-/* A ring's hops add to partial sums, and only raw inputs can be scaled by their own rank's factor. */
-static bool can_serve(const struct question *question, enum algorithm algorithm)
-{
-    return recipe_find(question->kind.is.collective, algorithm) &&
-           !(algorithm == ALGORITHM_RING && question->kind.is.op == OP_SCALED_SUM);
-}
-
 static bool allows(uint64_t setting, uint64_t value)
 {
     return setting == 0 || setting == value;
+}
+
+static bool can_serve(const struct question *question, enum algorithm algorithm)
+{
+    /* A ring's hops add to partial sums, and only raw inputs can be scaled by their own rank's factor. */
+    if (algorithm == ALGORITHM_RING && question->kind.is.op == OP_SCALED_SUM)
+        return false;
+    /* The CPU's threads must hear of each call from the host, as the copy engines must. */
+    if (algorithm == ALGORITHM_CPU && (!question->fabric || question->kind.is.is_captured ||
+                                       !allows(question->settings->route, ROUTE_MEMCPY)))
+        return false;
+    return recipe_find(question->kind.is.collective, algorithm, question->size);
 }
 
 static bool is_tiny(const struct question *question, uint64_t input_bytes)
@@ -86,6 +91,9 @@ static enum route choose_route(const struct question *question, enum algorithm a
     enum route forced = question->settings->route;
     bool has_p2p = algorithm == ALGORITHM_RING ? ring_has_p2p(question) : all_pairs_have_p2p(question);
     bool is_captured = question->kind.is.is_captured;
+    *reason = "copy engines feed the CPU";
+    if (algorithm == ALGORITHM_CPU)
+        return ROUTE_MEMCPY;
     *reason = "SHMCCL_ROUTE asks for the route";
     if (forced == ROUTE_MAPPED || (forced == ROUTE_P2P && has_p2p) ||
         (forced == ROUTE_MEMCPY && !is_captured))
@@ -98,7 +106,7 @@ static enum route choose_route(const struct question *question, enum algorithm a
         *reason = "P2P is missing and a graph cannot replay the copy engines' waits";
     else if (!question->fabric->has_stream_waits)
         *reason = "P2P is missing and the driver has no stream waits to pace copy engines";
-    else if (question->bytes < COPY_ENGINE_BYTES)
+    else if (question->bytes < COPY_ENGINE_BYTES_PER_RANK * question->size)
         *reason = "P2P is missing and one kernel starts sooner than many copies";
     else {
         *reason = "P2P is missing and copy engines move large messages without SMs";

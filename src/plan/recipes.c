@@ -236,12 +236,32 @@ static void ring_reduce(const struct seating *seating, struct draft *draft)
     step->step.reduces = is_root(seating) || !is_first;
 }
 
-const struct recipe *recipe_find(enum collective collective, enum algorithm algorithm)
+/* ---- cpu: a GPU uploads each byte once and downloads it once ---- */
+
+static void cpu_all_reduce(const struct seating *seating, struct draft *draft)
+{
+    if (seating->rank >= seating->size) {
+        int piece = seating->rank - seating->size;
+        struct draft_step *step = step_at(draft, 1);
+        from_slot(step, all_ranks(seating->size), piece);
+        to(step, STEP_NONE, 0);
+        step->step.input = piece; /* for its length: a reducer is not among its own sources */
+        step->step.reduces = step->step.finishes = true;
+        return;
+    }
+    for (int distance = 0; distance < seating->size; distance++)
+        add_copy_in(seating, draft, peer_at(seating, distance), STEP_NONE, peer_at(seating, distance));
+    for (int distance = 0; distance < seating->size; distance++)
+        add_copy_out(draft, 2, seating->size + peer_at(seating, -distance), 0, peer_at(seating, -distance));
+}
+
+const struct recipe *recipe_find(enum collective collective, enum algorithm algorithm, int size)
 {
     static const struct recipe recipes[COLLECTIVE_COUNT][ALGORITHM_COUNT] = {
         [COLLECTIVE_ALL_REDUCE][ALGORITHM_RING] = {ring_all_reduce, .cuts = true},
         [COLLECTIVE_ALL_REDUCE][ALGORITHM_DIRECT] = {direct_all_reduce, .cuts = true},
         [COLLECTIVE_ALL_REDUCE][ALGORITHM_ONESHOT] = {oneshot_all_reduce, .cuts = false},
+        [COLLECTIVE_ALL_REDUCE][ALGORITHM_CPU] = {cpu_all_reduce, .cuts = true, .has_reducers = true},
         [COLLECTIVE_REDUCE][ALGORITHM_RING] = {ring_reduce, .cuts = false},
         [COLLECTIVE_REDUCE][ALGORITHM_DIRECT] = {direct_reduce, .cuts = true},
         [COLLECTIVE_REDUCE][ALGORITHM_ONESHOT] = {oneshot_reduce, .cuts = false},
@@ -256,5 +276,5 @@ const struct recipe *recipe_find(enum collective collective, enum algorithm algo
         [COLLECTIVE_ALL_TO_ALL][ALGORITHM_DIRECT] = {direct_all_to_all, .cuts = false},
     };
     const struct recipe *recipe = &recipes[collective][algorithm];
-    return recipe->write ? recipe : NULL;
+    return recipe->write && (!recipe->has_reducers || size <= SHMCCL_MAX_GPU_RANKS) ? recipe : NULL;
 }

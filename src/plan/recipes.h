@@ -23,9 +23,10 @@ struct draft {
 struct recipe {
     void (*write)(const struct seating *seating, struct draft *draft);
     bool cuts;
+    bool has_reducers; /* rank r has a CPU thread, which takes part as rank size + r. For GPUs only */
 };
 
-/* NULL if the algorithm cannot serve the collective. */
-const struct recipe *recipe_find(enum collective collective, enum algorithm algorithm);
+/* NULL if the algorithm cannot serve the collective, or so many ranks. */
+const struct recipe *recipe_find(enum collective collective, enum algorithm algorithm, int size);
 
 #endif

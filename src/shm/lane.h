@@ -13,6 +13,7 @@
 #ifdef __CUDACC__
 typedef uint64_t shared_word;
 #else
+#include <stdatomic.h>
 typedef _Atomic uint64_t shared_word;
 #endif
 
@@ -50,5 +51,14 @@ EVERYWHERE shared_word *lane_counter(struct lane lane, int rank, int counter)
     char *counters = lane.start + rank * lane_rank_bytes(lane) + (size_t)2 * lane.header_bytes;
     return (shared_word *)(counters + (size_t)counter * LINE_BYTES);
 }
+
+#ifndef __CUDACC__
+/* Of the last call that the rank has begun. */
+static inline uint64_t lane_latest_sequence(struct lane lane, int rank)
+{
+    return larger(atomic_load(&lane_header(lane, rank, 0)->sequence),
+                  atomic_load(&lane_header(lane, rank, 1)->sequence));
+}
+#endif
 
 #endif

@@ -12,11 +12,6 @@ static uint64_t load(const shared_word *word)
     return atomic_load_explicit(word, memory_order_acquire);
 }
 
-static uint64_t latest_sequence(struct lane lane, int rank)
-{
-    return larger(load(&lane_header(lane, rank, 0)->sequence), load(&lane_header(lane, rank, 1)->sequence));
-}
-
 static bool has_finished(struct lane lane, int rank, uint64_t sequence)
 {
     return load(lane_counter(lane, rank, COUNTER_FINISHED)) >= sequence;
@@ -74,7 +69,7 @@ shmccl_status watch_compare(const struct watch *watch, uint64_t sequence)
         dissenter = differ(&mine, &theirs) ? rank : -1;
     }
     /* Once this rank has gone on to the next call, what was read above may have been half overwritten. */
-    if (latest_sequence(watch->lane, team->rank) != sequence)
+    if (lane_latest_sequence(watch->lane, team->rank) != sequence)
         return SHMCCL_OK;
     if (dissenter >= 0)
         return team_fail(team, SHMCCL_ERR_MISMATCH, "the ranks disagree: %s called %s, but %s called %s",
@@ -92,7 +87,7 @@ static uint64_t sum_counters(const struct watch *watch)
 {
     uint64_t sum = 0;
     for (int rank = 0; rank < watch->team->size; rank++) {
-        sum += latest_sequence(watch->lane, rank);
+        sum += lane_latest_sequence(watch->lane, rank);
         for (uint32_t counter = 0; counter < watch->lane.counter_count; counter++)
             sum += load(lane_counter(watch->lane, rank, (int)counter));
     }
@@ -102,7 +97,7 @@ static uint64_t sum_counters(const struct watch *watch)
 void watch_inspect(struct watch *watch)
 {
     struct team *team = watch->team;
-    uint64_t sequence = latest_sequence(watch->lane, team->rank);
+    uint64_t sequence = lane_latest_sequence(watch->lane, team->rank);
     struct sighting mine;
     if (has_finished(watch->lane, team->rank, sequence) || !sight(watch->lane, team->rank, sequence, &mine) ||
         watch_compare(watch, sequence) != SHMCCL_OK)
@@ -112,7 +107,7 @@ void watch_inspect(struct watch *watch)
     uint64_t missing = 0;
     uint64_t unfinished = 0;
     for (int rank = 0; rank < team->size; rank++) {
-        if (latest_sequence(watch->lane, rank) < sequence)
+        if (lane_latest_sequence(watch->lane, rank) < sequence)
             missing |= rank_bit(rank);
         else if (!has_finished(watch->lane, rank, sequence))
             unfinished |= rank_bit(rank);

@@ -7,7 +7,7 @@
 static void small_and_large(struct rank *rank)
 {
     check_call(rank, (struct call){BROADCAST, SHMCCL_INT64, .count = 1001});
-    check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, .count = 140001});
+    check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, .count = 200001});
 }
 
 static void expect_routes(int size, const char *settings, const char *small, const char *large)

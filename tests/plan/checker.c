@@ -30,7 +30,8 @@ struct slot_cell {
 
 struct pipeline {
     int index;
-    int size;
+    int size;    /* the ranks, and then their reducers where they can have any */
+    int walking; /* how many of those take part in this call */
     size_t frame_bytes;
     struct stream streams[CLOCK_LENGTH];
     struct walk walks[SHMCCL_MAX_RANKS];
@@ -221,7 +222,7 @@ static void walk_all(struct pipeline *pipeline, struct memory *memories)
 {
     for (bool has_moved = true, is_blocked = false; has_moved && !pipeline->flaw;) {
         has_moved = is_blocked = false;
-        for (int rank = 0; rank < pipeline->size; rank++) {
+        for (int rank = 0; rank < pipeline->walking; rank++) {
             struct move move;
             bool has_more;
             while ((has_more = walk_find(&pipeline->walks[rank], &move)) &&
@@ -274,8 +275,17 @@ static void run_channel(struct checker *checker, struct pipeline *pipeline, cons
                        paces[rank], pipeline->index, channels[rank]);
         checker->most_rounds = larger(checker->most_rounds, pipeline->walks[rank].rounds);
     }
+    bool has_reducers = checker->calls[0].signature.kind.is.algorithm == ALGORITHM_CPU;
+    pipeline->walking = has_reducers ? pipeline->size : checker->size;
+    for (int rank = 0; rank < pipeline->walking - checker->size && walks; rank++) {
+        pipeline->walks[checker->size + rank] = pipeline->walks[rank];
+        pipeline->walks[checker->size + rank].schedule = checker->books[rank].reducer;
+    }
     if (walks)
         walk_all(pipeline, checker->memories);
+    /* A reducer matches no headers, and so learns nothing at the end of a call. */
+    for (int reducer = checker->size; reducer < pipeline->size && walks; reducer++)
+        signal_end(pipeline, reducer, walk_end(&pipeline->walks[0]).base);
     for (int rank = 0; rank < checker->size; rank++) {
         if (walks) {
             channels[rank] = walk_end(&pipeline->walks[rank]);
@@ -311,7 +321,7 @@ const char *checker_run(struct checker *checker, const struct order *order)
 
 static struct pipeline *create_pipeline(struct checker *checker, int index)
 {
-    int size = checker->size;
+    int size = checker->books[0].reducer.steps ? 2 * checker->size : checker->size;
     size_t cells = size * FRAME_COUNT * checker->capacity.frame_bytes / CELL_BYTES;
     struct pipeline *pipeline = allocate(sizeof *pipeline);
     pipeline->index = index;

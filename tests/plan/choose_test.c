@@ -92,7 +92,10 @@ static void expect_always(bool (*rule)(const struct choice *choice))
 static bool can_serve(const struct choice *choice, enum algorithm algorithm)
 {
     union call_kind kind = choice->signature.kind;
-    return recipe_find(kind.is.collective, algorithm) &&
+    bool has_copy_engines = choice->wiring != WIRING_HOST && !kind.is.is_captured &&
+                            (choice->settings.route == ROUTE_AUTO || choice->settings.route == ROUTE_MEMCPY);
+    return recipe_find(kind.is.collective, algorithm, choice->size) &&
+           (algorithm != ALGORITHM_CPU || has_copy_engines) &&
            (algorithm != ALGORITHM_RING || kind.is.op != OP_SCALED_SUM);
 }
 
@@ -176,7 +179,8 @@ Test(choose, a_forced_route_applies_wherever_it_can_serve)
 
 static bool can_pace_its_copies(const struct choice *choice)
 {
-    bool lacks_waits = !choice->fabric.has_stream_waits && choice->settings.route != ROUTE_MEMCPY;
+    bool lacks_waits = !choice->fabric.has_stream_waits && choice->settings.route != ROUTE_MEMCPY &&
+                       choice->settings.algorithm != ALGORITHM_CPU;
     return choice->plan.route != ROUTE_MEMCPY || !(choice->signature.kind.is.is_captured || lacks_waits);
 }
 

@@ -32,7 +32,8 @@ static void list_plans(struct trial *trial, int size)
         bool has_root = collective_has_root(collective);
         bool has_uneven_form = !has_root && (traits->input.per_rank || traits->output.per_rank);
         for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++)
-            for (int root = 0; root < (has_root ? size : 1) && recipe_find(collective, algorithm); root++)
+            for (int root = 0; root < (has_root ? size : 1) && recipe_find(collective, algorithm, size);
+                 root++)
                 for (int is_uneven = 0; is_uneven <= has_uneven_form; is_uneven++)
                     trial->plans[trial->plan_count++] = (union call_kind){
                         .is = {collective, .root = root, .is_uneven = is_uneven, .algorithm = algorithm}};

@@ -1,0 +1,8 @@
+/* NVTX ranges, in the domain "shmccl", which Nsight shows on the calling thread's row. They nest. */
+#ifndef SHMCCL_CUDA_RANGES_H
+#define SHMCCL_CUDA_RANGES_H
+
+void range_push(const char *name);
+void range_pop(void);
+
+#endif
