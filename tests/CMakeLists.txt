@@ -38,7 +38,8 @@ set_tests_properties(slow PROPERTIES LABELS slow ENVIRONMENT CRITERION_JOBS=1) #
 
 if(SHMCCL_HAVE_CUDA)
     add_subdirectory(sim)
-    shmccl_add_suite(gpu test_support shmccl)
+    shmccl_add_suite(gpu test_support shmccl PkgConfig::JANSSON)
+    target_link_options(gpu_tests PRIVATE LINKER:--export-dynamic-symbol=InitializeInjectionNvtx2)
     target_sources(gpu_tests PRIVATE ${common_cases})
     target_compile_definitions(gpu_tests PRIVATE ON_GPU=1)
     set_tests_properties(gpu PROPERTIES LABELS gpu)

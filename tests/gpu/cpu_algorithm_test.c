@@ -115,7 +115,8 @@ GPU_TEST(cpu_algorithm, has_threads_that_sleep_when_idle, "2x4090")
 
 static void loses_a_rank(struct rank *rank)
 {
-    struct trial *trial = trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, 3000});
+    struct trial *trial =
+        trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 3000});
     if (rank->index == 2)
         _exit(0);
     /* The loss may be seen while the call is still being enqueued. */

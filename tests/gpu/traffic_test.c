@@ -72,7 +72,7 @@ static const struct costs *costs_of(enum collective collective, int size, size_t
 {
     struct costs *costs = shared_memory(sizeof *costs);
     costs->call = (struct call){collective, SHMCCL_FLOAT32, SHMCCL_SUM,
-                                bytes / sizeof(float) / (collective == ALL_GATHER ? size : 1)};
+                                .count = bytes / sizeof(float) / (collective == ALL_GATHER ? size : 1)};
     costs->bytes = bytes;
     ranks_run((struct team){.size = size, .settings = settings, .on_gpu = true}, measure, costs);
     for (int rank = 0; rank < size; rank++) {
@@ -168,7 +168,8 @@ SIMULATED_TEST(traffic, of_a_small_all_reduce_is_one_launch_with_flags_in_the_wo
 /* The watchdog ends any kernel that polls for a millisecond, and one rank comes far later than that. */
 static void one_comes_late(struct rank *rank)
 {
-    struct trial *trial = trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, 300000});
+    struct trial *trial =
+        trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, .count = 300000});
     gpusim_set_function *set = (gpusim_set_function *)dlsym(RTLD_DEFAULT, "gpusim_set");
     CHECK(set("display=all watchdog_ms=1"), "the options were refused");
     if (rank->index == 1)
