@@ -1,4 +1,5 @@
 /* The pinned shared memory through which GPUs without P2P talk, and in which all counters live. */
+#include "base/tuning.h"
 #include "cuda/state.h"
 #include "topo/place.h"
 
@@ -145,6 +146,7 @@ shmccl_status staging_open(struct gpu *gpu)
 
     /* A kernel's frame has a piece for each rank. A large piece that was asked for is the copy engines'. */
     size_t piece = team->settings.piece ? smaller(team->settings.piece, 64 * MIB) : KERNEL_PIECE_BYTES;
+    piece = larger(piece, tuning_largest_piece(team->settings.tuning, false));
     piece = larger(smaller(piece, KERNEL_PIECE_BYTES), piece / COPY_SCALE);
     struct region_request request = {
         .fixed = staging->outbox_offset,

@@ -29,6 +29,17 @@ static bool is_any_word(const char *text, const char *const *words)
     return false;
 }
 
+bool parse_choice(const char *text, const char *const *words, int *index)
+{
+    for (const char *const *word = words; *word; word++) {
+        if (parse_is_word(text, *word)) {
+            *index = (int)(word - words);
+            return true;
+        }
+    }
+    return false;
+}
+
 bool parse_switch(const char *text, bool *on)
 {
     bool yes = is_any_word(text, (const char *[]){"1", "on", "true", "yes", NULL});

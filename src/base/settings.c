@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/parse.h"
+#include "base/tuning.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -39,6 +40,9 @@ const struct setting setting_table[] = {
      FIELD(memory), .least = 64 * KIB},
     {"PIECE", SETTING_SIZE, "auto", "The most bytes that one step of a collective moves.", FIELD(piece),
      .least = LINE_BYTES, .shared = true},
+    {"TUNE", SETTING_TUNING, "auto",
+     "The plans of all-reduce by size, as shmccl tune prints them. ALGO, ROUTE and PIECE win over it.",
+     FIELD(tuning), .shared = true},
     {"SIMD", SETTING_CHOICE, "auto", "The instructions that reduce host buffers.", FIELD(simd),
      .choices = simd_names},
 };
@@ -68,6 +72,13 @@ struct phrase setting_takes(const struct setting *setting)
         text_add(&text, "%sa size of %s or more, such as 4M or 4 MiB", takes_auto(setting) ? "auto, or " : "",
                  phrase_bytes(setting->least).text);
         break;
+    case SETTING_TUNING:
+        text_add(
+            &text,
+            "auto, or up to %d ranges SIZE:ALGO:ROUTE[:PIECE] in rising order and powers of two, such as "
+            "64K:oneshot:mapped,max:direct:memcpy:1M",
+            TUNING_RANGES);
+        break;
     case SETTING_SWITCH:
         text_add(&text, "on or off");
         break;
@@ -93,6 +104,8 @@ struct phrase setting_show(const struct setting *setting, const struct settings 
     struct text text = text_over(phrase.text, sizeof phrase.text);
     if (setting->kind == SETTING_DURATION)
         text_add(&text, "%.9g", (double)value * 1e-9);
+    else if (setting->kind == SETTING_TUNING)
+        return tuning_show(value);
     else if (setting->kind == SETTING_SWITCH)
         text_add(&text, "%s", value ? "on" : "off");
     else if (setting->kind == SETTING_SIZE && value > 0)
@@ -105,11 +118,13 @@ struct phrase setting_show(const struct setting *setting, const struct settings 
     return phrase;
 }
 
-static bool parse_choice(const struct setting *setting, const char *text, uint64_t *value)
+static bool parse_word(const struct setting *setting, const char *text, uint64_t *value)
 {
-    for (*value = 0; setting->choices[*value]; ++*value)
-        if (parse_is_word(text, setting->choices[*value]))
-            return true;
+    int index;
+    if (parse_choice(text, setting->choices, &index)) {
+        *value = index;
+        return true;
+    }
     /* People switch a log on and off, too. */
     bool on = false;
     if (setting->choices != log_names || !parse_switch(text, &on))
@@ -135,7 +150,9 @@ static bool parse_value(const struct setting *setting, const char *text, uint64_
         *value = on;
         return true;
     case SETTING_CHOICE:
-        return parse_choice(setting, text, value);
+        return parse_word(setting, text, value);
+    case SETTING_TUNING:
+        return tuning_parse(text, value);
     }
     return false;
 }

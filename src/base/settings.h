@@ -49,7 +49,8 @@ struct settings {
     uint64_t p2p;
     uint64_t sharing;
     uint64_t memory;
-    uint64_t piece; /* 0 leaves it to the library */
+    uint64_t piece;  /* 0 leaves it to the library */
+    uint64_t tuning; /* see tuning.h */
     uint64_t simd;
 };
 
@@ -57,7 +58,8 @@ enum setting_kind {
     SETTING_DURATION,
     SETTING_SIZE,
     SETTING_SWITCH,
-    SETTING_CHOICE
+    SETTING_CHOICE,
+    SETTING_TUNING
 };
 
 struct setting {

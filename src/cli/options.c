@@ -58,14 +58,6 @@ static bool parse_number(const struct command_option *option, const char *given)
     return rest != given && parse_is_blank(rest) && number >= option->least && number <= option->most;
 }
 
-static bool parse_choice(const struct command_option *option, const char *given)
-{
-    for (*option->choice = 0; option->choices[*option->choice]; ++*option->choice)
-        if (parse_is_word(given, option->choices[*option->choice]))
-            return true;
-    return false;
-}
-
 static void store(const struct usage *usage, const struct command_option *option, const char *given)
 {
     struct phrase takes;
@@ -80,7 +72,7 @@ static void store(const struct usage *usage, const struct command_option *option
         text_add(&text, "a size such as 4096, 4M or 4 MiB");
     else if (option->nanoseconds && !parse_duration(given, option->nanoseconds))
         text_add(&text, "seconds, or a time such as 500ms or 10min");
-    else if (option->choice && !parse_choice(option, given))
+    else if (option->choice && !parse_choice(given, option->choices, option->choice))
         for (const char *const *choice = option->choices; *choice; choice++)
             text_add(&text, "%s%s", choice == option->choices ? "" : choice[1] ? ", " : " or ", *choice);
     if (text.length > 0)

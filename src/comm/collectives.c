@@ -26,6 +26,7 @@ static shmccl_status submit(shmccl_comm *comm, struct call *call)
     call->signature.kind.is.algorithm = plan.algorithm;
     call->signature.kind.is.route = plan.route;
     call->is_tiny = plan.is_tiny;
+    call->piece = plan.piece;
     if (comm->team.logger.level >= LOG_INFO)
         announce(comm, call, &plan);
 

@@ -1,5 +1,6 @@
 #include "host/executor.h"
 
+#include "base/tuning.h"
 #include "plan/choose.h"
 
 /* Slots of this size keep the frames in flight within the second-level cache; see docs/performance.md. */
@@ -35,13 +36,15 @@ static shmccl_status map_lane(struct host *host)
 {
     struct team *team = host->team;
     size_t piece = team->settings.piece ? team->settings.piece : PIECE_BYTES;
+    size_t largest_piece = larger(piece, tuning_largest_piece(team->settings.tuning, true));
     host->lane = (struct lane){.header_bytes = round_up(sizeof(struct header) + HOST_TINY_BYTES, LINE_BYTES),
                                .counter_count = HOST_COUNTER_COUNT};
     struct region_request request = {
         .fixed = region_round(team->size * lane_rank_bytes(host->lane)),
         .unit = FRAME_UNIT_BYTES * FRAME_COUNT * team->size,
         .least_units = LEAST_FRAME_UNITS,
-        .most_units = smaller(piece, 64 * MIB) * smaller(team->size, MOST_FRAME_PIECES) / FRAME_UNIT_BYTES,
+        .most_units =
+            smaller(largest_piece, 64 * MIB) * smaller(team->size, MOST_FRAME_PIECES) / FRAME_UNIT_BYTES,
     };
     struct extent extent;
     size_t units;

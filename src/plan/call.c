@@ -20,7 +20,9 @@ struct pace call_pace(struct call *call, const struct schedule *schedule, const 
         cut_evenly(call->bytes, schedule, traits->input.per_rank, call->inputs);
         cut_evenly(call->bytes, schedule, traits->output.per_rank, call->outputs);
     }
-    size_t most = round_down(smaller(capacity->frame_bytes / schedule->width, capacity->piece), LINE_BYTES);
+    size_t most_piece = call->piece ? call->piece : capacity->piece;
+    size_t least_piece = call->piece ? call->piece : capacity->least_piece;
+    size_t most = round_down(smaller(capacity->frame_bytes / schedule->width, most_piece), LINE_BYTES);
     struct pace pace = {.chunk = most, .channel_count = capacity->channel_count};
     for (int piece = 0; piece < schedule->size; piece++)
         pace.longest = larger(pace.longest, larger(call->inputs[piece].bytes, call->outputs[piece].bytes));
@@ -29,7 +31,7 @@ struct pace call_pace(struct call *call, const struct schedule *schedule, const 
     if (kind.is.is_uneven && kind.is.collective == COLLECTIVE_ALL_TO_ALL)
         return pace;
     size_t share = divide_up(pace.longest, (size_t)capacity->channel_count * capacity->round_count);
-    pace.chunk = smaller(most, round_up(larger(share, capacity->least_piece), LINE_BYTES));
+    pace.chunk = smaller(most, round_up(larger(share, least_piece), LINE_BYTES));
     pace.channel_count = larger(1, smaller(capacity->channel_count, divide_up(pace.longest, pace.chunk)));
     return pace;
 }

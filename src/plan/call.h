@@ -11,6 +11,7 @@ struct call {
     const char *input;          /* NULL if this rank has none */
     char *output;
     size_t bytes; /* of the signature's count */
+    size_t piece; /* the plan's, or 0 for the capacity's */
     shmccl_stream stream;
     bool is_tiny;                /* the input travels with the header or its flags, and no schedule runs */
     uint64_t label[LABEL_WORDS]; /* a barrier's */

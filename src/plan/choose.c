@@ -1,5 +1,6 @@
 #include "plan/choose.h"
 
+#include "base/tuning.h"
 #include "plan/recipes.h"
 
 /* docs/performance.md explains these. In oneshot a rank reads the message once for each rank. */
@@ -115,9 +116,47 @@ static enum route choose_route(const struct question *question, enum algorithm a
     return ROUTE_MAPPED;
 }
 
+/* The range of SHMCCL_TUNE for an all-reduce; all zero if there is none. */
+static struct tuned_range find_range(const struct signature *signature, int size, bool is_on_host,
+                                     uint64_t tuning)
+{
+    shmccl_dtype dtype = signature->kind.is.dtype;
+    for (int index = 0; index < TUNING_RANGES; index++) {
+        struct tuned_range range = tuning_range(tuning, index);
+        if (range.is_on_host != is_on_host || signature->count * shmccl_dtype_size(dtype) > range.most_bytes)
+            continue;
+        /* A gain in speed is no reason to round twice. */
+        if (range.algorithm == ALGORITHM_RING && dtype_is_half(dtype) && size > 2)
+            break;
+        return range;
+    }
+    return (struct tuned_range){0};
+}
+
+/* The range stands in for those of SHMCCL_ALGO, SHMCCL_ROUTE and SHMCCL_PIECE that are not set. */
+static struct plan choose_tuned(const struct signature *signature, int size, const struct fabric *fabric,
+                                const struct settings *settings)
+{
+    struct tuned_range range = find_range(signature, size, !fabric, settings->tuning);
+    struct settings tuned = *settings;
+    tuned.tuning = 0;
+    tuned.algorithm = settings->algorithm ? settings->algorithm : range.algorithm;
+    tuned.route = settings->route ? settings->route : range.route;
+    tuned.piece = settings->piece ? settings->piece : range.piece;
+    struct plan plan = plan_choose(signature, size, fabric, &tuned);
+    plan.piece = settings->piece ? 0 : range.piece;
+    if (!settings->algorithm && plan.algorithm == range.algorithm)
+        plan.algorithm_reason = "SHMCCL_TUNE asks for it";
+    if (!settings->route && plan.route_reason && plan.route == range.route)
+        plan.route_reason = "SHMCCL_TUNE asks for the route";
+    return plan;
+}
+
 struct plan plan_choose(const struct signature *signature, int size, const struct fabric *fabric,
                         const struct settings *settings)
 {
+    if (settings->tuning && signature->kind.is.collective == COLLECTIVE_ALL_REDUCE)
+        return choose_tuned(signature, size, fabric, settings);
     struct question question = {
         .kind = signature->kind, .size = size, .fabric = fabric, .settings = settings};
     const struct collective_traits *traits = &collective_traits[question.kind.is.collective];

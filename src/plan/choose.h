@@ -20,6 +20,7 @@ struct plan {
     enum algorithm algorithm;
     enum route route; /* ROUTE_AUTO on the host */
     bool is_tiny;
+    size_t piece;                 /* from SHMCCL_TUNE; 0 leaves it to the executor */
     const char *algorithm_reason; /* each can follow "because" */
     const char *route_reason;     /* NULL on the host */
 };
