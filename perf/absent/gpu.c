@@ -1,8 +1,47 @@
 /* Stands in for gpu/ in a build without CUDA. */
 #include "perf/loop/place.h"
+#include "perf/p2p/inventory.h"
+#include "perf/p2p/rig.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+// NOLINTBEGIN(misc-unused-parameters)
+
+#define CAUSE "this build of shmccl has no CUDA"
+
+static shmccl_status refuse(void)
+{
+    return error_set(SHMCCL_ERR_UNSUPPORTED, CAUSE);
+}
+
+shmccl_status inventory_read(void *inventory)
+{
+    *(struct inventory *)inventory = (struct inventory){.why_none = {CAUSE}};
+    return SHMCCL_OK;
+}
+
+shmccl_status inventory_try_pinning(void *bytes)
+{
+    return refuse();
+}
 
 shmccl_status place_open_gpu(int device, struct place *place)
 {
-    (void)place;
-    return error_set(SHMCCL_ERR_UNSUPPORTED, "cannot use device %d: this build has no CUDA", device);
+    return refuse();
 }
+
+shmccl_status rig_add(int rank, int device, size_t bytes)
+{
+    return refuse();
+}
+
+shmccl_status rig_set_access(int rank, int peer, bool is_enabled)
+{
+    return refuse();
+}
+
+shmccl_status rig_run(struct flow *flows, int count, size_t piece_bytes, int pieces)
+{
+    return refuse();
+}
+
+// NOLINTEND(misc-unused-parameters)

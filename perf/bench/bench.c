@@ -42,7 +42,7 @@ static shmccl_status measure_collective(struct bench *bench, enum collective col
     const struct request *request = bench->request;
     struct operation operation = {.collective = collective, .root = request->root};
     if (collective == COLLECTIVE_BARRIER)
-        return measure_row(bench, operation);
+        return request->method.graph_launches ? SHMCCL_OK : measure_row(bench, operation);
     bool reduces = operation_traits(&operation)->reduces;
     for (operation.dtype = 0; operation.dtype < DTYPE_COUNT; operation.dtype++) {
         for (operation.op = 0; operation.op < OP_COUNT && request->dtypes[operation.dtype]; operation.op++) {

@@ -75,7 +75,7 @@ OPEN_MPI_VARIANTS = (
 
 MPICH_VARIANTS = (
     mpich_variant("kept heap"),
-    mpich_variant("through the network layer", nolocal="1"),
+    Variant("UCX's shared memory", KEEP_HEAP | {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "sm,self"}),
     mpich_variant("release_gather", "all_reduce", allreduce_posix_intra_algorithm="release_gather"),
     mpich_variant("release_gather", "broadcast", bcast_posix_intra_algorithm="release_gather"),
     mpich_variant(

@@ -1,8 +1,7 @@
 #include "perf/loop/place.h"
-#include "perf/gpu/check.h"
+#include "cuda/runtime.h"
 
 #include <stdio.h>
-#include <string.h>
 
 static shmccl_status allocate(size_t bytes, void **buffer)
 {
@@ -20,13 +19,12 @@ static void release(void *buffer)
 
 static shmccl_status synchronize(const struct place *place)
 {
-    TRY_CUDA(cudaStreamSynchronize, place->stream);
-    return SHMCCL_OK;
+    return CUDA_CHECK(cudaStreamSynchronize(place->stream));
 }
 
 static shmccl_status copy(const struct place *place, void *target, const void *source, size_t bytes)
 {
-    TRY_CUDA(cudaMemcpyAsync, target, source, bytes, cudaMemcpyDefault, place->stream);
+    CUDA_TRY(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, place->stream));
     return synchronize(place);
 }
 
@@ -40,14 +38,13 @@ static void drop_graph(struct place *place)
 static shmccl_status begin_capture(struct place *place)
 {
     drop_graph(place);
-    TRY_CUDA(cudaStreamBeginCapture, place->stream, cudaStreamCaptureModeThreadLocal);
-    return SHMCCL_OK;
+    return CUDA_CHECK(cudaStreamBeginCapture(place->stream, cudaStreamCaptureModeThreadLocal));
 }
 
 static shmccl_status instantiate(cudaGraph_t graph, struct place *place)
 {
     cudaGraphExec_t executable;
-    TRY_CUDA(cudaGraphInstantiate, &executable, graph, 0);
+    CUDA_TRY(cudaGraphInstantiate(&executable, graph, 0));
     place->graph = executable;
     return SHMCCL_OK;
 }
@@ -55,7 +52,7 @@ static shmccl_status instantiate(cudaGraph_t graph, struct place *place)
 static shmccl_status end_capture(struct place *place)
 {
     cudaGraph_t graph;
-    TRY_CUDA(cudaStreamEndCapture, place->stream, &graph);
+    CUDA_TRY(cudaStreamEndCapture(place->stream, &graph));
     shmccl_status status = instantiate(graph, place);
     cudaGraphDestroy(graph);
     return status;
@@ -63,8 +60,7 @@ static shmccl_status end_capture(struct place *place)
 
 static shmccl_status replay(const struct place *place)
 {
-    TRY_CUDA(cudaGraphLaunch, place->graph, place->stream);
-    return SHMCCL_OK;
+    return CUDA_CHECK(cudaGraphLaunch(place->graph, place->stream));
 }
 
 static void close_place(struct place *place)
@@ -77,12 +73,12 @@ shmccl_status place_open_gpu(int device, struct place *place)
 {
     struct cudaDeviceProp properties;
     cudaStream_t stream;
-    TRY_CUDA(cudaSetDevice, device);
-    TRY_CUDA(cudaGetDeviceProperties, &properties, device);
-    TRY_CUDA(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking);
+    CUDA_TRY(cudaSetDevice(device));
+    CUDA_TRY(cudaGetDeviceProperties(&properties, device));
+    CUDA_TRY(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     *place = (struct place){.device = device,
                             .stream = stream,
-                            .is_simulated = strcasestr(properties.name, "simulated"),
+                            .is_simulated = is_simulated_name(properties.name),
                             .allocate = allocate,
                             .release = release,
                             .copy = copy,

@@ -5,9 +5,15 @@
 #include "base/text.h"
 
 #include <stdbool.h>
+#include <string.h>
 
 #define SIMULATION_WARNING \
     "SIMULATED GPU: the times are those of an interpreter on the CPU, and say nothing about any GPU."
+
+static inline bool is_simulated_name(const char *gpu_name)
+{
+    return strstr(gpu_name, "(simulated)");
+}
 
 struct place {
     int device; /* -1 on the host */

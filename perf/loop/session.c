@@ -4,12 +4,13 @@
 
 static shmccl_status open_control(struct session *session)
 {
+    const struct launch *launch = &session->launch;
     /* The user's log is about the calls that are measured. */
     shmccl_config *config;
     TRY(shmccl_config_create(&config));
     shmccl_status status = shmccl_config_set(config, "log", "off");
     if (status == SHMCCL_OK)
-        status = shmccl_comm_init_env(config, &session->control);
+        status = shmccl_comm_init(launch->job, launch->rank, launch->size, config, &session->control);
     shmccl_config_destroy(config);
     return status;
 }

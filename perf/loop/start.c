@@ -22,6 +22,8 @@ shmccl_status start_settle(const struct usage *usage, struct start *start, struc
     if (start->wants_host && start->wants_gpu)
         options_refuse(usage, "--host and --gpu exclude each other");
     TRY(launch_read(&session->launch));
+    if (launch->local_size != launch->size)
+        return error_set(SHMCCL_ERR_UNSUPPORTED, "this job spans nodes, and shmccl serves one machine only");
     if (launch->launcher && start->ranks > 1 && start->ranks != launch->size)
         options_refuse(usage, "--ranks is %d, but %s has started %d", start->ranks, launch->launcher,
                        launch->size);

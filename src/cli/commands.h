@@ -6,6 +6,9 @@ int run_command(int argc, char **argv);
 int topo_command(int argc, char **argv);
 int settings_command(int argc, char **argv);
 int bench_command(int argc, char **argv);
+int tune_command(int argc, char **argv);
+int p2p_command(int argc, char **argv);
+int doctor_command(int argc, char **argv);
 
 /* The table of settings, as --help shows it. */
 void settings_print_help(void);

@@ -17,27 +17,43 @@
 #define SECONDS_TO_DIE 1.0
 
 struct outcome {
+    _Atomic double seconds;
+    _Atomic double deadline;
     bool has_returned;
     shmccl_status status;
     char error[ERROR_TEXT_BYTES];
     alignas(max_align_t) char data[];
 };
 
-static bool ends_within(pid_t child, double seconds, int *wait_status)
+static struct outcome *own_outcome; /* in the child */
+
+static void allow(struct outcome *outcome, double seconds)
 {
-    for (double deadline = clock_now() + seconds; waitpid(child, wait_status, WNOHANG) == 0;
-         clock_sleep(1e-3))
-        if (clock_now() > deadline)
+    outcome->seconds = seconds;
+    outcome->deadline = clock_now() + seconds;
+}
+
+void isolate_renew(double seconds)
+{
+    allow(own_outcome, seconds);
+}
+
+static bool ends_in_time(pid_t child, const struct outcome *outcome, int *wait_status)
+{
+    for (; waitpid(child, wait_status, WNOHANG) == 0; clock_sleep(1e-3))
+        if (clock_now() > outcome->deadline)
             return false;
     return true;
 }
 
-static shmccl_status await(const char *what, double seconds, pid_t child, const struct outcome *outcome)
+static shmccl_status await(const char *what, pid_t child, struct outcome *outcome)
 {
     int wait_status = 0;
-    if (!ends_within(child, seconds, &wait_status)) {
+    if (!ends_in_time(child, outcome, &wait_status)) {
+        double seconds = outcome->seconds;
         kill(child, SIGKILL);
-        ends_within(child, SECONDS_TO_DIE, &wait_status);
+        allow(outcome, SECONDS_TO_DIE);
+        ends_in_time(child, outcome, &wait_status);
         return error_set(SHMCCL_ERR_TIMEOUT, "%s did not finish within %g s", what, seconds);
     }
     if (WIFSIGNALED(wait_status))
@@ -55,19 +71,21 @@ shmccl_status isolate(const char *what, double seconds, shmccl_status (*probe)(v
     if (outcome == MAP_FAILED)
         return error_system("cannot map memory for %s", what);
     memcpy(outcome->data, data, bytes);
+    allow(outcome, seconds);
 
     fflush(NULL);
     pid_t child = fork();
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        own_outcome = outcome;
         outcome->status = probe(outcome->data);
         snprintf(outcome->error, sizeof outcome->error, "%s", shmccl_last_error());
         outcome->has_returned = true;
         fflush(NULL);
         _exit(0);
     }
-    shmccl_status status = child < 0 ? error_system("cannot start a process for %s", what)
-                                     : await(what, seconds, child, outcome);
+    shmccl_status status =
+        child < 0 ? error_system("cannot start a process for %s", what) : await(what, child, outcome);
     memcpy(data, outcome->data, bytes);
     munmap(outcome, length);
     return status;

@@ -12,4 +12,7 @@
 shmccl_status isolate(const char *what, double seconds, shmccl_status (*probe)(void *data), void *data,
                       size_t bytes);
 
+/* Inside a probe of many steps: gives it `seconds` from now on, in place of what it had left. */
+void isolate_renew(double seconds);
+
 #endif

@@ -15,7 +15,10 @@ static const struct command {
     {"run", run_command, "Start the ranks of a program"},
     {"topo", topo_command, "Show where the GPUs sit, their ring and the plans"},
     {"settings", settings_command, "Show the settings in force"},
+    {"doctor", doctor_command, "Check this machine, and say what to do about each fault"},
+    {"p2p", p2p_command, "Measure and verify the links between the GPUs, and to the host"},
     {"bench", bench_command, "Time and verify collectives, as nccl-tests does"},
+    {"tune", tune_command, "Find the fastest plans for this machine, as one setting"},
 };
 
 static void print_commands(FILE *stream)

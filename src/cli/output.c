@@ -38,6 +38,19 @@ int output_error(const char *format, ...)
     return EXIT_FAILURE;
 }
 
+void output_progress(const char *format, ...)
+{
+    if (!output_has_colour(stderr))
+        return;
+    char line[LINE_WIDTH];
+    struct text text = text_over(line, sizeof line);
+    va_list arguments;
+    va_start(arguments, format);
+    text_add_list(&text, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "\r\033[K%s", line);
+}
+
 void output_wrapped(int indent, const char *text)
 {
     for (int column = indent; *text; text += strspn(text, " ")) {

@@ -25,6 +25,9 @@ const char *output_style(enum style style);
 /* Prints "shmccl: MESSAGE" on stderr, and returns EXIT_FAILURE. */
 int output_error(const char *format, ...) PRINTF_LIKE(1);
 
+/* Replaces the line of progress on stderr, if that is a terminal. An empty one erases it. */
+void output_progress(const char *format, ...) PRINTF_LIKE(1);
+
 /* Prints text from the cursor, which is at column `indent`, and breaks it into lines that start there. */
 void output_wrapped(int indent, const char *text);
 /* One entry of a list: an indented label, and its text wrapped from `column` on. */

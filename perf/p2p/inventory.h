@@ -1,0 +1,32 @@
+/* What CUDA says about itself and its devices, as plain data. */
+#ifndef SHMCCL_PERF_P2P_INVENTORY_H
+#define SHMCCL_PERF_P2P_INVENTORY_H
+
+#include "topo/machine.h"
+
+/* Starting the driver can take a long time on a box of many idle cards. */
+#define SECONDS_TO_START_CUDA 60
+
+struct device {
+    struct card card;
+    int pci_domain, pci_bus, pci_device;
+    bool has_watchdog;
+    bool is_exclusive; /* to one process */
+    uint64_t claims;   /* the devices that the driver says it can access */
+};
+
+struct inventory {
+    int runtime_version; /* 13000 for 13.0; 0 in a build without CUDA */
+    int driver_version;  /* 0 without a driver */
+    struct phrase why_none;
+    int count; /* the first of them, if there are more than a communicator can have */
+    struct device devices[SHMCCL_MAX_GPU_RANKS];
+    bool is_simulated;
+};
+
+/* Both start CUDA, so they are probes for isolate(). Having no device is no failure. */
+shmccl_status inventory_read(void *inventory);
+/* Lowers a uint64_t of bytes to about the most shared memory that device 0 lets a process pin. */
+shmccl_status inventory_try_pinning(void *bytes);
+
+#endif

@@ -1,0 +1,36 @@
+/* Timed and verified transfers among the GPUs of one process, and its pinned memory. Nothing is ever freed.
+ */
+#ifndef SHMCCL_PERF_P2P_RIG_H
+#define SHMCCL_PERF_P2P_RIG_H
+
+#include "base/numbers.h"
+
+#include <shmccl/shmccl.h>
+
+/* Pinned memory can be scarce, so no transfer to or from the host is longer. */
+#define RIG_HOST_BYTES (32 * MIB)
+
+/* A rank's GPU, or its pinned memory. */
+struct end {
+    int rank;
+    bool is_host;
+};
+
+struct flow {
+    int actor; /* the rank whose stream does it; it may have two flows at once */
+    struct end from, to;
+    bool by_kernel;
+    bool via_host; /* for ranks on one GPU, as if they had no P2P */
+
+    double seconds; /* on the GPU */
+    double enqueue_seconds;
+    uint64_t wrong_words;
+};
+
+/* Makes buffers of `bytes` for the rank. */
+shmccl_status rig_add(int rank, int device, size_t bytes);
+shmccl_status rig_set_access(int rank, int peer, bool is_enabled);
+/* Starts the flows together. Each moves new data, in `pieces` copies that lie back to back. */
+shmccl_status rig_run(struct flow *flows, int count, size_t piece_bytes, int pieces);
+
+#endif
