@@ -40,14 +40,15 @@ static void declare(ptx_names *names, ptx_symbol symbol)
 static bool find_declared(const ptx_names *names, ptx_token name, ptx_symbol *symbol)
 {
     ptx_token stem = name;
-    while (stem.length > 0 && g_ascii_isdigit(stem.start[stem.length - 1]))
-        stem.length--;
-    uint64_t number = stem.length < name.length ? strtoull(stem.start + stem.length, NULL, 10) : UINT64_MAX;
+    uint64_t number = 0;
+    for (uint64_t weight = 1; stem.length > 0 && g_ascii_isdigit(stem.start[stem.length - 1]); weight *= 10)
+        number += weight * (uint64_t)(stem.start[--stem.length] - '0');
 
     for (; names; names = names->outer) {
         if (!names->symbols)
             continue;
-        const ptx_symbol *range = g_hash_table_lookup(names->symbols, &stem);
+        const ptx_symbol *range =
+            stem.length < name.length ? g_hash_table_lookup(names->symbols, &stem) : NULL;
         if (range && number < range->register_count) {
             *symbol = (ptx_symbol){.name = name, .kind = SYMBOL_REGISTER, .value = range->value + number};
             return true;
@@ -202,23 +203,29 @@ static void resolve_branches(ptx_decoder *decoder)
 static ptx_statement_decoder *find_statement_decoder(const ptx_decoder *decoder)
 {
     static const struct {
-        const char *opcodes;
+        const char *name;
         ptx_statement_decoder *decode;
     } decoders[] = {
         {"mov", ptx_decode_move},
-        {"ld ldu", ptx_decode_load},
+        {"ld", ptx_decode_load},
+        {"ldu", ptx_decode_load},
         {"st", ptx_decode_store},
         {"setp", ptx_decode_setp},
         {"set", ptx_decode_set},
         {"cvt", ptx_decode_convert},
         {"cvta", ptx_decode_cvta},
         {"isspacep", ptx_decode_isspacep},
-        {"atom red", ptx_decode_atomic},
-        {"fence membar", ptx_decode_fence},
+        {"atom", ptx_decode_atomic},
+        {"red", ptx_decode_atomic},
+        {"fence", ptx_decode_fence},
+        {"membar", ptx_decode_fence},
         {"brx", ptx_decode_indexed_branch},
         {"call", ptx_decode_call},
-        {"ret exit trap", ptx_decode_end},
-        {"bar barrier", ptx_decode_barrier},
+        {"ret", ptx_decode_end},
+        {"exit", ptx_decode_end},
+        {"trap", ptx_decode_end},
+        {"bar", ptx_decode_barrier},
+        {"barrier", ptx_decode_barrier},
         {"shfl", ptx_decode_shuffle},
         {"vote", ptx_decode_vote},
         {"match", ptx_decode_match},
@@ -226,7 +233,7 @@ static ptx_statement_decoder *find_statement_decoder(const ptx_decoder *decoder)
         {"nanosleep", ptx_decode_nanosleep},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(decoders); i++)
-        if (ptx_opcode_is(decoder, decoders[i].opcodes))
+        if (*decoders[i].name == *decoder->opcode && ptx_opcode_is(decoder, decoders[i].name))
             return decoders[i].decode;
     return ptx_decode_operation;
 }

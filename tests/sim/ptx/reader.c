@@ -3,11 +3,6 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-bool ptx_token_is(ptx_token token, const char *text)
-{
-    return strncmp(token.start, text, token.length) == 0 && text[token.length] == '\0';
-}
-
 bool ptx_token_is_number(ptx_token token)
 {
     return g_ascii_isdigit(*token.start) || *token.start == '-';
@@ -88,14 +83,6 @@ ptx_token ptx_read(ptx_reader *reader)
         ptx_refuse(reader, "the text ends too early");
     ptx_seek(reader, token.start + token.length);
     return token;
-}
-
-bool ptx_accept(ptx_reader *reader, const char *text)
-{
-    if (*reader->next.start != *text || !ptx_token_is(reader->next, text))
-        return false;
-    ptx_read(reader);
-    return true;
 }
 
 void ptx_expect(ptx_reader *reader, const char *text)

@@ -32,7 +32,11 @@ typedef struct {
     uint32_t register_count; /* N for name<N>, or 0 */
 } ptx_declaration;
 
-bool ptx_token_is(ptx_token token, const char *text);
+static inline bool ptx_token_is(ptx_token token, const char *text)
+{
+    return (size_t)token.length == strlen(text) && memcmp(token.start, text, strlen(text)) == 0;
+}
+
 bool ptx_token_is_number(ptx_token token);
 
 /* A set of allocations that each begin with their name, a ptx_token, and are looked up by one. */
@@ -40,7 +44,15 @@ GHashTable *ptx_name_table_new(GDestroyNotify free_entry);
 
 void ptx_seek(ptx_reader *reader, const char *position);
 ptx_token ptx_read(ptx_reader *reader);
-bool ptx_accept(ptx_reader *reader, const char *text);
+
+static inline bool ptx_accept(ptx_reader *reader, const char *text)
+{
+    if (!ptx_token_is(reader->next, text))
+        return false;
+    ptx_read(reader);
+    return true;
+}
+
 void ptx_expect(ptx_reader *reader, const char *text);
 void ptx_skip_line(ptx_reader *reader);
 void ptx_skip_past(ptx_reader *reader, const char *text);

@@ -132,13 +132,19 @@ static void cover_block_edges(analysis *state)
     }
 }
 
+/* The heads of empty lists, for the positions from 0 to `last`. */
+static uint32_t *new_lists(uint32_t last)
+{
+    size_t bytes = ((size_t)last + 1) * sizeof(uint32_t);
+    return memset(g_malloc(bytes), 0xff, bytes);
+}
+
 /* Walks the code, taking a row where a lifetime starts and giving it back where it ends. */
 static uint32_t choose_rows(analysis *state, const bool *is_wide, uint32_t register_count)
 {
     lifetime *registers = state->registers;
-    uint32_t *starting = g_new(uint32_t, 2 * (size_t)state->length + 1);
-    uint32_t *ending = starting + state->length;
-    memset(starting, 0xff, 2 * sizeof *starting * state->length);
+    uint32_t *starting = new_lists(state->length);
+    uint32_t *ending = new_lists(state->length);
     for (uint32_t i = 0; i < register_count; i++) {
         if (registers[i].first == NOWHERE)
             continue;
@@ -163,6 +169,7 @@ static uint32_t choose_rows(analysis *state, const bool *is_wide, uint32_t regis
     }
     g_queue_clear(&free_rows[0]);
     g_queue_clear(&free_rows[1]);
+    g_free(ending);
     g_free(starting);
     return bytes;
 }
