@@ -33,7 +33,6 @@ void *shmccl_ddp_gradient(const shmccl_ddp_model *model, int parameter)
 static shmccl_status send_next(struct training *training)
 {
     const struct bucket *bucket = training->unsent;
-    training->unsent = bucket->next;
     struct average average = {
         .data = start_of(training, bucket),
         .count = bucket->bytes / shmccl_dtype_size(bucket->dtype),
@@ -45,6 +44,7 @@ static shmccl_status send_next(struct training *training)
     /* A factor of 0 would not remove an infinity or a NaN. */
     if (average.weighted && average.share == 0)
         TRY(memory_zero(training->queue, average.data, bucket->bytes));
+    training->unsent = bucket->next;
     return training->averager ? averager_start(training->averager, &average) : SHMCCL_OK;
 }
 
