@@ -107,6 +107,8 @@ shmccl_status source_load(const char *xml_file, hwloc_topology_t *topology)
                                          HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
     hwloc_topology_set_type_filter(loaded, HWLOC_OBJ_BRIDGE, HWLOC_TYPE_FILTER_KEEP_ALL);
     hwloc_topology_set_type_filter(loaded, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
+    /* sysfs has the same devices. This plug-in adds only their names, and leaks memory on every load. */
+    hwloc_topology_set_components(loaded, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "pci");
 
     shmccl_status status = SHMCCL_OK;
     if (xml_file)
