@@ -34,7 +34,8 @@ GPU_TEST(graphs, tiny_scaled_and_large_calls_replay_under_the_default_plans, "2x
 
 #define GRAPHS 2
 
-/* A graph of two calls, a graph of one and an eager call are launched without a pause, in changing order. */
+/* A graph of two calls, a graph of one and an eager call are launched without a pause, in changing order, on
+ * two streams. */
 static void graphs_and_eager_calls_back_to_back(struct rank *rank)
 {
     static const size_t counts[] = {5, 333, 130, 290};
@@ -46,11 +47,14 @@ static void graphs_and_eager_calls_back_to_back(struct rank *rank)
     for (size_t round = 0; round < 6; round++) {
         for (size_t index = 0; index < LENGTH_OF(counts); index++)
             trial_refill(trials[index], 10 * round + index);
-        for (size_t turn = round; turn < round + 4; turn++)
+        /* The last turn is on the rank's own stream, so that waiting for it waits for all. */
+        for (size_t turn = round; turn < round + 4; turn++) {
+            cudaStream_t stream = (turn - round) % 2 ? rank->stream : cudaStreamPerThread;
             if (turn % 3 < GRAPHS)
-                CHECK_CUDA(cudaGraphLaunch(graphs[turn % 3], rank->stream));
+                CHECK_CUDA(cudaGraphLaunch(graphs[turn % 3], stream));
             else
-                CHECK_OK(trial_issue(trials[3], rank->stream));
+                CHECK_OK(trial_issue(trials[3], stream));
+        }
         for (size_t index = 0; index < LENGTH_OF(counts); index++)
             trial_verify(trials[index], rank->stream);
     }
