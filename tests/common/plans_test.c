@@ -81,6 +81,17 @@ CASE(plans, fit_in_little_memory)
     run_on_every_plan((struct team){.size = 2, .settings = "memory=64K"}, growing_all_reduces, &most);
 }
 
+/* A piece takes much longer to reduce than to move, so that the transfers press on the reductions. */
+static void slow_reductions(struct rank *rank)
+{
+    check_call(rank, (struct call){REDUCE, SHMCCL_INT8, SHMCCL_AVG, .count = 6000000});
+}
+
+CASE(plans, do_not_let_transfers_overtake_slow_reductions)
+{
+    run_plan("auto", "memcpy", (struct team){.size = 2, .settings = "piece=1M"}, slow_reductions, NULL);
+}
+
 static void rough_sums(struct rank *rank)
 {
     for (shmccl_dtype dtype = SHMCCL_FLOAT16; dtype <= SHMCCL_FLOAT64; dtype++) {
