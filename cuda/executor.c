@@ -140,9 +140,11 @@ static shmccl_status move(struct gpu *gpu, struct task *task, enum task_state *s
     TRY(has_copies ? copier_advance(gpu, task, state) : launch_ready_moves(gpu, task, state));
     if (*state != TASK_ENDED)
         return SHMCCL_OK;
+    if (has_copies)
+        TRY(copier_end(gpu, task->work));
     *state = TASK_MOVED;
     gpu->phase = PHASE_END;
-    return has_copies ? copier_end(gpu, task->work) : SHMCCL_OK;
+    return SHMCCL_OK;
 }
 
 static shmccl_status end(struct gpu *gpu, struct task *task, enum task_state *state)
@@ -200,8 +202,10 @@ static enum task_state advance(struct task *task)
         gpu->phase = PHASE_BEGIN;
     task->has_started = true;
     struct visit visit;
-    if (team_spread(gpu->team, cuda_enter(gpu->device, &visit)) != SHMCCL_OK)
+    if (team_spread(gpu->team, cuda_enter(gpu->device, &visit)) != SHMCCL_OK) {
+        abandon(gpu, task->work);
         return task_end(task, team_status(gpu->team));
+    }
     enum task_state state = TASK_ENDED;
     bool has_failed = team_spread(gpu->team, take_step(gpu, task, &state)) != SHMCCL_OK;
     if (has_failed)
