@@ -42,6 +42,9 @@ static shmccl_status exchange_cards(struct gpu *gpu)
     memcpy(mine.uuid, properties.uuid.bytes, sizeof mine.uuid);
     mine.has_watchdog = has_watchdog;
     gpu->reads_pageable_memory = reads_pageable;
+    struct notice *notice = &gpu->team->lobby->seats[gpu->team->rank].notice;
+    notice->device = gpu->device;
+    memcpy(notice->bus_id, mine.bus_id, sizeof notice->bus_id);
     return team_exchange(gpu->team, ATTACH_ACTIVITY, &mine, sizeof mine, gpu->cards);
 }
 
@@ -122,7 +125,7 @@ static shmccl_status set_up(void *argument)
     TRY(allocate_state(gpu));
     TRY(agree_on_waiting(gpu));
 
-    gpu->watch = (struct watch){.team = team, .lane = gpu->staging.lane, .prefix = "stream "};
+    watch_open(&gpu->watch, team, LANE_STREAM, gpu->staging.lane, gpu->staging.pinned.extent.offset);
     gpu->watcher = (struct watcher){.inspect = inspect, .release = release, .subject = gpu};
     monitor_add(&team->monitor, &gpu->watcher);
     /* The proof of P2P needs a schedule, and the ring's schedules need the proof. */

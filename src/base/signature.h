@@ -38,8 +38,7 @@ static inline bool collective_has_root(enum collective collective)
     return collective_traits[collective].input.root_only || collective_traits[collective].output.root_only;
 }
 
-/* The start of a barrier's name follows its header, as whole words so that a monitor may read it at any time.
- */
+/* The start of a barrier's name goes with its header, as whole words that a monitor may read at any time. */
 #define LABEL_WORDS 16
 
 union call_kind {

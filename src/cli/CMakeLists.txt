@@ -1,7 +1,7 @@
 shmccl_require_package(JANSSON jansson libjansson-dev)
 
 # shmccl_cli is all of the command but its main function, so that tests can link it.
-file(GLOB sources CONFIGURE_DEPENDS *.c run/*.c topo/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c run/*.c status/*.c topo/*.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(shmccl_cli STATIC ${sources})
 target_link_libraries(shmccl_cli PUBLIC shmccl_internal PkgConfig::JANSSON)

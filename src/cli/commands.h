@@ -3,6 +3,7 @@
 #define SHMCCL_CLI_COMMANDS_H
 
 int run_command(int argc, char **argv);
+int status_command(int argc, char **argv);
 int topo_command(int argc, char **argv);
 int settings_command(int argc, char **argv);
 int bench_command(int argc, char **argv);

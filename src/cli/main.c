@@ -13,6 +13,7 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"run", run_command, "Start the ranks of a program"},
+    {"status", status_command, "Show running jobs, and who holds them up"},
     {"topo", topo_command, "Show where the GPUs sit, their ring and the plans"},
     {"settings", settings_command, "Show the settings in force"},
     {"doctor", doctor_command, "Check this machine, and say what to do about each fault"},

@@ -53,7 +53,7 @@ static void post_payload(const struct host *host, const struct call *call)
     if (call->input)
         memcpy(payload, call->input, call->bytes * (is_per_rank ? host->team->size : 1));
     for (int index = 0; collective == COLLECTIVE_BARRIER && call->bytes > 0 && index < LABEL_WORDS; index++)
-        store((shared_word *)payload + index, call->label[index]);
+        store(watch_label(host->lane, host->team->rank, host->sequence) + index, call->label[index]);
 }
 
 static void take_payloads(const struct host *host, const struct call *call)

@@ -37,8 +37,9 @@ static shmccl_status map_lane(struct host *host)
     struct team *team = host->team;
     size_t piece = team->settings.piece ? team->settings.piece : PIECE_BYTES;
     size_t largest_piece = larger(piece, tuning_largest_piece(team->settings.tuning, true));
-    host->lane = (struct lane){.header_bytes = round_up(sizeof(struct header) + HOST_TINY_BYTES, LINE_BYTES),
-                               .counter_count = HOST_COUNTER_COUNT};
+    host->lane = (struct lane){
+        .header_bytes = round_up(sizeof(struct header) + HOST_TINY_BYTES + LABEL_BYTES, LINE_BYTES),
+        .counter_count = HOST_COUNTER_COUNT};
     struct region_request request = {
         .fixed = region_round(team->size * lane_rank_bytes(host->lane)),
         .unit = FRAME_UNIT_BYTES * FRAME_COUNT * team->size,
@@ -50,6 +51,7 @@ static shmccl_status map_lane(struct host *host)
     size_t units;
     TRY(team_reserve(team, ACTIVITY, &request, &extent, &units));
     TRY(region_map(team->file, extent, (void **)&host->lane.start));
+    watch_open(&host->watch, team, LANE_HOST, host->lane, extent.offset);
     host->outboxes = host->lane.start + request.fixed;
     host->capacity = (struct capacity){.frame_bytes = units * FRAME_UNIT_BYTES,
                                        .piece = piece,
@@ -71,7 +73,6 @@ static shmccl_status prepare_here(struct host *host)
 
     host->channel.base = FIRST_BASE;
     atomic_store(lane_counter(host->lane, team->rank, HOST_PROGRESS), FIRST_BASE);
-    host->watch = (struct watch){.team = team, .lane = host->lane, .prefix = ""};
     host->watcher = (struct watcher){.inspect = inspect, .release = release, .subject = host};
     monitor_add(&team->monitor, &host->watcher);
     return SHMCCL_OK;

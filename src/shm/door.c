@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -34,6 +35,9 @@ static bool has_company(int file)
     return fcntl(file, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
 
+/* The latch orders ranks that are threads too, but a race detector sees that only in this word. */
+static atomic_uint latch_handovers;
+
 /* Polls, because the holder may be stopped. Fails with errno EAGAIN at the deadline. */
 static bool take_latch(int file, double deadline)
 {
@@ -42,6 +46,7 @@ static bool take_latch(int file, double deadline)
             return false;
         clock_sleep(RETRY_SECONDS);
     }
+    atomic_fetch_add(&latch_handovers, 1);
     return true;
 }
 
@@ -162,6 +167,7 @@ void door_unlink(const struct door *door)
 
 void door_unlatch(const struct door *door)
 {
+    atomic_fetch_add(&latch_handovers, 1);
     lock_byte(door->file, LATCH_BYTE, F_UNLCK);
 }
 

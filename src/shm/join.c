@@ -45,7 +45,7 @@ static shmccl_status furnish_file(struct team *team)
     struct extent extent = {0, lobby_bytes(team->size)};
     TRY(region_commit(team->file, extent));
     TRY(map_lobbies(team, extent, extent));
-    lobby_furnish(team->lobby, team->size);
+    lobby_furnish(team->lobby, team->job, team->size);
     return SHMCCL_OK;
 }
 
@@ -157,7 +157,8 @@ shmccl_status team_make_part(struct team *parent, int size, struct extent *where
     *where = team_claim(parent, lobby_bytes(size));
     TRY(region_commit(parent->file, *where));
     TRY(region_map(parent->file, *where, (void **)&lobby));
-    lobby_furnish(lobby, size);
+    lobby_furnish(lobby, parent->job, size);
+    lobby_relist_part(parent->first_lobby, 0, where->offset);
     region_unmap(lobby);
     return SHMCCL_OK;
 }
@@ -191,6 +192,8 @@ void team_leave(struct team *team)
                 over |= rank_bit(rank);
         bell_ring(&team->lobby->bell);
         over |= atomic_fetch_or(&team->lobby->departed, rank_bit(team->rank));
+        if (over == all_ranks(team->size) && team->regions[0].offset > 0)
+            lobby_relist_part(team->first_lobby, team->regions[0].offset, 0);
         /* The file's first lobby stays, for the teams that were split off. */
         for (int index = 0; index < team->region_count && over == all_ranks(team->size); index++)
             if (team->regions[index].offset > 0)

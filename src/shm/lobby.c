@@ -13,13 +13,27 @@ size_t lobby_bytes(int size)
     return region_round(sizeof(struct lobby) + size * sizeof(struct seat));
 }
 
-void lobby_furnish(struct lobby *lobby, int size)
+void lobby_furnish(struct lobby *lobby, const char *job, int size)
 {
+    struct text name = text_over(lobby->job, sizeof lobby->job);
+    text_add(&name, "%s", job);
     memcpy(lobby->plate.magic, magic, sizeof magic);
     strncpy(lobby->plate.version, shmccl_version(), sizeof lobby->plate.version - 1);
     lobby->size = size;
     lobby->seat_bytes = sizeof(struct seat);
     atomic_store(&lobby->file_end, lobby_bytes(size));
+}
+
+void lobby_relist_part(struct lobby *lobby, uint64_t old_offset, uint64_t new_offset)
+{
+    for (size_t index = 0; index < LENGTH_OF(lobby->parts); index++)
+        if (atomic_compare_exchange_strong(&lobby->parts[index], &(uint64_t){old_offset}, new_offset))
+            return;
+}
+
+const char *lobby_account(const struct lobby *lobby, uint32_t failure, int size)
+{
+    return lobby->seats[(failure >> FINDER_SHIFT) % size].account;
 }
 
 static bool has_doorplate(const struct lobby *lobby, size_t bytes)
@@ -32,10 +46,16 @@ static bool has_our_version(const struct lobby *lobby)
     return strncmp(lobby->plate.version, shmccl_version(), sizeof lobby->plate.version) == 0;
 }
 
+bool lobby_is_readable(const struct lobby *lobby)
+{
+    return has_doorplate(lobby, sizeof *lobby) && has_our_version(lobby) &&
+           lobby->seat_bytes == sizeof(struct seat) && lobby->size >= 1 && lobby->size <= SHMCCL_MAX_RANKS;
+}
+
+/* While ranks are still arriving, the file is the lobby and nothing else. */
 static bool is_well_formed(const struct lobby *lobby, size_t bytes)
 {
-    return bytes >= sizeof *lobby && lobby->seat_bytes == sizeof(struct seat) && lobby->size >= 1 &&
-           lobby->size <= SHMCCL_MAX_RANKS && bytes == lobby_bytes((int)lobby->size) &&
+    return bytes >= sizeof *lobby && lobby_is_readable(lobby) && bytes == lobby_bytes((int)lobby->size) &&
            atomic_load(&lobby->file_end) == bytes;
 }
 
@@ -45,7 +65,7 @@ bool lobby_is_spoiled(const struct lobby *lobby, size_t bytes)
         return false;
     if (atomic_load(&lobby->plate.has_objection))
         return true;
-    if (!has_our_version(lobby) || !is_well_formed(lobby, bytes))
+    if (!is_well_formed(lobby, bytes))
         return false;
     /* A dead rank's forked child may still hold its locks, so that the file does not look deserted. */
     for (uint32_t rank = 0; rank < lobby->size; rank++)

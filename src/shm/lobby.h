@@ -4,12 +4,15 @@
 
 #include "base/error.h"
 #include "base/wait.h"
+#include "shm/notice.h"
 #include "shm/region.h"
 
 #include <pthread.h>
 #include <stdalign.h>
 
 #define NOTE_BYTES 512
+#define JOB_NAME_BYTES 128
+#define MOST_LISTED_PARTS 256
 
 /* Every release keeps this layout, so that ranks of different versions can refuse each other. */
 struct doorplate {
@@ -41,6 +44,7 @@ struct seat {
     _Atomic uint64_t stage; /* how many notes it has posted */
     unsigned char notes[2][NOTE_BYTES];
     char account[ERROR_TEXT_BYTES]; /* of the failure, if this rank found it */
+    struct notice notice;
 };
 
 struct lobby {
@@ -50,14 +54,27 @@ struct lobby {
     _Atomic uint64_t file_end; /* in the file's first lobby: where the next region goes */
     _Atomic uint64_t departed; /* ranks that will not touch shared memory again */
     struct bell bell;          /* rung for each note */
+    /* For onlookers. The file's first lobby lists where the lobbies of subgroups are, as far as there is
+     * room. */
+    char job[JOB_NAME_BYTES];
+    _Atomic uint64_t parts[MOST_LISTED_PARTS];
     /* 0, or the status and, above 8 bits, the rank whose account tells the cause. The first failure stays. */
     alignas(LINE_BYTES) _Atomic uint32_t failure;
     struct seat seats[];
 };
 
+#define FINDER_SHIFT 8
+
 size_t lobby_bytes(int size);
 /* The memory is zeroed. */
-void lobby_furnish(struct lobby *lobby, int size);
+void lobby_furnish(struct lobby *lobby, const char *job, int size);
+/* Replaces one entry of the list of parts; 0 stands for a free one. */
+void lobby_relist_part(struct lobby *lobby, uint64_t old_offset, uint64_t new_offset);
+
+/* Whether it has this build's layout, judged by the fields before the seats. */
+bool lobby_is_readable(const struct lobby *lobby);
+/* The text behind a failure word. It has ERROR_TEXT_BYTES, and is not trusted to end in a NUL. */
+const char *lobby_account(const struct lobby *lobby, uint32_t failure, int size);
 
 /*
  * Whether a rank may take a seat in a live lobby that has `bytes` bytes. Nothing in it is trusted before it

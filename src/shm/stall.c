@@ -30,6 +30,25 @@ static void pass_time(struct stall *stall, const struct team *team)
     }
 }
 
+static void blame_rank(const struct team *team, int rank, bool is_stopped, const char *joint,
+                       struct text *text)
+{
+    const struct seat *seat = &team->lobby->seats[rank];
+    struct wait_report wait;
+    text_add(text, "%s%s %s", joint, team_name_rank(team, rank).text,
+             is_stopped ? "is stopped" : "has not made this call");
+    if (!is_stopped && notice_read_wait(&seat->notice, atomic_load(&seat->heartbeat), &wait))
+        text_add(text, ", and is itself waiting in %s", wait.activity.text);
+}
+
+static void post_wait(const struct team *team, const char *activity, struct wait_report wait)
+{
+    struct seat *seat = &team->lobby->seats[team->rank];
+    struct text text = text_over(wait.activity.text, sizeof wait.activity.text);
+    text_add(&text, "%s", activity);
+    notice_post_wait(&seat->notice, atomic_load(&seat->heartbeat), &wait);
+}
+
 static void blame(const struct stall *stall, const struct team *team, uint64_t missing, uint64_t unfinished,
                   struct text *text)
 {
@@ -40,8 +59,7 @@ static void blame(const struct stall *stall, const struct team *team, uint64_t m
         if (atomic_load(&team->lobby->seats[rank].presence) == PRESENCE_ABSENT)
             absent |= rank_bit(rank);
         else if ((missing | (is_stopped ? unfinished : 0)) & rank_bit(rank))
-            text_add(text, "%s%s %s", text->length > start ? "; " : "", team_name_rank(team, rank).text,
-                     is_stopped ? "is stopped" : "has not made this call");
+            blame_rank(team, rank, is_stopped, text->length > start ? "; " : "", text);
     }
     if (absent)
         text_add(
@@ -57,6 +75,8 @@ shmccl_status stall_look(struct stall *stall, struct team *team, const char *act
                          uint64_t unfinished)
 {
     pass_time(stall, team);
+    if (stall->seconds > 0)
+        post_wait(team, activity, (struct wait_report){stall->seconds, missing, .unfinished = unfinished});
     double timeout = settings_timeout(&team->settings);
     bool is_over = stall->seconds >= timeout;
     bool is_long =

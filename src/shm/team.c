@@ -2,15 +2,13 @@
 
 #include <sched.h>
 
-#define FINDER_SHIFT 8
-
 shmccl_status team_status(const struct team *team)
 {
     uint32_t failure = atomic_load_explicit(&team->lobby->failure, memory_order_acquire);
     if (!failure)
         return SHMCCL_OK;
-    const struct seat *finder = &team->lobby->seats[(failure >> FINDER_SHIFT) % team->size];
-    return error_set((shmccl_status)(failure & 0xff), "%.*s", ERROR_TEXT_BYTES - 1, finder->account);
+    return error_set((shmccl_status)(failure & 0xff), "%.*s", ERROR_TEXT_BYTES - 1,
+                     lobby_account(team->lobby, failure, team->size));
 }
 
 shmccl_status team_fail(struct team *team, shmccl_status status, const char *format, ...)

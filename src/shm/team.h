@@ -15,7 +15,7 @@
 struct team {
     int rank;
     int size;
-    char job[128]; /* for messages */
+    char job[JOB_NAME_BYTES]; /* for messages */
     struct settings settings;
     struct logger logger;
     uint64_t process;

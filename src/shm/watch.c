@@ -4,8 +4,18 @@
 
 struct sighting {
     struct signature signature;
-    char label[LABEL_WORDS * sizeof(uint64_t) + 1];
+    char label[LABEL_BYTES + 1];
 };
+
+void watch_open(struct watch *watch, struct team *team, enum lane_kind kind, struct lane lane,
+                uint64_t offset)
+{
+    *watch = (struct watch){.team = team, .lane = lane, .kind = kind};
+    struct lane_place *place = &team->lobby->seats[team->rank].notice.lanes[kind];
+    place->header_bytes = lane.header_bytes;
+    place->counter_count = lane.counter_count;
+    atomic_store(&place->offset, offset);
+}
 
 static uint64_t load(const shared_word *word)
 {
@@ -27,22 +37,30 @@ static bool sight(struct lane lane, int rank, uint64_t sequence, struct sighting
                                                 .count = load(&header->count),
                                                 .balance = load(&header->balance)}};
     bool has_label = sighting->signature.kind.is.collective == COLLECTIVE_BARRIER &&
-                     sighting->signature.count > 0 &&
-                     lane.header_bytes >= sizeof *header + sizeof sighting->label;
+                     sighting->signature.count > 0 && lane.header_bytes >= sizeof *header + LABEL_BYTES;
     for (int index = 0; has_label && index < LABEL_WORDS; index++) {
-        uint64_t word = load((const shared_word *)(header + 1) + index);
+        uint64_t word = load(watch_label(lane, rank, sequence) + index);
         memcpy(sighting->label + index * sizeof word, &word, sizeof word);
     }
     return true;
 }
 
-static struct phrase describe(const struct watch *watch, const struct sighting *sighting, uint64_t sequence)
+static struct phrase describe(enum lane_kind kind, const struct sighting *sighting, uint64_t sequence)
 {
     struct phrase phrase;
     struct text text = text_over(phrase.text, sizeof phrase.text);
-    text_add(&text, "%s%s", watch->prefix,
+    text_add(&text, "%s%s", kind == LANE_STREAM ? "stream " : "",
              signature_describe(&sighting->signature, sequence, sighting->label).text);
     return phrase;
+}
+
+bool watch_describe(struct lane lane, enum lane_kind kind, int rank, uint64_t sequence, struct phrase *call)
+{
+    struct sighting sighting;
+    if (!sight(lane, rank, sequence, &sighting))
+        return false;
+    *call = describe(kind, &sighting, sequence);
+    return true;
 }
 
 static bool differ(const struct sighting *a, const struct sighting *b)
@@ -73,12 +91,12 @@ shmccl_status watch_compare(const struct watch *watch, uint64_t sequence)
         return SHMCCL_OK;
     if (dissenter >= 0)
         return team_fail(team, SHMCCL_ERR_MISMATCH, "the ranks disagree: %s called %s, but %s called %s",
-                         team_name_rank(team, team->rank).text, describe(watch, &mine, sequence).text,
-                         team_name_rank(team, dissenter).text, describe(watch, &theirs, sequence).text);
+                         team_name_rank(team, team->rank).text, describe(watch->kind, &mine, sequence).text,
+                         team_name_rank(team, dissenter).text, describe(watch->kind, &theirs, sequence).text);
     if (arrived == team->size && balance != 0)
         return team_fail(team, SHMCCL_ERR_MISMATCH, "the ranks disagree on %s of %s",
                          mine.signature.kind.is.is_uneven ? "the counts" : "the end of the name",
-                         describe(watch, &mine, sequence).text);
+                         describe(watch->kind, &mine, sequence).text);
     return SHMCCL_OK;
 }
 
@@ -117,7 +135,7 @@ void watch_inspect(struct watch *watch)
         stall_reset(&watch->stall);
     watch->last_sum = sum;
 
-    struct phrase activity = describe(watch, &mine, sequence);
+    struct phrase activity = describe(watch->kind, &mine, sequence);
     if (gone & (missing | unfinished))
         team_fail_lost(team, gone & (missing | unfinished), activity.text);
     else

@@ -113,3 +113,19 @@ CASE(stalls, a_long_wait_warns_once_and_says_who_is_missing)
                   strstr(log, "rank 1 (pid") && strchr(log, '\n') == strrchr(log, '\n'),
               "%s", log);
 }
+
+static void wait_for_each_other(struct rank *rank)
+{
+    int value;
+    shmccl_status status = rank->index == 0
+                               ? try_sum(rank, rank->comm, BYTES)
+                               : shmccl_recv(&value, 1, SHMCCL_INT32, 0, rank->comm, SHMCCL_HOST);
+    CHECK_ERROR(status, SHMCCL_ERR_TIMEOUT, "has not made this call, and is itself waiting in ");
+    CHECK_ERROR(status, SHMCCL_ERR_TIMEOUT, "all_reduce #1");
+    CHECK_ERROR(status, SHMCCL_ERR_TIMEOUT, "recv (1 x int32, from rank 0)");
+}
+
+CASE(stalls, the_timeout_shows_both_sides_of_a_deadlock)
+{
+    run_plan("auto", "auto", (struct team){.size = 2, .settings = SHORT_TIMEOUT}, wait_for_each_other, NULL);
+}

@@ -111,7 +111,13 @@ static void work_without_names(struct rank *rank)
     CHECK_OK(shmccl_comm_split(rank->comm, 0, 0, NULL, &part));
     CHECK_OK(try_sum(rank, part, MIB));
     CHECK_OK(try_sum(rank, rank->comm, MIB));
-    CHECK(sandbox_file_count() == 0, "a subgroup has a name that could be removed");
+    int value = rank->index;
+    if (rank->index == 1)
+        CHECK_OK(shmccl_send(&value, 1, SHMCCL_INT32, 0, rank->comm, SHMCCL_HOST));
+    if (rank->index == 0)
+        CHECK_OK(shmccl_recv(&value, 1, SHMCCL_INT32, 1, rank->comm, SHMCCL_HOST));
+    CHECK(value > 0, "the first message did not arrive");
+    CHECK(sandbox_file_count() == 0, "a subgroup or a message has a name that could be removed");
     shmccl_comm_destroy(part);
 }
 

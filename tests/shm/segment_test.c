@@ -30,7 +30,7 @@ static struct planted plant(const char *job)
     CHECK_OK(door_latch(job, 60, &planted.door));
     CHECK_OK(region_commit(planted.door.file, extent));
     CHECK_OK(region_map(planted.door.file, extent, (void **)&planted.lobby));
-    lobby_furnish(planted.lobby, SIZE);
+    lobby_furnish(planted.lobby, job, SIZE);
     CHECK_OK(door_enter(&planted.door));
     door_unlatch(&planted.door);
     return planted;

@@ -1,0 +1,314 @@
+/* CUDA errors, calls that wait for the whole device, and the display's watchdog. */
+#include "base/clock.h"
+#include "common/cases.h"
+#include "gpu/capture.h"
+#include "gpu/user_kernels.h"
+#include "sim/gpusim.h"
+#include "support/mishap.h"
+
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define VICTIM 1
+#define BYTES (24 * KIB)
+
+static void fail_call(int number)
+{
+    char option[32];
+    snprintf(option, sizeof option, "fail_call=%d", number);
+    gpusim_set_function *set = dlsym(RTLD_DEFAULT, "gpusim_set");
+    CHECK(set && set(option), "cannot set %s", option);
+}
+
+static int64_t count_of(const char *name)
+{
+    gpusim_count_function *count = dlsym(RTLD_DEFAULT, "gpusim_count");
+    CHECK(count, "the GPUs are not simulated");
+    return count(name, 0);
+}
+
+/* ---- A fault on one GPU ---- */
+
+static void check_blame(shmccl_status status)
+{
+    CHECK_ERROR(status, SHMCCL_ERR_CUDA, "rank 1 (pid");
+    CHECK_ERROR(status, SHMCCL_ERR_CUDA, "CUDA error");
+}
+
+/* The victim lives on, so only its report can end the others' waits. */
+static void suffer_a_fault(struct rank *rank)
+{
+    const bool *is_in_own_kernel = rank->argument;
+    ranks_meet();
+    if (rank->index != VICTIM) {
+        check_blame(try_sum(rank, rank->comm, BYTES));
+        ranks_meet();
+        return;
+    }
+    void *buffer;
+    CHECK_CUDA(cudaMalloc(&buffer, *is_in_own_kernel ? BYTES : BYTES / 4));
+    if (*is_in_own_kernel)
+        CHECK_CUDA(user_kernel_launch(0, NULL, rank->stream));
+    shmccl_status status =
+        shmccl_all_reduce(buffer, buffer, BYTES / 4, SHMCCL_INT32, SHMCCL_SUM, rank->comm, rank->stream);
+    check_blame(status == SHMCCL_OK ? shmccl_comm_synchronize(rank->comm, rank->stream) : status);
+    ranks_meet();
+    shmccl_comm_destroy(rank->comm);
+    _exit(EXIT_SUCCESS);
+}
+
+SIMULATED_TEST(cuda_errors, from_a_buffer_that_is_too_short_reach_all_ranks, "4x3090-p2p")
+{
+    run_on_every_route("auto", (struct team){.size = 3, .settings = "piece=1K"}, suffer_a_fault,
+                       &(bool){false});
+}
+
+SIMULATED_TEST(cuda_errors, from_the_programs_own_kernel_reach_all_ranks, "4x3090-p2p")
+{
+    run_on_every_route("auto", (struct team){.size = 3, .settings = "piece=1K"}, suffer_a_fault,
+                       &(bool){true});
+}
+
+/* ---- Each runtime call fails in turn ---- */
+
+struct search {
+    /* Makes the victim's call number `step` fail, and returns the rank's status. */
+    shmccl_status (*attempt)(struct rank *rank, int step);
+    bool was_reached;
+    int failures;
+};
+
+static void arm(const struct rank *rank, int step)
+{
+    if (rank->index == VICTIM)
+        fail_call(step);
+}
+
+static void disarm(const struct rank *rank, int step)
+{
+    if (rank->index == VICTIM)
+        ((struct search *)rank->argument)->was_reached = count_of("calls") >= step;
+    fail_call(0);
+}
+
+static int64_t count_objects(void)
+{
+    return count_of("allocations") + count_of("streams") + count_of("events");
+}
+
+/* What such a call should have released is lost. The simulator names the call in the ranks' log. */
+static bool was_a_release(int step)
+{
+    static char log[256 * KIB];
+    static const char *const releases[] = {"Free", "Destroy", "Close", "Unregister"};
+    char opening[32];
+    char name[64] = "";
+    snprintf(opening, sizeof opening, "call %d, ", step);
+    const char *line = pread(STDERR_FILENO, log, sizeof log - 1, 0) > 0 ? strstr(log, opening) : NULL;
+    bool is_release = false;
+    for (size_t index = 0; line && index < LENGTH_OF(releases); index++)
+        is_release |= sscanf(line + strlen(opening), "%63s", name) == 1 && strstr(name, releases[index]);
+    return is_release;
+}
+
+static void fail_each_call(struct rank *rank)
+{
+    struct search *search = (struct search *)rank->argument;
+    struct census before = census_take();
+    int64_t objects = count_objects();
+    for (int step = 1, goes_on = true; goes_on; step++) {
+        CHECK_OK(shmccl_comm_init(rank->job, rank->index, rank->size, rank->config, &rank->comm));
+        ranks_meet();
+        shmccl_status status = search->attempt(rank, step);
+        /* An error in the checks of the arguments stays with its rank, which then leaves. */
+        CHECK(status == SHMCCL_OK || rank->index == VICTIM || strstr(shmccl_last_error(), "rank 1 (pid"),
+              "call %d: %s", step, shmccl_last_error());
+        search->failures += rank->index == 0 && status != SHMCCL_OK;
+        shmccl_comm_destroy(rank->comm);
+        rank->comm = NULL;
+        CHECK(count_objects() == objects || was_a_release(step), "call %d: CUDA objects leaked", step);
+        objects = count_objects();
+        CHECK(census_take().mappings == before.mappings, "call %d: a mapping leaked", step);
+        ranks_meet();
+        goes_on = search->was_reached;
+        ranks_meet();
+    }
+}
+
+static void search_with(shmccl_status (*attempt)(struct rank *rank, int step), const char *route, int least)
+{
+    struct search *search = shared_memory(sizeof *search);
+    search->attempt = attempt;
+    struct team team = {2, "piece=1K memory=1M log=off", .without_comm = true, .seconds = 600};
+    run_plan("direct", route, team, fail_each_call, search);
+    cr_assert_geq(search->failures, least);
+}
+
+/* An attach that gets over the failure, by falling back, must work. */
+static shmccl_status attempt_attach(struct rank *rank, int step)
+{
+    arm(rank, step);
+    shmccl_status status = shmccl_comm_attach_device(rank->comm, rank->device->ordinal);
+    disarm(rank, step);
+    CHECK((status == SHMCCL_OK) == (shmccl_comm_device(rank->comm) >= 0), "call %d: half attached", step);
+    return status == SHMCCL_OK ? try_sum(rank, rank->comm, 4 * KIB) : status;
+}
+
+SIMULATED_TEST(cuda_errors, in_each_call_of_attach_leave_no_leak_and_no_hang, "4x3090-p2p")
+{
+    search_with(attempt_attach, "auto", 20);
+}
+
+static shmccl_status attempt_collective(struct rank *rank, int step)
+{
+    CHECK_OK(shmccl_comm_attach_device(rank->comm, rank->device->ordinal));
+    struct trial *trial =
+        trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = KIB, .seed = step});
+    ranks_meet();
+    arm(rank, step);
+    shmccl_status status = trial_issue(trial, rank->stream);
+    disarm(rank, step);
+    if (status == SHMCCL_OK)
+        status = try_finish(rank, rank->comm, status);
+    if (status == SHMCCL_OK)
+        trial_verify(trial, rank->stream);
+    trial_free(trial);
+    return status;
+}
+
+SIMULATED_TEST(cuda_errors, in_each_call_of_a_collective_leave_no_wrong_sum_and_no_hang, "4x3090-p2p")
+{
+    for (int route = 0; route < ROUTES; route++)
+        search_with(attempt_collective, routes[route], 3);
+}
+
+/* ---- Work that is already queued when a rank dies ---- */
+
+static void queue_calls_for_a_dead_rank(struct rank *rank)
+{
+    const bool *is_captured = rank->argument;
+    struct trial *trial =
+        trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 2 * KIB});
+    cudaGraphExec_t graph = *is_captured ? capture_trials(rank, &trial, 1) : NULL;
+    for (int call = 0; call < (rank->index == VICTIM ? 1 : 6); call++) {
+        if (graph)
+            CHECK_CUDA(cudaGraphLaunch(graph, rank->stream));
+        else
+            CHECK_OK(trial_issue(trial, rank->stream));
+    }
+    ranks_meet();
+    if (rank->index == VICTIM)
+        raise(SIGKILL);
+    CHECK_ERROR(try_finish(rank, rank->comm, SHMCCL_OK), SHMCCL_ERR_PEER_LOST, "rank 1 (pid");
+    if (graph) {
+        CHECK_CUDA(cudaGraphLaunch(graph, rank->stream));
+        CHECK_ERROR(try_finish(rank, rank->comm, SHMCCL_OK), SHMCCL_ERR_PEER_LOST, "rank 1 (pid");
+        CHECK_CUDA(cudaGraphExecDestroy(graph));
+    }
+    trial_free(trial);
+}
+
+static void drain_on_every_route(bool is_captured)
+{
+    for (int route = 0; route < ROUTES; route++) {
+        char settings[64];
+        snprintf(settings, sizeof settings, "route=%s algo=direct piece=1K", routes[route]);
+        ranks_survive((struct team){3, settings, .on_gpu = true}, rank_bit(VICTIM),
+                      queue_calls_for_a_dead_rank, &is_captured);
+    }
+}
+
+SIMULATED_TEST(draining, ends_all_queued_calls_after_a_death, "4x3090-p2p")
+{
+    drain_on_every_route(false);
+}
+
+SIMULATED_TEST(draining, works_through_one_hardware_queue, "4x3090-p2p --set queues=1")
+{
+    drain_on_every_route(false);
+}
+
+SIMULATED_TEST(draining, ends_graph_replays_after_a_death_and_later_ones_too, "4x3090-p2p")
+{
+    drain_on_every_route(true);
+}
+
+/* ---- A program that does more than collectives ---- */
+
+/* At each turn another rank does these things before its call, and the rest do them while theirs is waiting.
+ */
+static void allocate_and_launch(const struct rank *rank, int kernel)
+{
+    int *number;
+    void *pinned;
+    int found = -1;
+    CHECK_CUDA(cudaMalloc((void **)&number, sizeof *number));
+    CHECK_CUDA(cudaMallocHost(&pinned, 4 * KIB));
+    CHECK_CUDA(user_kernel_launch(kernel, number, NULL));
+    CHECK_CUDA(cudaMemcpy(&found, number, sizeof found, cudaMemcpyDeviceToHost));
+    CHECK(found == kernel, "rank %d: the program's kernel stored %d", rank->index, found);
+    CHECK_CUDA(cudaFreeHost(pinned));
+    CHECK_CUDA(cudaFree(number));
+}
+
+static void work_between_collectives(struct rank *rank)
+{
+    static const shmccl_dtype dtypes[USER_KERNEL_COUNT] = {SHMCCL_FLOAT32, SHMCCL_BFLOAT16, SHMCCL_INT64};
+    for (int turn = 0; turn < USER_KERNEL_COUNT; turn++) {
+        struct trial *trial =
+            trial_prepare(rank, (struct call){ALL_REDUCE, dtypes[turn], SHMCCL_MAX, .count = 700});
+        bool goes_first = turn % rank->size == rank->index;
+        if (goes_first)
+            allocate_and_launch(rank, turn);
+        CHECK_OK(trial_issue(trial, rank->stream));
+        if (!goes_first)
+            allocate_and_launch(rank, turn);
+        trial_verify(trial, rank->stream);
+        trial_free(trial);
+    }
+}
+
+static void work_apart_and_on_one_gpu(void)
+{
+    run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_PIECES}, work_between_collectives,
+                       NULL);
+    run_on_every_route("auto", (struct team){2, SMALL_PIECES, .as_threads = true, .gpu_limit = 1},
+                       work_between_collectives, NULL);
+}
+
+GPU_TEST(blocking, allocations_frees_and_first_launches_between_collectives_finish,
+         "4x3090-p2p --set blocking_memory_calls=on --set blocking_first_launch=on")
+{
+    work_apart_and_on_one_gpu();
+}
+
+SIMULATED_TEST(blocking, launches_finish, "4x3090-p2p --set blocking_launches=on")
+{
+    work_apart_and_on_one_gpu();
+}
+
+/* ---- The watchdog ---- */
+
+static void come_late(struct rank *rank)
+{
+    const double several_watchdog_periods = 2.5;
+    clock_sleep(rank->index == 1 ? several_watchdog_periods : 0);
+    CHECK_OK(try_sum(rank, rank->comm, *(const size_t *)rank->argument));
+}
+
+SIMULATED_TEST(watchdog, spares_a_display_card_whose_peer_is_late,
+               "4x3090-p2p --set display=0 --set watchdog_ms=1000")
+{
+    run_on_every_route("auto", (struct team){.size = 2, .settings = "piece=1K"}, come_late,
+                       &(size_t){4 * KIB});
+    run_plan("auto", "auto", (struct team){.size = 2}, come_late, &(size_t){8});
+}
+
+SIMULATED_TEST(watchdog, spares_it_without_stream_waits_too, "2x4090-wsl --set watchdog_ms=1000")
+{
+    run_plan("auto", "auto", (struct team){.size = 2, .settings = "piece=1K"}, come_late, &(size_t){4 * KIB});
+}

@@ -1,0 +1,20 @@
+/* Kernels of the program's own, which the library knows nothing of. */
+#ifndef SHMCCL_TESTS_USER_KERNELS_H
+#define SHMCCL_TESTS_USER_KERNELS_H
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define USER_KERNEL_COUNT 3
+
+/* Each `kernel` is another function, which stores its number. */
+cudaError_t user_kernel_launch(int kernel, int *target, cudaStream_t stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
