@@ -12,6 +12,10 @@ endfunction()
 
 add_subdirectory(support)
 
+# CI builds this against the installed library. Here it is only compiled, for the linter.
+add_library(consumer OBJECT install/consumer.c)
+target_link_libraries(consumer PRIVATE shmccl)
+
 shmccl_add_suite(base shmccl_internal)
 shmccl_add_suite(topo shmccl_internal)
 target_compile_definitions(topo_tests PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
@@ -29,6 +33,12 @@ if(SHMCCL_HAVE_CUDA)
     set_tests_properties(cli_gpu PROPERTIES LABELS gpu)
 endif()
 add_subdirectory(cli)
+shmccl_add_suite(perf shmccl_cli)
+if(SHMCCL_HAVE_CUDA)
+    shmccl_add_suite(perf_gpu shmccl_cli)
+    set_tests_properties(perf_gpu PROPERTIES LABELS gpu)
+endif()
+add_subdirectory(perf)
 shmccl_add_suite(host test_support shmccl_internal)
 # Its vectors are wider than the CPU has, which is slow to optimise, and would change the ABI if not inlined.
 set_source_files_properties(host/reduce_wide.c PROPERTIES COMPILE_OPTIONS "-O1;-Wno-psabi")

@@ -19,6 +19,17 @@ static shmccl_status open_library(struct session *session, const shmccl_config *
     return stream == SHMCCL_HOST ? SHMCCL_OK : shmccl_comm_attach_device(comm, session->place.device);
 }
 
+static shmccl_status pass_on(const struct operation *it)
+{
+    int rank = shmccl_comm_rank(comm);
+    int size = shmccl_comm_size(comm);
+    TRY(shmccl_group_start());
+    /* The end of a group reports the failures of its calls. */
+    shmccl_send(it->send, it->count, it->dtype, (rank + 1) % size, comm, stream);
+    shmccl_recv(it->recv, it->count, it->dtype, (rank + size - 1) % size, comm, stream);
+    return shmccl_group_end();
+}
+
 static shmccl_status run(const struct operation *it)
 {
     switch (it->collective) {
@@ -41,7 +52,7 @@ static shmccl_status run(const struct operation *it)
     case COLLECTIVE_BARRIER:
         return shmccl_barrier(comm);
     default:
-        return error_set(SHMCCL_ERR_UNSUPPORTED, "this build has no send and receive");
+        return pass_on(it);
     }
 }
 

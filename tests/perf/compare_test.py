@@ -1,0 +1,103 @@
+"""The arithmetic of perf/compare on made-up times, and one short run with the real peers."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+from comparison import parts
+from comparison.contenders import MIB, Contender, Family, Variant, find_contenders
+from comparison.results import Cell
+from comparison.runner import Document, Job, Runner
+
+BUILD = Path(os.environ["BUILD_DIR"])
+SIZES = [8, 25 * MIB]
+TIMES = {
+    ("ours", "default"): [1, 100],
+    ("open mpi", "default"): [4, 900],
+    ("open mpi", "good when large"): [9, 800],
+    ("open mpi", "bad"): [50, 5000],
+    ("open mpi", "worse"): [60, 6000],
+    ("mpich", "default"): [2, 1000],
+    ("floor", "default"): [0.1, 40],
+}
+
+
+class MadeUpRunner(Runner):
+    def __init__(self) -> None:
+        variants = tuple(Variant(name) for name in ("bad", "worse", "good when large"))
+        contenders = [
+            Contender(Family.OURS, Path("ours"), ()),
+            Contender(Family.OPEN_MPI, Path("open mpi"), (), variants),
+            Contender(Family.MPICH, Path("mpich"), ()),
+            Contender(Family.FLOOR, Path("floor"), ()),
+        ]
+        super().__init__(contenders, rounds=3, seconds=0, tries_variants=True)
+        self.versions = {contender.program: contender.program.name for contender in contenders}
+        self.runs: list[tuple[str, str]] = []
+
+    def binding(self, ranks: int) -> tuple[str, ...]:
+        return ("0",) * ranks
+
+    def run(self, contender: Contender, variant: Variant, job: Job, sizes: list[int]) -> Document:
+        self.runs.append((contender.program.name, variant.name))
+        times = dict(zip(SIZES, TIMES[self.runs[-1]], strict=True))
+        return {"rows": [{"in_place": {"time_us": times[size]}} for size in sizes]}
+
+
+class Arithmetic(unittest.TestCase):
+    def test_median_and_spread_ignore_an_outlier(self) -> None:
+        cell = Cell([9, 10, 1000, 11, 8])
+        self.assertEqual((cell.median, cell.spread), (10, 0.1))
+
+    def test_targets_take_the_fastest_mpi_and_setting_at_each_size(self) -> None:
+        _, targets = parts.all_reduce(MadeUpRunner(), SIZES)
+        found = [(round(target.value, 6), target.is_met) for target in targets]
+        self.assertEqual(found, [(4, True), (2, True), (2.5, False)])
+
+    def test_a_peer_is_shown_by_default_and_at_its_best(self) -> None:
+        tables, _ = parts.all_reduce(MadeUpRunner(), SIZES)
+        variants = {
+            series.label: [series.cells[size].variant for size in SIZES] for series in tables[0].series
+        }
+        self.assertEqual(variants["open mpi"], ["default", "default"])
+        self.assertEqual(variants["open mpi, tuned"], ["default", "good when large"])
+
+    def test_contenders_alternate_and_the_worst_setting_runs_only_once(self) -> None:
+        runner = MadeUpRunner()
+        parts.all_reduce(runner, SIZES)
+        self.assertEqual(runner.runs.count(("open mpi", "worse")), 1)
+        self.assertEqual(
+            [name for name, _ in runner.runs if name != "open mpi"][:6:2], ["ours", "floor", "mpich"]
+        )
+
+
+class RealPeers(unittest.TestCase):
+    def compare(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        command = [sys.executable, "-B", "-m", "comparison", "--build", str(BUILD), *arguments]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    def test_every_setting_of_every_peer_gives_verified_times(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            run = self.compare("all_reduce", "collectives", "--rounds=1", "--sizes=64", f"--out={folder}")
+            self.assertEqual(run.returncode, 0, run.stderr)
+            results = json.loads(Path(folder, "results.json").read_text())
+            self.assertTrue(Path(folder, "all_reduce.png").read_bytes().startswith(b"\x89PNG"))
+            self.assertEqual(Path(folder, "results.md").read_text() + "\n", run.stdout)
+        self.assertEqual([note for note in results["notes"] if "failed" in note], [])
+        built = [contender for contender in find_contenders(BUILD) if contender.family is not Family.NCCL]
+        defaults = [label for label in results["tables"][0]["series"] if not label.endswith("tuned")]
+        self.assertEqual(len(defaults), len(built))
+
+    def test_wrong_usage_is_named(self) -> None:
+        for argument, message in (("fast", "there is no part fast"), ("--sizes=6", "multiples of 4 bytes")):
+            run = self.compare(argument)
+            self.assertEqual(run.returncode, 2)
+            self.assertIn(message, run.stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()

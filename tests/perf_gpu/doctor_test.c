@@ -1,0 +1,120 @@
+/* `shmccl doctor` on simulated boxes. */
+#include "cli/shell.h"
+#include "perf/filters.h"
+
+#include <criterion/criterion.h>
+#include <stdio.h>
+#include <string.h>
+
+#define DOCTOR(box) "gpusim --box " box " -- shmccl doctor "
+#define SUMS "gave the right sums."
+
+TestSuite(doctor, .timeout = 300);
+
+Test(doctor, a_sound_box_gets_a_sentence_for_each_check)
+{
+    shell_expect(
+        WITH_STATUS(DOCTOR("2x4090")) UNWRAPPED
+        " | grep -v /dev/shm | sed -E 's/[0-9]+\\.[0-9]([.,])/V\\1/g; s/ For 1.0 MiB.*//; s/, [01] warn.*//'",
+        0,
+        "ok The driver supports CUDA V, and this build needs V.\n"
+        "ok CUDA finds GPUs 0 and 1: NVIDIA GeForce RTX 4090 (simulated).\n"
+        "note These GPUs are simulated, so nothing here is about real cards.\n"
+        "ok 256.0 MiB of shared memory can be pinned.\n"
+        "ok No GPU has a display watchdog.\n"
+        "note The system does not show the PCIe link of GPUs 0 and 1, as is usual in a virtual machine or "
+        "under WSL2. "
+        "-> `shmccl p2p` measures the links.\n"
+        "ok The driver offers no P2P, as is normal for GeForce cards. Data goes through pinned host memory.\n"
+        "ok An all-reduce of 2 ranks on all GPUs " SUMS "\n\n"
+        "0 problems\n"
+        "status 0\n");
+}
+
+/* Expects the exit status, and lines that start with the two texts. */
+static void expect_findings(const char *box, int status, const char *first, const char *second)
+{
+    char command[512];
+    char ending[32];
+    snprintf(command, sizeof command, "echo; " WITH_STATUS(DOCTOR("%s") "--timeout 5") "%s", box, UNWRAPPED);
+    snprintf(ending, sizeof ending, "status %d", status);
+    const char *out = shell_run(command)->out;
+    const char *starts[] = {first, second, ending};
+    for (size_t index = 0; index < sizeof starts / sizeof *starts; index++) {
+        const char *found = strstr(out, starts[index]);
+        cr_expect(found && found[-1] == '\n', "%s: no line starts with \"%s\" in%s", box, starts[index], out);
+    }
+}
+
+#define LIES "problem The driver claims P2P that does not work. P2P from "
+#define REDUCES(ranks) "ok An all-reduce of " #ranks " ranks on all GPUs " SUMS
+
+Test(doctor, sound_boxes_of_every_shape_pass)
+{
+    expect_findings("1x4090", 0, "ok CUDA finds GPU 0: ", "ok An all-reduce of 2 ranks on the one GPU " SUMS);
+    expect_findings("4x4090", 0, "ok The driver offers no P2P", REDUCES(4));
+    expect_findings("8x4090", 0, "ok The driver offers no P2P", REDUCES(8));
+    expect_findings("4x3090-p2p", 0, "ok The driver claims P2P for 6 of 6 pairs", REDUCES(4));
+    expect_findings("4x3090-nvlink", 0, "ok The driver claims P2P for 2 of 6 pairs", REDUCES(4));
+    expect_findings("6x4090-two-sockets", 0, "note GPUs 0, 2 and 4 share one link to the CPU", REDUCES(6));
+}
+
+Test(doctor, p2p_that_corrupts_is_a_problem_that_the_library_works_around)
+{
+    expect_findings("2x4090-broken-p2p", 1, LIES "GPU 0 to GPU 1 corrupts data", REDUCES(2));
+    expect_findings("2x4090-dead-p2p", 1, LIES "GPU 0 to GPU 1 corrupts data", REDUCES(2));
+    expect_findings("2x4090-one-way-p2p", 1, LIES "GPU 1 to GPU 0 corrupts data", REDUCES(2));
+    expect_findings("4x3090-one-bad-link", 1, LIES "GPU 1 to GPU 2 corrupts data", REDUCES(4));
+}
+
+Test(doctor, p2p_that_hangs_is_outlived_and_the_remedy_is_tried)
+{
+    expect_findings("2x4090-hanging-p2p", 1,
+                    LIES
+                    "GPU 0 to GPU 1 hangs: the transfer did not finish within 5 s. -> Set SHMCCL_P2P=off",
+                    "ok With SHMCCL_P2P=off, an all-reduce of 2 ranks on all GPUs " SUMS);
+    shell_expect(WITH_STATUS("SHMCCL_P2P=off " DOCTOR(
+                     "2x4090-hanging-p2p")) " | grep -cE 'SHMCCL_P2P is off|status 0'",
+                 0, "2\n");
+}
+
+Test(doctor, what_only_slows_a_job_is_no_problem)
+{
+    expect_findings("2x4090-desktop", 0, "warning A display watchdog kills long kernels on GPU 0.",
+                    REDUCES(2));
+    expect_findings("2x4090-wsl", 0, "note The driver has no stream waits", REDUCES(2));
+    expect_findings("2x4090 --set pinned_limit=8M", 0,
+                    "warning Only about 8.0 MiB of shared memory can be pinned", REDUCES(2));
+    expect_findings("2x4090 --set p2p=all --set ipc_open=off", 0, "warning P2P works within one process, but",
+                    REDUCES(2));
+}
+
+Test(doctor, an_unusable_driver_is_a_problem)
+{
+    expect_findings("2x4090 --set driver_version=11040", 1,
+                    "problem The driver supports CUDA 11.4, which is too old",
+                    "ok An all-reduce of 2 ranks on host buffers");
+    expect_findings("2x4090 --set host_register=off", 1, "problem Shared memory cannot be pinned",
+                    "problem An all-reduce of 2 ranks on all GPUs failed: ");
+}
+
+Test(doctor, json_gives_every_problem_its_check_and_remedy)
+{
+    json_t *document = shell_json(DOCTOR("2x4090-dead-p2p") "--json; test $? = 1");
+    json_t *findings, *finding;
+    size_t index;
+    int problems, is_simulated;
+    cr_assert_eq(json_unpack(document, "{so si sb}", "findings", &findings, "problems", &problems,
+                             "simulated", &is_simulated),
+                 0);
+    cr_expect(problems == 1 && is_simulated);
+    json_array_foreach(findings, index, finding)
+    {
+        const char *check, *level, *remedy = NULL;
+        json_unpack(finding, "{ss ss ss}", "check", &check, "level", &level, "remedy", &remedy);
+        if (strcmp(level, "problem") == 0)
+            problems -= remedy && strcmp(check, "p2p") == 0;
+    }
+    cr_expect_eq(problems, 0);
+    json_decref(document);
+}
