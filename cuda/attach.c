@@ -8,6 +8,7 @@ static void inspect(void *subject)
 {
     struct gpu *gpu = subject;
     watch_inspect(&gpu->watch);
+    exchange_inspect(gpu);
 }
 
 /*
@@ -50,11 +51,8 @@ static shmccl_status exchange_cards(struct gpu *gpu)
 
 static shmccl_status create_streams(struct gpu *gpu)
 {
-    int least;
-    int greatest;
-    CUDA_TRY(cudaDeviceGetStreamPriorityRange(&least, &greatest));
     for (int stream = 0; stream < COPY_STREAM_COUNT; stream++)
-        CUDA_TRY(cudaStreamCreateWithPriority(&gpu->copier.streams[stream], cudaStreamNonBlocking, greatest));
+        TRY(cuda_create_urgent_stream(&gpu->copier.streams[stream]));
     for (int event = 0; event < EVENT_COUNT; event++)
         CUDA_TRY(cudaEventCreateWithFlags(&gpu->events[event], cudaEventDisableTiming));
     /* A graph may wait for it before any call has recorded it. */
@@ -123,6 +121,7 @@ static shmccl_status set_up(void *argument)
     TRY(sites_find(gpu));
     TRY(staging_open(gpu));
     TRY(allocate_state(gpu));
+    TRY(exchange_open(gpu));
     TRY(agree_on_waiting(gpu));
 
     watch_open(&gpu->watch, team, LANE_STREAM, gpu->staging.lane, gpu->staging.pinned.extent.offset);
@@ -148,6 +147,7 @@ static shmccl_status tear_down(void *argument)
     reducer_stop(gpu);
     monitor_remove(&gpu->team->monitor, &gpu->watcher);
     peers_close(gpu);
+    exchange_close(gpu);
     for (int stream = 0; stream < COPY_STREAM_COUNT && gpu->copier.streams[stream]; stream++)
         cudaStreamDestroy(gpu->copier.streams[stream]);
     for (int event = 0; event < EVENT_COUNT && gpu->events[event]; event++)

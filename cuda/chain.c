@@ -32,3 +32,9 @@ shmccl_status chain_end(struct gpu *gpu, cudaStream_t stream, bool is_captured)
     CUDA_TRY(cudaEventRecordWithFlags(gpu->events[EVENT_CHAIN], stream, cudaEventRecordExternal));
     return CUDA_CHECK(cudaEventRecord(gpu->events[EVENT_CHAIN_IN_GRAPH], stream));
 }
+
+shmccl_status chain_hand_over(const struct gpu *gpu, cudaStream_t from, cudaStream_t to)
+{
+    CUDA_TRY(cudaEventRecord(gpu->events[EVENT_HANDOVER], from));
+    return CUDA_CHECK(cudaStreamWaitEvent(to, gpu->events[EVENT_HANDOVER], 0));
+}

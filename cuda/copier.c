@@ -23,12 +23,6 @@ struct job {
     char *output; /* NULL if the step has none */
 };
 
-static shmccl_status hand_over(const struct gpu *gpu, cudaStream_t from, cudaStream_t to)
-{
-    CUDA_TRY(cudaEventRecord(gpu->events[EVENT_HANDOVER], from));
-    return CUDA_CHECK(cudaStreamWaitEvent(to, gpu->events[EVENT_HANDOVER], 0));
-}
-
 /* cudaMemcpyAsync between two host buffers would block the caller, so a kernel stands in for it. */
 static shmccl_status copy(const struct gpu *gpu, char *to, const char *from, uint32_t bytes,
                           cudaStream_t stream)
@@ -106,7 +100,7 @@ static shmccl_status copy_slot(const struct gpu *gpu, const struct job *job)
     TRY(download(gpu, job, job->output));
     if (job->move.step->write_slot == STEP_NONE)
         return SHMCCL_OK;
-    TRY(hand_over(gpu, gpu->copier.streams[COPY_DOWN], gpu->copier.streams[COPY_UP]));
+    TRY(chain_hand_over(gpu, gpu->copier.streams[COPY_DOWN], gpu->copier.streams[COPY_UP]));
     return upload(gpu, job, job->output);
 }
 
@@ -143,11 +137,11 @@ static shmccl_status reduce(struct gpu *gpu, const struct job *job)
     if (copier->reductions > STAGE_COUNT)
         CUDA_TRY(cudaStreamWaitEvent(streams[COPY_DOWN], stage_free, 0));
     TRY(download(gpu, job, stage));
-    TRY(hand_over(gpu, streams[COPY_DOWN], streams[COPY_COMPUTE]));
+    TRY(chain_hand_over(gpu, streams[COPY_DOWN], streams[COPY_COMPUTE]));
     TRY(outwait_uploads(gpu, job, COPY_COMPUTE));
     CUDA_TRY(kernel_launch_local(&local, streams[COPY_COMPUTE]));
     if (job->move.step->write_slot != STEP_NONE) {
-        TRY(hand_over(gpu, streams[COPY_COMPUTE], streams[COPY_UP]));
+        TRY(chain_hand_over(gpu, streams[COPY_COMPUTE], streams[COPY_UP]));
         TRY(upload(gpu, job, local.target));
     }
     return CUDA_CHECK(cudaEventRecord(stage_free, streams[job->output ? COPY_COMPUTE : COPY_UP]));
@@ -226,6 +220,6 @@ shmccl_status copier_begin(struct gpu *gpu, struct call *call)
 shmccl_status copier_end(struct gpu *gpu, const struct call *call)
 {
     for (int stream = 0; stream < COPY_STREAM_COUNT; stream++)
-        TRY(hand_over(gpu, gpu->copier.streams[stream], call->stream));
+        TRY(chain_hand_over(gpu, gpu->copier.streams[stream], call->stream));
     return SHMCCL_OK;
 }

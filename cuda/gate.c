@@ -43,7 +43,11 @@ shmccl_status gate_hold_stream(const struct gpu *gpu, cudaStream_t stream, int c
 
 shmccl_status gate_signal(const struct gpu *gpu, cudaStream_t stream, int counter, uint64_t value)
 {
-    shared_word *word = lane_counter(gpu->self.lane, gpu->team->rank, counter);
+    return gate_store(gpu, stream, lane_counter(gpu->self.lane, gpu->team->rank, counter), value);
+}
+
+shmccl_status gate_store(const struct gpu *gpu, cudaStream_t stream, shared_word *word, uint64_t value)
+{
     if (gpu->stream_ops.batch)
         return stream_ops_write(&gpu->stream_ops, stream, (struct stream_word){word, value});
     return CUDA_CHECK(kernel_launch_store(word, value, stream));

@@ -8,7 +8,7 @@
 #include "base/task.h"
 #include "plan/call.h"
 #include "plan/choose.h"
-#include "shm/team.h"
+#include "shm/message.h"
 
 struct gpu;
 
@@ -31,5 +31,21 @@ shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *bu
 /* The task that puts `call` on its stream. One runs at a time. */
 void gpu_prepare(struct gpu *gpu, struct call *call, struct task *task);
 shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream);
+
+/* A group's sends and receives on one communicator, which run together. It starts out zeroed. */
+struct shipment {
+    struct message *messages;
+    size_t count;
+    size_t capacity;
+    bool is_captured;
+    struct gpu *gpu;              /* once it has begun */
+    const struct message *lonely; /* to or from this rank itself, without the other end */
+};
+
+shmccl_status gpu_ship(struct shipment *shipment, const struct message *message, bool is_captured);
+/* The task that puts them on their streams. It must come before the collectives in a list of tasks. */
+void gpu_prepare_shipment(struct gpu *gpu, struct shipment *shipment, struct task *task);
+/* To be called on a shipment once all tasks of that list have ended, or if none is going to run. */
+shmccl_status gpu_conclude_shipment(void *work);
 
 #endif

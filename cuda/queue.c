@@ -22,10 +22,7 @@ static shmccl_status leave_with(const struct visit *visit, shmccl_status status)
 /* With the highest priority, a bucket's kernel does not queue behind all of backward's. */
 static shmccl_status open_side(struct queue *queue)
 {
-    int least;
-    int greatest;
-    CUDA_TRY(cudaDeviceGetStreamPriorityRange(&least, &greatest));
-    CUDA_TRY(cudaStreamCreateWithPriority(&queue->side, cudaStreamNonBlocking, greatest));
+    TRY(cuda_create_urgent_stream(&queue->side));
     CUDA_TRY(cudaEventCreateWithFlags(&queue->reached, cudaEventDisableTiming));
     return CUDA_CHECK(convert_load());
 }

@@ -26,6 +26,14 @@ void cuda_leave(const struct visit *visit)
         (void)cudaGetLastError();
 }
 
+shmccl_status cuda_create_urgent_stream(cudaStream_t *stream)
+{
+    int least;
+    int greatest;
+    CUDA_TRY(cudaDeviceGetStreamPriorityRange(&least, &greatest));
+    return CUDA_CHECK(cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking, greatest));
+}
+
 shmccl_status cuda_poll_stream(cudaStream_t stream, bool *is_idle)
 {
     cudaError_t error = cudaStreamQuery(stream);

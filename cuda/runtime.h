@@ -33,6 +33,9 @@ struct visit {
 shmccl_status cuda_enter(int device, struct visit *visit);
 void cuda_leave(const struct visit *visit);
 
+/* Of the highest priority, and not synchronised with the default stream. */
+shmccl_status cuda_create_urgent_stream(cudaStream_t *stream);
+
 /* Also what makes sure that queued work starts: polling memory alone does not. */
 shmccl_status cuda_poll_stream(cudaStream_t stream, bool *is_idle);
 

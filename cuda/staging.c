@@ -120,8 +120,8 @@ static void lay_out(struct gpu *gpu, size_t frame_bytes)
                                                                    .channel_count = 1,
                                                                    .round_count = COPY_ROUND_COUNT});
     staging->reducer_frame_bytes = frame_bytes * reducer_scale(team->size);
-    staging->rank_bytes =
-        kernel_outbox_bytes(gpu) + (staging->copy.frame_bytes + staging->reducer_frame_bytes) * FRAME_COUNT;
+    staging->rank_bytes = 2 * kernel_outbox_bytes(gpu) +
+                          (staging->copy.frame_bytes + staging->reducer_frame_bytes) * FRAME_COUNT;
 
     char *device = staging->pinned.device;
     gpu->self.lane = staging->lane;
@@ -142,7 +142,8 @@ shmccl_status staging_open(struct gpu *gpu)
     struct staging *staging = &gpu->staging;
     staging->lane = (struct lane){.header_bytes = LINE_BYTES, .counter_count = STREAM_COUNTER_COUNT};
     staging->tiny_offset = region_round(team->size * lane_rank_bytes(staging->lane));
-    staging->outbox_offset = region_round(staging->tiny_offset + team->size * TINY_RANK_BYTES);
+    staging->board_offset = staging->tiny_offset + team->size * TINY_RANK_BYTES;
+    staging->outbox_offset = region_round(staging->board_offset + exchange_board_bytes(team->size));
 
     /* A kernel's frame has a piece for each rank. A large piece that was asked for is the copy engines'. */
     size_t piece = team->settings.piece ? smaller(team->settings.piece, 64 * MIB) : KERNEL_PIECE_BYTES;
@@ -150,8 +151,8 @@ shmccl_status staging_open(struct gpu *gpu)
     piece = larger(smaller(piece, KERNEL_PIECE_BYTES), piece / COPY_SCALE);
     struct region_request request = {
         .fixed = staging->outbox_offset,
-        .unit = FRAME_UNIT_BYTES * FRAME_COUNT * (CHANNEL_COUNT + COPY_SCALE + reducer_scale(team->size)) *
-                team->size,
+        .unit = FRAME_UNIT_BYTES * FRAME_COUNT *
+                (2 * CHANNEL_COUNT + COPY_SCALE + reducer_scale(team->size)) * team->size,
         .least_units = 1,
         .most_units = divide_up(piece * team->size, FRAME_UNIT_BYTES),
     };

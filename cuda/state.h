@@ -2,6 +2,7 @@
 #ifndef SHMCCL_CUDA_STATE_H
 #define SHMCCL_CUDA_STATE_H
 
+#include "cuda/exchange.h"
 #include "cuda/gpu.h"
 #include "cuda/kernels.h"
 #include "cuda/reducer.h"
@@ -35,13 +36,14 @@ struct pinned {
     bool is_registered;
 };
 
-/* The pinned region: the lane, all ranks' tiny words, and then each rank's outboxes. */
+/* The pinned region: the lane, all ranks' tiny words, the messages' board, and then each rank's outboxes. */
 struct staging {
     struct pinned pinned;
     struct lane lane; /* at its host address */
     size_t tiny_offset;
+    size_t board_offset;
     size_t outbox_offset;
-    size_t rank_bytes; /* of one rank's outboxes: the kernel's, the copy engines' and the reducer's */
+    size_t rank_bytes; /* of one rank's outboxes: for the kernel, copy engines, reducer and messages */
     size_t reducer_frame_bytes;
     struct capacity kernel;
     struct capacity copy;
@@ -111,6 +113,7 @@ struct gpu {
     struct kernel_route routes[ROUTE_COUNT];
     struct copier copier;
     struct reducer reducer;
+    struct exchange exchange;
     cudaEvent_t events[EVENT_COUNT];
     struct watch watch;
     struct watcher watcher;
@@ -146,10 +149,17 @@ static inline size_t copy_slot_offset(const struct gpu *gpu, const struct walk *
            walk_slot_offset(walk, move, slot, staging->reducer_frame_bytes);
 }
 
-/* One writer's part of a slab. It begins with the mirror of that writer's kernel outbox. */
+/* The slots for the messages from one rank to another: their share of an outbox as large as the kernel's. */
+static inline size_t way_bytes(const struct gpu *gpu)
+{
+    return round_down(gpu->staging.kernel.frame_bytes / gpu->team->size, LINE_BYTES) * FRAME_COUNT *
+           CHANNEL_COUNT;
+}
+
+/* One writer's part of a slab: the mirror of that writer's kernel outbox, and the slots for its messages. */
 static inline size_t inbox_bytes(const struct gpu *gpu)
 {
-    return kernel_outbox_bytes(gpu);
+    return kernel_outbox_bytes(gpu) + way_bytes(gpu);
 }
 
 /* Whether a pair of ranks has proven P2P. */
@@ -189,6 +199,8 @@ shmccl_status probe_p2p(struct gpu *gpu, uint64_t peers, uint64_t *whole);
 
 shmccl_status chain_begin(struct gpu *gpu, cudaStream_t stream, bool is_captured);
 shmccl_status chain_end(struct gpu *gpu, cudaStream_t stream, bool is_captured);
+/* Later work on `to` waits for the work so far on `from`. */
+shmccl_status chain_hand_over(const struct gpu *gpu, cudaStream_t from, cudaStream_t to);
 
 /* ---- gate.c ---- */
 
@@ -203,6 +215,8 @@ shmccl_status gate_hold_stream(const struct gpu *gpu, cudaStream_t stream, int c
                                const struct need *needs, int count);
 /* Stores this rank's counter after the stream's earlier work. */
 shmccl_status gate_signal(const struct gpu *gpu, cudaStream_t stream, int counter, uint64_t value);
+/* The same for any word, at its device address. */
+shmccl_status gate_store(const struct gpu *gpu, cudaStream_t stream, shared_word *word, uint64_t value);
 
 /* ---- copier.c: the memcpy route, between a call's beginning and its end ---- */
 

@@ -58,4 +58,18 @@ shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream)
     return refuse();
 }
 
+shmccl_status gpu_ship(struct shipment *shipment, const struct message *message, bool is_captured)
+{
+    return refuse();
+}
+
+void gpu_prepare_shipment(struct gpu *gpu, struct shipment *shipment, struct task *task)
+{
+}
+
+shmccl_status gpu_conclude_shipment(void *work)
+{
+    return refuse();
+}
+
 // NOLINTEND(misc-unused-parameters)

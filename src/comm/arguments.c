@@ -44,6 +44,17 @@ shmccl_status arguments_check_buffer(shmccl_comm *comm, const char *name, const 
     return status == SHMCCL_OK ? SHMCCL_OK : error_set(status, "%s: %s", name, shmccl_last_error());
 }
 
+shmccl_status arguments_check_stream(shmccl_comm *comm, const char *name, shmccl_stream stream,
+                                     bool *is_captured)
+{
+    *is_captured = false;
+    if (stream == SHMCCL_HOST)
+        return SHMCCL_OK;
+    TRY(comm_check_attached(comm, name));
+    shmccl_status status = gpu_check_stream(comm->gpu, stream, is_captured);
+    return status == SHMCCL_OK ? SHMCCL_OK : error_set(status, "%s: %s", name, shmccl_last_error());
+}
+
 static shmccl_status check_op(shmccl_comm *comm, const struct arguments *arguments, struct call *call)
 {
     shmccl_op op = (unsigned)arguments->op < OP_SCALED_SUM ? arguments->op : OP_SCALED_SUM;
@@ -207,13 +218,8 @@ shmccl_status arguments_check(shmccl_comm *comm, const struct arguments *argumen
     call->stream = arguments->stream;
     if (collective_traits[arguments->collective].reduces)
         TRY(check_op(comm, arguments, call));
-    if (arguments->stream != SHMCCL_HOST) {
-        bool is_captured = false;
-        TRY(comm_check_attached(comm, arguments->name));
-        shmccl_status status = gpu_check_stream(comm->gpu, arguments->stream, &is_captured);
-        if (status != SHMCCL_OK)
-            return error_set(status, "%s: %s", arguments->name, shmccl_last_error());
-        call->signature.kind.is.is_captured = is_captured;
-    }
+    bool is_captured;
+    TRY(arguments_check_stream(comm, arguments->name, arguments->stream, &is_captured));
+    call->signature.kind.is.is_captured = is_captured;
     return arguments->send_pieces ? check_uneven(comm, arguments, call) : check_even(comm, arguments, call);
 }

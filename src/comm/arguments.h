@@ -36,6 +36,9 @@ shmccl_status arguments_check_rank(const shmccl_comm *comm, const char *name, co
 /* Gives the bytes of `count` elements, which must fit in memory `copies` times. */
 shmccl_status arguments_check_count(const char *name, const char *argument, size_t count, shmccl_dtype dtype,
                                     int copies, size_t *bytes);
+/* It must come before the buffers. */
+shmccl_status arguments_check_stream(shmccl_comm *comm, const char *name, shmccl_stream stream,
+                                     bool *is_captured);
 /* A buffer of no bytes may be anything. */
 shmccl_status arguments_check_buffer(shmccl_comm *comm, const char *name, const char *argument,
                                      const void *buffer, size_t bytes, shmccl_dtype dtype,

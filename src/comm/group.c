@@ -8,7 +8,7 @@
 struct entry {
     struct task task; /* first, so that the list of tasks is the list of entries */
     const shmccl_comm *comm;
-    void (*dispose)(void *work);
+    shmccl_status (*conclude)(void *work);
     max_align_t work[];
 };
 
@@ -25,30 +25,42 @@ bool group_is_open(void)
     return group.depth > 0;
 }
 
-shmccl_status group_record(const shmccl_comm *comm, const struct task *task, size_t work_bytes)
+static struct entry *make_entry(const shmccl_comm *comm, const struct task *task, size_t work_bytes)
 {
     struct entry *entry = malloc(sizeof *entry + work_bytes);
-    if (!entry)
-        return error_system("cannot record a call in the group");
-    entry->task = *task;
+    if (!entry) {
+        error_record_errno("cannot record a call in the group");
+        return NULL;
+    }
+    *entry = (struct entry){.task = *task, .comm = comm};
     entry->task.work = memcpy(entry->work, task->work, work_bytes);
-    entry->comm = comm;
-    entry->dispose = NULL;
+    return entry;
+}
+
+shmccl_status group_record(const shmccl_comm *comm, const struct task *task, size_t work_bytes)
+{
+    struct entry *entry = make_entry(comm, task, work_bytes);
+    if (!entry)
+        return SHMCCL_ERR_SYSTEM;
     *(group.last ? &group.last->next : &group.first) = &entry->task;
     group.last = &entry->task;
     return SHMCCL_OK;
 }
 
 void *group_gather(const shmccl_comm *comm, const struct task *task, size_t work_bytes,
-                   void (*dispose)(void *work))
+                   shmccl_status (*conclude)(void *work))
 {
     for (const struct task *other = group.first; other; other = other->next)
         if (other->advance == task->advance && other->executor == task->executor)
             return other->work;
-    if (group_record(comm, task, work_bytes) != SHMCCL_OK)
+    struct entry *entry = make_entry(comm, task, work_bytes);
+    if (!entry)
         return NULL;
-    ((struct entry *)group.last)->dispose = dispose;
-    return group.last->work;
+    entry->conclude = conclude;
+    entry->task.next = group.first;
+    group.first = &entry->task;
+    group.last = group.last ? group.last : group.first;
+    return entry->work;
 }
 
 shmccl_status group_note(shmccl_status status)
@@ -101,8 +113,8 @@ shmccl_status shmccl_group_end(void)
     while (ended.first) {
         struct entry *entry = (struct entry *)ended.first;
         ended.first = entry->task.next;
-        if (entry->dispose)
-            entry->dispose(entry->work);
+        shmccl_status conclusion = entry->conclude ? entry->conclude(entry->work) : SHMCCL_OK;
+        status = conclusion == SHMCCL_OK ? status : conclusion;
         free(entry);
     }
     return status;

@@ -10,12 +10,12 @@ bool group_is_open(void);
 shmccl_status group_record(const shmccl_comm *comm, const struct task *task, size_t work_bytes);
 
 /*
- * For work that gathers several calls. Returns the work of the recorded task that is like `task`, and records
- * `task` first if there is none; NULL, with an error, if it cannot. `dispose` is called on that work at the
- * end of the group, whether it ran or not.
+ * For work that gathers several calls. Returns the work of the recorded task that is like `task`. If there is
+ * none it records `task`, ahead of all others, or returns NULL with an error. `conclude` is called on that
+ * work after all the group's tasks, whether they ran or not.
  */
 void *group_gather(const shmccl_comm *comm, const struct task *task, size_t work_bytes,
-                   void (*dispose)(void *work));
+                   shmccl_status (*conclude)(void *work));
 
 /*
  * Returns `status`. If it is a failure and a group is open, that group will run nothing and report it: its

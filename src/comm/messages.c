@@ -10,7 +10,7 @@ struct shmccl_request {
     uint64_t process;
 };
 
-static shmccl_status check(shmccl_comm *comm, const char *name, struct message *message)
+static shmccl_status check(shmccl_comm *comm, const char *name, struct message *message, bool *is_captured)
 {
     size_t bytes;
     TRY(comm_check(comm, name));
@@ -18,10 +18,7 @@ static shmccl_status check(shmccl_comm *comm, const char *name, struct message *
     TRY(arguments_check_rank(comm, name, "peer", message->peer));
     TRY(arguments_check_count(name, "count", message->count, message->dtype, 1, &bytes));
     message->bytes = bytes;
-    if (message->stream != SHMCCL_HOST) {
-        TRY(comm_check_attached(comm, name));
-        return error_set(SHMCCL_ERR_UNSUPPORTED, "%s: stream must be SHMCCL_HOST", name);
-    }
+    TRY(arguments_check_stream(comm, name, message->stream, is_captured));
     TRY(arguments_check_buffer(comm, name, message->is_send ? "send" : "recv", message->buffer, bytes,
                                message->dtype, message->stream));
     if (comm->team.logger.level >= LOG_DEBUG)
@@ -37,7 +34,7 @@ static void free_transfer(struct transfer *transfer)
 
 /* ---- In a group, a communicator's host messages are one batch ---- */
 
-static void dispose_of_batch(void *work)
+static shmccl_status conclude_batch(void *work)
 {
     struct batch *batch = work;
     for (struct transfer *transfer = batch->first, *next; transfer; transfer = next) {
@@ -48,13 +45,14 @@ static void dispose_of_batch(void *work)
         else
             free_transfer(transfer);
     }
+    return SHMCCL_OK;
 }
 
 static shmccl_status record(shmccl_comm *comm, struct transfer *transfer)
 {
     struct task task;
     mail_prepare(&comm->mail, &(struct batch){0}, &task);
-    struct batch *batch = group_gather(comm, &task, sizeof *batch, dispose_of_batch);
+    struct batch *batch = group_gather(comm, &task, sizeof *batch, conclude_batch);
     if (!batch)
         return SHMCCL_ERR_SYSTEM;
     batch_add(batch, transfer);
@@ -70,11 +68,29 @@ static shmccl_status run_alone(shmccl_comm *comm, struct transfer *transfer)
     return task_run(&task);
 }
 
+/* ---- And its stream messages are one shipment. A call outside a group is a group of its own. ---- */
+
+static shmccl_status ship(shmccl_comm *comm, const struct message *message, bool is_captured)
+{
+    struct task task;
+    bool is_alone = !group_is_open();
+    if (is_alone)
+        shmccl_group_start();
+    gpu_prepare_shipment(comm->gpu, &(struct shipment){0}, &task);
+    struct shipment *shipment = group_gather(comm, &task, sizeof *shipment, gpu_conclude_shipment);
+    shmccl_status status =
+        group_note(shipment ? gpu_ship(shipment, message, is_captured) : SHMCCL_ERR_SYSTEM);
+    return is_alone ? shmccl_group_end() : status;
+}
+
 /* ---- Blocking calls ---- */
 
 static shmccl_status submit(shmccl_comm *comm, const char *name, struct message *message)
 {
-    TRY(check(comm, name, message));
+    bool is_captured;
+    TRY(check(comm, name, message, &is_captured));
+    if (message->stream != SHMCCL_HOST)
+        return ship(comm, message, is_captured);
     struct transfer transfer = {.message = *message};
     if (!group_is_open()) {
         shmccl_status status = run_alone(comm, &transfer);
@@ -110,7 +126,8 @@ shmccl_status shmccl_recv(void *recv, size_t count, shmccl_dtype dtype, int peer
 static shmccl_status start(shmccl_comm *comm, const char *name, struct message *message,
                            shmccl_request **request)
 {
-    TRY(check(comm, name, message));
+    bool is_captured;
+    TRY(check(comm, name, message, &is_captured));
     if (!request)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: request is NULL, so there is nowhere to return it", name);
     shmccl_request *made = malloc(sizeof *made);

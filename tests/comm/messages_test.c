@@ -1,17 +1,15 @@
 /* What only host messages have: tags, requests, threads, and memory that is taken on first use. */
 #include "base/clock.h"
 #include "common/cases.h"
+#include "support/mishap.h"
 #include "support/parcel.h"
 #include "support/random.h"
+#include "support/sandbox.h"
 
-#include <dirent.h>
+#include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -173,17 +171,6 @@ Test(requests, move_while_the_caller_is_elsewhere_or_in_a_collective)
     run_both_ways((struct team){.size = 2}, move_unattended);
 }
 
-static int count_threads(void)
-{
-    int count = 0;
-    DIR *tasks = opendir("/proc/self/task");
-    CHECK(tasks, "cannot list the threads");
-    for (const struct dirent *task; (task = readdir(tasks));)
-        count += task->d_name[0] != '.';
-    closedir(tasks);
-    return count;
-}
-
 static void check_asleep(void)
 {
     clock_sleep(0.02);
@@ -194,9 +181,9 @@ static void check_asleep(void)
 
 static void rest(struct rank *rank)
 {
-    int threads = count_threads();
+    int threads = census_take().threads;
     check_parcel(rank, (struct parcel){rank->index ? RECV : SEND, !rank->index, .count = LARGE});
-    CHECK(count_threads() == threads, "a blocking call started a thread");
+    CHECK(census_take().threads == threads, "a blocking call started a thread");
     struct parcel parcel = one_way(rank, LARGE, 1, 1);
     if (rank->index == 1)
         parcel = started(parcel);
@@ -208,7 +195,7 @@ static void rest(struct rank *rank)
     while (!has_ended(&parcel))
         clock_sleep(0.001);
     parcel_finish(&parcel);
-    CHECK(count_threads() == threads + 1, "there is not one progress thread");
+    CHECK(census_take().threads == threads + 1, "there is not one progress thread");
     check_asleep();
 }
 
@@ -358,24 +345,9 @@ Test(requests, outlive_their_communicator_and_refuse_misuse)
 
 /* ---- Memory ---- */
 
-static struct stat find_shared_file(void)
-{
-    struct stat file = {0};
-    for (int descriptor = 0; descriptor < 1024; descriptor++) {
-        char link[32];
-        char target[256] = "";
-        snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
-        if (readlink(link, target, sizeof target - 1) > 0 && strstr(target, "/dev/shm/") == target &&
-            fstat(descriptor, &file) == 0 && file.st_nlink == 0 && file.st_size > 0)
-            return file;
-    }
-    CHECK(false, "the job's file is not open");
-    return file;
-}
-
 static void pass_around(struct rank *rank)
 {
-    blkcnt_t before = find_shared_file().st_blocks;
+    uint64_t before = sandbox_used_bytes();
     ranks_meet();
     struct parcel parcels[] = {
         parcel_prepare(rank, (struct parcel){SEND, (rank->index + 1) % rank->size, .count = 100 * KIB}),
@@ -383,27 +355,33 @@ static void pass_around(struct rank *rank)
             rank, (struct parcel){RECV, (rank->index + rank->size - 1) % rank->size, .count = 100 * KIB})};
     check_parcels(parcels, 2);
     ranks_meet();
-    size_t taken = (find_shared_file().st_blocks - before) * 512;
+    size_t taken = sandbox_used_bytes() - before;
     CHECK(taken == (size_t)2 * rank->size * 32 * KIB, "a ring of messages took %zu bytes", taken);
 }
 
 Test(pipes, only_the_pairs_that_talk_take_memory)
 {
-    ranks_run((struct team){.size = SHMCCL_MAX_RANKS, .settings = "memory=8M"}, pass_around, NULL);
+    sandbox_create("64m");
+    ranks_run((struct team){.size = SHMCCL_MAX_RANKS, .before = sandbox_enter}, pass_around, NULL);
 }
 
-/* The limit on a file's size stands in for a full /dev/shm, which takes privileges to make. */
 static void run_out_of_space(struct rank *rank)
 {
-    struct rlimit limit = {64 * KIB, RLIM_INFINITY};
-    CHECK(rank->index == 1 || setrlimit(RLIMIT_FSIZE, &limit) == 0, "cannot limit the file size");
+    ranks_meet();
+    int filler = open("/dev/shm/filler", O_CREAT | O_WRONLY | O_APPEND, 0600);
+    CHECK(filler >= 0, "cannot make a file in /dev/shm");
+    char page[4096] = {0};
+    while (write(filler, page, sizeof page) > 0)
+        continue;
+    close(filler);
     ranks_meet();
     struct parcel parcel = one_way(rank, 10, 0, 0);
-    CHECK_ERROR(parcel_issue(&parcel, SHMCCL_HOST), SHMCCL_ERR_SYSTEM, "the first message with rank 1");
+    CHECK_ERROR(parcel_issue(&parcel, SHMCCL_HOST), SHMCCL_ERR_SYSTEM, "/dev/shm has 0 B free");
     buffer_free(&parcel.buffer);
 }
 
-Test(pipes, no_room_for_them_is_an_error_at_both_ends)
+Test(pipes, a_full_dev_shm_is_an_error_at_both_ends)
 {
-    ranks_run((struct team){.size = 2}, run_out_of_space, NULL);
+    sandbox_create("8m");
+    ranks_run((struct team){.size = 2, .before = sandbox_enter}, run_out_of_space, NULL);
 }

@@ -1,4 +1,5 @@
 #include "common/cases.h"
+#include "support/parcel.h"
 
 #define DRIVEN 3
 
@@ -50,6 +51,17 @@ static void check_group(const struct rank *ranks, enum collective first, int cal
     }
 }
 
+/* Every rank sends to every rank, itself too, more than a pair's staging memory holds. */
+static void check_exchange(const struct rank *ranks)
+{
+    struct parcel parcels[2 * DRIVEN * DRIVEN];
+    for (int index = 0; index < 2 * DRIVEN * DRIVEN; index++)
+        parcels[index] =
+            parcel_prepare(&ranks[index / (2 * DRIVEN)], (struct parcel){index / DRIVEN % 2, index % DRIVEN,
+                                                                         .count = ON_GPU ? 9000 : 300000});
+    check_parcels(parcels, 2 * DRIVEN * DRIVEN);
+}
+
 static void drive_all(struct rank *driver)
 {
     struct rank ranks[DRIVEN];
@@ -57,6 +69,7 @@ static void drive_all(struct rank *driver)
     for (enum collective collective = 0; collective < COLLECTIVES; collective++)
         check_group(ranks, collective, 1);
     check_group(ranks, 0, COLLECTIVES);
+    check_exchange(ranks);
     close_all(ranks);
 }
 

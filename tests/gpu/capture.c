@@ -4,17 +4,22 @@
 
 #define REPLAYS 3
 
-cudaGraphExec_t capture_trials(struct rank *rank, struct trial **trials, int count)
+cudaGraphExec_t capture_end(struct rank *rank)
 {
     cudaGraph_t graph;
     cudaGraphExec_t executable;
-    CHECK_CUDA(cudaStreamBeginCapture(rank->stream, cudaStreamCaptureModeGlobal));
-    for (int index = 0; index < count; index++)
-        CHECK_OK(trial_issue(trials[index], rank->stream));
     CHECK_CUDA(cudaStreamEndCapture(rank->stream, &graph));
     CHECK_CUDA(cudaGraphInstantiate(&executable, graph, 0));
     CHECK_CUDA(cudaGraphDestroy(graph));
     return executable;
+}
+
+cudaGraphExec_t capture_trials(struct rank *rank, struct trial **trials, int count)
+{
+    CHECK_CUDA(cudaStreamBeginCapture(rank->stream, cudaStreamCaptureModeGlobal));
+    for (int index = 0; index < count; index++)
+        CHECK_OK(trial_issue(trials[index], rank->stream));
+    return capture_end(rank);
 }
 
 void check_replays(struct rank *rank, struct call call)

@@ -6,6 +6,9 @@
 
 #include <cuda_runtime_api.h>
 
+/* Ends the capture on the rank's stream. */
+cudaGraphExec_t capture_end(struct rank *rank);
+
 /* One graph of the trials' calls, in order, on the rank's stream. */
 cudaGraphExec_t capture_trials(struct rank *rank, struct trial **trials, int count);
 

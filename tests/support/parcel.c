@@ -23,7 +23,7 @@ struct parcel parcel_prepare(const struct rank *rank, struct parcel parcel)
 {
     size_t size = shmccl_dtype_size(parcel.dtype);
     parcel.rank = rank;
-    parcel.buffer = buffer_make(rank, MEMORY_DEVICE, parcel.count * size, parcel.shift * size);
+    parcel.buffer = buffer_make(rank, parcel.memory, parcel.count * size, parcel.shift * size);
     parcel_refill(&parcel, parcel.seed);
     return parcel;
 }

@@ -19,6 +19,7 @@ struct parcel {
     shmccl_dtype dtype;
     size_t shift; /* in elements, off a 256-byte boundary */
     int tag;      /* for parcel_start */
+    enum memory memory;
 
     const struct rank *rank;
     struct buffer buffer;
