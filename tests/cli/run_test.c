@@ -1,3 +1,4 @@
+#include "base/clock.h"
 #include "cli/shell.h"
 
 #include <criterion/criterion.h>
@@ -195,6 +196,25 @@ Test(run, control_c_ends_the_job_and_the_launcher_dies_of_it)
     shell_type(shell, "\003");
     cr_assert_eq(shell_finish(shell)->status, -SIGINT);
     cr_assert_str_empty(shell->err);
+}
+
+/* The launcher is held, so that it hears of the key only after the ranks have died of it. */
+static void expect_quiet_end_after_late_control_c(const char *command)
+{
+    struct shell *shell = start_two_ranks(command);
+    kill(shell->process, SIGSTOP);
+    shell_type(shell, "\003");
+    clock_sleep(0.2);
+    kill(shell->process, SIGCONT);
+    cr_assert_eq(shell_finish(shell)->status, -SIGINT);
+    cr_assert_str_empty(shell->err);
+}
+
+Test(run, ranks_may_die_of_control_c_before_the_launcher_has_seen_it)
+{
+    expect_quiet_end_after_late_control_c("exec shmccl run -n 2 sh -c 'exec " READY_AND_LINGER "'");
+    expect_quiet_end_after_late_control_c("exec shmccl run -n 2 --grace 100 sh -c '" LINGER
+                                          " & exec " READY_AND_LINGER "'");
 }
 
 Test(run, control_c_reaches_a_rank_once_and_a_second_one_kills)

@@ -24,6 +24,7 @@ static sigset_t block_signals(sigset_t *previous)
     }
     signal(SIGCHLD, SIG_DFL);
     sigaddset(&signals, SIGCHLD);
+    sigaddset(&signals, SIGNAL_MESSAGE);
     sigprocmask(SIG_BLOCK, &signals, previous);
     return signals;
 }
@@ -38,17 +39,18 @@ static void fill_standard_streams(void)
         close(filler);
 }
 
-/* Returns the keeper's wait status. */
-static int pass_signals_on(pid_t keeper, const sigset_t *signals, bool *was_interrupted)
+/* Returns the keeper's wait status. `last` is the last value that was handed over, other than 0. */
+static int pass_signals_on(pid_t keeper, const sigset_t *signals, int *last)
 {
     int wait_status = 0;
     while (waitpid(keeper, &wait_status, WNOHANG) == 0) {
         siginfo_t received;
         if (sigwaitinfo(signals, &received) < 0 || received.si_signo == SIGCHLD)
             continue;
-        bool from_keyboard = signal_is_from_keyboard(&received);
-        *was_interrupted |= from_keyboard && received.si_signo == SIGINT;
-        sigqueue(keeper, received.si_signo, (union sigval){from_keyboard ? SIGNAL_FROM_KEYBOARD : 0});
+        int value = received.si_signo == SIGNAL_MESSAGE ? 0 : received.si_signo;
+        value = signal_is_from_keyboard(&received) ? -value : value;
+        *last = value != 0 ? value : *last;
+        sigqueue(keeper, SIGNAL_MESSAGE, (union sigval){value});
     }
     return wait_status;
 }
@@ -69,10 +71,13 @@ int launcher_front(struct job *job)
         return output_error("cannot start a process: %s", strerror(errno));
     }
 
-    bool was_interrupted = false;
-    int wait_status = pass_signals_on(keeper, &signals, &was_interrupted);
+    int last = 0;
+    int wait_status = pass_signals_on(keeper, &signals, &last);
     int status = WEXITSTATUS(wait_status);
-    if (WIFSIGNALED(wait_status)) {
+    if (WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGNAL_MESSAGE) {
+        /* The job had ended, and the signal cut short the copying of its output. */
+        status = EXIT_SIGNALLED + abs(last);
+    } else if (WIFSIGNALED(wait_status)) {
         descendants_kill(&inherited);
         status = EXIT_SIGNALLED + WTERMSIG(wait_status);
         output_error("the ranks' parent (pid %d) was killed, which ended the job", (int)keeper);
@@ -80,7 +85,7 @@ int launcher_front(struct job *job)
     free(inherited.ids);
 
     /* A shell leaves its loop or script on Ctrl-C only if the command itself died of it. */
-    if (was_interrupted && status == EXIT_SIGNALLED + SIGINT) {
+    if (last == -SIGINT && status == EXIT_SIGNALLED + SIGINT) {
         raise(SIGINT);
         sigprocmask(SIG_UNBLOCK, &signals, NULL);
     }

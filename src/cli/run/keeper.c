@@ -130,17 +130,18 @@ static void reap(struct keeper *keeper, pid_t first)
         keeper->stage = OVER;
 }
 
-static void interrupt(struct keeper *keeper, const siginfo_t *signal)
+static void pass_on(struct keeper *keeper, int signal, bool from_keyboard)
 {
-    bool from_keyboard = signal_is_from_keyboard(signal);
-    if (from_keyboard && keeper->interruption) {
+    if (signal == SIGUSR1 || signal == SIGUSR2) {
+        signal_ranks(keeper, signal, false);
+    } else if (from_keyboard && keeper->interruption) {
         keeper->stage = OVER;
-        return;
+    } else {
+        signal_all(keeper, signal, from_keyboard);
+        keeper->interruption = signal;
+        if (keeper->running && keeper->stage != ENDING)
+            enter(keeper, ENDING);
     }
-    signal_all(keeper, signal->si_signo, from_keyboard);
-    keeper->interruption = signal->si_signo;
-    if (keeper->stage != ENDING)
-        enter(keeper, ENDING);
 }
 
 static void pass_deadline(struct keeper *keeper)
@@ -171,10 +172,25 @@ static void watch(struct keeper *keeper, const sigset_t *signals)
             reap(keeper, received.si_pid);
         else if (signal == SIGNAL_FRONT_DIED)
             keeper->stage = OVER;
-        else if (signal == SIGUSR1 || signal == SIGUSR2)
-            signal_ranks(keeper, signal, false);
-        else if (signal > 0)
-            interrupt(keeper, &received);
+        else if (signal == SIGNAL_MESSAGE)
+            pass_on(keeper, abs(received.si_value.sival_int), received.si_value.sival_int < 0);
+        else if (signal > 0 && !signal_is_from_keyboard(&received)) /* else the front has it too */
+            pass_on(keeper, signal, false);
+    }
+}
+
+/* Ranks can die of a signal to their whole group before the front has told of it. */
+static void catch_up_with_front(struct keeper *keeper, pid_t front, const sigset_t *signals)
+{
+    kill(front, SIGNAL_MESSAGE);
+    siginfo_t received;
+    for (int signal; (signal = sigwaitinfo(signals, &received)) != SIGNAL_FRONT_DIED;) {
+        if (signal != SIGNAL_MESSAGE)
+            continue;
+        if (received.si_value.sival_int == 0)
+            return;
+        if (!keeper->interruption)
+            keeper->interruption = abs(received.si_value.sival_int);
     }
 }
 
@@ -261,11 +277,10 @@ int launcher_keeper(const struct job *job, pid_t front, sigset_t signals)
     descendants_kill(NULL);
     if (status != 0 || getppid() != front)
         return status;
+    catch_up_with_front(&keeper, front, &signals);
 
     /* Nothing is left to guard, so a signal may now cut short the wait for a reader that has stalled. */
     if (job->tags_output) {
-        while (sigtimedwait(&signals, NULL, &(struct timespec){0}) > 0)
-            continue;
         sigprocmask(SIG_UNBLOCK, &signals, NULL);
         if (getppid() == front && relay_finish(&relay) != SHMCCL_OK)
             status = output_error("%s", shmccl_last_error());

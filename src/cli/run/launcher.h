@@ -13,9 +13,12 @@
 
 #define EXIT_SIGNALLED 128 /* plus the signal */
 
-/* The front hands a signal to the keeper with sigqueue; this value says that a key on the terminal sent it.
+/*
+ * The front hands each signal to the keeper as the value of this one, which is queued and never merged. The
+ * value is negated if a key on the terminal sent the signal. When the keeper sends this one to the front, the
+ * front answers with the value 0, after all that it had yet to hand over.
  */
-#define SIGNAL_FROM_KEYBOARD 0x6b6579
+#define SIGNAL_MESSAGE (SIGRTMIN + 1)
 
 /* Both return the job's exit status. `signals` are blocked, and are to be waited for. */
 int launcher_front(struct job *job);
@@ -23,8 +26,6 @@ int launcher_keeper(const struct job *job, pid_t front, sigset_t signals);
 
 static inline bool signal_is_from_keyboard(const siginfo_t *signal)
 {
-    if (signal->si_code == SI_QUEUE)
-        return signal->si_value.sival_int == SIGNAL_FROM_KEYBOARD;
     return signal->si_code == SI_KERNEL && (signal->si_signo == SIGINT || signal->si_signo == SIGQUIT);
 }
 
