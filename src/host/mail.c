@@ -177,14 +177,6 @@ static void post_all(struct mail *mail, struct batch *batch)
     }
 }
 
-shmccl_status transfer_outcome(const struct transfer *transfer)
-{
-    if (transfer->status == SHMCCL_OK)
-        return SHMCCL_OK;
-    return error_set(transfer->status, "%s",
-                     transfer->account ? transfer->account : shmccl_status_name(transfer->status));
-}
-
 static shmccl_status first_failure(const struct batch *batch)
 {
     for (const struct transfer *transfer = batch->first; transfer; transfer = transfer->next)

@@ -53,7 +53,4 @@ void mail_prepare(struct mail *mail, struct batch *batch, struct task *task);
 void mail_poll(struct mail *mail, struct transfer *request);
 void mail_wait(struct mail *mail, struct transfer *request);
 
-/* The status of a transfer that has ended, with the account of a failure in this thread's last error. */
-shmccl_status transfer_outcome(const struct transfer *transfer);
-
 #endif

@@ -44,6 +44,14 @@ void transfer_end(struct transfer *transfer, shmccl_status status)
         atomic_fetch_sub_explicit(remaining, 1, memory_order_release);
 }
 
+shmccl_status transfer_outcome(const struct transfer *transfer)
+{
+    if (transfer->status == SHMCCL_OK)
+        return SHMCCL_OK;
+    return error_set(transfer->status, "%s",
+                     transfer->account ? transfer->account : shmccl_status_name(transfer->status));
+}
+
 static void drop_unattended(struct pair *pair)
 {
     if (--pair->unattended == 0)

@@ -48,6 +48,8 @@ struct transfer {
 
 /* Ends a transfer that no pair holds. A failure takes its account from this thread's last error. */
 void transfer_end(struct transfer *transfer, shmccl_status status);
+/* The status of a transfer that has ended, with the account of a failure in this thread's last error. */
+shmccl_status transfer_outcome(const struct transfer *transfer);
 
 struct pair {
     struct team *team;
