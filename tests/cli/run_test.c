@@ -122,9 +122,12 @@ Test(run, a_failure_ends_the_rest_and_gives_the_status)
                        "was killed by signal 9 (Killed); ended rank 1");
 }
 
-/* Rank 1 ends first, and rank 0 only when it sees that. The keeper is held until both can be reaped. */
+/*
+ * Rank 1 ends first, and rank 0 only when it sees that. The keeper, which takes a group of its own once it
+ * has started them, is held until both can be reaped.
+ */
 #define BOTH_END(first, second)                                                                      \
-    "shmccl run -n 2 sh -c 'until [ $(pgrep -c -P $PPID) = 2 ]; do :; done; "                        \
+    "shmccl run -n 2 sh -c '"                                                                        \
     "dead() { until [ $(pgrep -c -r Z -P $PPID) = $1 ]; do :; done; }; "                             \
     "if [ $RANK = 1 ]; then while [ $(ps -o pgid= $PPID) != $PPID ]; do :; done; kill -STOP $PPID; " \
     "(dead 2; kill -CONT $PPID) & " first "; fi; dead 1; " second "'"
@@ -198,7 +201,10 @@ Test(run, control_c_ends_the_job_and_the_launcher_dies_of_it)
     cr_assert_str_empty(shell->err);
 }
 
-/* The launcher is held, so that it hears of the key only after the ranks have died of it. */
+/*
+ * The launcher is held, so that it hears of the key only after the ranks have died of it. The command ignores
+ * SIGHUP, which Linux sends to a held group that no shell with job control looks after.
+ */
 static void expect_quiet_end_after_late_control_c(const char *command)
 {
     struct shell *shell = start_two_ranks(command);
@@ -212,8 +218,9 @@ static void expect_quiet_end_after_late_control_c(const char *command)
 
 Test(run, ranks_may_die_of_control_c_before_the_launcher_has_seen_it)
 {
-    expect_quiet_end_after_late_control_c("exec shmccl run -n 2 sh -c 'exec " READY_AND_LINGER "'");
-    expect_quiet_end_after_late_control_c("exec shmccl run -n 2 --grace 100 sh -c '" LINGER
+    expect_quiet_end_after_late_control_c("trap '' HUP; exec shmccl run -n 2 sh -c 'exec " READY_AND_LINGER
+                                          "'");
+    expect_quiet_end_after_late_control_c("trap '' HUP; exec shmccl run -n 2 --grace 100 sh -c '" LINGER
                                           " & exec " READY_AND_LINGER "'");
 }
 
