@@ -1,6 +1,5 @@
 #include "base/self.h"
 #include "cuda/state.h"
-#include "host/reduce.h"
 
 static shared_word *own_counter(const struct gpu *gpu)
 {
@@ -46,7 +45,7 @@ static void reduce_move(const struct gpu *gpu, union call_kind kind, const struc
         .divisor = team->size,
         .factors = factors,
     };
-    reduce_run(reducers_find(team->settings.simd), kind.is.dtype, kind.is.op, &reduction);
+    reduce_run(gpu->reducer.reducers, kind.is.dtype, kind.is.op, &reduction);
 }
 
 static void run_call(const struct gpu *gpu, const struct reducer_call *call)
@@ -67,6 +66,7 @@ static void *run(void *argument)
 {
     struct gpu *gpu = argument;
     struct reducer *reducer = &gpu->reducer;
+    reducer->reducers = reducers_find(gpu->team->settings.simd);
     for (uint64_t next = 0;; atomic_store(&reducer->completed, ++next)) {
         struct patience patience = {0};
         struct awaited submission = {.counter = &reducer->submitted,

@@ -7,6 +7,7 @@
 #define SHMCCL_CUDA_REDUCER_H
 
 #include "base/task.h"
+#include "host/reduce.h"
 #include "plan/call.h"
 
 #include <pthread.h>
@@ -27,6 +28,7 @@ struct reducer {
     _Atomic uint64_t completed;
     struct bell submission_bell;
     _Atomic uint32_t should_stop;
+    const struct reducers *reducers;
     pthread_t thread;
     bool is_running;
 };

@@ -20,11 +20,33 @@ union factor {
     double float64;
 };
 
-bool dtype_is_float(shmccl_dtype dtype);
-bool dtype_is_half(shmccl_dtype dtype); /* float16 or bfloat16 */
+/* These take valid values only, and OP_SCALED_SUM too. */
 
-/* Both take OP_SCALED_SUM too. */
-bool op_applies(shmccl_op op, shmccl_dtype dtype);
+static inline size_t dtype_size(shmccl_dtype dtype)
+{
+    static const uint8_t sizes[DTYPE_COUNT] = {1, 1, 2, 4, 4, 8, 8, 2, 2, 4, 8, 1};
+    return sizes[dtype];
+}
+
+static inline bool dtype_is_half(shmccl_dtype dtype)
+{
+    return dtype == SHMCCL_FLOAT16 || dtype == SHMCCL_BFLOAT16;
+}
+
+static inline bool dtype_is_float(shmccl_dtype dtype)
+{
+    return dtype_is_half(dtype) || dtype == SHMCCL_FLOAT32 || dtype == SHMCCL_FLOAT64;
+}
+
+static inline bool op_applies(shmccl_op op, shmccl_dtype dtype)
+{
+    if (op == SHMCCL_BAND || op == SHMCCL_BOR || op == SHMCCL_BXOR)
+        return !dtype_is_float(dtype);
+    if (op == SHMCCL_AVG || op == OP_SCALED_SUM)
+        return dtype != SHMCCL_BOOL;
+    return true;
+}
+
 const char *op_name(shmccl_op op);
 
 #endif

@@ -22,10 +22,10 @@ shmccl_status arguments_check_count(const char *name, const char *argument, size
                                     int copies, size_t *bytes)
 {
     ptrdiff_t total;
-    if (__builtin_mul_overflow(count, shmccl_dtype_size(dtype) * copies, &total))
+    if (__builtin_mul_overflow(count, dtype_size(dtype) * copies, &total))
         return refuse("%s: %s is %zu, and the size of so many %s overflows", name, argument, count,
                       shmccl_dtype_name(dtype));
-    *bytes = count * shmccl_dtype_size(dtype);
+    *bytes = count * dtype_size(dtype);
     return SHMCCL_OK;
 }
 
@@ -37,9 +37,9 @@ shmccl_status arguments_check_buffer(shmccl_comm *comm, const char *name, const 
         return SHMCCL_OK;
     if (!buffer)
         return refuse("%s: %s is NULL, but %zu bytes of it are needed", name, argument, bytes);
-    if ((uintptr_t)buffer & (shmccl_dtype_size(dtype) - 1))
+    if ((uintptr_t)buffer & (dtype_size(dtype) - 1))
         return refuse("%s: %s (%p) is not aligned to the %zu bytes of %s", name, argument, buffer,
-                      shmccl_dtype_size(dtype), shmccl_dtype_name(dtype));
+                      dtype_size(dtype), shmccl_dtype_name(dtype));
     shmccl_status status = stream == SHMCCL_HOST ? SHMCCL_OK : gpu_check_buffer(comm->gpu, argument, buffer);
     return status == SHMCCL_OK ? SHMCCL_OK : error_set(status, "%s: %s", name, shmccl_last_error());
 }
@@ -181,10 +181,11 @@ static void sign_uneven(const struct team *team, const struct arguments *argumen
         }
     }
     signature->balance += balance_of_equals(digest, team->rank, team->size);
-    call->bytes = signature->count * shmccl_dtype_size(arguments->dtype);
+    call->bytes = signature->count * dtype_size(arguments->dtype);
 }
 
-static shmccl_status check_uneven(shmccl_comm *comm, const struct arguments *arguments, struct call *call)
+__attribute__((noinline)) static shmccl_status
+check_uneven(shmccl_comm *comm, const struct arguments *arguments, struct call *call)
 {
     const struct collective_traits *traits = &collective_traits[arguments->collective];
     const struct team *team = &comm->team;
@@ -207,7 +208,9 @@ static shmccl_status check_uneven(shmccl_comm *comm, const struct arguments *arg
     return check_piece_overlaps(arguments, team->size, call);
 }
 
-shmccl_status arguments_check(shmccl_comm *comm, const struct arguments *arguments, struct call *call)
+/* Flattened, since for a tiny call these checks are a good part of the time. */
+__attribute__((flatten)) shmccl_status arguments_check(shmccl_comm *comm, const struct arguments *arguments,
+                                                       struct call *call)
 {
     TRY(comm_check(comm, arguments->name));
     TRY(arguments_check_dtype(arguments->name, arguments->dtype));

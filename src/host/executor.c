@@ -39,7 +39,7 @@ static void reduce(const struct host *host, const struct call *call, const uint8
     for (int index = 0; kind.is.op == OP_SCALED_SUM && index < reduction->source_count; index++)
         factors[index].bits = load(&lane_header(host->lane, ranks[index], host->sequence)->factor);
     reduction->factors = factors;
-    reduction->count = bytes >> __builtin_ctzll(shmccl_dtype_size(kind.is.dtype));
+    reduction->count = bytes >> __builtin_ctzll(dtype_size(kind.is.dtype));
     reduce_run(host->reducers, kind.is.dtype, kind.is.op, reduction);
 }
 

@@ -123,7 +123,7 @@ static struct tuned_range find_range(const struct signature *signature, int size
     shmccl_dtype dtype = signature->kind.is.dtype;
     for (int index = 0; index < TUNING_RANGES; index++) {
         struct tuned_range range = tuning_range(tuning, index);
-        if (range.is_on_host != is_on_host || signature->count * shmccl_dtype_size(dtype) > range.most_bytes)
+        if (range.is_on_host != is_on_host || signature->count * dtype_size(dtype) > range.most_bytes)
             continue;
         /* A gain in speed is no reason to round twice. */
         if (range.algorithm == ALGORITHM_RING && dtype_is_half(dtype) && size > 2)
@@ -160,7 +160,7 @@ struct plan plan_choose(const struct signature *signature, int size, const struc
     struct question question = {
         .kind = signature->kind, .size = size, .fabric = fabric, .settings = settings};
     const struct collective_traits *traits = &collective_traits[question.kind.is.collective];
-    uint64_t bytes = signature->count * shmccl_dtype_size(question.kind.is.dtype);
+    uint64_t bytes = signature->count * dtype_size(question.kind.is.dtype);
     uint64_t input_bytes = traits->input.per_rank ? bytes * size : bytes;
     if (!question.kind.is.is_uneven)
         question.bytes = traits->output.per_rank ? bytes * size : input_bytes;
