@@ -13,11 +13,11 @@
 
 #define MOST_RANKS 6
 #define MOST_CALLS_PER_JOB 2000
-#define MOST_BYTES (32 * KIB)
 
 struct job {
     uint64_t seed;
     uint64_t calls;
+    size_t most_bytes;
     char settings[96];
     char name[64];
     int victim;
@@ -35,8 +35,10 @@ static uint64_t number_from(const char *variable, uint64_t fallback)
 static struct team draw_job(struct random *random, struct job *job)
 {
     static const char *const algorithms[] = {"auto", "auto", "ring", "direct", "oneshot"};
-    static const char *const pieces[] = {"auto", "256", "4K"};
+    static const char *const pieces[] = {"auto", "128", "256", "4K"};
     *job = (struct job){.seed = random_bits(random), .victim = -1};
+    /* The reference is slow, and small pieces make many rounds of little data. */
+    job->most_bytes = random_one_in(random, 20) ? 64 * KIB : 2 * KIB;
     snprintf(job->settings, sizeof job->settings, "algo=%s piece=%s",
              algorithms[random_below(random, LENGTH_OF(algorithms))],
              pieces[random_below(random, LENGTH_OF(pieces))]);
@@ -51,7 +53,7 @@ static shmccl_status make_calls(const struct rank *rank, const struct job *job)
     struct random own = {job->seed + 1 + rank->index};
     shmccl_status status = SHMCCL_OK;
     for (uint64_t call = 0; call < job->calls && status == SHMCCL_OK; call++) {
-        struct trial *trial = trial_prepare(rank, call_draw(&shared, rank->size, MOST_BYTES));
+        struct trial *trial = trial_prepare(rank, call_draw(&shared, rank->size, job->most_bytes));
         if (random_one_in(&own, 500))
             clock_sleep(1e-6 * (double)random_below(&own, 2000));
         status = trial_issue(trial, SHMCCL_HOST);
