@@ -9,7 +9,8 @@ cores=$(nproc)
 
 build_packages=(build-essential cmake ninja-build pkg-config libhwloc-dev libjansson-dev)
 demo_packages=("${build_packages[@]}" zlib1g-dev dataset-fashion-mnist)
-test_packages=("${demo_packages[@]}" libcriterion-dev libzstd-dev liblz4-dev libglib2.0-dev openmpi-bin mpich)
+test_packages=("${demo_packages[@]}" libcriterion-dev libzstd-dev liblz4-dev libglib2.0-dev openmpi-bin mpich
+    procps)
 compare_packages=("${build_packages[@]}" openmpi-bin libopenmpi-dev mpich libmpich-dev libgloo-dev
     python3-matplotlib)
 lint_packages=("${test_packages[@]}" "${compare_packages[@]}" git clang-format clang-tidy shellcheck python3-venv)
