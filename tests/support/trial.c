@@ -139,8 +139,10 @@ shmccl_status trial_issue(struct trial *trial, shmccl_stream stream)
 
     struct call scaled = *call;
     double factor = call_factor(call, trial->rank.index);
-    CHECK_OK(shmccl_op_create_scaled_sum(&factor, SHMCCL_FLOAT64, trial->rank.comm, &scaled.op));
-    shmccl_status status = call_make(&scaled, &arguments);
+    shmccl_status status = shmccl_op_create_scaled_sum(&factor, SHMCCL_FLOAT64, trial->rank.comm, &scaled.op);
+    if (status != SHMCCL_OK)
+        return status;
+    status = call_make(&scaled, &arguments);
     CHECK_OK(shmccl_op_destroy(scaled.op, trial->rank.comm));
     return status;
 }
