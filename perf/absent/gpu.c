@@ -13,13 +13,13 @@ static shmccl_status refuse(void)
     return error_set(SHMCCL_ERR_UNSUPPORTED, CAUSE);
 }
 
-shmccl_status inventory_read(void *inventory)
+shmccl_status inventory_read(void *data)
 {
-    *(struct inventory *)inventory = (struct inventory){.why_none = {CAUSE}};
+    *(struct inventory *)data = (struct inventory){.why_none = {CAUSE}};
     return SHMCCL_OK;
 }
 
-shmccl_status inventory_try_pinning(void *bytes)
+shmccl_status inventory_try_pinning(void *data)
 {
     return refuse();
 }

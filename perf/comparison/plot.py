@@ -10,7 +10,7 @@ from .contenders import Family
 from .results import Table, size_name
 
 # The colours stay apart for colour-blind readers too.
-STYLES = {
+STYLES: dict[Family, dict[str, Any]] = {
     Family.OURS: {"color": "#0072b2", "marker": "o", "linewidth": 2.5, "zorder": 3},
     Family.OPEN_MPI: {"color": "#e69f00", "marker": "s"},
     Family.MPICH: {"color": "#009e73", "marker": "^"},
@@ -41,7 +41,8 @@ def draw(table: Table, caption: str, path: Path) -> None:
     left.set_title("Microseconds a call (lower is better)", loc="left", fontsize="medium")
     left.legend(frameon=False)
 
-    ratios = {family: table.ratios((family,)) for family in STYLES if family is not Family.FLOOR}
+    ratios = {family: table.ratios((family,)) for family in STYLES}
+    del ratios[Family.FLOOR]
     draw_lines(right, table, ratios, "x")
     low, high = right.get_ylim()
     right.set_yticks(

@@ -120,7 +120,7 @@ class Runner:
         entries: list[tuple[Contender, Variant, list[int]]],
         figures: Callable[[Document, list[int]], dict[int, float]],
     ) -> Table:
-        """Runs the entries in alternation. A contender gets a series for its default, and one for its best."""
+        """Runs the entries in alternation. Each contender gets a series for its default and its best."""
         cells: dict[Contender, dict[Variant, dict[int, Cell]]] = {entry[0]: {} for entry in entries}
         for number in range(self.rounds):
             for contender, variant, sizes in entries[:: -1 if number % 2 else 1]:

@@ -24,9 +24,11 @@ struct inventory {
     bool is_simulated;
 };
 
-/* Both start CUDA, so they are probes for isolate(). Having no device is no failure. */
-shmccl_status inventory_read(void *inventory);
+/* Both start CUDA, so they are probes for isolate(). */
+
+/* Fills in a zeroed inventory. Having no device is no failure. */
+shmccl_status inventory_read(void *data);
 /* Lowers a uint64_t of bytes to about the most shared memory that device 0 lets a process pin. */
-shmccl_status inventory_try_pinning(void *bytes);
+shmccl_status inventory_try_pinning(void *data);
 
 #endif

@@ -102,9 +102,10 @@ static double best_value(const struct chart *chart, const struct matrix *matrix)
 static void shade(double value, double best)
 {
     static const int ramp[] = {17, 18, 24, 30, 29, 28};
+    const size_t steps = LENGTH_OF(ramp);
     double share = value < best ? value / best : best / value;
     if (output_has_colour(stdout) && best > 0)
-        printf("\033[97;48;5;%dm", ramp[smaller(share * LENGTH_OF(ramp), LENGTH_OF(ramp) - 1)]);
+        printf("\033[97;48;5;%dm", ramp[smaller(share * steps, steps - 1)]);
 }
 
 static void show_cell(const struct cell *cell, int width, double value)

@@ -34,7 +34,7 @@ if(GLOO_LIBRARY)
     shmccl_add_peer(gloo gloo.cc ${GLOO_LIBRARY})
     # Gloo's sums are templates, which get the best instructions of this machine only here.
     target_compile_options(bench_gloo PRIVATE -march=native)
-    target_compile_features(bench_gloo PRIVATE cxx_std_17)
+    set_target_properties(bench_gloo PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
 endif()
 
 if(SHMCCL_HAVE_CUDA)

@@ -15,7 +15,7 @@ from comparison.runner import Document, Job, Runner
 
 BUILD = Path(os.environ["BUILD_DIR"])
 SIZES = [8, 25 * MIB]
-TIMES = {
+TIMES: dict[tuple[str, str], list[float]] = {
     ("ours", "default"): [1, 100],
     ("open mpi", "default"): [4, 900],
     ("open mpi", "good when large"): [9, 800],

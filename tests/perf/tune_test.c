@@ -82,8 +82,7 @@ Test(tune, forced_settings_win_and_halves_are_still_rounded_once)
 {
     struct settings forced = {.algorithm = ALGORITHM_ONESHOT, .route = ROUTE_MEMCPY, .piece = KIB};
     expect_plan(plan_of(forced, &four_gpus, SHMCCL_INT8, MIB), "oneshot over memcpy, because SHMCCL_ALGO", 0);
-    expect_plan(plan_of((struct settings){0}, &four_gpus, SHMCCL_BFLOAT16, MIB),
-                "direct over ", 0);
+    expect_plan(plan_of((struct settings){0}, &four_gpus, SHMCCL_BFLOAT16, MIB), "direct over ", 0);
 }
 
 Test(tune, a_plan_s_piece_sets_the_pace_within_the_frames)

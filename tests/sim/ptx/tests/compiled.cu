@@ -28,6 +28,7 @@ static __device__ __noinline__ int2 extremes(const int32_t *values, int count)
             sorted[at] = sorted[at - 1];
         sorted[at] = values[i];
     }
+    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): count is at least 1
     return make_int2(sorted[0], sorted[count - 1]);
 }
 
@@ -42,7 +43,7 @@ KERNEL(spreads)
     static_cast<int *>(job.output)[threadIdx.x] = spread(job, threadIdx.x) + spread(job, threadIdx.x + 100);
 }
 
-KERNEL(use_variables)
+KERNEL(use_variables) // NOLINT(misc-unused-parameters)
 {
     atomicAdd(counter_address, primes[threadIdx.x]);
 }
