@@ -38,3 +38,24 @@ shmccl_status chain_hand_over(const struct gpu *gpu, cudaStream_t from, cudaStre
     CUDA_TRY(cudaEventRecord(gpu->events[EVENT_HANDOVER], from));
     return CUDA_CHECK(cudaStreamWaitEvent(to, gpu->events[EVENT_HANDOVER], 0));
 }
+
+struct query {
+    cudaEvent_t event;
+    bool is_pending;
+};
+
+static shmccl_status query_event(void *argument)
+{
+    struct query *query = argument;
+    cudaError_t error = cudaEventQuery(query->event);
+    query->is_pending = error == cudaErrorNotReady;
+    return query->is_pending ? SHMCCL_OK : cuda_status(error, "cudaEventQuery");
+}
+
+shmccl_status gpu_query(const struct gpu *gpu, bool *is_idle)
+{
+    struct query query = {.event = gpu->events[EVENT_CHAIN]};
+    shmccl_status status = cuda_run_aside(gpu->device, query_event, &query);
+    *is_idle = !query.is_pending;
+    return status;
+}

@@ -7,12 +7,35 @@
 
 /* ---- Headers ---- */
 
+/* Reads one value of the data's type, and gives it as a `factor`. */
+static __device__ uint64_t widen_factor(const void *value, uint8_t dtype)
+{
+    switch (dtype) {
+    case SHMCCL_INT8:
+    case SHMCCL_UINT8:
+        return *static_cast<const uint8_t *>(value);
+    case SHMCCL_INT16:
+        return *static_cast<const uint16_t *>(value);
+    case SHMCCL_FLOAT16:
+        return __float_as_uint(__half2float(*static_cast<const __half *>(value)));
+    case SHMCCL_BFLOAT16:
+        return uint64_t{*static_cast<const uint16_t *>(value)} << 16;
+    case SHMCCL_INT32:
+    case SHMCCL_UINT32:
+    case SHMCCL_FLOAT32:
+        return *static_cast<const uint32_t *>(value);
+    default:
+        return *static_cast<const uint64_t *>(value);
+    }
+}
+
 /* For one thread of each block. All store the factor, so that in every channel it precedes the data. */
 static __device__ void publish_header(const kernel_call &call, uint64_t sequence)
 {
     header *mine = lane_header(call.self.lane, call.self.rank, sequence);
     if (call.op == OP_SCALED_SUM)
-        store_relaxed(&mine->factor, call.factor);
+        store_relaxed(&mine->factor,
+                      call.device_factor ? widen_factor(call.device_factor, call.dtype) : call.factor);
     if (blockIdx.x > 0)
         return;
     store_relaxed(&mine->kind, call.kind);

@@ -35,6 +35,7 @@ static void describe_launch(const struct gpu *gpu, struct call *call, struct ker
                                    .count = signature->count,
                                    .balance = signature->balance,
                                    .factor = call->factor.bits,
+                                   .device_factor = call->device_factor,
                                    .dtype = signature->kind.is.dtype,
                                    .op = signature->kind.is.op,
                                    .input = call->input,

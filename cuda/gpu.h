@@ -31,6 +31,8 @@ shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *bu
 /* The task that puts `call` on its stream. One runs at a time. */
 void gpu_prepare(struct gpu *gpu, struct call *call, struct task *task);
 shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream);
+/* From any thread. After a failure of CUDA nothing runs any more, which counts as idle. */
+shmccl_status gpu_query(const struct gpu *gpu, bool *is_idle);
 
 /* A group's sends and receives on one communicator, which run together. It starts out zeroed. */
 struct shipment {

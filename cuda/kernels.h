@@ -89,6 +89,7 @@ struct kernel_call {
     uint64_t count;
     uint64_t balance;
     uint64_t factor;
+    const void *device_factor; /* if not NULL, stands in for `factor` */
     uint8_t dtype;
     uint8_t op;
     const char *input;

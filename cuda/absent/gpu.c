@@ -72,4 +72,9 @@ shmccl_status gpu_conclude_shipment(void *work)
     return refuse();
 }
 
+shmccl_status gpu_query(const struct gpu *gpu, bool *is_idle)
+{
+    return refuse();
+}
+
 // NOLINTEND(misc-unused-parameters)

@@ -126,6 +126,8 @@ int shmccl_comm_device(const shmccl_comm *comm); /* -1 if none is attached */
 
 /* Waits for the stream. Results on a GPU are valid only if this returns SHMCCL_OK. */
 shmccl_status shmccl_comm_synchronize(shmccl_comm *comm, shmccl_stream stream);
+/* Tells from any thread, without waiting, whether this rank's stream calls so far have all ended. */
+shmccl_status shmccl_comm_query(shmccl_comm *comm, int *is_idle);
 shmccl_status shmccl_comm_status(const shmccl_comm *comm); /* any thread; never blocks */
 void shmccl_comm_abort(shmccl_comm *comm);                 /* any thread; ends all ranks' waits */
 /* Not collective. Waits for this rank's stream calls, and frees the communicator. */
@@ -196,6 +198,12 @@ shmccl_status shmccl_barrier_named(shmccl_comm *comm, const char *name);
  */
 shmccl_status shmccl_op_create_scaled_sum(const void *factor, shmccl_dtype factor_dtype, shmccl_comm *comm,
                                           shmccl_op *op);
+/*
+ * The same, but the GPU reads `factor` whenever a call with this operation runs, so earlier work on the
+ * stream may compute it. It serves stream calls on data of `factor_dtype`, and must not lie in their output.
+ */
+shmccl_status shmccl_op_create_device_scaled_sum(const void *factor, shmccl_dtype factor_dtype,
+                                                 shmccl_comm *comm, shmccl_op *op);
 shmccl_status shmccl_op_destroy(shmccl_op op, shmccl_comm *comm);
 
 /* ---- Send and receive ---- */

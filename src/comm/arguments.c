@@ -59,8 +59,7 @@ static shmccl_status check_op(shmccl_comm *comm, const struct arguments *argumen
 {
     shmccl_op op = (unsigned)arguments->op < OP_SCALED_SUM ? arguments->op : OP_SCALED_SUM;
     if (op == OP_SCALED_SUM)
-        TRY(scaled_sums_find(&comm->scaled_sums, arguments->name, arguments->op, arguments->dtype,
-                             &call->factor));
+        TRY(scaled_sums_find(&comm->scaled_sums, arguments->name, arguments->op, call));
     if (!op_applies(op, arguments->dtype))
         return refuse("%s: op is %s, which does not apply to dtype %s", arguments->name, op_name(op),
                       shmccl_dtype_name(arguments->dtype));
@@ -218,11 +217,15 @@ __attribute__((flatten)) shmccl_status arguments_check(shmccl_comm *comm, const 
     call->signature = (struct signature){
         .kind.is = {.collective = arguments->collective, .dtype = arguments->dtype, .root = arguments->root}};
     call->factor.bits = 0;
+    call->device_factor = NULL;
     call->stream = arguments->stream;
     if (collective_traits[arguments->collective].reduces)
         TRY(check_op(comm, arguments, call));
     bool is_captured;
     TRY(arguments_check_stream(comm, arguments->name, arguments->stream, &is_captured));
     call->signature.kind.is.is_captured = is_captured;
+    if (call->device_factor)
+        TRY(arguments_check_buffer(comm, arguments->name, "the factor of op", call->device_factor, 1,
+                                   arguments->dtype, arguments->stream));
     return arguments->send_pieces ? check_uneven(comm, arguments, call) : check_even(comm, arguments, call);
 }

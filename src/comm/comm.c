@@ -134,6 +134,19 @@ shmccl_status shmccl_comm_synchronize(shmccl_comm *comm, shmccl_stream stream)
     return gpu_synchronize(comm->gpu, stream);
 }
 
+shmccl_status shmccl_comm_query(shmccl_comm *comm, int *is_idle)
+{
+    if (!comm || is_inherited(comm))
+        return comm_check(comm, "comm_query");
+    if (!is_idle)
+        return error_set(SHMCCL_ERR_ARGUMENT, "comm_query: is_idle is NULL");
+    bool has_ended = true;
+    shmccl_status status = comm->gpu ? gpu_query(comm->gpu, &has_ended) : SHMCCL_OK;
+    *is_idle = has_ended;
+    TRY(team_spread(&comm->team, status));
+    return team_status(&comm->team);
+}
+
 shmccl_status shmccl_comm_status(const shmccl_comm *comm)
 {
     return comm_check(comm, "comm_status");

@@ -12,6 +12,8 @@ struct scaled_sum {
     bool is_whole;
     uint64_t whole; /* two's complement */
     double real;
+    const void *on_device; /* if not NULL, the factor is there instead, as a `dtype` */
+    shmccl_dtype dtype;
 };
 
 static double widen_float16(uint16_t bits)
@@ -42,13 +44,13 @@ static struct scaled_sum read_factor(const void *factor, shmccl_dtype dtype)
     if (dtype_is_float(dtype)) {
         double real = read_real(bits, dtype);
         bool is_whole = fabs(real) < 0x1p63 && real == trunc(real);
-        return (struct scaled_sum){true, is_whole, is_whole ? (uint64_t)(int64_t)real : 0, real};
+        return (struct scaled_sum){true, is_whole, is_whole ? (uint64_t)(int64_t)real : 0, .real = real};
     }
     if (dtype == SHMCCL_UINT8 || dtype == SHMCCL_UINT32 || dtype == SHMCCL_UINT64)
-        return (struct scaled_sum){true, true, bits, (double)bits};
+        return (struct scaled_sum){true, true, bits, .real = (double)bits};
     uint64_t sign = (uint64_t)1 << (8 * size - 1);
     uint64_t extended = (bits ^ sign) - sign;
-    return (struct scaled_sum){true, true, extended, (double)(int64_t)extended};
+    return (struct scaled_sum){true, true, extended, .real = (double)(int64_t)extended};
 }
 
 /* Returns the index of an unused entry, or -1. */
@@ -67,26 +69,46 @@ static int make_room(struct scaled_sums *sums)
     return old;
 }
 
-shmccl_status shmccl_op_create_scaled_sum(const void *factor, shmccl_dtype factor_dtype, shmccl_comm *comm,
-                                          shmccl_op *op)
+static shmccl_status check_creation(const char *name, const void *factor, shmccl_dtype dtype,
+                                    const shmccl_comm *comm, const shmccl_op *op)
 {
-    TRY(comm_check(comm, "op_create_scaled_sum"));
+    TRY(comm_check(comm, name));
     if (!factor || !op)
-        return error_set(SHMCCL_ERR_ARGUMENT, "op_create_scaled_sum: %s is NULL", factor ? "op" : "factor");
-    if (!shmccl_dtype_name(factor_dtype) || factor_dtype == SHMCCL_BOOL)
-        return error_set(SHMCCL_ERR_ARGUMENT,
-                         "op_create_scaled_sum: factor_dtype is %d, which is no numeric type",
-                         (int)factor_dtype);
-    struct scaled_sums *sums = &comm->scaled_sums;
+        return error_set(SHMCCL_ERR_ARGUMENT, "%s: %s is NULL", name, factor ? "op" : "factor");
+    if (!shmccl_dtype_name(dtype) || dtype == SHMCCL_BOOL)
+        return error_set(SHMCCL_ERR_ARGUMENT, "%s: factor_dtype is %d, which is no numeric type", name,
+                         (int)dtype);
+    return SHMCCL_OK;
+}
+
+static shmccl_status add(struct scaled_sums *sums, const char *name, struct scaled_sum sum, shmccl_op *op)
+{
     pthread_mutex_lock(&sums->lock);
     int index = make_room(sums);
     if (index >= 0)
-        sums->entries[index] = read_factor(factor, factor_dtype);
+        sums->entries[index] = sum;
     pthread_mutex_unlock(&sums->lock);
     if (index < 0)
-        return error_set(SHMCCL_ERR_SYSTEM, "op_create_scaled_sum: out of memory");
+        return error_set(SHMCCL_ERR_SYSTEM, "%s: out of memory", name);
     *op = (shmccl_op)(FIRST_CREATED_OP + index);
     return SHMCCL_OK;
+}
+
+shmccl_status shmccl_op_create_scaled_sum(const void *factor, shmccl_dtype factor_dtype, shmccl_comm *comm,
+                                          shmccl_op *op)
+{
+    const char *name = "op_create_scaled_sum";
+    TRY(check_creation(name, factor, factor_dtype, comm, op));
+    return add(&comm->scaled_sums, name, read_factor(factor, factor_dtype), op);
+}
+
+shmccl_status shmccl_op_create_device_scaled_sum(const void *factor, shmccl_dtype factor_dtype,
+                                                 shmccl_comm *comm, shmccl_op *op)
+{
+    const char *name = "op_create_device_scaled_sum";
+    TRY(check_creation(name, factor, factor_dtype, comm, op));
+    struct scaled_sum sum = {.is_used = true, .on_device = factor, .dtype = factor_dtype};
+    return add(&comm->scaled_sums, name, sum, op);
 }
 
 static shmccl_status look_up(struct scaled_sums *sums, const char *name, shmccl_op op, bool should_remove,
@@ -115,11 +137,27 @@ shmccl_status shmccl_op_destroy(shmccl_op op, shmccl_comm *comm)
     return look_up(&comm->scaled_sums, "op_destroy", op, true, &sum);
 }
 
-shmccl_status scaled_sums_find(struct scaled_sums *sums, const char *name, shmccl_op op, shmccl_dtype dtype,
-                               union factor *factor)
+static shmccl_status use_device_factor(const struct scaled_sum *sum, const char *name, struct call *call)
+{
+    shmccl_dtype dtype = call->signature.kind.is.dtype;
+    if (call->stream == SHMCCL_HOST)
+        return error_set(SHMCCL_ERR_ARGUMENT, "%s: op has its factor on the GPU, but stream is SHMCCL_HOST",
+                         name);
+    if (dtype != sum->dtype)
+        return error_set(SHMCCL_ERR_ARGUMENT, "%s: op has a factor of %s on the GPU, but dtype is %s", name,
+                         shmccl_dtype_name(sum->dtype), shmccl_dtype_name(dtype));
+    call->device_factor = sum->on_device;
+    return SHMCCL_OK;
+}
+
+shmccl_status scaled_sums_find(struct scaled_sums *sums, const char *name, shmccl_op op, struct call *call)
 {
     struct scaled_sum sum;
     TRY(look_up(sums, name, op, false, &sum));
+    if (sum.on_device)
+        return use_device_factor(&sum, name, call);
+    shmccl_dtype dtype = call->signature.kind.is.dtype;
+    union factor *factor = &call->factor;
     factor->bits = 0;
     if (dtype == SHMCCL_FLOAT64)
         factor->float64 = sum.real;

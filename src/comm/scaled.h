@@ -2,7 +2,7 @@
 #ifndef SHMCCL_COMM_SCALED_H
 #define SHMCCL_COMM_SCALED_H
 
-#include "base/types.h"
+#include "plan/call.h"
 
 #include <pthread.h>
 
@@ -12,9 +12,8 @@ struct scaled_sums {
     int capacity;
 };
 
-/* The factor of the created operation `op` for data of `dtype`. `name` is the call's, for errors. */
-shmccl_status scaled_sums_find(struct scaled_sums *sums, const char *name, shmccl_op op, shmccl_dtype dtype,
-                               union factor *factor);
+/* Gives `call` the factor of the created operation `op`. `name` is the call's, for errors. */
+shmccl_status scaled_sums_find(struct scaled_sums *sums, const char *name, shmccl_op op, struct call *call);
 void scaled_sums_free(struct scaled_sums *sums);
 
 #endif

@@ -8,6 +8,7 @@
 struct call {
     struct signature signature; /* with the plan */
     union factor factor;        /* this rank's, in a scaled sum */
+    const void *device_factor;  /* if not NULL, the GPU reads the factor here, in the data's type */
     const char *input;          /* NULL if this rank has none */
     char *output;
     size_t bytes; /* of the signature's count */
