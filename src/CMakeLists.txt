@@ -31,4 +31,7 @@ set_target_properties(shmccl PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${P
 install(TARGETS shmccl)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/shmccl TYPE INCLUDE)
 
+if(SHMCCL_HAVE_CUDA)
+    add_subdirectory(nccl)
+endif()
 add_subdirectory(cli)

@@ -70,6 +70,10 @@ if(SHMCCL_HAVE_CUDA)
     add_dependencies(slow_tests gpusim)
 endif()
 
+if(SHMCCL_HAVE_CUDA)
+    add_subdirectory(nccl)
+endif()
+
 # The training API. Its cases that build a model run on GPUs too.
 shmccl_add_suite(ddp test_support shmccl_internal)
 if(SHMCCL_HAVE_CUDA)

@@ -5,6 +5,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.c run/*.c status/*.c topo/*.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(shmccl_cli STATIC ${sources})
 target_link_libraries(shmccl_cli PUBLIC shmccl_internal PkgConfig::JANSSON)
+file(RELATIVE_PATH way ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_source_files_properties(run/as_nccl.c PROPERTIES COMPILE_DEFINITIONS INSTALLED_WAY_TO_LIBRARIES="${way}")
 
 add_executable(shmccl_command main.c)
 set_target_properties(shmccl_command PROPERTIES OUTPUT_NAME shmccl LINKER_LANGUAGE C)

@@ -115,7 +115,7 @@ void trial_refill(struct trial *trial, uint64_t seed)
         expect_copies(trial, trial->expected[trial->buffer_count - 1]);
 }
 
-shmccl_status trial_issue(struct trial *trial, shmccl_stream stream)
+struct call_arguments trial_arguments(const struct trial *trial, shmccl_stream stream)
 {
     const struct call *call = &trial->call;
     size_t size = shmccl_dtype_size(call->dtype);
@@ -126,14 +126,20 @@ shmccl_status trial_issue(struct trial *trial, shmccl_stream stream)
     if (call->unused_is_null && (!trial->receives || trial->recv_layout.total == 0))
         recv = NULL;
     const struct layout *sent = &trial->send_layout, *received = &trial->recv_layout;
-    const struct call_arguments arguments = {send,
-                                             recv,
-                                             sent->counts,
-                                             call->has_offsets ? sent->offsets : NULL,
-                                             received->counts,
-                                             call->has_offsets ? received->offsets : NULL,
-                                             trial->rank.comm,
-                                             stream};
+    return (struct call_arguments){send,
+                                   recv,
+                                   sent->counts,
+                                   call->has_offsets ? sent->offsets : NULL,
+                                   received->counts,
+                                   call->has_offsets ? received->offsets : NULL,
+                                   trial->rank.comm,
+                                   stream};
+}
+
+shmccl_status trial_issue(struct trial *trial, shmccl_stream stream)
+{
+    const struct call *call = &trial->call;
+    const struct call_arguments arguments = trial_arguments(trial, stream);
     if (!trial->traits->reduces || call->op != REFERENCE_SCALED_SUM)
         return call_make(call, &arguments);
 

@@ -18,6 +18,8 @@ struct trial *trial_prepare(const struct rank *rank, struct call call);
 /* Uploads other data into the same buffers, with the same counts. */
 void trial_refill(struct trial *trial, uint64_t seed);
 shmccl_status trial_issue(struct trial *trial, shmccl_stream stream);
+/* For a test that makes the call itself. */
+struct call_arguments trial_arguments(const struct trial *trial, shmccl_stream stream);
 /* Synchronises the stream first, unless it is SHMCCL_HOST. */
 void trial_verify(struct trial *trial, shmccl_stream stream);
 void trial_free(struct trial *trial);

@@ -3,6 +3,7 @@
 #include "cli/isolate.h"
 #include "cli/options.h"
 #include "cli/output.h"
+#include "cli/run/as_nccl.h"
 #include "cli/run/launcher.h"
 #include "cuda/cards.h"
 
@@ -74,6 +75,7 @@ int run_command(int argc, char **argv)
 {
     struct job job = {0};
     bool unbound = false;
+    bool as_nccl = false;
     uint64_t grace = UINT64_C(10000000000);
     const struct command_option options[] = {
         {"ranks", "N", "How many ranks to start. Default: one for each GPU.", 'n', .number = &job.size,
@@ -81,6 +83,10 @@ int run_command(int argc, char **argv)
         {"tag", NULL, "Start each line of output with its rank, and never mix two lines.", 't',
          .flag = &job.tags_output},
         {"no-bind", NULL, "Leave the ranks free to run on all of this command's cores.", .flag = &unbound},
+        {"as-nccl", NULL,
+         "Give a program that was built for NCCL shmccl's libnccl.so.2 instead. One that drives all GPUs "
+         "itself needs -n 1.",
+         .flag = &as_nccl},
         {"grace", "TIME", "How long ranks have between the request to end and SIGKILL. Default: 10 s.",
          .nanoseconds = &grace},
         {0},
@@ -108,7 +114,7 @@ int run_command(int argc, char **argv)
     hwloc_topology_destroy(topology);
     if (status != EXIT_SUCCESS)
         return status;
-    if (job_export_variables(&job) != SHMCCL_OK)
+    if (job_export_variables(&job) != SHMCCL_OK || (as_nccl && as_nccl_export() != SHMCCL_OK))
         return output_error("%s", shmccl_last_error());
     return launcher_front(&job);
 }

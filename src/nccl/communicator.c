@@ -1,0 +1,95 @@
+/* Asks about a communicator, and ends it. */
+#include "nccl/handle.h"
+
+#include <unistd.h>
+
+#define POLL_MICROSECONDS 500
+
+static ncclResult_t ask(const char *name, ncclComm_t comm, int (*question)(const shmccl_comm *), int *answer)
+{
+    REFUSE_NULL(name, answer);
+    NCCL_TRY(handle_hold_ready(name, comm));
+    *answer = question(comm->inner);
+    handle_release(comm);
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int *size)
+{
+    return ask(__func__, comm, shmccl_comm_size, size);
+}
+
+ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device)
+{
+    return ask(__func__, comm, shmccl_comm_device, device);
+}
+
+ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank)
+{
+    return ask(__func__, comm, shmccl_comm_rank, rank);
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error)
+{
+    REFUSE_NULL(__func__, error);
+    NCCL_TRY(handle_hold(__func__, comm));
+    *error = handle_outcome(__func__, comm, false);
+    if (*error == ncclSuccess)
+        *error = result_from_shmccl(__func__, shmccl_comm_status(comm->inner));
+    if (*error == ncclSuccess && !comm->is_blocking && handle_is_splitting(comm))
+        *error = ncclInProgress;
+    handle_release(comm);
+    return ncclSuccess;
+}
+
+/* Programs that only synchronise their streams learn here, at the latest, that their results are void. */
+static ncclResult_t finish(const char *name, ncclComm_t comm)
+{
+    NCCL_TRY(handle_outcome(name, comm, true));
+    for (;;) {
+        int is_idle = 1;
+        shmccl_status status = shmccl_comm_query(comm->inner, &is_idle);
+        if (is_idle)
+            return result_from_shmccl(name, status);
+        usleep(POLL_MICROSECONDS);
+    }
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm)
+{
+    if (!comm)
+        return ncclSuccess;
+    NCCL_TRY(handle_hold(__func__, comm));
+    ncclResult_t result = finish(__func__, comm);
+    handle_release(comm);
+    return result;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm)
+{
+    if (!comm)
+        return ncclSuccess;
+    NCCL_TRY(handle_hold(__func__, comm));
+    ncclResult_t result = finish(__func__, comm);
+    handle_close(comm);
+    handle_release(comm);
+    return result;
+}
+
+/* Some programs end every job this way. If this rank is idle, its peers must be left to finish. */
+ncclResult_t ncclCommAbort(ncclComm_t comm)
+{
+    if (!comm)
+        return ncclSuccess;
+    NCCL_TRY(handle_hold(__func__, comm));
+    bool is_in_use = handle_close(comm) > 1;
+    if (handle_outcome(__func__, comm, false) == ncclSuccess) {
+        int is_idle = 0;
+        if (!is_in_use)
+            shmccl_comm_query(comm->inner, &is_idle);
+        if (!is_idle)
+            shmccl_comm_abort(comm->inner);
+    }
+    handle_release(comm);
+    return ncclSuccess;
+}

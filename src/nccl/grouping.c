@@ -1,0 +1,85 @@
+#include "nccl/grouping.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+struct member {
+    ncclComm_t comm;
+    struct member *next;
+};
+
+static _Thread_local struct grouping {
+    int depth;
+    struct member *members;
+    ncclResult_t refusal;
+    char cause[CAUSE_BYTES];
+} grouping;
+
+bool grouping_is_open(void)
+{
+    return grouping.depth > 0;
+}
+
+ncclResult_t grouping_include(const char *name, ncclComm_t comm)
+{
+    if (!grouping_is_open())
+        return ncclSuccess;
+    for (const struct member *member = grouping.members; member; member = member->next)
+        if (member->comm == comm)
+            return ncclSuccess;
+    struct member *member = malloc(sizeof *member);
+    if (!member)
+        return result_fail(name, ncclSystemError, "out of memory");
+    handle_hold_again(comm);
+    *member = (struct member){comm, grouping.members};
+    grouping.members = member;
+    return ncclSuccess;
+}
+
+ncclResult_t grouping_note(ncclResult_t result)
+{
+    if (result == ncclSuccess || result == ncclInProgress || !grouping_is_open() ||
+        grouping.refusal != ncclSuccess)
+        return result;
+    grouping.refusal = result;
+    snprintf(grouping.cause, sizeof grouping.cause, "%s", ncclGetLastError(NULL));
+    /* shmccl's group runs nothing once it has refused a call itself. */
+    shmccl_barrier(NULL);
+    return result;
+}
+
+ncclResult_t ncclGroupStart(void)
+{
+    return grouping.depth++ > 0 ? ncclSuccess : result_from_shmccl(__func__, shmccl_group_start());
+}
+
+/* Returns the first failure, or else whether a set-up is still in progress. */
+static ncclResult_t dismiss_members(const char *name, ncclResult_t result)
+{
+    while (grouping.members) {
+        struct member *member = grouping.members;
+        grouping.members = member->next;
+        /* After a refusal, the rank that the others wait for may be the one that was refused. */
+        if (result == ncclSuccess || result == ncclInProgress) {
+            ncclResult_t outcome = handle_outcome(name, member->comm, member->comm->is_blocking);
+            result = outcome == ncclSuccess ? result : outcome;
+        }
+        handle_release(member->comm);
+        free(member);
+    }
+    return result;
+}
+
+ncclResult_t ncclGroupEnd(void)
+{
+    if (!grouping_is_open())
+        return result_fail(__func__, ncclInvalidUsage, "this thread has no open group");
+    if (--grouping.depth > 0)
+        return ncclSuccess;
+    shmccl_status status = shmccl_group_end();
+    ncclResult_t refusal = grouping.refusal;
+    grouping.refusal = ncclSuccess;
+    if (refusal != ncclSuccess)
+        result_fail(__func__, refusal, "none of the group's calls ran, because of this: %s", grouping.cause);
+    return dismiss_members(__func__, refusal != ncclSuccess ? refusal : result_from_shmccl(__func__, status));
+}

@@ -1,0 +1,50 @@
+/*
+ * What an ncclComm_t points to. NCCL lets one thread abort, and so free, a communicator that another is
+ * using. So every use holds the handle, and the last holder frees it. The program itself holds it until
+ * handle_close.
+ */
+#ifndef SHMCCL_NCCL_HANDLE_H
+#define SHMCCL_NCCL_HANDLE_H
+
+#include "nccl/result.h"
+
+#include <stdbool.h>
+
+struct ncclComm {
+    bool is_blocking;
+    shmccl_comm *inner; /* once handle_outcome has given ncclSuccess */
+
+    /* The rest is private, and under one lock. */
+    int holders;
+    ncclResult_t outcome; /* of the set-up */
+    char cause[CAUSE_BYTES];
+    unsigned splits_begun;
+    unsigned splits_ended;
+    struct ncclComm *next;
+};
+
+/* Both return NULL if memory has run out. The first awaits its set-up, and the second is ready. */
+ncclComm_t handle_create(bool is_blocking);
+ncclComm_t handle_adopt(shmccl_comm *inner);
+
+/*
+ * A set-up holds the handle, and the `parent` that it is split from, if any. Splits run on threads, but all
+ * ranks must make them in the same order: so each waits for the turn of the ticket that it got.
+ */
+unsigned handle_begin_setup(ncclComm_t comm, ncclComm_t parent);
+void handle_await_turn(ncclComm_t parent, unsigned ticket);
+/* `status` is that of this thread's last call. */
+void handle_end_setup(ncclComm_t comm, ncclComm_t parent, shmccl_comm *inner, shmccl_status status);
+bool handle_is_splitting(ncclComm_t comm);
+/* Reports a failed set-up. */
+ncclResult_t handle_outcome(const char *name, ncclComm_t comm, bool should_wait);
+
+/* Both refuse anything but an open handle. The second also needs its set-up to have succeeded. */
+ncclResult_t handle_hold(const char *name, ncclComm_t comm);
+ncclResult_t handle_hold_ready(const char *name, ncclComm_t comm);
+void handle_hold_again(ncclComm_t comm);
+void handle_release(ncclComm_t comm);
+/* For a holder. Ends the program's hold, if it has not ended, and returns how many remain. */
+int handle_close(ncclComm_t comm);
+
+#endif

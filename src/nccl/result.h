@@ -1,0 +1,35 @@
+/* NCCL's results, and the text that goes with a failure. */
+#ifndef SHMCCL_NCCL_RESULT_H
+#define SHMCCL_NCCL_RESULT_H
+
+#include <nccl.h>
+#include <shmccl/shmccl.h>
+
+#define CAUSE_BYTES 1024
+
+/* Keeps the cause for ncclGetLastError, prints it unless SHMCCL_LOG is off, and returns `result`. */
+ncclResult_t result_fail(const char *name, ncclResult_t result, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+ncclResult_t result_of(shmccl_status status);
+
+/* Both pass on the outcome of a call that this thread has just made, and report it if it is a failure. */
+ncclResult_t result_from_shmccl(const char *name, shmccl_status status);
+ncclResult_t result_from_cuda(const char *name, cudaError_t error);
+
+#define NCCL_TRY(call)                 \
+    do {                               \
+        ncclResult_t result_ = (call); \
+        if (result_ != ncclSuccess)    \
+            return result_;            \
+    } while (0)
+
+#define REFUSE_NULL(name, argument)                                          \
+    do {                                                                     \
+        if (!(argument)) {                                                   \
+            result_fail(name, ncclInvalidArgument, "%s is NULL", #argument); \
+            return ncclInvalidArgument;                                      \
+        }                                                                    \
+    } while (0)
+
+#endif
