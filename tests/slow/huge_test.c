@@ -75,6 +75,17 @@ static void whole_broadcast(struct rank *rank, uint64_t *words)
     expect(rank, words, (struct stretch){0, WORDS, 2}, "broadcast");
 }
 
+static void whole_message(struct rank *rank, uint64_t *words)
+{
+    if (rank->index == 0) {
+        fill(rank, words, 0, WORDS);
+        CHECK_OK(shmccl_send(words, BYTES, SHMCCL_UINT8, 1, rank->comm, rank->stream));
+    } else {
+        CHECK_OK(shmccl_recv(words, BYTES, SHMCCL_UINT8, 0, rank->comm, rank->stream));
+    }
+    expect(rank, words, (struct stretch){0, WORDS, 1}, "send");
+}
+
 /* Rank 0's piece is the head of the buffer and rank 1's its tail. They are reduced, and then gathered. */
 static void far_pieces(struct rank *rank, uint64_t *words)
 {
@@ -97,8 +108,10 @@ static void huge_calls(struct rank *rank)
     uint64_t *words = rank->device ? device_allocate(rank->device, MEMORY_DEVICE, BYTES) : malloc(BYTES);
     CHECK(words, "cannot allocate %zu bytes", BYTES);
     far_pieces(rank, words);
-    if (*moves_all)
+    if (*moves_all) {
         whole_broadcast(rank, words);
+        whole_message(rank, words);
+    }
     /* A simulated kernel would take hours over it. */
     if (*moves_all && !box_is_simulated())
         whole_all_reduce(rank, words);
