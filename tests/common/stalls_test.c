@@ -109,8 +109,9 @@ CASE(stalls, a_long_wait_warns_once_and_says_who_is_missing)
     const char *log = run_plan("auto", "auto", (struct team){.size = 2, .settings = "timeout=5"},
                                come_after_the_warning, NULL)
                           ->log;
-    cr_assert(strstr(log, "shmccl[0]: warning: still waiting after") == log && strstr(log, "all_reduce #1") &&
-                  strstr(log, "rank 1 (pid") && strchr(log, '\n') == strrchr(log, '\n'),
+    const char *warning = strstr(log, "shmccl[0]: warning: still waiting after");
+    cr_assert(warning == log && strstr(log, "all_reduce #1") && strstr(log, "rank 1 (pid") &&
+                  !strstr(log + 1, "shmccl["),
               "%s", log);
 }
 

@@ -64,16 +64,15 @@ FAIL(mmap, void *, (void *at, size_t bytes, int access, int flags, int file, off
 FAIL(madvise, int, (void *at, size_t bytes, int advice), (at, bytes, advice), ENOMEM, -1)
 FAIL(getrlimit, int, (int resource, struct rlimit *limit), (resource, limit), EPERM, -1)
 FAIL(getrandom, ssize_t, (void *buffer, size_t bytes, unsigned flags), (buffer, bytes, flags), ENOSYS, -1)
-FAIL(sched_getaffinity, int, (pid_t pid, size_t bytes, cpu_set_t *set), (pid, bytes, set), EINVAL, -1)
+FAIL(pthread_create, int, (pthread_t *thread, const pthread_attr_t *how, void *(*run)(void *), void *argument),
+     (thread, how, run, argument), EAGAIN, EAGAIN)
 // clang-format on
 
-WRAP(pthread_create, int,
-     (pthread_t * thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument))
+WRAP(sched_getaffinity, int, (pid_t process, size_t bytes, cpu_set_t *cores))
 {
     if (armed)
-        armed->has_thread = true;
-    return strikes("pthread_create", EAGAIN) ? EAGAIN
-                                             : __real_pthread_create(thread, attributes, run, argument);
+        armed->has_seat = true;
+    return strikes("sched_getaffinity", EINVAL) ? -1 : __real_sched_getaffinity(process, bytes, cores);
 }
 
 static void *counted(void *block)

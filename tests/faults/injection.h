@@ -10,13 +10,12 @@
 
 /* In shared memory. */
 struct injection {
-    int step;               /* which call, from 0 */
-    bool kills;             /* the process dies there, instead of the call failing */
-    const char *struck;     /* the function, once that has happened */
-    atomic_bool has_thread; /* the library has tried to start its monitor */
+    int step;             /* which call, from 0; -1 for none */
+    bool kills;           /* the process dies there, instead of the call failing */
+    const char *struck;   /* the function, once that has happened */
+    atomic_bool has_seat; /* the rank has got as far as to greet the others */
 };
 
-/* With a NULL `fault`, it only counts blocks. */
 void injection_begin(struct injection *fault);
 /* Returns how many blocks were allocated and not freed since. */
 int injection_end(void);

@@ -10,24 +10,25 @@
 #include <string.h>
 
 /* A rank that fails before it has a seat can only be waited out. */
-#define TIMEOUT "timeout=0.15"
+#define TIMEOUT_SECONDS 0.15
 
 struct scene {
     int size;
     int victim;
     bool kills;
-    struct injection injection;
+    struct injection injections[2];
     atomic_bool first_has_ended;
     shmccl_status statuses[2];
     char errors[2][512];
 };
 
-/* Rank 0 makes the segment, and rank 1 finds it. */
+/* Rank 0 makes the segment and rank 1 finds it, one after the other, so that each makes the same calls every
+ * time. */
 static void await_turn(const struct rank *rank, const struct scene *scene)
 {
-    while (rank->index == 1 && !scene->first_has_ended &&
-           (scene->victim == 0 ? !scene->injection.has_thread && !scene->injection.struck
-                               : sandbox_used_bytes() == 0))
+    const struct injection *first = &scene->injections[0];
+    while (rank->index == 1 && !first->has_seat && !scene->first_has_ended &&
+           !(first->kills && first->struck))
         clock_sleep(1e-3);
 }
 
@@ -53,21 +54,20 @@ static void suffer(struct rank *rank)
     struct scene *scene = (struct scene *)rank->argument;
     struct census before = census_take();
     await_turn(rank, scene);
-    injection_begin(rank->index == scene->victim ? &scene->injection : NULL);
+    injection_begin(&scene->injections[rank->index]);
     scene->statuses[rank->index] = set_up_and_split(rank);
     int leaked = injection_end();
     scene->first_has_ended = true;
     snprintf(scene->errors[rank->index], sizeof *scene->errors, "%s", shmccl_last_error());
-    CHECK(leaked == 0, "%d blocks leaked after %s failed", leaked, scene->injection.struck);
+    CHECK(leaked == 0, "%d blocks leaked: %s", leaked, shmccl_last_error());
     census_check(before);
 }
 
-/* On a busy machine the short timeout may come before the fault does. */
 static bool is_well_reported(const struct scene *scene, int rank)
 {
     shmccl_status status = scene->statuses[rank];
     char victim[32];
-    snprintf(victim, sizeof victim, "rank %d ", scene->victim);
+    snprintf(victim, sizeof victim, "rank %d", scene->victim);
     if (status == SHMCCL_OK)
         return true;
     if (status == SHMCCL_ERR_TIMEOUT)
@@ -76,20 +76,34 @@ static bool is_well_reported(const struct scene *scene, int rank)
            (rank == scene->victim || strstr(scene->errors[rank], victim));
 }
 
-/* Returns false if set-up has no such step. */
-static bool spoil_step(struct scene *scene, struct scene given, int step)
+/* Returns the function that was struck, or NULL. */
+static const char *try_step(struct scene *scene, const struct scene *given, int step, double timeout)
 {
-    memcpy(scene, &given, sizeof given);
-    scene->injection.step = step;
-    scene->injection.kills = scene->kills;
-    ranks_survive((struct team){scene->size, TIMEOUT, .before = sandbox_enter, .without_comm = true},
+    char settings[32];
+    snprintf(settings, sizeof settings, "timeout=%g", timeout);
+    memcpy(scene, given, sizeof *given);
+    scene->injections[1 - scene->victim].step = -1;
+    scene->injections[scene->victim].step = step;
+    scene->injections[scene->victim].kills = scene->kills;
+    ranks_survive((struct team){scene->size, settings, .before = sandbox_enter, .without_comm = true},
                   scene->kills ? rank_bit(scene->victim) : 0, suffer, scene);
-    const char *struck = scene->injection.struck ? scene->injection.struck : "none";
     for (int rank = 0; rank < scene->size; rank++)
-        cr_assert(is_well_reported(scene, rank), "step %d, %s: rank %d got %s: %s", step, struck, rank,
+        cr_assert(is_well_reported(scene, rank), "step %d: rank %d got %s: %s", step, rank,
                   shmccl_status_name(scene->statuses[rank]), scene->errors[rank]);
-    cr_assert(sandbox_file_count() == 0 || scene->kills, "step %d, %s, left a file", step, struck);
-    return scene->injection.struck || scene->statuses[scene->victim] != SHMCCL_OK;
+    cr_assert(sandbox_file_count() == 0 || scene->kills, "step %d left a file", step);
+    return scene->injections[scene->victim].struck;
+}
+
+/* False if set-up has no such step. On a busy machine the timeout may come first; then it tries a longer one.
+ */
+static bool spoil_step(struct scene *scene, const struct scene *given, int step)
+{
+    for (int doublings = 0; !try_step(scene, given, step, TIMEOUT_SECONDS * (1 << doublings)); doublings++) {
+        if (scene->statuses[scene->victim] == SHMCCL_OK)
+            return false;
+        cr_assert(doublings < 8, "set-up fails without a fault: %s", scene->errors[scene->victim]);
+    }
+    return true;
 }
 
 static void spoil_each_step(struct scene given)
@@ -97,7 +111,7 @@ static void spoil_each_step(struct scene given)
     struct scene *scene = shared_memory(sizeof *scene);
     sandbox_create("64m");
     int failures = 0;
-    for (int step = 0; spoil_step(scene, given, step); step++)
+    for (int step = 0; spoil_step(scene, &given, step); step++)
         failures += scene->statuses[scene->size - 1 - scene->victim] != SHMCCL_OK;
     cr_assert_gt(failures, 50, "only %d faults reached the library", failures);
     cr_assert_eq(sandbox_used_bytes(), 0);

@@ -9,6 +9,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#define GROUPS 6
+#define MOST_GROUPS 64
+
 static void expect_empty_sandbox(void)
 {
     cr_assert_eq(sandbox_file_count(), 0);
@@ -17,11 +20,11 @@ static void expect_empty_sandbox(void)
 
 static void use_several_groups(struct rank *rank)
 {
-    shmccl_comm *parts[6];
-    for (size_t index = 0; index < LENGTH_OF(parts); index++)
+    shmccl_comm *parts[GROUPS];
+    for (size_t index = 0; index < GROUPS; index++)
         CHECK_OK(shmccl_comm_split(rank->comm, rank->index % (index % 2 + 1), 0, NULL, &parts[index]));
     CHECK_OK(try_sum(rank, rank->comm, 72 * MIB));
-    for (size_t index = 0; index < LENGTH_OF(parts); index++) {
+    for (size_t index = 0; index < GROUPS; index++) {
         CHECK_OK(try_sum(rank, parts[index], MIB));
         shmccl_comm_destroy(parts[index]);
     }
@@ -54,11 +57,11 @@ Test(space, too_little_is_reported_by_every_rank_with_free_and_needed_bytes)
 
 static void split_until_full(struct rank *rank)
 {
-    shmccl_comm *parts[64];
+    shmccl_comm *parts[MOST_GROUPS];
     size_t count = 0;
     shmccl_status status;
     while ((status = shmccl_comm_split(rank->comm, 0, 0, NULL, &parts[count])) == SHMCCL_OK)
-        CHECK(++count < LENGTH_OF(parts), "the space never ends");
+        CHECK(++count < MOST_GROUPS, "the space never ends");
     CHECK_ERROR(status, SHMCCL_ERR_SYSTEM, "free and this job needs");
     CHECK(count > 0, "there was no room for any subgroup");
     while (count-- > 0) {

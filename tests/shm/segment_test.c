@@ -15,7 +15,6 @@
 #include <unistd.h>
 
 #define SIZE 2
-#define NOBODY 65534
 
 struct planted {
     struct door door;
@@ -144,7 +143,7 @@ static bool do_damage(enum damage damage, const struct door *door, struct lobby 
     case OPEN_TO_OTHERS:
         return fchmod(door->file, 0666) == 0;
     case OTHER_OWNER:
-        return fchown(door->file, NOBODY, NOBODY) == 0;
+        return fchown(door->file, geteuid() + 1, (gid_t)-1) == 0;
     case SYMBOLIC_LINK:
         return rename(path, "/dev/shm/target") == 0 && symlink("target", path) == 0;
     case MAGIC:
@@ -199,7 +198,7 @@ Test(segment, that_others_can_open_or_that_is_a_link_is_refused)
 Test(segment, of_another_user_is_refused)
 {
     FILE *probe = tmpfile();
-    if (!probe || fchown(fileno(probe), NOBODY, NOBODY) != 0)
+    if (!probe || fchown(fileno(probe), geteuid() + 1, (gid_t)-1) != 0)
         cr_skip_test("this user may not give a file away");
     fclose(probe);
     expect_refusal((struct refusal){OTHER_OWNER, SHMCCL_ERR_SYSTEM, "belongs to another user"}, NULL);
