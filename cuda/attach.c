@@ -1,4 +1,5 @@
 /* Everything that is allocated, registered and loaded once, so that nothing is inside a collective. */
+#include "cuda/leftovers.h"
 #include "cuda/state.h"
 
 #include <stdlib.h>
@@ -47,6 +48,13 @@ static shmccl_status exchange_cards(struct gpu *gpu)
     notice->device = gpu->device;
     memcpy(notice->bus_id, mine.bus_id, sizeof notice->bus_id);
     return team_exchange(gpu->team, ATTACH_ACTIVITY, &mine, sizeof mine, gpu->cards);
+}
+
+static void notice_thread_ranks(struct gpu *gpu)
+{
+    for (int rank = 0; rank < gpu->team->size; rank++)
+        gpu->is_thread_rank |= rank != gpu->team->rank && gpu->cards[rank].process == gpu->team->process;
+    leftovers_count_thread_rank(gpu->is_thread_rank);
 }
 
 static shmccl_status create_streams(struct gpu *gpu)
@@ -118,6 +126,8 @@ static shmccl_status set_up(void *argument)
     CUDA_TRY(kernels_load());
     TRY(create_streams(gpu));
     TRY(exchange_cards(gpu));
+    notice_thread_ranks(gpu);
+    leftovers_free();
     TRY(sites_find(gpu));
     TRY(staging_open(gpu));
     TRY(allocate_state(gpu));
@@ -152,9 +162,11 @@ static shmccl_status tear_down(void *argument)
         cudaStreamDestroy(gpu->copier.streams[stream]);
     for (int event = 0; event < EVENT_COUNT && gpu->events[event]; event++)
         cudaEventDestroy(gpu->events[event]);
-    cudaFree(gpu->copier.stages);
-    cudaFree(gpu->self.state);
-    pinned_close(&gpu->staging.pinned, true);
+    leftovers_add_device_memory(gpu->copier.stages);
+    leftovers_add_device_memory(gpu->self.state);
+    leftovers_add_pinned(gpu->staging.pinned.is_registered ? gpu->staging.pinned.host : NULL);
+    leftovers_count_thread_rank(-gpu->is_thread_rank);
+    leftovers_free_if_calm();
     return SHMCCL_OK;
 }
 
@@ -168,8 +180,10 @@ void gpu_detach(struct gpu *gpu)
         monitor_remove(&gpu->team->monitor, &gpu->watcher);
         if (gpu->staging.lane.start && team_has_failed(gpu->team))
             release(gpu);
-        pinned_close(&gpu->staging.pinned, false);
+        leftovers_count_thread_rank(-gpu->is_thread_rank);
     }
+    if (!gpu->staging.pinned.is_registered)
+        pinned_close(&gpu->staging.pinned);
     book_free(&gpu->book);
     free(gpu);
 }

@@ -1,4 +1,5 @@
 /* Where the ways of stream messages lie, and the monitor's watch over them. */
+#include "cuda/leftovers.h"
 #include "cuda/state.h"
 
 #include <string.h>
@@ -118,8 +119,8 @@ void exchange_close(struct gpu *gpu)
     struct exchange *exchange = &gpu->exchange;
     for (int stream = 0; stream < EXCHANGE_STREAM_COUNT && exchange->streams[stream]; stream++)
         cudaStreamDestroy(exchange->streams[stream]);
-    cudaFree(exchange->long_list);
-    cudaFree(exchange->states);
+    leftovers_add_device_memory(exchange->long_list);
+    leftovers_add_device_memory(exchange->states);
 }
 
 /* ---- The monitor ---- */

@@ -215,7 +215,33 @@ static enum task_state advance(struct task *task)
     return has_failed ? task_end(task, team_status(gpu->team)) : state;
 }
 
+static bool writes_to_buffers_of(const struct call *writer, const struct call *other)
+{
+    uintptr_t output = (uintptr_t)writer->output;
+    return overlap(output, writer->output_bytes, (uintptr_t)other->input, other->input_bytes) ||
+           overlap(output, writer->output_bytes, (uintptr_t)other->output, other->output_bytes);
+}
+
+/*
+ * A call may take several turns to enqueue, and another communicator's call on the same stream must not slip
+ * in. Gated ranks that share a stream have to take turns, though, so for them only the buffers can set an
+ * order.
+ */
+static bool follows(const struct task *task, const struct task *earlier)
+{
+    if (earlier->advance != advance)
+        return false;
+    const struct gpu *gpu = task->executor;
+    const struct gpu *earlier_gpu = earlier->executor;
+    const struct call *call = task->work;
+    const struct call *earlier_call = earlier->work;
+    if (gpu->device != earlier_gpu->device || call->stream != earlier_call->stream)
+        return false;
+    return !earlier_gpu->is_gated || writes_to_buffers_of(call, earlier_call) ||
+           writes_to_buffers_of(earlier_call, call);
+}
+
 void gpu_prepare(struct gpu *gpu, struct call *call, struct task *task)
 {
-    *task = (struct task){.advance = advance, .executor = gpu, .work = call};
+    *task = (struct task){.advance = advance, .follows = follows, .executor = gpu, .work = call};
 }

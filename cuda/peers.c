@@ -1,5 +1,5 @@
 /* Opens the peers' inboxes: through CUDA IPC, or as plain pointers within one process. */
-#include "cuda/slab.h"
+#include "cuda/leftovers.h"
 #include "cuda/state.h"
 
 #include <string.h>
@@ -70,11 +70,12 @@ static struct offer make_offer(struct gpu *gpu)
 }
 
 /* NULL if it cannot be opened. */
-static char *open_offer(const struct gpu *gpu, int peer, const struct offer *offer)
+static char *open_offer(struct gpu *gpu, int peer, const struct offer *offer)
 {
     if (is_local(gpu, peer)) {
         int device = gpu->cards[peer].device;
         cudaError_t error = device == gpu->device ? cudaSuccess : cudaDeviceEnablePeerAccess(device, 0);
+        gpu->peers.enabled |= device != gpu->device && error == cudaSuccess ? rank_bit(peer) : 0;
         if (error == cudaSuccess || error == cudaErrorPeerAccessAlreadyEnabled)
             return offer->slab;
         explain(gpu, "cudaDeviceEnablePeerAccess", error);
@@ -170,13 +171,26 @@ static shmccl_status prove(struct gpu *gpu)
     return SHMCCL_OK;
 }
 
+/* Left enabled, a broken link would also carry the program's own copies, which went through the host before.
+ */
+static void disable_unproven(const struct gpu *gpu, uint64_t proven)
+{
+    for (int peer = 0; peer < gpu->team->size; peer++) {
+        bool is_needed = false;
+        for (int rank = 0; rank < gpu->team->size; rank++)
+            is_needed |= (proven & rank_bit(rank)) && is_same_card(&gpu->cards[rank], gpu->cards[peer].uuid);
+        if ((gpu->peers.enabled & rank_bit(peer)) && !is_needed)
+            cudaDeviceDisablePeerAccess(gpu->cards[peer].device);
+    }
+}
+
 shmccl_status peers_open(struct gpu *gpu)
 {
-    slabs_free_released();
     TRY(open_claimed(gpu));
     TRY(prove(gpu));
     uint64_t proven = gpu->fabric.p2p[gpu->team->rank];
     close_all_but(gpu, proven);
+    disable_unproven(gpu, proven);
     TRY(team_exchange(gpu->team, ATTACH_ACTIVITY, NULL, 0, NULL));
     gpu->peers.holders = proven;
     if (!proven && gpu->peers.slab) {
@@ -191,7 +205,5 @@ void peers_close(struct gpu *gpu)
     close_all_but(gpu, 0);
     if (gpu->staging.lane.start)
         atomic_store(lane_counter(gpu->staging.lane, gpu->team->rank, STREAM_HOLDS_IMPORTS), 0);
-    if (gpu->peers.slab)
-        slab_retire(gpu);
-    slabs_free_released();
+    leftovers_add_slab(gpu);
 }

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "cuda/gpu.h"
 
+#include <cudaTypedefs.h>
 #include <string.h>
 
 void cuda_record(cudaError_t error, const char *call)
@@ -13,16 +14,59 @@ void cuda_record(cudaError_t error, const char *call)
                  (int)error);
 }
 
+void *cuda_find_in_driver(const char *name, unsigned version)
+{
+    void *function = NULL;
+    enum cudaDriverEntryPointQueryResult found = cudaDriverEntryPointSymbolNotFound;
+#if CUDART_VERSION >= 12050
+    cudaError_t error =
+        cudaGetDriverEntryPointByVersion(name, &function, version, cudaEnableLegacyStream, &found);
+#else
+    (void)version;
+    cudaError_t error = cudaGetDriverEntryPoint(name, &function, cudaEnableLegacyStream, &found);
+#endif
+    if (error != cudaSuccess)
+        (void)cudaGetLastError();
+    return error == cudaSuccess && found == cudaDriverEntryPointSuccess ? function : NULL;
+}
+
+static PFN_cuCtxGetCurrent_v4000 get_context;
+static PFN_cuCtxSetCurrent_v4000 set_context;
+
+static void find_context_calls(void)
+{
+    get_context = cuda_find_in_driver("cuCtxGetCurrent", 4000);
+    set_context = cuda_find_in_driver("cuCtxSetCurrent", 4000);
+}
+
+static bool has_context(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    CUcontext context = NULL;
+    pthread_once(&once, find_context_calls);
+    return !get_context || !set_context || get_context(&context) != CUDA_SUCCESS || context;
+}
+
 shmccl_status cuda_enter(int device, struct visit *visit)
 {
     visit->device = device;
     CUDA_TRY(cudaGetDevice(&visit->previous));
-    return visit->previous == device ? SHMCCL_OK : CUDA_CHECK(cudaSetDevice(device));
+    if (visit->previous == device)
+        return SHMCCL_OK;
+    visit->had_context = has_context();
+    return CUDA_CHECK(cudaSetDevice(device));
 }
 
 void cuda_leave(const struct visit *visit)
 {
-    if (visit->previous != visit->device && cudaSetDevice(visit->previous) != cudaSuccess)
+    if (visit->previous == visit->device)
+        return;
+    /* cudaSetDevice would make a context there, at hundreds of MiB of that GPU's memory for each rank. */
+    int current = -1;
+    if (!visit->had_context && set_context(NULL) == CUDA_SUCCESS && cudaGetDevice(&current) == cudaSuccess &&
+        current == visit->previous)
+        return;
+    if (cudaSetDevice(visit->previous) != cudaSuccess)
         (void)cudaGetLastError();
 }
 

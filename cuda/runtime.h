@@ -28,6 +28,7 @@ static inline shmccl_status cuda_status(cudaError_t error, const char *call)
 struct visit {
     int device;
     int previous;
+    bool had_context; /* else `previous` is only the default, which the thread may never use */
 };
 
 shmccl_status cuda_enter(int device, struct visit *visit);
@@ -35,6 +36,9 @@ void cuda_leave(const struct visit *visit);
 
 /* Of the highest priority, and not synchronised with the default stream. */
 shmccl_status cuda_create_urgent_stream(cudaStream_t *stream);
+
+/* A function of the driver, in the form that it had in `version`. NULL if it is missing. */
+void *cuda_find_in_driver(const char *name, unsigned version);
 
 /* Also what makes sure that queued work starts: polling memory alone does not. */
 shmccl_status cuda_poll_stream(cudaStream_t stream, bool *is_idle);

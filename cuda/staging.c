@@ -9,6 +9,7 @@
 /* A copy costs a few runtime calls whatever its size, so the copy engines' frames and pieces are larger. */
 #define COPY_SCALE 32
 #define COPY_LEAST_PIECE_BYTES (512 * KIB)
+#define COPY_WORTHWHILE_PIECE_BYTES (128 * KIB)
 #define COPY_ROUND_COUNT 4
 
 #define FRAME_UNIT_BYTES LEAST_FRAME_BYTES(GPU_RANKS)
@@ -16,10 +17,8 @@
 
 _Static_assert(TINY_ROW_WORDS * sizeof(uint32_t) >= GPU_TINY_BYTES, "a row holds a tiny call");
 
-void pinned_close(struct pinned *pinned, bool may_call_cuda)
+void pinned_close(struct pinned *pinned)
 {
-    if (pinned->is_registered && !may_call_cuda)
-        return;
     if (pinned->is_registered)
         cudaHostUnregister(pinned->host);
     region_unmap(pinned->host);
@@ -73,7 +72,7 @@ shmccl_status pinned_open(struct team *team, struct region_request request, int 
         if (team->rank == 0)
             log_write(&team->logger, LOG_INFO, "%s could not be pinned; trying less",
                       phrase_bytes(pinned->extent.bytes).text);
-        pinned_close(pinned, true);
+        pinned_close(pinned);
         TRY(team_exchange(team, ATTACH_ACTIVITY, NULL, 0, NULL));
         team_unreserve(team);
         request.most_units = *units / SHRINK_FACTOR;
@@ -136,6 +135,21 @@ static void lay_out(struct gpu *gpu, size_t frame_bytes)
     }
 }
 
+static void notice_shortage(struct gpu *gpu)
+{
+    const struct team *team = gpu->team;
+    size_t piece = gpu->staging.copy.frame_bytes / team->size;
+    gpu->fabric.is_short_of_memory = !team->settings.piece && piece < COPY_WORTHWHILE_PIECE_BYTES;
+    if (gpu->fabric.is_short_of_memory && team->rank == 0)
+        log_write(
+            &team->logger, LOG_WARN,
+            "only %s of shared memory could be pinned for %d GPUs, so large messages will be slow without "
+            "P2P. "
+            "It is limited by SHMCCL_MEMORY, by a quarter of the free space in /dev/shm (in Docker, raise "
+            "--shm-size), and by the driver",
+            phrase_bytes(gpu->staging.pinned.extent.bytes).text, team->size);
+}
+
 shmccl_status staging_open(struct gpu *gpu)
 {
     struct team *team = gpu->team;
@@ -160,5 +174,6 @@ shmccl_status staging_open(struct gpu *gpu)
     TRY(pinned_open(team, request, gpu->sites.nodes[team->rank], &staging->pinned, &units));
     lay_out(gpu, units * FRAME_UNIT_BYTES);
     set_first_values(gpu);
+    notice_shortage(gpu);
     return SHMCCL_OK;
 }

@@ -54,6 +54,7 @@ struct staging {
 struct peers {
     char *slab;
     char *opened[GPU_RANKS];
+    uint64_t enabled; /* the thread ranks for whose GPU this attach enabled peer access */
     uint64_t holders; /* the ranks that may have this rank's slab open */
 };
 
@@ -100,6 +101,7 @@ struct gpu {
     struct rank_card cards[GPU_RANKS];
     struct sites sites;
     bool reads_pageable_memory;
+    bool is_thread_rank; /* it has a peer in this process */
     bool is_gated;
     const char *gating_reason;
     bool any_has_watchdog;
@@ -182,7 +184,7 @@ shmccl_status sites_order_ring(struct gpu *gpu); /* sets fabric.ring, once P2P i
  */
 shmccl_status pinned_open(struct team *team, struct region_request request, int node, struct pinned *pinned,
                           size_t *units);
-void pinned_close(struct pinned *pinned, bool may_call_cuda);
+void pinned_close(struct pinned *pinned);
 
 shmccl_status staging_open(struct gpu *gpu);
 

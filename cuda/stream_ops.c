@@ -36,24 +36,10 @@ shmccl_status stream_ops_write(const struct stream_ops *ops, cudaStream_t stream
     return submit(ops, stream, &operation, 1);
 }
 
-static void *find_batch(void)
-{
-    void *function = NULL;
-    enum cudaDriverEntryPointQueryResult found = cudaDriverEntryPointSymbolNotFound;
-#if CUDART_VERSION >= 12050
-    cudaError_t error = cudaGetDriverEntryPointByVersion("cuStreamBatchMemOp", &function, OPERATIONS_VERSION,
-                                                         cudaEnableLegacyStream, &found);
-#else
-    cudaError_t error =
-        cudaGetDriverEntryPoint("cuStreamBatchMemOp", &function, cudaEnableLegacyStream, &found);
-#endif
-    return error == cudaSuccess && found == cudaDriverEntryPointSuccess ? function : NULL;
-}
-
 shmccl_status stream_ops_find(cudaStream_t stream, void *counter, struct stream_ops *ops)
 {
     struct stream_word word = {counter, 0};
-    ops->batch = find_batch();
+    ops->batch = cuda_find_in_driver("cuStreamBatchMemOp", OPERATIONS_VERSION);
     if (ops->batch && (stream_ops_write(ops, stream, word) != SHMCCL_OK ||
                        stream_ops_wait(ops, stream, &word, 1) != SHMCCL_OK))
         ops->batch = NULL;

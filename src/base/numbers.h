@@ -44,6 +44,11 @@ EVERYWHERE uint64_t round_down(uint64_t value, uint64_t multiple)
     return value - value % multiple;
 }
 
+EVERYWHERE bool overlap(uintptr_t a, size_t a_bytes, uintptr_t b, size_t b_bytes)
+{
+    return a_bytes > 0 && b_bytes > 0 && a < b + b_bytes && b < a + a_bytes;
+}
+
 /* Counters are compared by difference, so they may wrap. */
 EVERYWHERE bool counter_reached(uint64_t counter, uint64_t target)
 {

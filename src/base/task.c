@@ -10,7 +10,8 @@ struct outcome {
 static bool is_next_in_line(const struct task *tasks, const struct task *task)
 {
     for (; tasks != task; tasks = tasks->next)
-        if (!tasks->has_ended && tasks->executor == task->executor)
+        if (!tasks->has_ended &&
+            (tasks->executor == task->executor || (task->follows && task->follows(task, tasks))))
             return false;
     return true;
 }

@@ -13,6 +13,8 @@ enum task_state {
 
 struct task {
     enum task_state (*advance)(struct task *task);
+    /* Whether it must also wait for this earlier task of another executor. May be NULL. */
+    bool (*follows)(const struct task *task, const struct task *earlier);
     void *executor; /* tasks with the same one run in the order of the list */
     void *work;
     bool has_started;

@@ -67,11 +67,6 @@ static shmccl_status check_op(shmccl_comm *comm, const struct arguments *argumen
     return SHMCCL_OK;
 }
 
-static bool overlap(uintptr_t a, size_t a_bytes, uintptr_t b, size_t b_bytes)
-{
-    return a_bytes > 0 && b_bytes > 0 && a < b + b_bytes && b < a + a_bytes;
-}
-
 static shmccl_status refuse_overlap(const struct arguments *arguments)
 {
     return refuse("%s: send (%p) and recv (%p) overlap, but are not in the in-place form", arguments->name,
@@ -79,8 +74,10 @@ static shmccl_status refuse_overlap(const struct arguments *arguments)
 }
 
 static shmccl_status check_buffers(shmccl_comm *comm, const struct arguments *arguments, size_t send_bytes,
-                                   size_t recv_bytes)
+                                   size_t recv_bytes, struct call *call)
 {
+    call->input_bytes = send_bytes;
+    call->output_bytes = recv_bytes;
     TRY(arguments_check_buffer(comm, arguments->name, "send", arguments->send, send_bytes, arguments->dtype,
                                arguments->stream));
     return arguments_check_buffer(comm, arguments->name, "recv", arguments->recv, recv_bytes,
@@ -98,7 +95,7 @@ static shmccl_status check_even(shmccl_comm *comm, const struct arguments *argum
     call->signature.count = arguments->count;
     size_t send_bytes = traits->input.root_only && rank != arguments->root ? 0 : call->bytes * sent;
     size_t recv_bytes = traits->output.root_only && rank != arguments->root ? 0 : call->bytes * received;
-    TRY(check_buffers(comm, arguments, send_bytes, recv_bytes));
+    TRY(check_buffers(comm, arguments, send_bytes, recv_bytes, call));
     call->input = send_bytes ? arguments->send : NULL;
     call->output = recv_bytes ? arguments->recv : NULL;
 
@@ -200,7 +197,7 @@ check_uneven(shmccl_comm *comm, const struct arguments *arguments, struct call *
         send_bytes = keep_own_piece(team->rank, team->size, call->inputs);
     if (!traits->output.per_rank)
         recv_bytes = keep_own_piece(team->rank, team->size, call->outputs);
-    TRY(check_buffers(comm, arguments, send_bytes, recv_bytes));
+    TRY(check_buffers(comm, arguments, send_bytes, recv_bytes, call));
     call->input = arguments->send;
     call->output = arguments->recv;
     sign_uneven(team, arguments, call);

@@ -11,6 +11,8 @@ struct call {
     const void *device_factor;  /* if not NULL, the GPU reads the factor here, in the data's type */
     const char *input;          /* NULL if this rank has none */
     char *output;
+    size_t input_bytes; /* up to the end of the furthest piece */
+    size_t output_bytes;
     size_t bytes; /* of the signature's count */
     size_t piece; /* the plan's, or 0 for the capacity's */
     shmccl_stream stream;

@@ -107,6 +107,8 @@ static enum route choose_route(const struct question *question, enum algorithm a
         *reason = "P2P is missing and a graph cannot replay the copy engines' waits";
     else if (!question->fabric->has_stream_waits)
         *reason = "P2P is missing and the driver has no stream waits to pace copy engines";
+    else if (question->fabric->is_short_of_memory)
+        *reason = "P2P is missing and there is too little shared memory for large copies";
     else if (question->bytes < COPY_ENGINE_BYTES_PER_RANK * question->size)
         *reason = "P2P is missing and one kernel starts sooner than many copies";
     else {

@@ -14,6 +14,7 @@ struct fabric {
     uint64_t p2p[SHMCCL_MAX_GPU_RANKS]; /* for each rank, the peers with which P2P is proven both ways */
     uint8_t ring[SHMCCL_MAX_GPU_RANKS]; /* the ranks in ring order */
     bool has_stream_waits;
+    bool is_short_of_memory; /* the copy engines' pieces would be too small to be worth a copy each */
 };
 
 struct plan {

@@ -92,6 +92,10 @@ void box_run(const char *box, bool takes_real_gpus, void (*test)(void))
         run_simulated(box);
         return;
     }
+    /* Real GPUs put streams on 8 queues by default, where one thread rank's spinning kernel can block
+     * another's. */
+    if (!token)
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     test();
     if (token)
         unlink(token);

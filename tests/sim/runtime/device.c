@@ -10,6 +10,7 @@ static cudaError_t choose(int device)
     if (!is_device(device))
         return cudaErrorInvalidDevice;
     current_device = device;
+    has_set_device = true;
     return cudaSuccess;
 }
 

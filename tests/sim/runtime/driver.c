@@ -200,6 +200,26 @@ static CUresult get_error_string(CUresult error, const char **text)
     return (CUresult)GIVE(text, cudaGetErrorString((cudaError_t)error));
 }
 
+/* A thread has a context once it has set a device. Any address will do for it. */
+static CUresult get_context(CUcontext *context)
+{
+    return DRIVER_CALL("cuCtxGetCurrent", GIVE(context, has_set_device ? (CUcontext)&current_device : NULL));
+}
+
+static cudaError_t drop_context(CUcontext context)
+{
+    if (context)
+        return violation(cudaErrorNotSupported, "cuCtxSetCurrent is simulated for NULL only");
+    current_device = 0;
+    has_set_device = false;
+    return cudaSuccess;
+}
+
+static CUresult set_context(CUcontext context)
+{
+    return DRIVER_CALL("cuCtxSetCurrent", drop_context(context));
+}
+
 static cudaError_t look_up(const char *symbol, void **function, unsigned version, unsigned long long flags,
                            enum cudaDriverEntryPointQueryResult *status)
 {
@@ -211,7 +231,8 @@ static cudaError_t look_up(const char *symbol, void **function, unsigned version
         {"cuStreamWaitValue32", wait_32, true},        {"cuStreamWaitValue64", wait_64, true},
         {"cuStreamWriteValue32", write_32, true},      {"cuStreamWriteValue64", write_64, true},
         {"cuStreamBatchMemOp", run_batch, true},       {"cuMemGetAddressRange", get_address_range, false},
-        {"cuGetErrorString", get_error_string, false},
+        {"cuGetErrorString", get_error_string, false}, {"cuCtxGetCurrent", get_context, false},
+        {"cuCtxSetCurrent", set_context, false},
     };
     if (!symbol || !function || version > process.box.driver_version ||
         flags > cudaEnablePerThreadDefaultStream)

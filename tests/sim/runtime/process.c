@@ -13,6 +13,7 @@
 
 process_state process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 _Thread_local int current_device;
+_Thread_local bool has_set_device;
 
 static bool has_initialized;
 static cudaError_t initialization_error;

@@ -24,6 +24,7 @@ typedef struct {
 
 extern process_state process;
 extern _Thread_local int current_device;
+extern _Thread_local bool has_set_device;
 
 /* Joins the run on its first call. In a child forked after that, it fails. */
 cudaError_t process_initialize(void);

@@ -1,0 +1,124 @@
+#include "cuda/leftovers.h"
+
+#include "base/clock.h"
+#include "base/self.h"
+#include "cuda/state.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* The processes of a job usually destroy their communicators at about the same time. */
+#define GRACE_SECONDS 0.1
+#define POLL_SECONDS 200e-6
+
+/* The holders' words are read from the file, not from a mapping: once all have left, the region reads as
+ * zeros. */
+static struct leftover {
+    struct leftover *next;
+    uint64_t process;
+    void *memory;
+    bool is_pinned;
+    uint64_t holders;
+    int file; /* open if there were any */
+    off_t words[GPU_RANKS];
+} * list;
+
+static _Atomic int thread_ranks;
+
+static uint64_t find_holders(const struct leftover *leftover)
+{
+    uint64_t holders = 0;
+    for (int rank = 0; rank < GPU_RANKS; rank++) {
+        uint64_t holds = 0;
+        if ((leftover->holders & rank_bit(rank)) &&
+            (pread(leftover->file, &holds, sizeof holds, leftover->words[rank]) != sizeof holds || holds))
+            holders |= rank_bit(rank);
+    }
+    return holders;
+}
+
+static void put_on_list(struct leftover *leftover)
+{
+    self_lock();
+    leftover->next = list;
+    list = leftover;
+    self_unlock();
+}
+
+/* Without memory for the list, it is left to the end of the process. */
+static void add(struct leftover leftover)
+{
+    struct leftover *kept = leftover.memory ? malloc(sizeof *kept) : NULL;
+    if (!kept)
+        return;
+    *kept = leftover;
+    kept->process = self_token_now;
+    kept->file = leftover.holders ? fcntl(leftover.file, F_DUPFD_CLOEXEC, 0) : -1;
+    put_on_list(kept);
+}
+
+void leftovers_add_device_memory(void *memory)
+{
+    add((struct leftover){.memory = memory});
+}
+
+void leftovers_add_pinned(void *mapping)
+{
+    add((struct leftover){.memory = mapping, .is_pinned = true});
+}
+
+void leftovers_add_slab(struct gpu *gpu)
+{
+    struct team *team = gpu->team;
+    const struct staging *staging = &gpu->staging;
+    struct leftover slab = {.memory = gpu->peers.slab, .holders = gpu->peers.holders, .file = team->file};
+    if (!slab.memory)
+        return;
+    uint64_t other_processes = 0;
+    for (int rank = 0; rank < team->size; rank++) {
+        const char *word = (const char *)lane_counter(staging->lane, rank, STREAM_HOLDS_IMPORTS);
+        slab.words[rank] = (off_t)staging->pinned.extent.offset + (word - staging->pinned.host);
+        other_processes |= gpu->cards[rank].process != team->process ? rank_bit(rank) : 0;
+    }
+    for (double deadline = clock_now() + GRACE_SECONDS;; clock_sleep(POLL_SECONDS)) {
+        slab.holders = find_holders(&slab) & ~team_find_gone(team);
+        if (!(slab.holders & other_processes) || clock_now() > deadline)
+            break;
+    }
+    add(slab);
+}
+
+void leftovers_count_thread_rank(int change)
+{
+    atomic_fetch_add(&thread_ranks, change);
+}
+
+void leftovers_free(void)
+{
+    self_lock();
+    struct leftover *taken = list;
+    list = NULL;
+    self_unlock();
+    while (taken) {
+        struct leftover *leftover = taken;
+        taken = leftover->next;
+        if (leftover->process != self_token_now || find_holders(leftover)) {
+            put_on_list(leftover);
+            continue;
+        }
+        if (leftover->is_pinned)
+            pinned_close(&(struct pinned){.host = leftover->memory, .is_registered = true});
+        else
+            cudaFree(leftover->memory);
+        if (leftover->file >= 0)
+            close(leftover->file);
+        free(leftover);
+    }
+}
+
+void leftovers_free_if_calm(void)
+{
+    if (atomic_load(&thread_ranks) == 0)
+        leftovers_free();
+}
