@@ -133,6 +133,16 @@ void shmccl_comm_abort(shmccl_comm *comm);                 /* any thread; ends a
 /* Not collective. Waits for this rank's stream calls, and frees the communicator. */
 void shmccl_comm_destroy(shmccl_comm *comm);
 
+/* How long this rank's waits may see no progress. Any thread may change it, also for waits under way. */
+shmccl_status shmccl_comm_set_timeout(shmccl_comm *comm, double seconds);
+double shmccl_comm_timeout(const shmccl_comm *comm); /* 0 for NULL */
+
+/*
+ * For a signal handler, where it is safe. Each wait of this process that is stuck now, and stays so for a
+ * moment more, fails its communicator with SHMCCL_ERR_ABORTED. Later waits are not affected.
+ */
+void shmccl_interrupt(void);
+
 /* The number of GPUs that this process can use: 0 without a driver, or in a build without CUDA. */
 int shmccl_device_count(void);
 
@@ -233,6 +243,30 @@ shmccl_status shmccl_irecv(void *recv, size_t count, shmccl_dtype dtype, int pee
 shmccl_status shmccl_request_wait(shmccl_request *request);
 /* Neither waits nor frees. Sets `has_ended` to 1 or 0, and with 1 returns what shmccl_request_wait will. */
 shmccl_status shmccl_request_test(shmccl_request *request, int *has_ended);
+
+/* A blocking receive of host memory from whichever other rank sends under `tag` first, which `peer` gets. */
+shmccl_status shmccl_recv_any(void *recv, size_t count, shmccl_dtype dtype, int tag, shmccl_comm *comm,
+                              int *peer);
+
+/* ---- Host calls in the background ---- */
+
+/*
+ * A worker runs jobs one at a time, in the order in which any threads gave them: it is to a communicator's
+ * host collectives what a stream is to those on a GPU. A job must not call its own worker.
+ */
+typedef struct shmccl_worker shmccl_worker;
+typedef void shmccl_job(void *argument);
+
+shmccl_status shmccl_worker_create(shmccl_worker **worker);
+/* Returns when the job has run. With none ahead of it, it runs on this thread, and wakes no other. */
+shmccl_status shmccl_worker_run(shmccl_worker *worker, shmccl_job *run, void *argument);
+/*
+ * Returns at once. `then`, unless it is NULL, is called after `run`, and is no part of the job: it may give
+ * the worker more jobs, and for those this call too returns only when they have run.
+ */
+shmccl_status shmccl_worker_post(shmccl_worker *worker, shmccl_job *run, shmccl_job *then, void *argument);
+/* Waits for the jobs that were posted. */
+void shmccl_worker_destroy(shmccl_worker *worker);
 
 /* ---- Groups ---- */
 

@@ -152,6 +152,21 @@ shmccl_status shmccl_comm_status(const shmccl_comm *comm)
     return comm_check(comm, "comm_status");
 }
 
+shmccl_status shmccl_comm_set_timeout(shmccl_comm *comm, double seconds)
+{
+    TRY(comm_check(comm, "comm_set_timeout"));
+    if (!(seconds > 0))
+        return error_set(SHMCCL_ERR_ARGUMENT, "comm_set_timeout: seconds is %g, but must be above 0",
+                         seconds);
+    comm->team.timeout = seconds;
+    return SHMCCL_OK;
+}
+
+double shmccl_comm_timeout(const shmccl_comm *comm)
+{
+    return comm ? comm->team.timeout : 0;
+}
+
 void shmccl_comm_abort(shmccl_comm *comm)
 {
     if (comm && !is_inherited(comm))

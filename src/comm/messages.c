@@ -121,6 +121,23 @@ shmccl_status shmccl_recv(void *recv, size_t count, shmccl_dtype dtype, int peer
     return group_note(submit(comm, "recv", &message));
 }
 
+shmccl_status shmccl_recv_any(void *recv, size_t count, shmccl_dtype dtype, int tag, shmccl_comm *comm,
+                              int *peer)
+{
+    struct transfer transfer = {.message = {false, 0, tag, dtype, count, .buffer = recv, SHMCCL_HOST}};
+    bool is_captured;
+    TRY(group_refuse("recv_any"));
+    TRY(check(comm, "recv_any", &transfer.message, &is_captured));
+    if (!peer || comm->team.size == 1)
+        return error_set(SHMCCL_ERR_ARGUMENT, "recv_any: %s",
+                         peer ? "comm has no other rank" : "peer is NULL");
+    shmccl_status status = mail_receive_any(&comm->mail, &transfer);
+    free(transfer.account);
+    if (status == SHMCCL_OK)
+        *peer = transfer.message.peer;
+    return status;
+}
+
 /* ---- Requests ---- */
 
 static shmccl_status start(shmccl_comm *comm, const char *name, struct message *message,

@@ -221,6 +221,62 @@ void mail_wait(struct mail *mail, struct transfer *request)
     task_run(&task);
 }
 
+/* ---- Receiving from any rank ---- */
+
+/* Posts the receive to a rank that has sent for it, if there is one. */
+static shmccl_status offer_around(struct mail *mail, struct transfer *receive)
+{
+    const struct team *team = mail->team;
+    for (int peer = 0; peer < team->size && !receive->is_posted; peer++) {
+        if (peer == team->rank || !atomic_load(&doorbell_of(mail, team->rank)->written[peer]))
+            continue;
+        receive->message.peer = peer;
+        TRY(provide(mail, receive));
+        pair_post_if_sent(mail->pairs[peer], receive);
+    }
+    return SHMCCL_OK;
+}
+
+/* No pair holds the receive yet, so this thread keeps the clock itself, and sleeps on no bell. */
+static shmccl_status await_sender(struct mail *mail, struct transfer *receive)
+{
+    struct team *team = mail->team;
+    uint64_t others = all_ranks(team->size) & ~rank_bit(team->rank);
+    const char *activity = "a recv from any rank";
+    struct patience patience = {0};
+    struct stall stall;
+    stall_reset(&stall);
+    for (;;) {
+        struct awaited knock = next_knock(mail);
+        knock.bell = NULL;
+        uint64_t gone = team_find_gone(team);
+        TRY(team_status(team));
+        TRY(offer_around(mail, receive));
+        if (receive->is_posted)
+            return SHMCCL_OK;
+        if (gone == others)
+            return team_fail_lost(team, gone, activity);
+        TRY(stall_look(&stall, team, activity, others & ~gone, 0));
+        wait_a_while(&knock, &patience);
+    }
+}
+
+shmccl_status mail_receive_any(struct mail *mail, struct transfer *receive)
+{
+    struct batch batch = {.remaining = 1};
+    struct task task;
+    receive->remaining = &batch.remaining;
+    shmccl_status status = await_sender(mail, receive);
+    if (status == SHMCCL_OK) {
+        batch.peers = rank_bit(receive->message.peer);
+        mail_prepare(mail, &batch, &task);
+        task_run(&task);
+        status = transfer_outcome(receive);
+    }
+    receive->remaining = NULL;
+    return status;
+}
+
 /* ---- Opening and closing ---- */
 
 static void inspect(void *subject)

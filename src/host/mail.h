@@ -53,4 +53,7 @@ void mail_prepare(struct mail *mail, struct batch *batch, struct task *task);
 void mail_poll(struct mail *mail, struct transfer *request);
 void mail_wait(struct mail *mail, struct transfer *request);
 
+/* Runs a receive with the first other rank that sends under its tag, and makes that rank its peer. */
+shmccl_status mail_receive_any(struct mail *mail, struct transfer *receive);
+
 #endif

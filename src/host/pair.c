@@ -180,11 +180,17 @@ static shmccl_status read_records(struct pair *pair)
     return SHMCCL_OK;
 }
 
-static void claim_arrival(struct pair *pair, struct transfer *receive)
+static struct arrival *find_arrival(const struct pair *pair, int tag)
 {
     struct arrival *arrival = TAILQ_FIRST(&pair->arrivals);
-    while (arrival && arrival->record.tag != receive->message.tag)
+    while (arrival && arrival->record.tag != tag)
         arrival = TAILQ_NEXT(arrival, link);
+    return arrival;
+}
+
+static void claim_arrival(struct pair *pair, struct transfer *receive)
+{
+    struct arrival *arrival = find_arrival(pair, receive->message.tag);
     if (!arrival || check_match(pair, receive, &arrival->record) != SHMCCL_OK)
         return;
     if (arrival->record.bytes > 0)
@@ -292,9 +298,8 @@ bool pair_pump(struct pair *pair)
     return has_moved;
 }
 
-void pair_post(struct pair *pair, struct transfer *transfer)
+static void post(struct pair *pair, struct transfer *transfer)
 {
-    lock(pair);
     /* Before the pump: the progress thread must know of this peer before any knock that the pump misses. */
     if (!transfer->remaining && pair->unattended++ == 0)
         atomic_fetch_or(pair->unattended_peers, rank_bit(pair->peer));
@@ -305,6 +310,21 @@ void pair_post(struct pair *pair, struct transfer *transfer)
     if (!transfer->message.is_send)
         claim_arrival(pair, transfer);
     pump(pair);
+}
+
+void pair_post(struct pair *pair, struct transfer *transfer)
+{
+    lock(pair);
+    post(pair, transfer);
+    unlock(pair);
+}
+
+void pair_post_if_sent(struct pair *pair, struct transfer *receive)
+{
+    lock(pair);
+    pump(pair);
+    if (find_arrival(pair, receive->message.tag))
+        post(pair, receive);
     unlock(pair);
 }
 

@@ -80,6 +80,8 @@ void pair_close(struct pair *pair);
 
 /* Takes the transfer, and does what can be done for it now. */
 void pair_post(struct pair *pair, struct transfer *transfer);
+/* The same for a receive, but only if its send has arrived. */
+void pair_post_if_sent(struct pair *pair, struct transfer *receive);
 /* A thread begins to wait for a request. Sets `remaining` to 1, unless it has ended. */
 void pair_attend(struct pair *pair, struct transfer *transfer, _Atomic size_t *remaining);
 

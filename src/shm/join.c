@@ -13,6 +13,7 @@ static void prepare(const char *job, int rank, int size, const struct settings *
     *team = (struct team){.rank = rank,
                           .size = size,
                           .settings = *settings,
+                          .timeout = settings_timeout(settings),
                           .logger = {(enum log_level)settings->log, rank},
                           .process = self_token(),
                           .file = -1,

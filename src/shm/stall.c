@@ -7,6 +7,22 @@
 /* A longer gap between two looks means that this process was itself stopped, which is no peer's fault. */
 #define LONGEST_GAP_SECONDS 0.5
 
+/* An interrupt spares a wait that ends within this time. */
+#define GRACE_SECONDS 0.1
+
+static _Atomic double last_interrupt;
+
+void shmccl_interrupt(void)
+{
+    last_interrupt = clock_now();
+}
+
+static bool is_interrupted(const struct stall *stall)
+{
+    double moment = last_interrupt;
+    return moment >= stall->first_look && stall->last_look >= moment + GRACE_SECONDS;
+}
+
 void stall_reset(struct stall *stall)
 {
     stall->seconds = 0;
@@ -20,6 +36,7 @@ static void pass_time(struct stall *stall, const struct team *team)
     bool is_first = stall->last_look == 0;
     double gap = is_first ? 0 : now - stall->last_look;
     gap = gap < LONGEST_GAP_SECONDS ? gap : LONGEST_GAP_SECONDS;
+    stall->first_look = is_first ? now : stall->first_look;
     stall->last_look = now;
     stall->seconds += gap;
     for (int rank = 0; rank < team->size; rank++) {
@@ -77,7 +94,10 @@ shmccl_status stall_look(struct stall *stall, struct team *team, const char *act
     pass_time(stall, team);
     if (stall->seconds > 0)
         post_wait(team, activity, (struct wait_report){stall->seconds, missing, .unfinished = unfinished});
-    double timeout = settings_timeout(&team->settings);
+    if (is_interrupted(stall))
+        return team_fail(team, SHMCCL_ERR_ABORTED, "%s was interrupted in %s",
+                         team_name_rank(team, team->rank).text, activity);
+    double timeout = team->timeout;
     bool is_over = stall->seconds >= timeout;
     bool is_long =
         stall->seconds >= WARNING_SECONDS || (stall->seconds >= timeout / 2 && stall->seconds >= 1);

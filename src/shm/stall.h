@@ -1,4 +1,5 @@
-/* The clock of one wait: it warns once if the wait is long, and fails the communicator at the timeout. */
+/* The clock of one wait: it warns once if that is long, and fails the communicator at the timeout or on an
+ * interrupt. */
 #ifndef SHMCCL_SHM_STALL_H
 #define SHMCCL_SHM_STALL_H
 
@@ -6,6 +7,7 @@
 
 struct stall {
     double seconds;
+    double first_look;
     double last_look;
     bool has_warned;
     uint64_t heartbeats[SHMCCL_MAX_RANKS];

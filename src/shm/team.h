@@ -17,6 +17,7 @@ struct team {
     int size;
     char job[JOB_NAME_BYTES]; /* for messages */
     struct settings settings;
+    _Atomic double timeout; /* starts as the setting */
     struct logger logger;
     uint64_t process;
     bool is_crowded; /* more ranks than the cores that they may use */
