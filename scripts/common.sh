@@ -11,6 +11,7 @@ build_packages=(build-essential cmake ninja-build pkg-config libhwloc-dev libjan
 demo_packages=("${build_packages[@]}" zlib1g-dev dataset-fashion-mnist)
 test_packages=("${demo_packages[@]}" libcriterion-dev libzstd-dev liblz4-dev libglib2.0-dev openmpi-bin mpich
     procps)
+python_packages=("${demo_packages[@]}" git python3-venv python3-dev)
 compare_packages=("${build_packages[@]}" openmpi-bin libopenmpi-dev mpich libmpich-dev libgloo-dev
     python3-matplotlib)
 lint_packages=("${test_packages[@]}" "${compare_packages[@]}" git clang-format clang-tidy shellcheck python3-venv)
@@ -77,4 +78,21 @@ compile() {
 # Whether the build in the given folder has the GPU code.
 has_cuda() {
     grep -q '\.cu"' "$1/compile_commands.json"
+}
+
+# prepare_python FOLDER REQUIREMENTS...: a virtual environment with those, and with a wheel of this checkout.
+# Its adapter is cached in the build folder. PTX alone serves every GPU, and is the quickest to build.
+prepare_python() {
+    local file pip=("$1/bin/python" -m pip --quiet)
+    export XDG_CACHE_HOME=$build/cache
+    [[ -e $1/bin/python ]] || python3 -m venv "$1"
+    for file in "${@:2}"; do
+        say "Installing with pip into $1: $(xargs <"$file")"
+        "${pip[@]}" install --no-compile --requirement "$file" >&2
+    done
+    say "Building and installing the wheel"
+    rm -rf "$1/wheel"
+    CUDAARCHS=${CUDAARCHS:-75-virtual} "${pip[@]}" wheel --no-build-isolation --wheel-dir "$1/wheel" \
+        --config-settings "build-dir=$build/wheel" "$root" >&2
+    "${pip[@]}" install --force-reinstall "$1"/wheel/*.whl >&2
 }

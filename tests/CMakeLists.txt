@@ -97,3 +97,8 @@ if(TARGET train_mnist)
         set_tests_properties(examples_gpu PROPERTIES LABELS gpu)
     endif()
 endif()
+
+# The PyTorch backend is tested as it is installed: from a wheel, into an environment of its own.
+add_test(NAME python COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-python)
+set_tests_properties(python PROPERTIES LABELS python TIMEOUT 3600 RUN_SERIAL ON
+                     ENVIRONMENT BUILD_DIR=${PROJECT_BINARY_DIR})

@@ -1,0 +1,476 @@
+// PyTorch's collectives as the library's, for a group on one machine.
+//
+// Methods without `override` are those that only some versions of PyTorch have.
+#pragma once
+
+#include "node.h"
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+namespace shmccl
+{
+
+using c10d::OpType;
+using Lists = std::vector<Tensors>;
+using Sizes = std::vector<int64_t>;
+
+inline double seconds(milliseconds time)
+{
+    return std::chrono::duration<double>(time).count();
+}
+
+class Backend : public c10d::Backend
+{
+  public:
+    Backend(int rank, int size, milliseconds timeout, const std::string &job, int local_rank, int local_size)
+        : c10d::Backend(rank, size), node_(job, local_rank, local_size, seconds(timeout)), timeout_(timeout)
+    {
+    }
+
+    // Jobs use the members, and virtual methods.
+    ~Backend() override
+    {
+        node_.close(false);
+    }
+
+    // ---- The group ----
+
+    const std::string getBackendName() const override
+    {
+        return "shmccl";
+    }
+
+    c10::intrusive_ptr<Options> getBackendOptions()
+    {
+        return c10::make_intrusive<Options>("shmccl", timeout_);
+    }
+
+    void setTimeout(milliseconds timeout)
+    {
+        check(shmccl_comm_set_timeout(node_.comm(), seconds(timeout)));
+        timeout_ = timeout;
+    }
+
+    void setSequenceNumberForGroup() override
+    {
+    }
+
+    uint64_t getSequenceNumberForGroup() override
+    {
+        return calls_;
+    }
+
+    bool supportsSplitting() const override
+    {
+        return true;
+    }
+
+    c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store> &store,
+                                            const std::vector<int> &ranks,
+                                            const c10::intrusive_ptr<Options> &options)
+    {
+        auto place = std::find(ranks.begin(), ranks.end(), rank_);
+        if (place == ranks.end())
+            return nullptr;
+        pybind11::gil_scoped_acquire gil;
+        auto create = pybind11::module::import("shmccl.backend").attr("create");
+        return create(store, place - ranks.begin(), ranks.size(), options->timeout)
+            .cast<c10::intrusive_ptr<c10d::Backend>>();
+    }
+
+    void eagerConnectSingleDevice(at::Device device) override
+    {
+        if (device.is_cuda())
+            node_.attach(device);
+    }
+
+    void abort() override
+    {
+        node_.abort();
+    }
+
+    void shutdown() override
+    {
+        node_.close(true);
+    }
+
+    // ---- Reductions ----
+
+    Handle allreduce(Tensors &tensors, const c10d::AllreduceOptions &options) override
+    {
+        return reduce_each({OpType::ALLREDUCE, "shmccl:all_reduce"}, {only(tensors)}, options);
+    }
+
+    Handle allreduce_coalesced(Tensors &tensors, const c10d::AllreduceCoalescedOptions &options) override
+    {
+        return reduce_each({OpType::ALLREDUCE_COALESCED, "shmccl:all_reduce"}, tensors, options);
+    }
+
+    Handle allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions &options) override
+    {
+        return allreduce(tensors, options);
+    }
+
+    Handle reduce(Tensors &tensors, const c10d::ReduceOptions &options) override
+    {
+        Body body = [tensor = only(tensors), reduction = Reduction(options.reduceOp, tensors),
+                     root = options.rootRank](Call &call) {
+            void *data = call.both(tensor).data_ptr();
+            check(shmccl_reduce(data, data, count_of(tensor), dtype_of(tensor), call.op(reduction), root,
+                                call.comm, call.stream));
+        };
+        return launch({OpType::REDUCE, "shmccl:reduce"}, tensors, tensors, options.asyncOp, body);
+    }
+
+    Handle reduce_scatter(Tensors &outputs, Lists &lists, const c10d::ReduceScatterOptions &options) override
+    {
+        const Tensors &inputs = only(lists);
+        check_list(inputs, only(outputs), size_);
+        check_multiple(outputs[0], inputs[rank_], 1);
+        Body body = [output = outputs[0], inputs,
+                     reduction = Reduction(options.reduceOp, outputs)](Call &call) {
+            check(shmccl_reduce_scatter_v(call.input(inputs), call.output(output), counts_of(inputs).data(),
+                                          nullptr, dtype_of(output), call.op(reduction), call.comm,
+                                          call.stream));
+        };
+        return launch({OpType::REDUCE_SCATTER, "shmccl:reduce_scatter"}, inputs, outputs, options.asyncOp,
+                      body);
+    }
+
+    Handle _reduce_scatter_base(at::Tensor &output, at::Tensor &input,
+                                const c10d::ReduceScatterOptions &options) override
+    {
+        Tensors outputs{output}, inputs{input};
+        return reduce_scatter_tensor_coalesced(outputs, inputs, options);
+    }
+
+    Handle reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inputs,
+                                           const c10d::ReduceScatterOptions &options) override
+    {
+        check_multiples(inputs, outputs);
+        Body body = [outputs, inputs, reduction = Reduction(options.reduceOp, outputs)](Call &call) {
+            for (size_t index : c10::irange(outputs.size())) {
+                const at::Tensor &output = outputs[index];
+                check(shmccl_reduce_scatter(call.input(inputs[index]), call.output(output), count_of(output),
+                                            dtype_of(output), call.op(reduction), call.comm, call.stream));
+            }
+        };
+        return launch({OpType::_REDUCE_SCATTER_BASE, "shmccl:reduce_scatter"}, inputs, outputs,
+                      options.asyncOp, body);
+    }
+
+    // ---- Collectives that only move data ----
+
+    Handle broadcast(Tensors &tensors, const c10d::BroadcastOptions &options) override
+    {
+        TORCH_CHECK_VALUE(options.rootRank >= 0 && options.rootRank < size_, "shmccl: broadcast from rank ",
+                          options.rootRank, ", but the group has ", size_, " ranks");
+        Body body = [this, tensor = only(tensors), root = options.rootRank](Call &call) {
+            spread(call, tensor, root);
+        };
+        return launch({OpType::BROADCAST, "shmccl:broadcast"}, tensors, tensors, options.asyncOp, body);
+    }
+
+    Handle allgather(Lists &lists, Tensors &inputs, const c10d::AllgatherOptions &options) override
+    {
+        return gather_each({OpType::ALLGATHER, "shmccl:all_gather"}, {only(lists)}, {only(inputs)},
+                           options.asyncOp);
+    }
+
+    // Here there is a list for each rank, with a tensor for each input.
+    Handle allgather_coalesced(Lists &by_rank, Tensors &inputs,
+                               const c10d::AllgatherOptions &options) override
+    {
+        Lists by_input(inputs.size());
+        for (const Tensors &list : by_rank) {
+            TORCH_CHECK_VALUE(list.size() == inputs.size(),
+                              "shmccl: each output list needs a tensor for each input");
+            for (size_t index : c10::irange(list.size()))
+                by_input[index].push_back(list[index]);
+        }
+        return gather_each({OpType::ALLGATHER_COALESCED, "shmccl:all_gather"}, by_input, inputs,
+                           options.asyncOp);
+    }
+
+    Handle _allgather_base(at::Tensor &output, at::Tensor &input,
+                           const c10d::AllgatherOptions &options) override
+    {
+        Tensors outputs{output}, inputs{input};
+        return allgather_into_tensor_coalesced(outputs, inputs, options);
+    }
+
+    Handle allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inputs,
+                                           const c10d::AllgatherOptions &options) override
+    {
+        check_multiples(outputs, inputs);
+        Body body = [outputs, inputs](Call &call) {
+            for (size_t index : c10::irange(inputs.size())) {
+                const at::Tensor &input = inputs[index];
+                check(shmccl_all_gather(call.input(input), call.output(outputs[index]), count_of(input),
+                                        dtype_of(input), call.comm, call.stream));
+            }
+        };
+        return launch({OpType::_ALLGATHER_BASE, "shmccl:all_gather"}, inputs, outputs, options.asyncOp, body);
+    }
+
+    Handle gather(Lists &lists, Tensors &inputs, const c10d::GatherOptions &options) override
+    {
+        Tensors outputs = list_of_root(lists, only(inputs), options.rootRank);
+        return gather_to_root(outputs, inputs[0], options);
+    }
+
+    Handle gather_into_tensor(at::Tensor &output, at::Tensor &input, const c10d::GatherOptions &options)
+    {
+        if (rank_ != options.rootRank)
+            return gather_to_root({}, input, options);
+        check_multiple(output, input, size_);
+        return gather_to_root({output}, input, options);
+    }
+
+    Handle scatter(Tensors &outputs, Lists &lists, const c10d::ScatterOptions &options) override
+    {
+        Tensors inputs = list_of_root(lists, only(outputs), options.rootRank);
+        Body body = [output = outputs[0], inputs, root = options.rootRank](Call &call) {
+            check(shmccl_scatter(inputs.empty() ? nullptr : call.input(inputs), call.output(output),
+                                 count_of(output), dtype_of(output), root, call.comm, call.stream));
+        };
+        return launch({OpType::SCATTER, "shmccl:scatter"}, inputs, outputs, options.asyncOp, body);
+    }
+
+    Handle alltoall_base(at::Tensor &output, at::Tensor &input, Sizes &output_rows, Sizes &input_rows,
+                         const c10d::AllToAllOptions &options) override
+    {
+        check_dense(input);
+        check_alike(output, input);
+        Body body = [output, input, received = split_counts(output, output_rows),
+                     sent = split_counts(input, input_rows)](Call &call) {
+            check(shmccl_all_to_all_v(call.input(input), sent.data(), nullptr, call.output(output),
+                                      received.data(), nullptr, dtype_of(input), call.comm, call.stream));
+        };
+        return launch({OpType::ALLTOALL_BASE, "shmccl:all_to_all"}, {input}, {output}, options.asyncOp, body);
+    }
+
+    Handle alltoall(Tensors &outputs, Tensors &inputs, const c10d::AllToAllOptions &options) override
+    {
+        check_list(inputs, inputs.at(0), size_);
+        check_list(outputs, inputs[0], size_);
+        Body body = [outputs, inputs](Call &call) {
+            check(shmccl_all_to_all_v(call.input(inputs), counts_of(inputs).data(), nullptr,
+                                      call.output(outputs), counts_of(outputs).data(), nullptr,
+                                      dtype_of(inputs[0]), call.comm, call.stream));
+        };
+        return launch({OpType::ALLTOALL, "shmccl:all_to_all"}, inputs, outputs, options.asyncOp, body);
+    }
+
+    // ---- Barriers. As NCCL's, they also wait for the GPU. ----
+
+    Handle barrier(const c10d::BarrierOptions &options) override
+    {
+        node_.drain_streams();
+        Body body = [this, timeout = options.timeout](Call &call) {
+            double usual = shmccl_comm_timeout(call.comm);
+            if (timeout.count() > 0)
+                check(shmccl_comm_set_timeout(call.comm, seconds(timeout)));
+            meet(call);
+            if (timeout.count() > 0)
+                shmccl_comm_set_timeout(call.comm, usual);
+        };
+        return count(
+            node_.launch_on_host({OpType::BARRIER, "shmccl:barrier"}, {}, {}, options.asyncOp, body));
+    }
+
+    // Every wait of the library names the ranks that it is waiting for.
+    void monitoredBarrier(const c10d::BarrierOptions &options, bool) override
+    {
+        barrier(options)->wait();
+    }
+
+    // ---- Messages ----
+
+    Handle send(Tensors &tensors, int peer, int tag) override
+    {
+        Body body = [tensor = only(tensors), peer](Call &call) {
+            check(shmccl_send(call.input(tensor), count_of(tensor), dtype_of(tensor), peer, call.comm,
+                              call.stream));
+        };
+        return message({OpType::SEND, "shmccl:send"}, tensors, peer, tag, body);
+    }
+
+    Handle recv(Tensors &tensors, int peer, int tag) override
+    {
+        Body body = [tensor = only(tensors), peer](Call &call) {
+            check(shmccl_recv(call.output(tensor), count_of(tensor), dtype_of(tensor), peer, call.comm,
+                              call.stream));
+        };
+        return message({OpType::RECV, "shmccl:recv"}, tensors, peer, tag, body);
+    }
+
+    Handle recvAnysource(Tensors &tensors, int tag) override
+    {
+        check_dense(only(tensors));
+        TORCH_CHECK_NOT_IMPLEMENTED(tensors[0].is_cpu(), "shmccl: a receive of a CUDA tensor needs its src");
+        return count(node_.receive_from_any(tensors[0], tag));
+    }
+
+    bool supportsCoalescing() const override
+    {
+        return true;
+    }
+
+    void startCoalescing() override
+    {
+        batch_.emplace();
+    }
+
+    // The messages of CUDA tensors go as one group, so that an exchange cannot deadlock on the stream.
+    Handle endCoalescing() override
+    {
+        TORCH_CHECK(batch_, "shmccl: endCoalescing without startCoalescing");
+        Batch batch = *std::exchange(batch_, std::nullopt);
+        Body body = [&](Call &call) {
+            check(shmccl_group_start());
+            std::exception_ptr failure = attempt([&] {
+                for (const Body &message : batch.messages)
+                    message(call);
+            });
+            shmccl_status status = shmccl_group_end();
+            if (failure)
+                std::rethrow_exception(failure);
+            check(status);
+        };
+        if (!batch.messages.empty())
+            batch.works.push_back(
+                launch({OpType::COALESCED, "shmccl:coalesced"}, batch.tensors, batch.tensors, true, body));
+        if (batch.works.size() == 1)
+            return batch.works[0];
+        return c10::make_intrusive<BatchWork>(rank_, std::move(batch.works));
+    }
+
+  protected:
+    // ---- The steps that differ when the group spans machines ----
+
+    virtual void combine(Call &call, const at::Tensor &tensor, const Reduction &reduction)
+    {
+        void *data = call.both(tensor).data_ptr();
+        check(shmccl_all_reduce(data, data, count_of(tensor), dtype_of(tensor), call.op(reduction), call.comm,
+                                call.stream));
+    }
+
+    virtual void spread(Call &call, const at::Tensor &tensor, int root)
+    {
+        void *data = rank_ == root ? const_cast<void *>(call.input(tensor)) : call.output(tensor);
+        check(shmccl_broadcast(data, data, count_of(tensor), dtype_of(tensor), root, call.comm, call.stream));
+    }
+
+    virtual void meet(Call &call)
+    {
+        check(shmccl_barrier(call.comm));
+    }
+
+    // `outputs` is a list, or one tensor for all ranks, and is empty except on the root.
+    virtual Handle gather_to_root(const Tensors &outputs, const at::Tensor &input,
+                                  const c10d::GatherOptions &options)
+    {
+        Body body = [outputs, input, root = options.rootRank](Call &call) {
+            check(shmccl_gather(call.input(input), outputs.empty() ? nullptr : call.output(outputs),
+                                count_of(input), dtype_of(input), root, call.comm, call.stream));
+        };
+        return launch({OpType::GATHER, "shmccl:gather"}, {input}, outputs, options.asyncOp, body);
+    }
+
+    Handle launch(Kind kind, const Tensors &inputs, const Tensors &results, bool is_async, Body &body)
+    {
+        return count(node_.launch(kind, inputs, results, is_async, std::move(body)));
+    }
+
+    void check_multiples(const Tensors &wholes, const Tensors &pieces) const
+    {
+        TORCH_CHECK_VALUE(wholes.size() == pieces.size(), "shmccl: each input needs one output");
+        for (size_t index : c10::irange(wholes.size()))
+            check_multiple(wholes[index], pieces[index], size_);
+    }
+
+    Node node_;
+
+  private:
+    struct Batch {
+        std::vector<Handle> works;
+        std::vector<Body> messages; // of CUDA tensors, which have not started
+        Tensors tensors;
+    };
+
+    Handle count(Handle work)
+    {
+        calls_++;
+        if (batch_)
+            batch_->works.push_back(work);
+        return work;
+    }
+
+    Handle reduce_each(Kind kind, const Tensors &tensors, const c10d::AllreduceOptions &options)
+    {
+        Body body = [this, tensors, reduction = Reduction(options.reduceOp, tensors)](Call &call) {
+            for (const at::Tensor &tensor : tensors)
+                combine(call, tensor, reduction);
+        };
+        return launch(kind, tensors, tensors, options.asyncOp, body);
+    }
+
+    Handle gather_each(Kind kind, const Lists &lists, const Tensors &inputs, bool is_async)
+    {
+        Tensors outputs;
+        for (size_t index : c10::irange(inputs.size())) {
+            check_list(lists[index], inputs[index], size_);
+            check_multiple(lists[index][rank_], inputs[index], 1);
+            outputs.insert(outputs.end(), lists[index].begin(), lists[index].end());
+        }
+        Body body = [lists, inputs](Call &call) {
+            for (size_t index : c10::irange(inputs.size()))
+                check(shmccl_all_gather_v(call.input(inputs[index]), call.output(lists[index]),
+                                          counts_of(lists[index]).data(), nullptr, dtype_of(inputs[index]),
+                                          call.comm, call.stream));
+        };
+        return launch(kind, inputs, outputs, is_async, body);
+    }
+
+    // `on_stream` is for a CUDA tensor, where tags count for nothing, as in NCCL.
+    Handle message(Kind kind, const Tensors &tensors, int peer, int tag, Body &on_stream)
+    {
+        check_dense(tensors[0]);
+        if (tensors[0].is_cpu())
+            return count(node_.start_message(kind, tensors[0], peer, tag));
+        if (!batch_)
+            return launch(kind, tensors, tensors, true, on_stream);
+        batch_->messages.push_back(on_stream);
+        batch_->tensors.push_back(tensors[0]);
+        return nullptr;
+    }
+
+    Tensors list_of_root(const Lists &lists, const at::Tensor &piece, int root) const
+    {
+        if (rank_ != root)
+            return {};
+        check_list(only(lists), piece, size_);
+        for (const at::Tensor &tensor : lists[0])
+            check_multiple(tensor, piece, 1);
+        return lists[0];
+    }
+
+    // No sizes mean equal pieces.
+    std::vector<size_t> split_counts(const at::Tensor &tensor, const Sizes &rows) const
+    {
+        c10d::checkSplitSizes(rows, tensor, size_);
+        std::vector<size_t> counts(size_, count_of(tensor) / size_);
+        for (size_t rank : c10::irange(rows.size())) {
+            TORCH_CHECK_VALUE(rows[rank] >= 0, "shmccl: a split size is negative");
+            counts[rank] = rows[rank] ? count_of(tensor) / tensor.size(0) * rows[rank] : 0;
+        }
+        return counts;
+    }
+
+    milliseconds timeout_;
+    std::atomic_uint64_t calls_ = 0;
+    std::optional<Batch> batch_;
+};
+
+} // namespace shmccl

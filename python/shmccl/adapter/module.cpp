@@ -1,0 +1,70 @@
+// The adapter's one translation unit, since PyTorch's headers take long to compile. shmccl.backend imports
+// it.
+#include "spanning.h"
+
+#include <pybind11/chrono.h>
+
+#include <csignal>
+
+namespace py = pybind11;
+
+namespace
+{
+
+struct sigaction pythons_action;
+
+void on_interrupt(int signal)
+{
+    int saved = errno;
+    shmccl_interrupt();
+    errno = saved;
+    pythons_action.sa_handler(signal);
+}
+
+// Python runs its handlers only between bytecodes, and a thread that waits, as in DDP's backward, runs none.
+void relay_interrupts()
+{
+    struct sigaction action;
+    sigaction(SIGINT, nullptr, &action);
+    if (action.sa_handler == on_interrupt || action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN ||
+        (action.sa_flags & SA_SIGINFO))
+        return;
+    pythons_action = action;
+    action.sa_handler = on_interrupt;
+    sigaction(SIGINT, &action, nullptr);
+}
+
+} // namespace
+
+PYBIND11_MODULE(shmccl_adapter, module)
+{
+    using shmccl::Backend;
+    using shmccl::milliseconds;
+    using Pointer = c10::intrusive_ptr<Backend>;
+
+    py::register_local_exception_translator([](std::exception_ptr failure) {
+        try {
+            std::rethrow_exception(failure);
+        } catch (const c10::Error &) {
+            torch::translate_exception_to_python(failure);
+        }
+    });
+
+    py::class_<Backend, c10d::Backend, Pointer>(module, "Backend")
+        // new_group calls this on the ranks that it leaves out, which have nothing to do here.
+        .def("perform_nocolor_split", [](Backend &, py::object) {});
+
+    py::module::import("atexit").attr("register")(py::cpp_function(shmccl::Node::close_all));
+    module.def("relay_interrupts", relay_interrupts);
+    module.def("on_one_node", [](int rank, int size, milliseconds timeout, const std::string &job) {
+        py::gil_scoped_release released;
+        return c10::make_intrusive<Backend>(rank, size, timeout, job, rank, size);
+    });
+    module.def("across_nodes",
+               [](int rank, milliseconds timeout, const std::string &job, std::vector<int> nodes,
+                  shmccl::Gloo whole, std::optional<shmccl::Gloo> leaders) -> Pointer {
+                   py::gil_scoped_release released;
+                   return c10::make_intrusive<shmccl::SpanningBackend>(rank, timeout, job, nodes, whole,
+                                                                       leaders);
+               });
+}

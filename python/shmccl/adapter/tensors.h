@@ -1,0 +1,223 @@
+// Tensors as the library takes them: dense buffers of its own types.
+#pragma once
+
+#include <shmccl/shmccl.h>
+
+#include <ATen/ATen.h>
+#include <torch/csrc/distributed/c10d/Types.hpp>
+
+namespace shmccl
+{
+
+using Tensors = std::vector<at::Tensor>;
+
+inline void check(shmccl_status status)
+{
+    if (status != SHMCCL_OK)
+        C10_THROW_ERROR(DistBackendError, c10::str("shmccl: ", shmccl_last_error()));
+}
+
+inline std::optional<shmccl_dtype> find_dtype(at::ScalarType type)
+{
+    static constexpr std::pair<at::ScalarType, shmccl_dtype> dtypes[] = {
+        {at::kFloat, SHMCCL_FLOAT32},  {at::kBFloat16, SHMCCL_BFLOAT16}, {at::kHalf, SHMCCL_FLOAT16},
+        {at::kDouble, SHMCCL_FLOAT64}, {at::kChar, SHMCCL_INT8},         {at::kByte, SHMCCL_UINT8},
+        {at::kShort, SHMCCL_INT16},    {at::kInt, SHMCCL_INT32},         {at::kUInt32, SHMCCL_UINT32},
+        {at::kLong, SHMCCL_INT64},     {at::kUInt64, SHMCCL_UINT64},     {at::kBool, SHMCCL_BOOL}};
+    for (auto [theirs, ours] : dtypes)
+        if (theirs == c10::toRealValueType(type))
+            return ours;
+    return std::nullopt;
+}
+
+// A complex number counts as two reals, and a type that the library does not know travels as bytes.
+inline shmccl_dtype dtype_of(const at::Tensor &tensor)
+{
+    return find_dtype(tensor.scalar_type()).value_or(SHMCCL_UINT8);
+}
+
+inline size_t count_of(const at::Tensor &tensor)
+{
+    return tensor.nbytes() / shmccl_dtype_size(dtype_of(tensor));
+}
+
+inline std::vector<size_t> counts_of(const Tensors &tensors)
+{
+    std::vector<size_t> counts;
+    for (const at::Tensor &tensor : tensors)
+        counts.push_back(count_of(tensor));
+    return counts;
+}
+
+template <typename Item> const Item &only(const std::vector<Item> &items)
+{
+    TORCH_CHECK_VALUE(items.size() == 1, "shmccl takes one tensor or list a rank, but got ", items.size());
+    return items[0];
+}
+
+inline void check_dense(const at::Tensor &tensor)
+{
+    TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided, "shmccl does not take sparse tensors (",
+                                tensor.layout(),
+                                "); call to_dense() first, or build the layer with sparse=False");
+}
+
+inline void check_alike(const at::Tensor &tensor, const at::Tensor &model)
+{
+    check_dense(tensor);
+    TORCH_CHECK_TYPE(tensor.scalar_type() == model.scalar_type(),
+                     "shmccl: one call has tensors of the types ", tensor.scalar_type(), " and ",
+                     model.scalar_type());
+    TORCH_CHECK_VALUE(tensor.device() == model.device(), "shmccl: one call has tensors on ", tensor.device(),
+                      " and on ", model.device());
+}
+
+// `whole` holds `pieces` tensors like `piece`.
+inline void check_multiple(const at::Tensor &whole, const at::Tensor &piece, int64_t pieces)
+{
+    check_dense(piece);
+    check_alike(whole, piece);
+    TORCH_CHECK_VALUE(whole.numel() == pieces * piece.numel(), "shmccl: a tensor of shape ", whole.sizes(),
+                      " must have ", pieces, " times the elements of one of shape ", piece.sizes());
+}
+
+inline void check_list(const Tensors &list, const at::Tensor &model, int ranks)
+{
+    TORCH_CHECK_VALUE(list.size() == size_t(ranks), "shmccl: a list has ", list.size(),
+                      " tensors, but the group has ", ranks, " ranks");
+    for (const at::Tensor &tensor : list)
+        check_alike(tensor, model);
+}
+
+// A ReduceOp whose factor, if it has one, has been read.
+struct Reduction {
+    shmccl_op op = SHMCCL_SUM;
+    std::optional<double> factor;
+
+    Reduction(const c10d::ReduceOp &theirs, const Tensors &tensors)
+    {
+        // In the order of RedOpType.
+        static constexpr shmccl_op ops[] = {SHMCCL_SUM,  SHMCCL_AVG, SHMCCL_PROD, SHMCCL_MIN, SHMCCL_MAX,
+                                            SHMCCL_BAND, SHMCCL_BOR, SHMCCL_BXOR, SHMCCL_SUM};
+        TORCH_CHECK_VALUE(theirs.op_ < std::size(ops), "shmccl does not know ReduceOp ", int(theirs.op_));
+        op = ops[theirs.op_];
+        if (theirs.op_ == c10d::ReduceOp::PREMUL_SUM) {
+            auto *given = static_cast<c10d::NCCLPreMulSumSupplement *>(theirs.supplement_.get());
+            TORCH_CHECK_VALUE(given, "shmccl: PREMUL_SUM needs a factor");
+            factor =
+                given->tensor_factor.defined() ? given->tensor_factor.item<double>() : given->double_factor;
+        }
+        for (const at::Tensor &tensor : tensors) {
+            TORCH_CHECK_TYPE(find_dtype(tensor.scalar_type()), "shmccl cannot reduce ", tensor.scalar_type());
+            TORCH_CHECK_VALUE(!tensor.is_complex() || op == SHMCCL_SUM || op == SHMCCL_AVG,
+                              "shmccl: complex numbers have no ", shmccl_op_name(op));
+        }
+    }
+};
+
+// What a call has while it runs. A tensor that is not dense goes through a copy, in its logical order.
+class Call
+{
+  public:
+    shmccl_comm *const comm;
+    const shmccl_stream stream;
+
+    Call(shmccl_comm *comm, shmccl_stream stream) : comm(comm), stream(stream)
+    {
+    }
+    Call(const Call &) = delete;
+
+    ~Call()
+    {
+        if (scaled_sum_)
+            shmccl_op_destroy(*scaled_sum_, comm);
+    }
+
+    const void *input(const at::Tensor &tensor)
+    {
+        if (is_plain(tensor))
+            return tensor.const_data_ptr();
+        return input(Tensors{tensor});
+    }
+
+    void *output(const at::Tensor &tensor)
+    {
+        return is_plain(tensor) ? tensor.data_ptr() : output(Tensors{tensor});
+    }
+
+    // For both reading and writing.
+    at::Tensor both(const at::Tensor &tensor)
+    {
+        if (is_plain(tensor))
+            return tensor;
+        at::Tensor flat = stage({tensor}, results_);
+        results_.back().copy.copy_(tensor);
+        return flat;
+    }
+
+    // The tensors of a list lie back to back.
+    const void *input(const Tensors &list)
+    {
+        std::vector<Staged> pieces;
+        inputs_.push_back(stage(list, pieces));
+        for (Staged &piece : pieces)
+            piece.copy.copy_(piece.tensor);
+        return inputs_.back().const_data_ptr();
+    }
+
+    void *output(const Tensors &list)
+    {
+        return stage(list, results_).data_ptr();
+    }
+
+    shmccl_op op(const Reduction &reduction)
+    {
+        if (reduction.factor && !scaled_sum_) {
+            shmccl_op made;
+            check(shmccl_op_create_scaled_sum(&*reduction.factor, SHMCCL_FLOAT64, comm, &made));
+            scaled_sum_ = made;
+        }
+        return scaled_sum_.value_or(reduction.op);
+    }
+
+    // Once the library is done with the buffers, or on a GPU has queued its work.
+    void deliver()
+    {
+        for (Staged &result : results_)
+            result.tensor.copy_(result.copy);
+    }
+
+  private:
+    struct Staged {
+        at::Tensor tensor;
+        at::Tensor copy;
+    };
+
+    static bool is_plain(const at::Tensor &tensor)
+    {
+        return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
+    }
+
+    static at::Tensor stage(const Tensors &list, std::vector<Staged> &pieces)
+    {
+        int64_t total = 0;
+        for (const at::Tensor &tensor : list)
+            total += tensor.numel();
+        at::Tensor flat = at::empty({total}, list[0].options());
+        int64_t start = 0;
+        for (const at::Tensor &tensor : list) {
+            pieces.push_back({tensor, flat.narrow(0, start, tensor.numel()).view(tensor.sizes())});
+            start += tensor.numel();
+        }
+        return flat;
+    }
+
+    Tensors inputs_;
+    std::vector<Staged> results_;
+    std::optional<shmccl_op> scaled_sum_;
+};
+
+// Copies inside a call are hidden from autograd, as the library's own writes are.
+using Unrecorded = at::AutoDispatchBelowADInplaceOrView;
+
+} // namespace shmccl

@@ -1,0 +1,259 @@
+// The handles that calls return: for a call on the host, for one on a stream, for a message, and for several.
+#pragma once
+
+#include "tensors.h"
+
+#include <c10/core/Event.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/distributed/c10d/Work.hpp>
+
+#include <thread>
+
+namespace shmccl
+{
+
+using Handle = c10::intrusive_ptr<c10d::Work>;
+using Future = c10::intrusive_ptr<c10::ivalue::Future>;
+using Comm = std::shared_ptr<shmccl_comm>;
+using std::chrono::milliseconds;
+
+// How PyTorch knows a call. The title is for its profiler.
+struct Kind {
+    c10d::OpType type;
+    const char *title;
+};
+
+template <typename Function> std::exception_ptr attempt(Function &&function)
+{
+    try {
+        function();
+        return nullptr;
+    } catch (const std::exception &) {
+        return std::current_exception();
+    }
+}
+
+// A wait that Ctrl-C has ended raises KeyboardInterrupt, which Python has kept pending.
+[[noreturn]] inline void raise_failure(const std::exception_ptr &failure)
+{
+    pybind11::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0)
+        throw pybind11::error_already_set();
+    std::rethrow_exception(failure);
+}
+
+[[noreturn]] inline void raise_expiry(milliseconds timeout)
+{
+    C10_THROW_ERROR(DistBackendError,
+                    c10::str("shmccl: wait() timed out after ", timeout.count(), " ms; the call goes on"));
+}
+
+class Work : public c10d::Work
+{
+  public:
+    int source = -1; // of a receive; set before it ends
+
+    Work(int rank, Kind kind, const Tensors &inputs, Tensors results, std::vector<c10::Device> devices = {})
+        : c10d::Work(rank, kind.type, kind.title, inputs), results_(std::move(results)),
+          future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::move(devices)))
+    {
+    }
+
+    // Ends the waits first, so that a callback of the future may itself wait for this work.
+    void end(const std::exception_ptr &failure)
+    {
+        finish(failure);
+        if (failure)
+            future_->setError(failure);
+        else
+            future_->markCompleted(results_);
+    }
+
+    bool wait(milliseconds timeout = kNoTimeout) override
+    {
+        std::unique_lock lock(mutex_);
+        auto has_ended = [this] { return completed_; };
+        if (timeout == kNoTimeout)
+            cv_.wait(lock, has_ended);
+        else if (!cv_.wait_for(lock, timeout, has_ended))
+            raise_expiry(timeout);
+        lock.unlock();
+        if (exception_)
+            raise_failure(exception_);
+        synchronize();
+        return true;
+    }
+
+    Tensors result() override
+    {
+        return results_;
+    }
+
+    Future getFuture() override
+    {
+        return future_;
+    }
+
+    int sourceRank() const override
+    {
+        return source;
+    }
+
+  private:
+    Tensors results_;
+    Future future_;
+};
+
+// A work that has to be asked whether it has ended.
+inline void poll(c10d::Work &work, milliseconds timeout)
+{
+    auto deadline = std::chrono::steady_clock::now() + timeout;
+    while (timeout != kNoTimeout && !work.isCompleted()) {
+        if (std::chrono::steady_clock::now() >= deadline)
+            raise_expiry(timeout);
+        std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+}
+
+// As NCCL's: it and its future end once the call is queued, and a wait holds up the current stream only.
+class StreamWork : public Work
+{
+  public:
+    StreamWork(int rank, Kind kind, const Tensors &inputs, Tensors results, c10::Stream stream,
+               std::weak_ptr<shmccl_comm> comm)
+        : Work(rank, kind, inputs, std::move(results), {stream.device()}), stream_(stream),
+          comm_(std::move(comm))
+    {
+    }
+
+    // The communication stream is current, which is what the future records.
+    void end_queued()
+    {
+        done_.record(stream_);
+        end(nullptr);
+    }
+
+    bool isCompleted() override
+    {
+        return done_.query();
+    }
+
+    void synchronize() override
+    {
+        done_.block(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(stream_.device()));
+        c10d::Work::synchronize();
+    }
+
+    bool wait(milliseconds timeout = kNoTimeout) override
+    {
+        poll(*this, timeout);
+        if (auto comm = comm_.lock())
+            check(shmccl_comm_status(comm.get()));
+        return Work::wait();
+    }
+
+  private:
+    c10::Stream stream_;
+    c10::Event done_{c10::kCUDA};
+    std::weak_ptr<shmccl_comm> comm_;
+};
+
+// A send or receive of a CPU tensor. It moves in the background, but only a look at it ends this work.
+class MessageWork : public Work
+{
+  public:
+    MessageWork(Kind kind, const at::Tensor &tensor, int peer, int tag, const Comm &comm)
+        : Work(shmccl_comm_rank(comm.get()), kind, {tensor}, {tensor}), comm_(comm),
+          call_(comm.get(), SHMCCL_HOST)
+    {
+        Unrecorded unrecorded;
+        source = peer;
+        if (kind.type == c10d::OpType::SEND)
+            check(shmccl_isend(call_.input(tensor), count_of(tensor), dtype_of(tensor), peer, tag, call_.comm,
+                               &request_));
+        else
+            check(shmccl_irecv(call_.output(tensor), count_of(tensor), dtype_of(tensor), peer, tag,
+                               call_.comm, &request_));
+    }
+
+    bool isCompleted() override
+    {
+        settle(false);
+        return Work::isCompleted();
+    }
+
+    bool wait(milliseconds timeout = kNoTimeout) override
+    {
+        poll(*this, timeout);
+        settle(true);
+        return Work::wait();
+    }
+
+    // A future must end by itself, so a thread does the waiting.
+    Future getFuture() override
+    {
+        if (!has_waiter_.exchange(true) && !isCompleted())
+            std::thread([self = c10::intrusive_ptr<MessageWork>::reclaim_copy(this)] {
+                self->settle(true);
+            }).detach();
+        return Work::getFuture();
+    }
+
+  private:
+    // Ends the work if the request has ended, unless another thread is seeing to that.
+    void settle(bool may_block)
+    {
+        Comm in_use = comm_.lock();
+        std::unique_lock lock(request_mutex_);
+        int has_ended = may_block;
+        if (request_ && !has_ended)
+            shmccl_request_test(request_, &has_ended);
+        if (!request_ || !has_ended)
+            return;
+        shmccl_request *request = std::exchange(request_, nullptr);
+        lock.unlock();
+        std::exception_ptr failure = attempt([&] {
+            Unrecorded unrecorded;
+            check(shmccl_request_wait(request));
+            call_.deliver();
+        });
+        in_use.reset();
+        end(failure);
+    }
+
+    std::weak_ptr<shmccl_comm> comm_;
+    Call call_;
+    std::mutex request_mutex_;
+    shmccl_request *request_ = nullptr;
+    std::atomic_bool has_waiter_ = false;
+};
+
+// The calls between startCoalescing and endCoalescing.
+class BatchWork : public c10d::Work
+{
+  public:
+    BatchWork(int rank, std::vector<Handle> parts)
+        : c10d::Work(rank, c10d::OpType::COALESCED), parts_(std::move(parts))
+    {
+    }
+
+    bool isCompleted() override
+    {
+        return std::all_of(parts_.begin(), parts_.end(),
+                           [](const Handle &part) { return part->isCompleted(); });
+    }
+
+    bool wait(milliseconds timeout = kNoTimeout) override
+    {
+        poll(*this, timeout);
+        for (const Handle &part : parts_)
+            part->wait();
+        return true;
+    }
+
+  private:
+    std::vector<Handle> parts_;
+};
+
+} // namespace shmccl

@@ -1,0 +1,131 @@
+"""Compiles the C++ adapter against the installed PyTorch, whose C++ interface differs in every release.
+
+The result is cached under a name that covers all that went into it, so an upgrade of either side brings a new
+one. One process compiles while the others wait on a lock, which the kernel releases if it is killed.
+"""
+
+import ctypes
+import fcntl
+import functools
+import hashlib
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+PACKAGE = Path(__file__).resolve().parent
+LIBRARY = PACKAGE / "lib" / "libshmccl.so.0"
+TORCH = Path(torch.__file__).resolve().parent
+MODULE = "shmccl_adapter"
+OLDEST_TORCH = (2, 8)
+_PYBIND_NAMES = ("PYBIND11_COMPILER_TYPE", "PYBIND11_STDLIB", "PYBIND11_BUILD_ABI")
+
+
+class BuildError(RuntimeError):
+    """The adapter cannot be built or loaded. The message says what to do."""
+
+
+@functools.cache
+def load_adapter() -> ModuleType:
+    if torch.__version__ < OLDEST_TORCH:
+        raise BuildError(f"shmccl needs PyTorch 2.8 or newer, not {torch.__version__}: pip install -U torch")
+    load_library(LIBRARY)
+    path = adapter_path()
+    if not path.exists():
+        build_once(path)
+    spec = importlib.util.spec_from_file_location(MODULE, path)
+    assert spec and spec.loader
+    try:
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except ImportError as error:
+        raise BuildError(f"shmccl cannot load its adapter: {error}. Delete {path} to rebuild it") from error
+    return module
+
+
+def adapter_path() -> Path:
+    digest = hashlib.sha256(f"{torch.version.git_version} {_options()}".encode())
+    for source in sorted([*PACKAGE.glob("adapter/*"), PACKAGE / "include/shmccl/shmccl.h"]):
+        digest.update(source.read_bytes())
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    suffix = sysconfig.get_config_var("EXT_SUFFIX")
+    return cache / "shmccl" / f"torch-{torch.__version__}-{digest.hexdigest()[:16]}{suffix}"
+
+
+def load_library(path: Path) -> None:
+    """The adapter then finds it by name, so it holds no path, and serves every copy of this package."""
+    try:
+        ctypes.CDLL(str(path))
+    except OSError as error:
+        fix = "Reinstall the package on this machine: pip install --force-reinstall, from its source"
+        if "libhwloc" in str(error):
+            fix = "Install hwloc. On Debian or Ubuntu: apt install libhwloc15"
+        raise BuildError(f"shmccl cannot load its C library: {error}. {fix}") from error
+
+
+def _find_compiler() -> list[str]:
+    for candidate in [os.environ["CXX"]] if os.environ.get("CXX") else ["c++", "g++", "clang++"]:
+        command = shlex.split(candidate)
+        if shutil.which(command[0]):
+            return command
+    raise BuildError(
+        "shmccl needs a C++ compiler, once for each version of PyTorch, and found none. "
+        "On Debian or Ubuntu: apt install g++. CXX names another one"
+    )
+
+
+def _options() -> list[str]:
+    # Older releases share their pybind11 types only with modules that give the same three names.
+    names = {name: getattr(torch._C, f"_{name}", None) for name in _PYBIND_NAMES}
+    return [
+        *["-std=c++20", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-Wall"],
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        *[f'-D{name}="{value}"' for name, value in names.items() if value is not None],
+    ]
+
+
+def _command(output: Path) -> list[str]:
+    python_headers = Path(sysconfig.get_path("include"))
+    if not (python_headers / "Python.h").exists():
+        raise BuildError(
+            f"shmccl needs Python's headers, and {python_headers} has no Python.h. On Debian or Ubuntu: "
+            f"apt install python{sysconfig.get_python_version()}-dev"
+        )
+    return [
+        *_find_compiler(),
+        *_options(),
+        *["-isystem", str(TORCH / "include"), "-isystem", str(TORCH / "include/torch/csrc/api/include")],
+        *["-isystem", str(python_headers), "-I", str(PACKAGE / "include")],
+        *[str(PACKAGE / "adapter/module.cpp"), "-o", str(output), str(LIBRARY)],
+        *["-L", str(TORCH / "lib"), "-lc10", "-ltorch_cpu", "-ltorch_python"],
+    ]
+
+
+def build_once(path: Path) -> None:
+    partial = path.with_suffix(f".{os.getpid()}.partial")
+    command = _command(partial)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = path.with_suffix(".lock").open("w")
+    except OSError as error:
+        raise BuildError(f"shmccl cannot write its cache: {error}. XDG_CACHE_HOME names another") from error
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if path.exists():
+            return
+        print(f"shmccl: compiling its adapter for PyTorch {torch.__version__}, this once", file=sys.stderr)
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode != 0:
+            partial.unlink(missing_ok=True)
+            raise BuildError(
+                f"shmccl cannot compile its adapter for PyTorch {torch.__version__}. It needs a compiler for "
+                f"C++20, which CXX may name.\n{shlex.join(command)}\n{result.stderr}"
+            )
+        partial.replace(path)

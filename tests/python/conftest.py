@@ -1,0 +1,20 @@
+import os
+
+import pytest
+import torch
+
+from shmccl import compiler
+
+# Ranks inherit all of this. Gloo stays on the loopback interface, and no thread pool exists at a fork.
+os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", PYTORCH_NVML_BASED_CUDA_CHECK="1")
+torch.set_num_threads(1)
+
+
+def pytest_report_header() -> str:
+    return f"torch {torch.__version__}, shmccl from {compiler.PACKAGE}"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _adapter() -> None:
+    """Compiled here, so that no test's deadline includes it."""
+    compiler.load_adapter()

@@ -1,0 +1,79 @@
+"""PyTorch's own distributed_test suite, from the installed package, as tests for pytest.
+
+Its stock driver knows only the built-in backends, and starts a new interpreter for every rank of every test.
+This one makes the same preparations, and forks. It also runs the tests that are reserved for Gloo or MPI by
+name, and checks the profiler's events as for a built-in backend.
+"""
+
+import importlib
+import os
+import re
+import unittest
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch.distributed as dist
+
+import ranks
+
+SIZE = 4
+SIZE_FOR_SUBGROUPS = 8  # the suite's demand
+
+# Tests that a CPU could run, but that do not apply.
+NOT_APPLICABLE = {
+    "test_sparse_all_reduce_sum": "sparse tensors are refused",
+}
+
+
+def load_suite() -> Any:
+    os.environ.update(BACKEND="shmccl", WORLD_SIZE=str(SIZE))
+    common = importlib.import_module("torch.testing._internal.common_distributed")
+    for feature in "gpu", "cuda", "ddp", "subgroup", "plugin":
+        common.DistTestCases.backend_feature[feature].add("shmccl")
+    module: Any = importlib.import_module("torch.testing._internal.distributed.distributed_test")
+    module.PROFILING_SUPPORTED_BACKENDS.append("shmccl")
+    module.SEND_RECV_PROFILING_SUPPORTED_BACKENDS.append("shmccl")
+    return module
+
+
+suite = load_suite()
+Case: Any = type("Case", (suite.TestDistBackend, suite.DistributedTest._DistTestBase), {})
+
+
+def needs_gpu(name: str) -> bool:
+    test = getattr(Case, name)
+    reasons = f"{getattr(test, '_skipped_reason', '')} {getattr(test, '__unittest_skip_why__', '')}"
+    return hasattr(test, "_min_gpus_required") or bool(
+        re.search("cuda|accelerator|gpu", name + reasons, re.I)
+    )
+
+
+def run_in_rank(name: str) -> None:
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    suite.INIT_METHOD = f"file://{ranks.folder()}/second-store"
+    case = Case(name)
+    case.rank, case.file_name = rank, str(ranks.folder() / "store")
+    timeout = timedelta(seconds=suite.CUSTOM_PG_TIMEOUT.get(name, suite.default_pg_timeout))
+    dist.init_process_group("shmccl", case.init_method, timeout, size, rank)
+    case._barrier(timeout=60)
+    try:
+        getattr(case, name)()
+    except (unittest.SkipTest, SystemExit) as reason:
+        (Path(os.environ["TEMP_DIR"]) / "skipped").write_text(repr(reason))
+    case._barrier(timeout=60)
+    dist.destroy_process_group()
+
+
+@pytest.mark.parametrize("name", unittest.defaultTestLoader.getTestCaseNames(Case))
+def test_upstream(name: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    if name in NOT_APPLICABLE or needs_gpu(name):
+        pytest.skip(NOT_APPLICABLE.get(name, "needs GPUs"))
+    monkeypatch.setenv("TEMP_DIR", str(tmp_path))
+    for folder in "barrier", "test_dir":
+        (tmp_path / folder).mkdir()
+    is_large = "world size" in getattr(getattr(Case, name), "_skipped_reason", "").lower()
+    ranks.run(SIZE_FOR_SUBGROUPS if is_large else SIZE, lambda: run_in_rank(name))
+    if (tmp_path / "skipped").exists():
+        pytest.skip((tmp_path / "skipped").read_text())

@@ -1,0 +1,130 @@
+"""Runs a test's body as every rank of a job. Ranks are forked, so that PyTorch is imported only once.
+
+The test process itself must therefore start no thread, make no group and never call CUDA.
+"""
+
+import faulthandler
+import functools
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import ParamSpec
+
+import torch
+import torch.distributed as dist
+
+DEADLINE_SECONDS = 240
+TIMEOUT = timedelta(seconds=120)
+Arguments = ParamSpec("Arguments")
+
+_folder = Path()
+
+
+def folder() -> Path:
+    """In a rank: a folder that the job's ranks share."""
+    return _folder
+
+
+def init(backend: str | None = "shmccl", timeout: timedelta = TIMEOUT, **options: object) -> None:
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    store = dist.FileStore(str(folder() / "store"), -1)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout, **options)
+
+
+def announce(event: str) -> None:
+    """With `await_event`, orders the ranks without using the backend."""
+    (folder() / event).touch()
+
+
+def await_event(event: str) -> None:
+    await_truth((folder() / event).exists)
+
+
+def await_truth(question: Callable[[], bool]) -> None:
+    while not question():
+        time.sleep(0.002)
+
+
+def _be_rank(rank: int, size: int, body: Callable[[], None]) -> None:
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(size))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    faulthandler.register(signal.SIGUSR2, file=2)
+    try:
+        body()
+    except BaseException:
+        (folder() / f"failure-{rank}").write_text(f"rank {rank}: {traceback.format_exc()}")
+        os._exit(1)
+
+
+def run(size: int, body: Callable[[], None]) -> None:
+    """Fails unless `body` returns in every rank. The first rank to fail ends the others."""
+    global _folder
+    context = multiprocessing.get_context("fork")
+    with tempfile.TemporaryDirectory() as scratch:
+        _folder = Path(scratch)
+        processes = [context.Process(target=_be_rank, args=(rank, size, body)) for rank in range(size)]
+        for process in processes:
+            process.start()
+        deadline = time.monotonic() + DEADLINE_SECONDS
+        while (alive := [each for each in processes if each.is_alive()]) and time.monotonic() < deadline:
+            if any(each.exitcode for each in processes):
+                break
+            multiprocessing.connection.wait([each.sentinel for each in alive], 1)
+        statuses = [process.exitcode for process in processes]
+        if not any(statuses) and None in statuses:
+            for process in alive:
+                os.kill(process.pid or 0, signal.SIGUSR2)
+            time.sleep(1)
+        for process in processes:
+            process.kill()
+            process.join()
+        accounts = "\n".join(path.read_text() for path in sorted(folder().glob("failure-*")))
+        if statuses != [0] * size:
+            raise AssertionError(f"the ranks ended with {statuses} (None: had to be killed)\n{accounts}")
+
+
+def has_gpu() -> bool:
+    return bool(torch.cuda.device_count())
+
+
+def ranks(
+    size: int, *, devices: tuple[str, ...] = ("cpu",), nodes: str = "", with_group: bool = True
+) -> Callable[[Callable[Arguments, None]], Callable[Arguments, None]]:
+    """The test runs once with each of `devices` that this machine has as the default device.
+
+    `nodes` has a letter for each rank, and ranks with different letters count as on different machines.
+    """
+
+    def decorate(test: Callable[Arguments, None]) -> Callable[Arguments, None]:
+        def body(device: str, bound_test: Callable[[], None]) -> None:
+            rank = int(os.environ["RANK"])
+            if nodes:
+                os.environ["GROUP_RANK"] = nodes[rank]
+            if device == "cuda":
+                torch.cuda.set_device(rank % torch.cuda.device_count())
+                torch.set_default_device("cuda")
+            if with_group:
+                init()
+            bound_test()
+            if dist.is_initialized():
+                dist.destroy_process_group()
+
+        @functools.wraps(test)
+        def wrapper(*positional: Arguments.args, **named: Arguments.kwargs) -> None:
+            for device in devices:
+                if device == "cpu" or has_gpu():
+                    run(size, functools.partial(body, device, functools.partial(test, *positional, **named)))
+
+        return wrapper
+
+    return decorate
+
+
+ANY_DEVICE = ("cpu", "cuda")

@@ -1,0 +1,154 @@
+"""Overlap is shown by the order of events: a call that blocked would never let the peer begin."""
+
+import gc
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from ranks import ANY_DEVICE, announce, await_event, await_truth, has_gpu, ranks
+from values import assert_same, everyones, mine, of_rank, strided
+
+LARGE = 1_000_003
+
+
+@ranks(2)
+def test_calls_return_before_the_peer_begins_and_end_unattended() -> None:
+    tensors = [mine(LARGE), mine(5)]
+    if dist.get_rank() == 1:
+        await_event("queued")
+    works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
+    future = works[1].get_future().then(lambda done: done.value()[0] + 1)
+    if dist.get_rank() == 0:
+        assert not works[0].is_completed() and not future.done()
+        announce("queued")
+    await_truth(future.done)
+    assert works[0].is_completed()
+    assert_same(tensors[0], everyones(LARGE).sum(0))
+    assert_same(future.value(), everyones(5).sum(0) + 1)
+
+
+@ranks(2, devices=ANY_DEVICE)
+def test_blocking_and_asynchronous_calls_keep_their_order() -> None:
+    tensor = torch.ones(1000, dtype=torch.int64)
+    for step in range(40):
+        dist.all_reduce(tensor, async_op=step < 39 and step % (3 + dist.get_rank()) != 0)
+    assert_same(tensor, torch.full((1000,), 2**40))
+
+
+@ranks(2, devices=ANY_DEVICE)
+def test_a_callback_may_wait_for_another_collective() -> None:
+    def again(done: torch.futures.Future) -> torch.Tensor:
+        return dist.all_reduce(done.value()[0], async_op=True).get_future().wait()[0]
+
+    future = (
+        dist.all_reduce(mine(LARGE), async_op=True).get_future().then(again).then(lambda done: done.value())
+    )
+    assert_same(future.wait(), 2 * everyones(LARGE).sum(0))
+
+
+@ranks(2)
+def test_a_wait_with_a_timeout_leaves_the_call_running() -> None:
+    tensor, parcel = mine(3), mine(4)
+    if dist.get_rank() == 1:
+        await_event("expired")
+    works = [dist.all_reduce(tensor, async_op=True)]
+    works.append(dist.isend(parcel, 0) if dist.get_rank() else dist.irecv(parcel, 1))
+    if dist.get_rank() == 0:
+        for work in works:
+            with pytest.raises(dist.DistBackendError, match="timed out after 20 ms"):
+                work.wait(timedelta(milliseconds=20))
+        announce("expired")
+    for work in works:
+        work.wait(timedelta(minutes=2))
+    assert_same([tensor, parcel], [everyones(3).sum(0), of_rank(1, 4)])
+
+
+@ranks(2)
+def test_messages_never_block_each_other_or_a_collective() -> None:
+    peer = 1 - dist.get_rank()
+    sends = [dist.isend(mine(LARGE) + tag, peer, tag=tag) for tag in range(3)]
+    dist.barrier()
+    for tag in reversed(range(3)):
+        received = strided(torch.zeros(LARGE))
+        assert dist.recv(received, peer, tag=tag) == peer
+        assert_same(received, of_rank(peer, LARGE) + tag)
+    for send in sends:
+        send.wait()
+
+
+@ranks(2)
+def test_a_send_outlives_its_tensor_and_its_work() -> None:
+    if dist.get_rank() == 0:
+        dist.isend(mine(LARGE), 1)
+        gc.collect()
+        torch.full((LARGE,), -1.0)
+        announce("dropped")
+    else:
+        await_event("dropped")
+        received = torch.zeros(LARGE)
+        dist.recv(received, 0)
+        assert_same(received, of_rank(0, LARGE))
+    dist.barrier()
+
+
+@ranks(2)
+def test_the_future_of_a_receive_ends_by_itself() -> None:
+    if dist.get_rank() == 0:
+        future = dist.irecv(strided(torch.zeros(2, 3)), 1).get_future()
+        announce("posted")
+        await_truth(future.done)
+        assert_same(future.value()[0], of_rank(1, 2, 3))
+    else:
+        await_event("posted")
+        dist.send(mine(2, 3), 0)
+
+
+@ranks(3)
+def test_a_receive_from_any_rank_tells_the_sender() -> None:
+    if dist.get_rank() > 0:
+        dist.send(mine(LARGE), 0, tag=5)
+        return
+    received, senders = torch.zeros(LARGE), []
+    for _ in range(2):
+        senders.append(dist.recv(received, tag=5))
+        assert_same(received, of_rank(senders[-1], LARGE))
+    assert sorted(senders) == [1, 2]
+
+
+@ranks(3, devices=ANY_DEVICE)
+def test_a_batch_passes_tensors_both_ways_round_a_ring() -> None:
+    neighbours = [(dist.get_rank() + step) % 3 for step in (1, 2)]
+    received = [strided(torch.zeros(LARGE)) for _ in neighbours]
+    sends = [dist.P2POp(dist.isend, mine(LARGE), peer) for peer in neighbours]
+    receives = [dist.P2POp(dist.irecv, *pair) for pair in zip(received, neighbours, strict=True)]
+    for work in dist.batch_isend_irecv(sends + receives):
+        work.wait()
+    assert_same(received, [of_rank(peer, LARGE) for peer in neighbours])
+
+
+@ranks(2)
+def test_the_profiler_sees_the_calls() -> None:
+    with torch.autograd.profiler.profile() as profile:
+        dist.all_reduce(mine(3))
+        dist.broadcast(mine(3), 0, async_op=True).wait()
+    assert {"shmccl:all_reduce", "shmccl:broadcast"} <= {event.name for event in profile.function_events}
+
+
+@pytest.mark.skipif(not has_gpu(), reason="PyTorch sees no GPU, so every test ran on CPU tensors alone")
+@ranks(2, devices=("cuda",))
+def test_a_call_follows_the_current_stream_and_a_wait_orders_another() -> None:
+    dist.all_reduce(torch.zeros(1))
+    values, producer, consumer = mine(LARGE), torch.cuda.Stream(), torch.cuda.Stream()
+    tensor = torch.zeros(LARGE)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(producer):
+        torch.cuda._sleep(100_000_000)
+        work = dist.all_reduce(tensor.copy_(values), async_op=True)
+    with torch.cuda.stream(consumer):
+        work.wait()
+        result = tensor.clone()
+    consumer.synchronize()
+    assert work.is_completed()
+    assert_same(result, everyones(LARGE).sum(0))

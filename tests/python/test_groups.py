@@ -1,0 +1,151 @@
+"""Subgroups, backend strings, and groups that span machines."""
+
+import os
+import threading
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from ranks import ANY_DEVICE, announce, await_event, await_truth, init, ranks
+from shmccl.plugin import redirected
+from test_collectives import (
+    all_reduced,
+    check_object_forms,
+    check_reductions,
+    check_rooted_collectives,
+    check_tensor_forms,
+)
+from values import assert_same, everyones, mine, of_rank, strided
+
+
+def check_subgroup(group: dist.ProcessGroup, members: list[int]) -> None:
+    if dist.get_rank() in members:
+        tensor = mine(5)
+        dist.all_reduce(tensor, group=group)
+        assert_same(tensor, everyones(5)[members].sum(0))
+        tensor = mine(5)
+        dist.broadcast(tensor, members[-1], group=group)
+        assert_same(tensor, of_rank(members[-1], 5))
+
+
+@ranks(3, devices=ANY_DEVICE)
+def test_subgroups_may_overlap() -> None:
+    for members in [0, 2], [1, 2], [1]:
+        check_subgroup(dist.new_group(members), members)
+
+
+@ranks(3, devices=ANY_DEVICE, with_group=False)
+def test_groups_may_be_bound_to_a_device() -> None:
+    device = torch.empty(0).device
+    if device.type == "cpu" and torch.__version__ < (2, 16):
+        init()  # older releases bind accelerators only
+    else:
+        init(device_id=torch.device(device.type, device.index or 0))
+    dist.barrier()
+    check_subgroup(dist.new_group([0, 2]), [0, 2])
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 9), reason="this PyTorch splits only NCCL's groups")
+@ranks(3, with_group=False)
+def test_a_group_can_be_split() -> None:
+    init(device_id=torch.device("cpu", 0))
+    group = dist.split_group(split_ranks=[[0, 2], [1]])
+    check_subgroup(group, [1] if dist.get_rank() == 1 else [0, 2])
+
+
+@ranks(2, with_group=False)
+def test_a_store_serves_one_group_after_another_and_nothing_is_left() -> None:
+    for lap in range(4):
+        # A late rank 0 leaves its peer to find what the last group wrote.
+        if os.environ["RANK"] == str(lap % 2):
+            threading.Event().wait(0.1)
+        init()
+        group = dist.group.WORLD
+        assert_same(all_reduced(mine(3)), everyones(3).sum(0))
+        dist.destroy_process_group()
+        with open("/proc/self/maps") as maps:
+            assert "/dev/shm/shmccl" not in maps.read()
+        with pytest.raises(dist.DistBackendError, match="has been destroyed"):
+            group.allreduce([torch.zeros(1)])
+
+
+@ranks(2)
+def test_destroying_a_group_finishes_its_collectives() -> None:
+    tensor, expected = mine(3), everyones(3).sum(0)
+    if dist.get_rank() == 1:
+        await_event("queued")
+    dist.all_reduce(tensor, async_op=True)
+    announce("queued")
+    dist.destroy_process_group()
+    assert_same(tensor, expected)
+
+
+@pytest.mark.parametrize(("backend", "on_cpu"), [("cpu:gloo,cuda:shmccl", "gloo"), ("cpu:shmccl", "shmccl")])
+@ranks(2, with_group=False)
+def test_a_backend_string_may_mix_backends(backend: str, on_cpu: str) -> None:
+    init(backend)
+    assert dist.group.WORLD._get_backend(torch.device("cpu")).name() == on_cpu
+    assert_same(all_reduced(mine(3)), everyones(3).sum(0))
+
+
+@ranks(2, with_group=False)
+def test_the_debug_wrapper_works() -> None:
+    dist.set_debug_level(dist.DebugLevel.DETAIL)
+    init()
+    assert_same(all_reduced(mine(3)), everyones(3).sum(0))
+
+
+@pytest.mark.parametrize(
+    ("backend", "names", "expected"),
+    [
+        ("NCCL", "nccl", "shmccl"),
+        ("gloo", "nccl", "gloo"),
+        ("mpi", "nccl gloo", "mpi"),
+        ("cpu:gloo,cuda:nccl", "nccl", "cpu:gloo,cuda:shmccl"),
+        ("cpu:gloo,cuda:nccl", "nccl gloo", "shmccl"),
+        ("undefined", "nccl gloo", "shmccl"),
+    ],
+)
+def test_only_the_named_backends_are_redirected(backend: str, names: str, expected: str) -> None:
+    assert redirected(backend, frozenset(names.split())) == expected
+
+
+@ranks(4, nodes="abab", devices=ANY_DEVICE)
+def test_reductions_span_machines() -> None:
+    check_reductions([torch.float32, torch.bfloat16, torch.int64, torch.bool])
+    assert_same(all_reduced(strided(mine(3, 4))), everyones(3, 4).sum(0))
+    assert_same(all_reduced(mine(3), dist._make_nccl_premul_sum(0.5)), everyones(3).sum(0) / 2)
+
+
+@ranks(4, nodes="abbb")
+def test_the_other_calls_span_machines_of_unequal_size() -> None:
+    check_rooted_collectives(torch.clone)
+    check_tensor_forms(torch.clone)
+    check_object_forms()
+    for members in [1, 3], [0, 3]:
+        check_subgroup(dist.new_group(members), members)
+
+
+@ranks(4, nodes="aabb")
+def test_a_barrier_waits_for_a_rank_on_another_machine() -> None:
+    if dist.get_rank() == 3:
+        await_event("looked")
+    work = dist.barrier(async_op=True)
+    if dist.get_rank() == 1:
+        threading.Event().wait(0.3)
+        assert not work.is_completed()
+        announce("looked")
+    await_truth(work.is_completed)
+    work.wait()
+
+
+@ranks(3, nodes="aab")
+def test_a_death_on_another_machine_reaches_every_rank() -> None:
+    dist.barrier()
+    announce(f"ready {dist.get_rank()}")
+    if dist.get_rank() == 2:
+        await_event("ready 0")
+        os._exit(0)
+    with pytest.raises(dist.DistBackendError, match=r"Gloo failed|rank 0 .*abort"):
+        dist.all_reduce(mine(3))

@@ -1,0 +1,116 @@
+"""Installing, loading, and compiling the adapter."""
+
+import os
+import signal
+import subprocess
+import sysconfig
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+import torch
+
+import ranks
+from commands import PYTHON, ROOT, SHMCCL, failure_of, output_of
+from shmccl import compiler
+
+
+def test_the_package_brings_the_command() -> None:
+    assert metadata.version("shmccl") in output_of(SHMCCL, "--version")
+
+
+def test_importing_torch_registers_the_backend_and_loads_nothing_more() -> None:
+    script = """
+import sys, torch
+assert "shmccl" in torch.distributed.Backend.backend_list
+assert "shmccl.compiler" not in sys.modules and "libshmccl" not in open("/proc/self/maps").read()
+"""
+    output = output_of(PYTHON, "-c", script, TORCH_SHMCCL_REDIRECT="mpi")
+    assert 'TORCH_SHMCCL_REDIRECT is "mpi", but takes nccl, gloo' in output
+
+
+def test_an_upgrade_of_torch_brings_a_new_adapter(monkeypatch: pytest.MonkeyPatch) -> None:
+    paths = {compiler.adapter_path()}
+    monkeypatch.setattr(torch.version, "git_version", "another build")
+    paths.add(compiler.adapter_path())
+    monkeypatch.setattr(torch, "__version__", "9.0.0")
+    paths.add(compiler.adapter_path())
+    assert len(paths) == 3
+
+
+@pytest.mark.parametrize(
+    ("command", "words"), [("no-such-compiler", r"apt install g\+\+"), ("false", r"C\+\+20")]
+)
+def test_a_missing_or_failing_compiler_gets_the_fix(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, command: str, words: str
+) -> None:
+    monkeypatch.setenv("CXX", command)
+    with pytest.raises(compiler.BuildError, match=words):
+        compiler.build_once(tmp_path / "adapter.so")
+    assert not list(tmp_path.glob("*.so"))
+
+
+def test_missing_python_headers_get_the_fix(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(sysconfig, "get_path", lambda _: str(tmp_path))
+    with pytest.raises(compiler.BuildError, match=r"apt install python3\.\d+-dev"):
+        compiler.build_once(tmp_path / "adapter.so")
+
+
+def test_a_missing_hwloc_gets_the_fix(tmp_path: Path) -> None:
+    """A copy of the library asks for a release of hwloc that nobody has."""
+    library = tmp_path / "library.so"
+    library.write_bytes(compiler.LIBRARY.read_bytes().replace(b"libhwloc.so.15", b"libhwloc.so.00"))
+    with pytest.raises(compiler.BuildError, match="apt install libhwloc15"):
+        compiler.load_library(library)
+
+
+def test_one_rank_compiles_and_another_takes_over_if_it_is_killed(tmp_path: Path) -> None:
+    """The stand-in for the compiler kills its caller the first time."""
+    stand_in = tmp_path / "compiler"
+    stand_in.write_text(f"""#!/bin/sh
+        echo run >>{tmp_path}/runs
+        while [ "$1" != -o ]; do shift; done
+        mkdir {tmp_path}/first && echo half >"$2" && kill -KILL $PPID && exit
+        sleep 0.2; echo whole >"$2"
+    """)
+    stand_in.chmod(0o755)
+
+    def build_in_a_child() -> None:
+        os.environ["CXX"] = str(stand_in)
+        if (child := os.fork()) == 0:
+            compiler.build_once(tmp_path / "adapter.so")
+            os._exit((tmp_path / "adapter.so").read_text() != "whole\n")
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) in (0, -signal.SIGKILL)
+
+    ranks.run(4, build_in_a_child)
+    assert (tmp_path / "runs").read_text() == "run\nrun\n"
+
+
+@pytest.mark.parametrize(
+    ("variable", "fix"),
+    [("CC", "apt install build-essential"), ("PKG_CONFIG_LIBDIR", "apt install libhwloc-dev")],
+)
+def test_a_build_that_lacks_something_gets_the_fix(variable: str, fix: str) -> None:
+    command = [PYTHON, "-m", "pip", "wheel", "--no-build-isolation", ROOT]
+    assert fix in " ".join(
+        failure_of(*command, CMAKE_ARGS="-DSHMCCL_CUDA=OFF", **{variable: "/nowhere"}).split()
+    )
+
+
+def test_it_installs_from_a_git_url_without_torch(tmp_path: Path) -> None:
+    if subprocess.run(["git", "-C", ROOT, "cat-file", "-e", "HEAD:pyproject.toml"], check=False).returncode:
+        pytest.skip("this is no git checkout")
+    output_of(PYTHON, "-m", "venv", "--without-pip", tmp_path)
+    python = tmp_path / "bin/python"
+    output_of(
+        PYTHON,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        f"git+{ROOT.as_uri()}",
+        CMAKE_ARGS="-DSHMCCL_CUDA=OFF",
+    )
+    script = "import ctypes, shmccl; ctypes.CDLL(shmccl.__path__[0] + '/lib/libshmccl.so.0'); print('loaded')"
+    assert output_of(tmp_path / "bin/shmccl", "run", "-n2", python, "-c", script).count("loaded") == 2
