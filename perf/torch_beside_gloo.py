@@ -2,7 +2,8 @@
 
     shmccl run -n 2 python torch_beside_gloo.py
 
-The contenders take turns, and each figure is the median over the turns of the slowest rank's mean.
+The contenders take turns, and each figure is the median over the turns of the slowest rank's mean. In
+groups of one nothing is exchanged, so that column shows what DDP's own copies add to no_sync.
 """
 
 import argparse
@@ -75,12 +76,14 @@ def ddp_step(group: dist.ProcessGroup, *, synchronize: bool, bucket_views: bool)
 
 def measure(seconds: float) -> dict[str, dict[str, dict[str, float]]]:
     groups = {name: dist.new_group(backend=name) for name in ("gloo", "shmccl")}
+    just_me, _ = dist.new_subgroups(group_size=1)
     results: dict[str, dict[str, dict[str, float]]] = {"all_reduce": {}, "ddp": {}}
     for label, size in SIZES.items():
         results["all_reduce"][label] = race({name: reduction(groups[name], size) for name in groups}, seconds)
     for label, views in ("default", False), ("gradient_as_bucket_view", True):
         steps = {name: ddp_step(groups[name], synchronize=True, bucket_views=views) for name in groups}
         steps["no_sync"] = ddp_step(groups["gloo"], synchronize=False, bucket_views=views)
+        steps["unshared"] = ddp_step(just_me, synchronize=True, bucket_views=views)
         results["ddp"][label] = race(steps, 4 * seconds)
     return results
 
@@ -91,12 +94,12 @@ def report(results: dict[str, dict[str, dict[str, float]]]) -> None:
     for label, row in results["all_reduce"].items():
         gloo, shmccl = row["gloo"] * 1e6, row["shmccl"] * 1e6
         print(f"| {label} | {gloo:.1f} | {shmccl:.1f} | {gloo / shmccl:.1f} |")
-    print("\n| DDP step | no_sync (ms) | Gloo (ms) | shmccl (ms) | share of Gloo's gap |")
-    print("|---|---:|---:|---:|---:|")
+    print("\n| DDP step | no_sync (ms) | groups of one (ms) | Gloo (ms) | shmccl (ms) | share of Gloo's gap |")
+    print("|---|---:|---:|---:|---:|---:|")
     for label, row in results["ddp"].items():
-        alone, gloo, shmccl = (row[name] * 1e3 for name in ("no_sync", "gloo", "shmccl"))
+        alone, unshared, gloo, shmccl = (row[name] * 1e3 for name in ("no_sync", "unshared", "gloo", "shmccl"))
         share = (shmccl - alone) / (gloo - alone)
-        print(f"| {label} | {alone:.1f} | {gloo:.1f} | {shmccl:.1f} | {share:.2f} |")
+        print(f"| {label} | {alone:.1f} | {unshared:.1f} | {gloo:.1f} | {shmccl:.1f} | {share:.2f} |")
 
 
 def main() -> None:
