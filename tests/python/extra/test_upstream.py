@@ -24,6 +24,7 @@ SIZE_FOR_SUBGROUPS = 8  # the suite's demand
 # Tests that a CPU could run, but that do not apply.
 NOT_APPLICABLE = {
     "test_sparse_all_reduce_sum": "sparse tensors are refused",
+    "test_SyncBatchNorm_process_group": "needs torchvision, and makes no collective",
 }
 
 
@@ -39,7 +40,7 @@ def load_suite() -> Any:
 
 
 suite = load_suite()
-Case: Any = type("Case", (suite.TestDistBackend, suite.DistributedTest._DistTestBase), {})
+Case: Any = type("Case", (suite.TestDistBackend, suite.DistributedTest._DistTestBase), {"__test__": False})
 
 
 def needs_gpu(name: str) -> bool:
@@ -53,6 +54,8 @@ def needs_gpu(name: str) -> bool:
 def run_in_rank(name: str) -> None:
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     suite.INIT_METHOD = f"file://{ranks.folder()}/second-store"
+    if "accumulate_gradients" in name:
+        suite.BACKEND = "gloo"  # which only makes them choose the model for a CPU
     case = Case(name)
     case.rank, case.file_name = rank, str(ranks.folder() / "store")
     timeout = timedelta(seconds=suite.CUSTOM_PG_TIMEOUT.get(name, suite.default_pg_timeout))
