@@ -11,6 +11,8 @@ add_compile_definitions(_GNU_SOURCE)
 
 # A fused multiply-add rounds differently, and host and GPU must agree to the bit.
 set(c_options -ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla)
+# Another project that includes this one may have no build type, and still needs fast reductions.
+add_compile_options($<$<CONFIG:>:-O3>)
 if(SHMCCL_WERROR)
     list(APPEND c_options -Werror)
 endif()

@@ -28,10 +28,19 @@ target_link_options(shmccl PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURC
 set_target_properties(shmccl PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                       LINKER_LANGUAGE C)
 
-install(TARGETS shmccl)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/shmccl TYPE INCLUDE)
+# The static library is one object in which all other symbols are local, so that none clashes with a user's.
+set(object ${CMAKE_CURRENT_BINARY_DIR}/shmccl.o)
+add_custom_command(OUTPUT ${object} DEPENDS shmccl_internal VERBATIM
+    COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ${object} -Wl,--force-group-allocation,--whole-archive
+            $<TARGET_FILE:shmccl_internal>
+    COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=shmccl_* ${object})
+add_library(shmccl_static STATIC ${object})
+add_library(shmccl::static ALIAS shmccl_static)
+target_include_directories(shmccl_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(shmccl_static PRIVATE ${dependencies} $<$<BOOL:${SHMCCL_HAVE_CUDA}>:stdc++>)
+set_target_properties(shmccl_static PROPERTIES OUTPUT_NAME shmccl EXPORT_NAME static LINKER_LANGUAGE C
+                      ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
 if(SHMCCL_HAVE_CUDA)
     add_subdirectory(nccl)
 endif()
-add_subdirectory(cli)

@@ -11,4 +11,3 @@ set_source_files_properties(run/as_nccl.c PROPERTIES COMPILE_DEFINITIONS INSTALL
 add_executable(shmccl_command main.c)
 set_target_properties(shmccl_command PROPERTIES OUTPUT_NAME shmccl LINKER_LANGUAGE C)
 target_link_libraries(shmccl_command PRIVATE shmccl_cli)
-install(TARGETS shmccl_command)

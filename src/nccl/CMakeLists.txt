@@ -8,8 +8,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(shmccl_nccl SHARED ${sources})
 add_library(shmccl::nccl ALIAS shmccl_nccl)
 target_include_directories(shmccl_nccl PRIVATE ..
-                           PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/shmccl/nccl>
-                                  $<INSTALL_INTERFACE:${CMAKE_INSTALL_LIBDIR}/${home}/include>)
+                           PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/shmccl/nccl>)
 target_link_libraries(shmccl_nccl PUBLIC CUDA::cudart PRIVATE shmccl Threads::Threads)
 set_target_properties(shmccl_nccl PROPERTIES OUTPUT_NAME nccl EXPORT_NAME nccl SOVERSION 2
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${home}/lib
@@ -20,6 +19,3 @@ file(STRINGS ${header} aliases REGEX "^SHMCCL_NCCL_CALL")
 list(TRANSFORM aliases REPLACE "^[^,]*, (nccl[A-Za-z]+),.*" "LINKER:--defsym=p\\1=\\1")
 target_link_options(shmccl_nccl PRIVATE ${aliases} LINKER:-z,nodelete LINKER:-Bsymbolic-functions
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/nccl.map)
-
-install(TARGETS shmccl_nccl EXPORT shmccl-nccl LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/${home}/lib)
-install(FILES ${header} DESTINATION ${CMAKE_INSTALL_LIBDIR}/${home}/include)
