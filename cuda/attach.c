@@ -43,6 +43,8 @@ static shmccl_status exchange_cards(struct gpu *gpu)
     CUDA_TRY(cudaDeviceGetAttribute(&reads_pageable, cudaDevAttrPageableMemoryAccess, gpu->device));
     memcpy(mine.uuid, properties.uuid.bytes, sizeof mine.uuid);
     mine.has_watchdog = has_watchdog;
+    const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
+    mine.has_blocking_launches = blocking && strtol(blocking, NULL, 10) != 0;
     gpu->reads_pageable_memory = reads_pageable;
     struct notice *notice = &gpu->team->lobby->seats[gpu->team->rank].notice;
     notice->device = gpu->device;
@@ -84,8 +86,10 @@ static void decide_on_gating(struct gpu *gpu)
 {
     const struct team *team = gpu->team;
     bool is_shared = false;
+    bool has_blocking_launches = false;
     for (int rank = 0; rank < team->size; rank++) {
         gpu->any_has_watchdog |= gpu->cards[rank].has_watchdog && team->size > 1;
+        has_blocking_launches |= gpu->cards[rank].has_blocking_launches && team->size > 1;
         for (int other = 0; other < rank; other++)
             is_shared |= memcmp(gpu->cards[rank].uuid, gpu->cards[other].uuid, sizeof gpu->cards->uuid) == 0;
     }
@@ -93,6 +97,11 @@ static void decide_on_gating(struct gpu *gpu)
         gpu->gating_reason = "ranks share a GPU (see SHMCCL_SHARED_GPU)";
     else if (gpu->any_has_watchdog && !gpu->fabric.has_stream_waits)
         gpu->gating_reason = "a GPU drives a display and the driver has no stream waits";
+    gpu->may_capture = gpu->gating_reason == NULL;
+    /* A spinning kernel would keep its thread from the rest of a group, which its peers may be waiting for.
+     */
+    if (has_blocking_launches && !gpu->gating_reason)
+        gpu->gating_reason = "CUDA_LAUNCH_BLOCKING is set";
     gpu->is_gated = gpu->gating_reason != NULL;
 }
 
@@ -154,6 +163,12 @@ static shmccl_status tear_down(void *argument)
     struct gpu *gpu = argument;
     if (gpu->events[EVENT_CHAIN])
         cudaEventSynchronize(gpu->events[EVENT_CHAIN]);
+    /* An attach that failed may have left work behind, which the chain does not cover. */
+    cudaStream_t set_up_streams[] = {gpu->copier.streams[COPY_COMPUTE],
+                                     gpu->exchange.streams[EXCHANGE_ASIDE]};
+    for (size_t index = 0; index < LENGTH_OF(set_up_streams); index++)
+        if (set_up_streams[index])
+            cudaStreamSynchronize(set_up_streams[index]);
     reducer_stop(gpu);
     monitor_remove(&gpu->team->monitor, &gpu->watcher);
     peers_close(gpu);

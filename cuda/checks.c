@@ -20,7 +20,7 @@ shmccl_status gpu_check_stream(struct gpu *gpu, shmccl_stream stream, bool *is_c
     /* The usual cause is a fault that has broken CUDA for this process, and the peers must hear of it. */
     TRY(status == SHMCCL_ERR_CUDA ? team_spread(gpu->team, status) : status);
     gpu->is_capturing = *is_captured;
-    if (*is_captured && gpu->is_gated)
+    if (*is_captured && !gpu->may_capture)
         return error_set(SHMCCL_ERR_UNSUPPORTED,
                          "stream is being captured, but calls are gated on the host, "
                          "which a graph cannot replay: %s",

@@ -42,8 +42,9 @@ static __device__ void publish_header(const kernel_call &call, uint64_t sequence
     store_relaxed(&mine->count, call.count);
     store_relaxed(&mine->balance, call.balance);
     store_release(&mine->sequence, sequence);
+    /* This only tells peers when to launch. Their kernels still acquire the header. */
     if (call.arrival)
-        store_release(lane_counter(call.self.lane, call.self.rank, STREAM_ARRIVED), call.arrival);
+        store_relaxed(lane_counter(call.self.lane, call.self.rank, STREAM_ARRIVED), call.arrival);
 }
 
 /*

@@ -134,9 +134,12 @@ static shmccl_status upload_list(struct exchange *exchange, int length)
 
 static uint32_t choose_patience(const struct gpu *gpu, bool is_captured)
 {
-    if (gpu->any_has_watchdog && gpu->cards[gpu->team->rank].has_watchdog && !is_captured)
-        return WATCHDOG_PATIENCE;
-    return gpu->is_gated ? 0 : ENDLESS_PATIENCE;
+    if (is_captured)
+        return ENDLESS_PATIENCE;
+    if (gpu->is_gated)
+        return 0;
+    bool has_watchdog = gpu->any_has_watchdog && gpu->cards[gpu->team->rank].has_watchdog;
+    return has_watchdog ? WATCHDOG_PATIENCE : ENDLESS_PATIENCE;
 }
 
 /* Tells whether any way has a message in hand. `news` changes whenever one of their peers moves. */
@@ -282,7 +285,8 @@ static enum task_state advance(struct task *task)
 
 void gpu_prepare_shipment(struct gpu *gpu, struct shipment *shipment, struct task *task)
 {
-    *task = (struct task){.advance = advance, .executor = &gpu->exchange, .work = shipment};
+    *task = (struct task){
+        .advance = advance, .executor = &gpu->exchange, .work = shipment, .queue = gpu->device + 1};
 }
 
 /* After a failure too: what is already enqueued still touches the caller's buffers. */

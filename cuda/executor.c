@@ -70,6 +70,20 @@ static struct walk walk_of_channel(const struct gpu *gpu, uint32_t channel)
     return walk;
 }
 
+/*
+ * A graph's replays move the channels without the host. Once they have ended, the rank's counters tell where
+ * to. The rounds of the last call are not known, so the gate takes every frame to have been used.
+ */
+static shmccl_status catch_up_with_replays(struct gpu *gpu)
+{
+    CUDA_TRY(cudaEventSynchronize(gpu->events[EVENT_CHAIN]));
+    for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
+        shared_word *progress = lane_counter(gpu->staging.lane, gpu->team->rank, STREAM_PROGRESS + channel);
+        gpu->gated_channels[channel] = (struct channel){atomic_load(progress), FRAME_COUNT};
+    }
+    return SHMCCL_OK;
+}
+
 /* The position of the first move that is not ready, or UINT64_MAX. Tells whether a ready one comes before it.
  */
 static uint64_t find_first_unready(const struct gpu *gpu, struct task *task, bool *has_ready)
@@ -123,12 +137,16 @@ static bool awaits_arrivals_here(const struct gpu *gpu, const struct call *call)
 
 static shmccl_status begin(struct gpu *gpu, struct call *call)
 {
-    gpu->is_call_gated = gpu->is_gated || (is_on_copy_engines(call) && !gpu->fabric.has_stream_waits);
+    bool is_captured = call->signature.kind.is.is_captured;
+    gpu->is_call_gated =
+        (gpu->is_gated && !is_captured) || (is_on_copy_engines(call) && !gpu->fabric.has_stream_waits);
     describe_launch(gpu, call, &gpu->launch);
     if (awaits_arrivals(gpu, call, gpu->any_has_watchdog))
         gpu->launch.arrival = ++gpu->arrivals;
-    TRY(chain_begin(gpu, call->stream, call->signature.kind.is.is_captured));
     bool has_gated_moves = gpu->is_call_gated && gpu->launch.body == BODY_WALK;
+    if (has_gated_moves && gpu->has_captured)
+        TRY(catch_up_with_replays(gpu));
+    TRY(chain_begin(gpu, call->stream, is_captured));
     gpu->phase = has_gated_moves || is_on_copy_engines(call) ? PHASE_MOVE : PHASE_END;
     if (awaits_arrivals_here(gpu, call) && !has_gated_moves)
         TRY(launch_up_to(gpu, call, 0, false));
@@ -243,5 +261,6 @@ static bool follows(const struct task *task, const struct task *earlier)
 
 void gpu_prepare(struct gpu *gpu, struct call *call, struct task *task)
 {
-    *task = (struct task){.advance = advance, .follows = follows, .executor = gpu, .work = call};
+    *task = (struct task){
+        .advance = advance, .follows = follows, .executor = gpu, .work = call, .queue = gpu->device + 1};
 }

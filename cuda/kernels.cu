@@ -61,11 +61,8 @@ static __global__ void __launch_bounds__(MOST_THREADS)
 {
     __shared__ Transfer transfer;
     uint64_t sequence = call.self.state->sequence + 1;
-    if (call.begins && call.body == BODY_TINY) {
+    if (call.begins && call.body == BODY_TINY)
         post_words(call, call.self.state->tiny_count);
-        /* A gated peer takes the header as the sign that it need not spin for the words. */
-        __syncthreads();
-    }
     if (call.begins && threadIdx.x == 0)
         publish_header(call, sequence);
 

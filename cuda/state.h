@@ -20,6 +20,7 @@ struct rank_card {
     uint64_t process;
     int device; /* in that process */
     bool has_watchdog;
+    bool has_blocking_launches;
 };
 
 /* Where the ranks' GPUs sit in the machine; the same on all ranks. */
@@ -103,6 +104,7 @@ struct gpu {
     bool reads_pageable_memory;
     bool is_thread_rank; /* it has a peer in this process */
     bool is_gated;
+    bool may_capture; /* if so, captured calls are never gated */
     const char *gating_reason;
     bool any_has_watchdog;
     bool is_wedged; /* a kernel never ended, so no CUDA call that waits for the device may be made */
@@ -123,9 +125,8 @@ struct gpu {
     uint64_t arrivals;
     bool has_captured;
     unsigned long long last_capture;
-    bool is_capturing; /* as gpu_check_stream last found */
-    struct channel
-        gated_channels[CHANNEL_COUNT]; /* the kernel's; known here because gated calls are never captured */
+    bool is_capturing;                            /* as gpu_check_stream last found */
+    struct channel gated_channels[CHANNEL_COUNT]; /* the kernel's, as the host follows them */
 
     /* The call in hand. */
     enum phase phase;

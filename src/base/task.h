@@ -17,11 +17,17 @@ struct task {
     bool (*follows)(const struct task *task, const struct task *earlier);
     void *executor; /* tasks with the same one run in the order of the list */
     void *work;
+    int queue; /* which GPU it enqueues work for, counted from 1; 0 for none */
     bool has_started;
     bool has_ended;
     shmccl_status status;
     struct awaited awaited;
     struct task *next;
+
+    /* For task_run_all. */
+    const struct task *predecessor; /* the last that it was found to wait for */
+    int place;                      /* how many earlier tasks have the same queue */
+    bool is_waiting;                /* at its last turn, for a peer or for its predecessor */
 };
 
 static inline enum task_state task_end(struct task *task, shmccl_status status)
@@ -45,7 +51,10 @@ static inline shmccl_status task_run(struct task *task)
     }
 }
 
-/* Runs a list of tasks in turns until all have ended, and reports the first failure. */
+/*
+ * Runs a list of tasks in turns until all have ended, and reports the first failure. The queues are kept
+ * abreast: a full one would block the thread, and only work for the others could drain it.
+ */
 shmccl_status task_run_all(struct task *tasks);
 
 #endif
