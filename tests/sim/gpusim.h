@@ -15,6 +15,11 @@ typedef bool gpusim_set_function(const char *assignments);
  * as "bytes_up", over all processes so far. Returns -1 if there is no such count. */
 typedef int64_t gpusim_count_function(const char *name, int device);
 
+/* Decodes the program's kernels now, so that the children that it forks need not each do so. This one does
+ * not initialise CUDA, and changes nothing that a program can see. */
+typedef void gpusim_decode_function(void);
+
+gpusim_decode_function gpusim_decode;
 gpusim_set_function gpusim_set;
 gpusim_count_function gpusim_count;
 

@@ -8,12 +8,14 @@
 
 #define RUN_VARIABLE "GPUSIM_RUN"
 #define TRACE_VARIABLE "GPUSIM_TRACE"
+#define PTX_VARIABLE "GPUSIM_PTX"
 
-#define RUN_COUNTERS(X) \
-    X(bytes_up)         \
-    X(bytes_down)       \
-    X(bytes_polled)     \
-    X(peer_bytes_written) X(peer_bytes_read) X(launches) X(copies) X(stream_operations) X(runtime_calls)
+#define RUN_COUNTERS(X)   \
+    X(bytes_up)           \
+    X(bytes_down)         \
+    X(bytes_polled)       \
+    X(peer_bytes_written) \
+    X(peer_bytes_read) X(launches) X(most_blocks) X(copies) X(stream_operations) X(runtime_calls)
 
 typedef struct {
 #define DECLARE_COUNTER(name) _Atomic uint64_t name;

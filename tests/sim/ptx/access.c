@@ -1,6 +1,7 @@
 /* Loads and stores. A plain access first finds where each lane's bytes are, in memory or in the block's
  * cache, and then moves them in a loop made for its element size. A strong one goes to memory element by
  * element. */
+#include "races.h"
 #include "weak.h"
 
 #define SPECIALISED static inline __attribute__((always_inline))
@@ -115,6 +116,8 @@ static void load_plain(ptx_warp *warp, const ptx_instruction *instruction, const
         ptx_weak_load(warp, access, request, readers, where.places);
     else
         locate_in_memory(request, readers, &where);
+    if (request->region.space == SPACE_SHARED && !warp->grid->launch.strong_memory)
+        ptx_races_check(warp, instruction, request, false);
     ptx_bytes *traffic = ptx_traffic_of(warp->grid, &request->region.range);
     if (traffic)
         traffic->read += bytes_moved(access, readers);
@@ -133,14 +136,18 @@ static void load_plain(ptx_warp *warp, const ptx_instruction *instruction, const
     }
 }
 
-static uint64_t load_element(ptx_warp *warp, const ptx_access *access, const ptx_region *region,
+static uint64_t load_element(ptx_warp *warp, const ptx_access *access, const ptx_request *request,
                              uint64_t address, uint32_t lane)
 {
+    const ptx_region *region = &request->region;
+    const char *stale = NULL;
     if (ptx_weak_governs(warp->grid, &region->range))
-        ptx_weak_settle(warp->block, address, access->bytes);
-    uint64_t value = region->range.flags & PTX_MEMORY_READS_ONES
-                         ? UINT64_MAX >> (64 - 8 * access->bytes)
-                         : ptx_load_word(ptx_region_pointer(region, address, lane), access->bytes);
+        stale = ptx_weak_load_strong(warp, access, &region->range, address,
+                                     request->is_uniform ? request->lanes : 1U << lane);
+    uint64_t value =
+        region->range.flags & PTX_MEMORY_READS_ONES
+            ? UINT64_MAX >> (64 - 8 * access->bytes)
+            : ptx_load_word(stale ? stale : ptx_region_pointer(region, address, lane), access->bytes);
     ptx_poll poll =
         access->strong && region->space != SPACE_LOCAL ? ptx_polls_note(warp, address, value) : POLL_FRESH;
     ptx_bytes *traffic = ptx_traffic_of(warp->grid, &region->range);
@@ -159,7 +166,7 @@ static void load_elements(ptx_warp *warp, const ptx_instruction *instruction, co
     for (int i = access->count - 1; i >= 0; i--) {
         FOR_EACH_LANE (lane, request->lanes) {
             uint64_t address = request->addresses[lane] + i * access->bytes;
-            uint64_t value = load_element(warp, access, &request->region, address, lane);
+            uint64_t value = load_element(warp, access, request, address, lane);
             if (request->is_uniform) {
                 ptx_broadcast(warp, instruction->operands[i], request->lanes, access->bytes == 8, value);
                 break;
@@ -205,6 +212,8 @@ static void store_plain(ptx_warp *warp, const ptx_instruction *instruction, cons
         ptx_weak_store(warp, &instruction->access, request, where.places);
     else
         locate_in_memory(request, request->lanes, &where);
+    if (request->region.space == SPACE_SHARED && !warp->grid->launch.strong_memory)
+        ptx_races_check(warp, instruction, request, true);
     move(warp, instruction, request->lanes, &where, true);
     warp->grid->epoch += request->region.space == SPACE_GLOBAL;
 }

@@ -45,6 +45,7 @@ static void update_barrier(ptx_warp *warp, uint32_t number)
         barrier->arrived[index] = barrier->votes[index] = 0;
     }
     barrier->complete_warps = 0;
+    block->barriers_passed++;
     FOR_EACH_LANE (index, warps)
         release_warp(&block->warps[index], number, count);
 }

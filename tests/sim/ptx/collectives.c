@@ -67,6 +67,7 @@ static void complete_group(ptx_warp *warp, uint32_t group)
             continue;
         const ptx_instruction *instruction = &warp->grid->code[path.position];
         if (instruction->variant == COLLECTIVE_SYNC) {
+            warp->block->barriers_passed++;
             ptx_weak_synchronize_lanes(warp, lanes, group);
         } else {
             FOR_EACH_LANE (lane, lanes)

@@ -105,6 +105,7 @@ static ptx_block *start_block(ptx_grid *grid, uint64_t number)
 
 static void forget_memory_history(ptx_block *block)
 {
+    g_free(g_steal_pointer(&block->byte_users));
     ptx_polls_free(g_steal_pointer(&block->polls));
     ptx_weak_free(g_steal_pointer(&block->weak));
 }

@@ -24,6 +24,7 @@ typedef struct {
 } ptx_path;
 
 typedef struct ptx_block ptx_block;
+typedef struct ptx_byte_users ptx_byte_users;
 typedef struct ptx_polls ptx_polls;
 typedef struct ptx_weak ptx_weak;
 
@@ -53,6 +54,8 @@ struct ptx_block {
     uint32_t paused_slices; /* for which it stands still, so that others see what it has left unpublished */
     char *storage;          /* registers, local and shared memory */
     char *shared_memory, *dynamic_shared_memory;
+    uint32_t barriers_passed; /* of the block, or of any of its warps */
+    ptx_byte_users *byte_users;
     ptx_polls *polls;
     ptx_weak *weak;
     ptx_barrier barriers[BARRIER_COUNT];

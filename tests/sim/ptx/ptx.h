@@ -29,6 +29,7 @@ typedef enum {
     PTX_FAULT_ASSERT,
     PTX_FAULT_FORBIDDEN_ATOMIC,
     PTX_FAULT_DEADLOCK, /* the threads of a block wait at barriers that cannot complete */
+    PTX_FAULT_RACE,     /* in shared memory */
 } ptx_fault_kind;
 
 typedef struct {
@@ -119,7 +120,7 @@ typedef struct {
     uint64_t image_address;   /* of the module's variables on this device */
     uint32_t resident_blocks; /* how many blocks may have started and not ended; 0 means 16 */
     uint64_t seed;            /* decides junk, the turns of blocks and warps, and weak-memory choices */
-    bool strong_memory;       /* switches the weak-memory model off */
+    bool strong_memory;       /* switches off the weak-memory model and the search for races */
     ptx_resolver *resolve;
     void *context; /* for `resolve` */
     FILE *output;  /* for the kernel's printf; NULL means stdout */

@@ -228,6 +228,7 @@ void ptx_describe_fault(ptx_fault *fault, ptx_fault_kind kind, const char *detai
         [PTX_FAULT_ASSERT] = "assertion failed",
         [PTX_FAULT_FORBIDDEN_ATOMIC] = "forbidden read-modify-write",
         [PTX_FAULT_DEADLOCK] = "deadlock",
+        [PTX_FAULT_RACE] = "race",
     };
     int line = 1;
     for (const char *at = text; at < statement; at++)

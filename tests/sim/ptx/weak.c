@@ -228,6 +228,11 @@ static void fill(ptx_weak *weak, line *cached, const ptx_range *range)
 
 /* ---- Accesses ---- */
 
+static moment last_acquire(const warp_history *past, ptx_scope scope, uint32_t lane)
+{
+    return MAX(past->common.acquired[scope], past->acquired[scope][lane]);
+}
+
 void ptx_weak_load(ptx_warp *warp, const ptx_access *access, const ptx_request *request, uint32_t lanes,
                    char **places)
 {
@@ -240,8 +245,7 @@ void ptx_weak_load(ptx_warp *warp, const ptx_access *access, const ptx_request *
     FOR_EACH_LANE (lane, lanes) {
         uint64_t address = request->addresses[lane];
         cached = line_for(weak, address, cached);
-        moment acquired =
-            access->non_coherent ? 0 : MAX(past->common.acquired[scope], past->acquired[scope][lane]);
+        moment acquired = access->non_coherent ? 0 : last_acquire(past, scope, lane);
         uint64_t usable = cached->dirty | (cached->filled >= acquired ? cached->valid : 0);
         if (first_bytes << address % LINE_BYTES & ~usable) {
             fill(weak, cached, &request->region.range);
@@ -284,6 +288,22 @@ void ptx_weak_settle(ptx_block *block, uint64_t address, unsigned bytes)
     line *cached = &weak->lines[entry - 1];
     publish(block, cached, address % LINE_BYTES, bytes, 0);
     cached->valid &= ~byte_mask(address, bytes);
+}
+
+const char *ptx_weak_load_strong(ptx_warp *warp, const ptx_access *access, const ptx_range *range,
+                                 uint64_t address, uint32_t lanes)
+{
+    ptx_weak *weak = state_of(warp);
+    make_room(warp->block);
+    line *cached = line_for(weak, address, NULL);
+    bool is_outdated = cached->valid == 0;
+    FOR_EACH_LANE (lane, lanes)
+        is_outdated |= cached->filled < last_acquire(&weak->warps[warp->index], scope_needed(range), lane);
+    if (is_outdated)
+        fill(weak, cached, range);
+    bool is_stale = !is_outdated && !(byte_mask(address, access->bytes) & ~cached->valid);
+    ptx_weak_settle(warp->block, address, access->bytes);
+    return is_stale ? cached->data + address % LINE_BYTES : NULL;
 }
 
 void ptx_weak_prefetch(ptx_block *block)

@@ -23,6 +23,12 @@ void ptx_weak_store(ptx_warp *warp, const ptx_access *access, const ptx_request 
 /* Comes before a strong access, which goes to memory and must agree with the block's plain ones. */
 void ptx_weak_settle(ptx_block *block, uint64_t address, unsigned bytes);
 
+/* Stands for that before a strong load by `lanes`, and caches the line. Returns NULL, or an older value that
+ * the load is to give: a word is stale once, if a load of its neighbour has cached it and no acquire has
+ * followed. */
+const char *ptx_weak_load_strong(ptx_warp *warp, const ptx_access *access, const ptx_range *range,
+                                 uint64_t address, uint32_t lanes);
+
 /* Comes before a relaxed load. Refills lines that an acquire has outdated, so that they can be stale again
  * by the time that the load sees a flag. */
 void ptx_weak_prefetch(ptx_block *block);

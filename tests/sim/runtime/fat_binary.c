@@ -1,9 +1,9 @@
 #include "runtime/fat_binary.h"
 
-#include "runtime/process.h"
-
 #include <fatbinary_section.h>
 #include <lz4.h>
+#include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zstd.h>
@@ -51,7 +51,9 @@ static char *unpack(const entry_header *entry)
 {
     const char *body = (const char *)entry + entry->header_size;
     size_t size = entry->flags & (FLAG_LZ4 | FLAG_ZSTD) ? entry->uncompressed_size : entry->body_size;
-    char *text = allocate_zeroed(size + 1);
+    char *text = calloc(1, size + 1);
+    if (!text)
+        return NULL;
     bool is_whole = true;
     if (entry->flags & FLAG_ZSTD)
         is_whole = ZSTD_decompress(text, size, body, entry->compressed_size) == size;
@@ -71,19 +73,25 @@ static char *refuse(const char **problem, const char *text)
     return NULL;
 }
 
-char *fat_binary_extract_ptx(const void *wrapper, unsigned compute_capability, size_t *length,
-                             const char **problem)
+const void *fat_binary_unwrap(const void *wrapper)
 {
     const __fatBinC_Wrapper_t *outer = wrapper;
-    const file_header *file = (const file_header *)outer->data;
-    if (outer->magic != FATBINC_MAGIC || outer->version != FATBINC_VERSION || file->magic != file_magic)
+    return outer->magic == FATBINC_MAGIC && outer->version == FATBINC_VERSION ? outer->data : NULL;
+}
+
+size_t fat_binary_size(const void *binary)
+{
+    const file_header *file = binary;
+    return file && file->magic == file_magic ? file->header_size + file->body_size : 0;
+}
+
+char *fat_binary_extract_ptx(const void *binary, unsigned compute_capability, const char **problem)
+{
+    if (fat_binary_size(binary) == 0)
         return refuse(problem, "its fat binary is of an unknown kind; build without -rdc");
-    const entry_header *entry = choose_entry(file, compute_capability);
+    const entry_header *entry = choose_entry(binary, compute_capability);
     if (!entry)
         return refuse(problem, "it has no PTX for this card or an older one; build with -arch=compute_75");
     char *text = unpack(entry);
-    if (!text)
-        return refuse(problem, "its PTX cannot be decompressed");
-    *length = strlen(text);
-    return text;
+    return text ? text : refuse(problem, "its PTX cannot be decompressed");
 }

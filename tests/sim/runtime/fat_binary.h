@@ -4,9 +4,12 @@
 
 #include <stddef.h>
 
+/* The fat binary in what a program registers, and its size. NULL and 0 stand for an unknown kind. */
+const void *fat_binary_unwrap(const void *wrapper);
+size_t fat_binary_size(const void *binary);
+
 /* Returns the newest PTX that a card of this compute capability (89 for 8.9) can run, for the caller to
  * free. Otherwise returns NULL and sets `problem`. */
-char *fat_binary_extract_ptx(const void *wrapper, unsigned compute_capability, size_t *length,
-                             const char **problem);
+char *fat_binary_extract_ptx(const void *binary, unsigned compute_capability, const char **problem);
 
 #endif

@@ -104,15 +104,18 @@ static bool has_time_slice(_Atomic uint64_t *word)
     return atomic_compare_exchange_strong(word, &seen, me | (now + process.box.time_slice_ms * 1000));
 }
 
-/* Only the time spent waiting counts for the watchdog, since simulated computing is so slow. */
+/* Only the time spent waiting counts for the watchdog, since simulated computing is so slow. Nor does the
+ * time for which a busy machine has kept the engine from its next look. */
 static step_result keep_waiting(operation *work)
 {
+    const int64_t longest_pause = 2000000;
     kernel_run *self = operation_payload(work);
     if (!gpu_set_has(process.box.display, work->gpu))
         return STEP_WAITING;
     int64_t now = now_nanoseconds();
     if (self->polling_since)
-        self->polled_for += now - self->polling_since;
+        self->polled_for +=
+            now - self->polling_since < longest_pause ? now - self->polling_since : longest_pause;
     self->polling_since = now;
     if (self->polled_for / 1000000 < (int64_t)process.box.watchdog_ms)
         return STEP_WAITING;
@@ -163,7 +166,13 @@ static step_result step(operation *work)
 
 static void count(operation *work)
 {
-    process.run->gpus[work->gpu].launches++;
+    run_gpu *card = &process.run->gpus[work->gpu];
+    const kernel_run *self = operation_payload(work);
+    uint64_t blocks = (uint64_t)self->launch.grid[0] * self->launch.grid[1] * self->launch.grid[2];
+    card->launches++;
+    for (uint64_t most = 0;
+         most < blocks && !atomic_compare_exchange_weak(&card->most_blocks, &most, blocks);)
+        continue;
 }
 
 static void finish(operation *work)

@@ -1,5 +1,6 @@
 #include "runtime/module.h"
 
+#include "gpusim.h"
 #include "runtime/fat_binary.h"
 #include "runtime/memory.h"
 #include "runtime/nvcc_calls.h"
@@ -7,6 +8,8 @@
 #include "runtime/stream.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 
 /* A kernel or a variable. */
 typedef struct {
@@ -37,15 +40,42 @@ static symbol *find(const void *host_address, module **owner)
     return NULL;
 }
 
+/* The text of a file, for the caller to free, or NULL. */
+static char *read_text(const char *path)
+{
+    char *text = NULL;
+    size_t capacity = 0;
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return NULL;
+    bool is_read = getdelim(&text, &capacity, '\0', file) > 0;
+    fclose(file);
+    if (is_read)
+        return text;
+    free(text);
+    return NULL;
+}
+
+/* A file of PTX stands in for the module whose symbol it names. */
+static char *find_text(const module *self, const symbol *wanted, const box *cards, const char **problem)
+{
+    const char *path = getenv(PTX_VARIABLE);
+    char *text = path ? read_text(path) : NULL;
+    *problem = "the file that " PTX_VARIABLE " names cannot be read";
+    if (path && (!text || strstr(text, wanted->name)))
+        return text;
+    free(text);
+    return fat_binary_extract_ptx(fat_binary_unwrap(self->wrapper), cards->compute_capability, problem);
+}
+
 static cudaError_t read_code(module *self, const symbol *wanted)
 {
-    size_t length;
     const char *problem;
-    char *text = fat_binary_extract_ptx(self->wrapper, process.box.compute_capability, &length, &problem);
+    char *text = find_text(self, wanted, &process.box, &problem);
     if (!text)
         return violation(cudaErrorNoKernelImageForDevice, "cannot load %s: %s", wanted->name, problem);
     ptx_fault fault;
-    self->code = ptx_module_load(text, length, &fault);
+    self->code = ptx_module_load(text, strlen(text), &fault);
     free(text);
     return self->code ? cudaSuccess : violation(cudaErrorInvalidPtx, "%s", fault.message);
 }
@@ -101,6 +131,36 @@ cudaError_t module_find_variable(const void *shadow, char **address, size_t *siz
         return cudaErrorInvalidSymbol;
     *address = (char *)(owner->variables[current_gpu()] + offset);
     return cudaSuccess;
+}
+
+/* What fails here is tried again, and reported, at its first use. */
+static void decode_ahead(module *self, const box *cards)
+{
+    const char *problem;
+    ptx_fault fault;
+    char *text = self->code ? NULL : find_text(self, self->symbols, cards, &problem);
+    if (text)
+        self->code = ptx_module_load(text, strlen(text), &fault);
+    free(text);
+    for (size_t i = 0; self->code && i < self->symbol_count; i++) {
+        ptx_kernel *code = ptx_module_find_kernel(self->code, self->symbols[i].name);
+        if (code)
+            ptx_kernel_prepare(code, &fault);
+    }
+}
+
+void gpusim_decode(void)
+{
+    run_state *run = process_map_run();
+    if (!run)
+        return;
+    pthread_mutex_lock(&process.lock);
+    module *each;
+    LIST_FOREACH(each, &modules, link)
+    if (each->wrapper && each->symbol_count > 0)
+        decode_ahead(each, &run->box);
+    pthread_mutex_unlock(&process.lock);
+    munmap(run, sizeof *run);
 }
 
 static void add_symbol(void **handle, const void *host_address, const char *name)

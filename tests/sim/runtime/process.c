@@ -40,7 +40,7 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(lock_before_fork, unlock_in_parent, poison_child);
 }
 
-static run_state *map_run(void)
+run_state *process_map_run(void)
 {
     const char *path = getenv(RUN_VARIABLE);
     int descriptor = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
@@ -141,7 +141,7 @@ static cudaError_t enumerate_devices(void)
 
 static cudaError_t join_run(void)
 {
-    process.run = map_run();
+    process.run = process_map_run();
     if (!process.run) {
         report("this is the simulator's CUDA runtime, which works only under a running gpusim of the same "
                "build");

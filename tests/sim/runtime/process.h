@@ -29,6 +29,9 @@ extern _Thread_local bool has_set_device;
 /* Joins the run on its first call. In a child forked after that, it fails. */
 cudaError_t process_initialize(void);
 
+/* A new mapping of what the run shares, or NULL outside gpusim. */
+run_state *process_map_run(void);
+
 bool is_device(int device);
 int current_gpu(void);
 int device_of_gpu(int gpu); /* -1 if it is hidden */

@@ -57,6 +57,14 @@ Test(gpusim, every_box_loads)
     globfree(&boxes);
 }
 
+Test(gpusim, a_file_of_ptx_must_be_readable_and_leaves_other_modules_alone)
+{
+    check_script("GPUSIM_PTX=absent \"$gpusim\" --box 1x4090 \"$sample\"; true", 0,
+                 "GPUSIM_PTX names cannot be read");
+    check_script("echo .entry other | GPUSIM_PTX=/dev/stdin \"$gpusim\" --box 1x4090 \"$sample\"", 0,
+                 "333833500\n");
+}
+
 Test(gpusim, set_wins_over_the_box)
 {
     check_script("\"$gpusim\" --set gpus=3 --box 1x4090 --set name=Card \"$sample\"", 0,

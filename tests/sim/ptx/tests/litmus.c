@@ -145,6 +145,52 @@ Test(litmus, volatile_data_is_not_ordered_by_a_volatile_flag)
     expect_caught((protocol){BARRIER, RELAXED_STORE, RELAXED_POLL, BARRIER, ".volatile", ".volatile", 128});
 }
 
+/* Counts the runs in which a word that was written before a flag beside it reads as old after the flag. */
+static int stale_neighbours(const char *wait)
+{
+    int stale = 0;
+    for (rig.launch.seed = 0; rig.launch.seed < SEEDS; rig.launch.seed++) {
+        rig.host[0] = rig.host[1] = 0;
+        ptx_grid *grid = rig_start(rig_kernel("mov.u64 %%rd2, %%host; mov.u32 %%r0, 1; %s"
+                                              "ld.relaxed.sys.u32 %%r2, [%%host+4]; st.u32 [%%device], %%r2;",
+                                              wait),
+                                   1, 1, NULL);
+        cr_assert_eq(rig_advance(grid), PTX_RUN_POLLING);
+        rig.host[0] = rig.host[1] = 1;
+        cr_assert_eq(rig_finish(grid), PTX_FAULT_NONE);
+        stale += rig.device[0] == 0;
+    }
+    return stale;
+}
+
+Test(litmus, a_relaxed_load_is_stale_without_an_acquire)
+{
+    cr_assert_eq(stale_neighbours(RELAXED_POLL), SEEDS);
+    cr_assert_eq(stale_neighbours(ACQUIRE), 0);
+    cr_assert_eq(stale_neighbours(RELAXED_POLL "membar.sys;"), 0);
+}
+
+/* Thread 0 does `first` to a shared word, and thread 1 does `second`. */
+static ptx_fault_kind share_word(const char *first, const char *between, const char *second)
+{
+    return rig_finish(rig_start(rig_kernel(".shared .u32 word; setp.eq.u32 %%p0, %%thread, 0;"
+                                           "setp.eq.u32 %%p1, %%thread, 1; @%%p0 %s; %s @%%p1 %s;",
+                                           first, between, second),
+                                1, 2, NULL));
+}
+
+Test(litmus, a_race_in_shared_memory_is_caught_even_between_lanes_in_step)
+{
+    const char *load = "ld.shared.u32 %r0, [word]", *store = "st.shared.u8 [word+1], 1";
+    cr_expect_eq(share_word(store, "", load), PTX_FAULT_RACE);
+    cr_expect_eq(share_word(load, "", store), PTX_FAULT_RACE);
+    cr_expect_eq(share_word(store, "", store), PTX_FAULT_RACE);
+    cr_expect_eq(share_word(load, "", load), PTX_FAULT_NONE);
+    cr_expect_eq(share_word(store, "", "st.shared.u8 [word], 1"), PTX_FAULT_NONE);
+    cr_expect_eq(share_word(store, BARRIER, load), PTX_FAULT_NONE);
+    cr_expect_eq(share_word(load, WARP_BARRIER, store), PTX_FAULT_NONE);
+}
+
 Test(litmus, without_the_model_a_missing_fence_goes_unseen)
 {
     rig.launch.strong_memory = true;

@@ -98,6 +98,7 @@ static int seeds_that_reverse_correctly(const char *barrier)
 Test(threads, shared_memory_needs_a_barrier)
 {
     cr_assert_eq(seeds_that_reverse_correctly("bar.sync 0;"), SEEDS);
+    rig.launch.strong_memory = true; /* or the race would be a fault */
     cr_assert_lt(seeds_that_reverse_correctly(""), SEEDS / 2);
 }
 
