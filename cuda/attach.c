@@ -98,8 +98,7 @@ static void decide_on_gating(struct gpu *gpu)
     else if (gpu->any_has_watchdog && !gpu->fabric.has_stream_waits)
         gpu->gating_reason = "a GPU drives a display and the driver has no stream waits";
     gpu->may_capture = gpu->gating_reason == NULL;
-    /* A spinning kernel would keep its thread from the rest of a group, which its peers may be waiting for.
-     */
+    /* A spinning kernel would keep its thread from the rest of a group, which peers may be waiting for. */
     if (has_blocking_launches && !gpu->gating_reason)
         gpu->gating_reason = "CUDA_LAUNCH_BLOCKING is set";
     gpu->is_gated = gpu->gating_reason != NULL;

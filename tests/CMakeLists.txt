@@ -59,6 +59,7 @@ set_tests_properties(slow PROPERTIES LABELS slow ENVIRONMENT CRITERION_JOBS=1) #
 
 if(SHMCCL_HAVE_CUDA)
     add_subdirectory(sim)
+    add_subdirectory(kernels)
     shmccl_add_suite(gpu test_support shmccl PkgConfig::JANSSON)
     target_link_options(gpu_tests PRIVATE LINKER:--export-dynamic-symbol=InitializeInjectionNvtx2)
     shmccl_add_common_cases(gpu_tests)

@@ -14,7 +14,9 @@ const struct outcome *run_plan(const char *algorithm, const char *route, struct 
                                rank_function *body, const void *argument)
 {
     char settings[256];
-    snprintf(settings, sizeof settings, "algo=%s route=%s %s", algorithm, ON_GPU ? route : "auto",
+    /* Allocating the default staging would take most of a short test's time. */
+    const char *memory = ON_GPU && strcmp(route, "auto") != 0 ? "memory=8M " : "";
+    snprintf(settings, sizeof settings, "algo=%s route=%s %s%s", algorithm, ON_GPU ? route : "auto", memory,
              team.settings ? team.settings : "");
     team.settings = settings;
     team.on_gpu = ON_GPU;

@@ -1,5 +1,7 @@
 #include "common/cases.h"
+
 #include "support/parcel.h"
+#include <stdlib.h>
 
 #define DRIVEN 3
 
@@ -115,8 +117,28 @@ static void opposite_orders(struct rank *rank)
 
 CASE(groups, calls_on_two_communicators_may_come_in_opposite_orders)
 {
+    if (!box_excuses_concurrency())
+        run_on_every_route("auto", (struct team){.size = 2, .settings = SMALL_PIECES}, opposite_orders, NULL);
+}
+
+#if ON_GPU
+SIMULATED_TEST(groups, keep_the_gpus_of_one_thread_abreast_so_that_no_queue_fills,
+               "4x3090-p2p --set queue_depth=16")
+{
+    struct team team = {.size = 1, .settings = SMALL_PIECES, .without_comm = true};
+    run_on_every_route("auto", team, drive_all, &(int){DRIVEN});
+}
+
+/* NVIDIA's own test of whether a program relies on work that runs at once. */
+SIMULATED_TEST(groups, finish_with_blocking_launches_and_one_queue, "4x3090-p2p")
+{
+    setenv("CUDA_LAUNCH_BLOCKING", "1", 1);
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", 1);
+    struct team team = {.size = 1, .settings = SMALL_PIECES, .without_comm = true};
+    run_on_every_route("auto", team, drive_all, &(int){DRIVEN});
     run_on_every_route("auto", (struct team){.size = 2, .settings = SMALL_PIECES}, opposite_orders, NULL);
 }
+#endif
 
 static void chained_sums(struct rank *rank)
 {

@@ -104,7 +104,8 @@ static void group_on_one_side(struct rank *rank)
 
 CASE(messages, meet_however_the_peers_group_theirs)
 {
-    run_every_way((struct team){.size = 3}, group_on_one_side);
+    if (!box_excuses(ONE_BLOCK, "a group whose peers make its calls one by one needs all its blocks at once"))
+        run_every_way((struct team){.size = 3}, group_on_one_side);
 }
 
 /* Each rank in turn has the group. Its peer waits for each call in turn, in either order. */
@@ -131,7 +132,8 @@ static void mix_with_a_collective(struct rank *rank)
 
 CASE(messages, progress_together_with_the_collectives_of_their_group)
 {
-    run_every_way((struct team){.size = 2}, mix_with_a_collective);
+    if (!box_excuses_concurrency())
+        run_every_way((struct team){.size = 2}, mix_with_a_collective);
 }
 
 static void talk_to_oneself(struct rank *rank)

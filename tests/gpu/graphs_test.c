@@ -1,6 +1,8 @@
 #include "common/cases.h"
 #include "gpu/capture.h"
 
+#include <stdlib.h>
+
 /* Where there are fewer real GPUs than ranks, the ranks must spin to capture. */
 #define CAPTURING "shared_gpu=spin "
 
@@ -17,6 +19,18 @@ GPU_TEST(graphs, every_collective_replays_with_new_data_between_eager_calls, "4x
     for (int route = 0; route < ROUTES; route++)
         run_plan(algorithms[route], routes[route], team, replays_of_each_collective, NULL);
     run_plan("auto", "auto", (struct team){.size = 1}, replays_of_each_collective, NULL);
+}
+
+static void block_launches_on_one_rank(struct rank *rank)
+{
+    if (rank->index == 1)
+        setenv("CUDA_LAUNCH_BLOCKING", "1", 1);
+}
+
+SIMULATED_TEST(graphs, replay_between_the_gated_calls_of_blocking_launches, "2x4090")
+{
+    struct team team = {.size = 2, .settings = SMALL_PIECES, .before = block_launches_on_one_rank};
+    run_plan("direct", "mapped", team, replays_of_each_collective, NULL);
 }
 
 static void replays_of_all_sizes(struct rank *rank)

@@ -57,7 +57,8 @@ static void count_traffic(struct rank *rank)
     launches = count_of(rank, "launches") - launches;
     CHECK(direct == (route == 'p' ? 600 * 1024 : 0), "%ld bytes went over P2P", direct);
     CHECK(up / (100 * 1024) == (route == 'p' ? 0 : 6), "%ld bytes went to the host", up);
-    CHECK(launches == (route == 'c' ? 0 : 1), "the group took %ld launches", launches);
+    CHECK(launches == (route == 'c' ? 0 : 1) || box_excuses_extra_launches(), "the group took %ld launches",
+          launches);
     for (int index = 0; index < 2; index++)
         parcel_finish(&parcels[index]);
 }
@@ -220,7 +221,9 @@ static void return_before_the_peer(struct rank *rank)
 
 SIMULATED_TEST(stream_messages, do_not_block_the_caller, "2x4090")
 {
-    run_plan("auto", "auto", two, return_before_the_peer, NULL);
+    if (!box_excuses(BLOCKING_LAUNCHES, "every launch blocks") &&
+        !box_excuses(WATCHDOGS, "on a display's card, a message waits for its peer on the host"))
+        run_plan("auto", "auto", two, return_before_the_peer, NULL);
 }
 
 /* Rank 1 makes its calls one by one, and all receives first, so no part of rank 0's group could run alone. */
@@ -261,13 +264,14 @@ static void come_late(struct rank *rank)
 {
     for (int late = 0; late < 2; late++) {
         if (rank->index == late)
-            clock_sleep(0.8);
+            clock_sleep(1.2);
         pass_around(rank);
     }
 }
 
+/* A simulated look takes a millisecond, so the blocks must use up their patience side by side. */
 SIMULATED_TEST(stream_messages, wait_for_a_late_peer_without_a_watchdog_kill,
-               "2x4090-desktop --set watchdog_ms=300")
+               "2x4090-desktop --set watchdog_ms=600 --set resident_blocks=8")
 {
     run_plan("auto", "auto", two, come_late, NULL);
 }

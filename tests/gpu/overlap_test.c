@@ -94,11 +94,15 @@ static int count_overlapped_reductions(int size, size_t pieces, const char *sett
 /* The last reduction has no later piece to overlap with. */
 SIMULATED_TEST(overlap, of_upload_reduction_and_download_is_free_in_direct, "4x4090")
 {
+    if (box_excuses(ONE_QUEUE, "nothing overlaps"))
+        return;
     cr_assert_geq(count_overlapped_reductions(4, 4, "algo=direct route=memcpy piece=256"), ROUNDS - 1);
 }
 
 SIMULATED_TEST(overlap, of_upload_reduction_and_download_is_free_in_oneshot, "2x4090")
 {
+    if (box_excuses(ONE_QUEUE, "nothing overlaps"))
+        return;
     cr_assert_geq(count_overlapped_reductions(2, 1, "algo=oneshot route=memcpy piece=256"), ROUNDS - 1);
 }
 

@@ -37,7 +37,8 @@ GPU_TEST(sharing, processes_on_one_gpu_are_right_when_spinning, "1x4090")
 
 GPU_TEST(sharing, threads_on_one_gpu_are_right_when_spinning, "1x4090")
 {
-    share_one_gpu("spin", true);
+    if (!box_excuses(ONE_QUEUE, "a spinning kernel holds the queue that its peer's kernel is in"))
+        share_one_gpu("spin", true);
 }
 
 /* A kernel that waited for another rank's would never see that one start. */
@@ -47,11 +48,17 @@ SIMULATED_TEST(sharing, gated_threads_finish_where_only_one_kernel_runs_at_a_tim
     share_one_gpu("gated", true);
 }
 
+static void show_gpus(const char *ordinals)
+{
+    setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 1);
+    setenv("CUDA_VISIBLE_DEVICES", ordinals, 1);
+}
+
 static void show_only_own_gpu(struct rank *rank)
 {
     char ordinal[16];
     snprintf(ordinal, sizeof ordinal, "%d", rank->index);
-    setenv("CUDA_VISIBLE_DEVICES", ordinal, 1);
+    show_gpus(ordinal);
 }
 
 /* Ranks that are taken to share a GPU are gated, and could not capture. */
@@ -70,7 +77,7 @@ SIMULATED_TEST(sharing, gpus_that_are_each_device_0_are_told_apart, "4x3090-p2p"
 
 static void number_the_first_gpu_as_the_rank(struct rank *rank)
 {
-    setenv("CUDA_VISIBLE_DEVICES", rank->index ? "1,0" : "0,1", 1);
+    show_gpus(rank->index ? "1,0" : "0,1");
 }
 
 SIMULATED_TEST(sharing, one_gpu_under_two_numbers_is_known_to_be_shared, "2x4090")

@@ -85,6 +85,8 @@ static void host_and_stream_calls_crossed(struct rank *rank)
 
 GPU_TEST(streams, a_call_does_not_block_and_is_independent_of_host_calls, "4x3090-p2p")
 {
+    if (box_excuses_blocking())
+        return;
     struct team team = {.size = 2, .settings = "shared_gpu=spin " SMALL_PIECES};
     run_on_every_route("auto", team, host_and_stream_calls_crossed, NULL);
 }

@@ -21,6 +21,7 @@ enum count {
     DOWN,
     LAUNCHES,
     CALLS,
+    BLOCKS, /* of the largest launch since the test began */
     COUNTS
 };
 
@@ -34,7 +35,8 @@ struct costs {
 
 static void add_counts(const struct rank *rank, double sign, double *counts)
 {
-    static const char *const names[COUNTS] = {"bytes_up", "bytes_down", "launches", "runtime_calls"};
+    static const char *const names[COUNTS] = {"bytes_up", "bytes_down", "launches", "runtime_calls",
+                                              "most_blocks"};
     gpusim_count_function *count = (gpusim_count_function *)dlsym(RTLD_DEFAULT, "gpusim_count");
     ranks_meet();
     for (int index = 0; index < COUNTS; index++)
@@ -48,6 +50,7 @@ static void measure(struct rank *rank)
     size_t own = costs->call.collective == ALL_GATHER ? rank->index * costs->bytes / rank->size : 0;
     struct call_arguments arguments = {buffer + own, buffer, .comm = rank->comm, .stream = rank->stream};
     add_counts(rank, -1, costs->of[rank->index]);
+    costs->of[rank->index][BLOCKS] = 0;
     CHECK_OK(call_make(&costs->call, &arguments));
     CHECK_CUDA(cudaStreamSynchronize(rank->stream));
     add_counts(rank, 1, costs->of[rank->index]);
@@ -100,7 +103,9 @@ static void expect_all_reduce(const struct costs *costs, double up, double down)
 
 static void expect_few_calls(const struct costs *costs)
 {
-    cr_assert_geq(costs->most[DOWN] / costs->most[CALLS], BYTES_PER_CALL, "%.0f calls", costs->most[CALLS]);
+    if (!box_excuses(BLOCKING_LAUNCHES, "a gated call polls its streams"))
+        cr_assert_geq(costs->most[DOWN] / costs->most[CALLS], BYTES_PER_CALL, "%.0f calls",
+                      costs->most[CALLS]);
 }
 
 static void check_all_reduces(int size)
@@ -115,7 +120,7 @@ static void check_all_reduces(int size)
     cr_assert_eq(costs->most[LAUNCHES], 2, "only the header's two");
     costs = costs_of(ALL_REDUCE, size, KERNEL_BYTES, "algo=direct route=mapped");
     expect_all_reduce(costs, 1, ring);
-    cr_assert_eq(costs->most[LAUNCHES], 1);
+    cr_assert(costs->most[LAUNCHES] == 1 || box_excuses_extra_launches());
     expect_all_reduce(costs_of(ALL_REDUCE, size, KERNEL_BYTES, "algo=ring route=memcpy"), ring, ring);
 }
 
@@ -160,9 +165,16 @@ SIMULATED_TEST(traffic, of_a_small_all_reduce_is_one_launch_with_flags_in_the_wo
 {
     for (int size = 4; size <= 8; size += 4) {
         const struct costs *costs = costs_of(ALL_REDUCE, size, 4 * KIB, "algo=auto");
-        cr_assert_eq(costs->most[LAUNCHES], 1);
+        cr_assert(costs->most[LAUNCHES] == 1 || box_excuses_extra_launches());
         expect_bytes(costs, costs->most[UP], 2);
     }
+}
+
+/* The backward pass keeps the rest of the GPU. These calls are large enough to take all that they may. */
+SIMULATED_TEST(traffic, of_a_large_call_takes_8_blocks_at_most, "2x4090")
+{
+    cr_assert_eq(costs_of(ALL_REDUCE, 2, KERNEL_BYTES, "route=mapped")->most[BLOCKS], 8);
+    cr_assert_eq(costs_of(ALL_REDUCE, 2, KERNEL_BYTES, "route=memcpy")->most[BLOCKS], 8);
 }
 
 /* The watchdog ends any kernel that polls for a millisecond, and one rank comes far later than that. */

@@ -1,8 +1,11 @@
 #include "support/box.h"
 
 #include "base/numbers.h"
+#include "sim/gpusim.h"
 #include "support/device.h"
 
+#include <ctype.h>
+#include <dlfcn.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -14,6 +17,24 @@
 
 /* Names a file that the simulated run removes at the end of the test, which proves that it ran the test. */
 #define TOKEN_VARIABLE "TEST_BOX_TOKEN"
+#define EXCUSE_OPENING "excused under "
+
+static const char *mode(void)
+{
+    const char *words = getenv("TEST_MODE");
+    return words ? words : "";
+}
+
+bool box_excuses(const char *option, const char *reason)
+{
+    const char *found = strstr(mode(), option);
+    size_t length = found ? strcspn(found, " ") : 0;
+    bool takes_any_value = !strchr(option, '=');
+    if (!found || !box_is_simulated() || !(takes_any_value || length == strlen(option)))
+        return false;
+    dprintf(STDOUT_FILENO, EXCUSE_OPENING "%.*s: %s\n", (int)length, found, reason);
+    return true;
+}
 
 bool box_is_simulated(void)
 {
@@ -30,7 +51,7 @@ static bool succeeds(pid_t child)
 static bool has_real_gpus(void)
 {
     const char *simulated = getenv("TEST_SIMULATED");
-    if (simulated && strcmp(simulated, "1") == 0)
+    if (*mode() || (simulated && strcmp(simulated, "1") == 0))
         return false;
     pid_t child = fork();
     if (child == 0)
@@ -40,16 +61,26 @@ static bool has_real_gpus(void)
 
 static _Noreturn void become_simulated_run(const char *box, const char *token, int output)
 {
-    char program[PATH_MAX] = "", gpusim[PATH_MAX + 8], filter[256], options[256];
+    char program[PATH_MAX] = "", gpusim[PATH_MAX + 8], filter[256], options[256], words[512];
     if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
         _exit(EXIT_FAILURE);
     snprintf(gpusim, sizeof gpusim, "%.*sgpusim", (int)(basename(program) - program), program);
     snprintf(filter, sizeof filter, "--filter=%s/%s", criterion_current_suite->name,
              criterion_current_test->name);
-    snprintf(options, sizeof options, "%s", box);
+    snprintf(options, sizeof options, "--box %s", box);
+    snprintf(words, sizeof words, "%s", mode());
 
-    char *arguments[32] = {gpusim, "--box"};
-    size_t count = 2;
+    char *arguments[64] = {gpusim};
+    size_t count = 1;
+    for (char *word = strtok(words, " "); word && count < LENGTH_OF(arguments) / 2;
+         word = strtok(NULL, " ")) {
+        if (isupper((unsigned char)*word)) {
+            putenv(word);
+            continue;
+        }
+        arguments[count++] = "--set";
+        arguments[count++] = word;
+    }
     for (char *word = strtok(options, " "); word && count < LENGTH_OF(arguments) - 4;
          word = strtok(NULL, " "))
         arguments[count++] = word;
@@ -82,7 +113,11 @@ static void run_simulated(const char *box)
     if (pread(output, text, sizeof text - 1, 0) < 0)
         cr_log_warn("cannot read the output of the simulated run");
     close(output);
-    cr_assert(has_passed && has_finished, "on the simulated box %s:\n%s", box, text);
+    cr_assert(has_passed && has_finished, "on the simulated box %s, with TEST_MODE=\"%s\":\n%s", box, mode(),
+              text);
+    const char *excuse = strstr(text, EXCUSE_OPENING);
+    if (excuse)
+        cr_skip_test("%.*s", (int)strcspn(excuse, "\n"), excuse);
 }
 
 void box_run(const char *box, bool takes_real_gpus, void (*test)(void))
@@ -96,6 +131,9 @@ void box_run(const char *box, bool takes_real_gpus, void (*test)(void))
      * another's. */
     if (!token)
         setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+    gpusim_decode_function *decode = (gpusim_decode_function *)dlsym(RTLD_DEFAULT, "gpusim_decode");
+    if (decode)
+        decode();
     test();
     if (token)
         unlink(token);

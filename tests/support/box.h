@@ -7,7 +7,8 @@
  *     }
  *
  * The box is gpusim's --box, and may be followed by further options of gpusim, with blanks between. Setting
- * TEST_SIMULATED=1 leaves a machine's real GPUs alone.
+ * TEST_SIMULATED=1 leaves a machine's real GPUs alone. So does TEST_MODE, whose words, such as "queues=1
+ * seed=7", are options for every box. Those in capitals are variables of the environment.
  */
 #ifndef SHMCCL_TESTS_BOX_H
 #define SHMCCL_TESTS_BOX_H
@@ -21,6 +22,38 @@
 #define SIMULATED_TEST(suite, name, box) BOX_TEST(suite, name, box, false)
 
 bool box_is_simulated(void);
+
+/*
+ * Whether TEST_MODE has this option, with this value if one is given. The test then leaves out what cannot
+ * hold in that mode, and if the rest passes, it counts as skipped for this reason.
+ */
+bool box_excuses(const char *option, const char *reason);
+
+#define BLOCKING_LAUNCHES "CUDA_LAUNCH_BLOCKING=1"
+#define ONE_BLOCK "resident_blocks=1"
+#define ONE_QUEUE "queues=1"
+#define SHORT_QUEUES "queue_depth"
+#define WATCHDOGS "display"
+
+/* For counts of launches. */
+static inline bool box_excuses_extra_launches(void)
+{
+    const char *reason = "a call waits for its peers between launches";
+    return box_excuses(BLOCKING_LAUNCHES, reason) || box_excuses(WATCHDOGS, reason);
+}
+
+/* For a rank that relies on a call's return before its peers have made theirs. */
+static inline bool box_excuses_blocking(void)
+{
+    return box_excuses(BLOCKING_LAUNCHES, "every launch blocks") ||
+           box_excuses(SHORT_QUEUES, "a call blocks while its queue is full");
+}
+
+/* For a rank that has two calls under way, which its peer makes in the other order. */
+static inline bool box_excuses_concurrency(void)
+{
+    return box_excuses(ONE_QUEUE, "two kernels of one GPU must run at once");
+}
 
 void box_run(const char *box, bool takes_real_gpus, void (*test)(void));
 

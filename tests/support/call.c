@@ -106,7 +106,8 @@ uint64_t call_input(const struct call *call, int size, int from, int to, size_t 
 
 double call_factor(const struct call *call, int rank)
 {
-    double whole = rank % 2 ? -2 - rank : 2 + rank;
+    /* With the count in it, a factor that is left over from an earlier call does not pass. */
+    double whole = (rank % 2 ? -1 : 1) * (2 + rank + (int)(call->count % 3));
     return reference_is_float(call->dtype) ? whole / 7 : whole;
 }
 

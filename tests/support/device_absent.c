@@ -16,6 +16,11 @@ int device_count(void)
     return 0;
 }
 
+int device_in_slot(int slot)
+{
+    return slot;
+}
+
 struct device *device_open(int ordinal)
 {
     refuse();

@@ -5,6 +5,7 @@
 
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define ARENA_BYTES (2 * MIB)
 #define ALLOCATION_ALIGNMENT 256
@@ -13,6 +14,26 @@ int device_count(void)
 {
     int count = 0;
     return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+int device_in_slot(int slot)
+{
+    cudaUUID_t names[SHMCCL_MAX_RANKS];
+    /* Whoever has chosen the visible cards has chosen their order too. */
+    int count = getenv("CUDA_VISIBLE_DEVICES") ? 0 : (int)smaller(device_count(), LENGTH_OF(names));
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        struct cudaDeviceProp properties;
+        CHECK_CUDA(cudaGetDeviceProperties(&properties, ordinal));
+        names[ordinal] = properties.uuid;
+    }
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        int earlier = 0;
+        for (int other = 0; other < count; other++)
+            earlier += memcmp(&names[other], &names[ordinal], sizeof *names) < 0;
+        if (earlier == slot)
+            return ordinal;
+    }
+    return slot;
 }
 
 struct device *device_open(int ordinal)

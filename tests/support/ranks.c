@@ -98,8 +98,8 @@ static void *be_rank(void *index)
     if (team->on_gpu) {
         int gpus = device_count();
         CHECK(gpus > 0, "there is no GPU");
-        rank.device =
-            device_open(rank.index % (team->gpu_limit && team->gpu_limit < gpus ? team->gpu_limit : gpus));
+        int slot = rank.index % (team->gpu_limit && team->gpu_limit < gpus ? team->gpu_limit : gpus);
+        rank.device = device_open(device_in_slot(slot));
         rank.stream = rank.device->stream;
     }
     if (!team->without_comm)

@@ -1,0 +1,99 @@
+/*
+ * Short runs that lean on every barrier, acquire and release of the kernels. scripts/mutate takes those away
+ * one at a time, and expects a test here to fail. The ranks are threads, since the simulator gives the cards
+ * of one process their turns in a fixed order, whatever else the machine is doing.
+ */
+#include "base/clock.h"
+#include "common/cases.h"
+#include "support/parcel.h"
+
+/* Many a mutant waits for ever. */
+#define DEADLINE_SECONDS 30
+
+static void run_threads(const char *route, rank_function *body)
+{
+    struct team team = {.size = 2, .settings = SMALL_PIECES, .as_threads = true, .seconds = DEADLINE_SECONDS};
+    run_plan("direct", route, team, body, NULL);
+}
+
+static void many_rounds(struct rank *rank)
+{
+    for (uint64_t seed = 0; seed < 3; seed++)
+        check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, 6000, .seed = seed});
+}
+
+SIMULATED_TEST(ordering, slots_are_used_again_only_when_both_sides_are_done, "2x4090")
+{
+    run_threads("mapped", many_rounds);
+    run_threads("memcpy", many_rounds);
+}
+
+/* The counts, and with them the factors, come round only after both places for a header have been used. */
+static void changing_factors(struct rank *rank)
+{
+    for (size_t call = 0; call < 150; call++)
+        check_call(rank,
+                   (struct call){ALL_REDUCE, SHMCCL_INT32, REFERENCE_SCALED_SUM, 1 + call % 3, .seed = call});
+}
+
+SIMULATED_TEST(ordering, a_tiny_sum_takes_the_factors_of_its_own_call, "2x4090")
+{
+    run_plan("auto", "mapped", (struct team){.size = 2, .as_threads = true, .seconds = DEADLINE_SECONDS},
+             changing_factors, NULL);
+}
+
+/* The root needs no data, so only the header can stop it. It is watching that by the time that it changes. */
+static void late_and_different(struct rank *rank)
+{
+    struct call call = {BROADCAST, SHMCCL_INT32, .count = 10};
+    check_call(rank, call);
+    check_call(rank, call);
+    call.count += (size_t)rank->index;
+    struct trial *trial = trial_prepare(rank, call);
+    if (rank->index == 1)
+        clock_sleep(0.1);
+    CHECK_OK(trial_issue(trial, rank->stream));
+    CHECK_ERROR(shmccl_comm_synchronize(rank->comm, rank->stream), SHMCCL_ERR_MISMATCH, "disagree");
+    trial_free(trial);
+}
+
+SIMULATED_TEST(ordering, a_header_is_not_taken_for_the_one_that_was_in_its_place, "2x4090")
+{
+    run_threads("mapped", late_and_different);
+}
+
+/* The receiver is already watching for each message, and its monitor has time to see a wrong label. */
+static void send_many_rounds(struct rank *rank)
+{
+    for (uint64_t seed = 0; seed < 3; seed++) {
+        clock_sleep(rank->index == 0 ? 0.05 : 0);
+        check_parcel(
+            rank, (struct parcel){rank->index ? RECV : SEND, !rank->index, .count = 30 * KIB + seed, seed});
+    }
+}
+
+SIMULATED_TEST(ordering, messages_use_slots_again_only_when_both_sides_are_done, "2x4090")
+{
+    run_threads("mapped", send_many_rounds);
+}
+
+/* One thread of a block reads the stop word, and another has the way that is waiting. */
+static void abort_an_exchange(struct rank *rank)
+{
+    if (rank->index == 1) {
+        clock_sleep(0.1);
+        shmccl_comm_abort(rank->comm);
+        return;
+    }
+    char *buffer = device_allocate(rank->device, MEMORY_DEVICE, 2);
+    CHECK_OK(shmccl_group_start());
+    shmccl_send(buffer, 1, SHMCCL_INT8, 1, rank->comm, rank->stream);
+    shmccl_recv(buffer + 1, 1, SHMCCL_INT8, 1, rank->comm, rank->stream);
+    shmccl_group_end();
+    CHECK_ERROR(shmccl_comm_synchronize(rank->comm, rank->stream), SHMCCL_ERR_ABORTED, "rank 1");
+}
+
+SIMULATED_TEST(ordering, all_threads_leave_an_exchange_that_has_failed, "2x4090")
+{
+    run_threads("mapped", abort_an_exchange);
+}
