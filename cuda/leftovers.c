@@ -22,17 +22,26 @@ static struct leftover {
     uint64_t holders;
     int file; /* open if there were any */
     off_t words[GPU_RANKS];
+    off_t seats;
 } * list;
 
 static _Atomic int thread_ranks;
+
+static bool may_hold(const struct leftover *leftover, int rank)
+{
+    uint64_t holds;
+    struct seat seat;
+    if (pread(leftover->file, &holds, sizeof holds, leftover->words[rank]) != sizeof holds ||
+        pread(leftover->file, &seat, sizeof seat, leftover->seats + rank * (off_t)sizeof seat) != sizeof seat)
+        return true;
+    return holds && seat_presence(&seat) == PRESENCE_HERE;
+}
 
 static uint64_t find_holders(const struct leftover *leftover)
 {
     uint64_t holders = 0;
     for (int rank = 0; rank < GPU_RANKS; rank++) {
-        uint64_t holds = 0;
-        if ((leftover->holders & rank_bit(rank)) &&
-            (pread(leftover->file, &holds, sizeof holds, leftover->words[rank]) != sizeof holds || holds))
+        if ((leftover->holders & rank_bit(rank)) && may_hold(leftover, rank))
             holders |= rank_bit(rank);
     }
     return holders;
@@ -75,6 +84,7 @@ void leftovers_add_slab(struct gpu *gpu)
     struct leftover slab = {.memory = gpu->peers.slab, .holders = gpu->peers.holders, .file = team->file};
     if (!slab.memory)
         return;
+    slab.seats = (off_t)(team->regions[0].offset + offsetof(struct lobby, seats));
     uint64_t other_processes = 0;
     for (int rank = 0; rank < team->size; rank++) {
         const char *word = (const char *)lane_counter(staging->lane, rank, STREAM_HOLDS_IMPORTS);
@@ -82,7 +92,7 @@ void leftovers_add_slab(struct gpu *gpu)
         other_processes |= gpu->cards[rank].process != team->process ? rank_bit(rank) : 0;
     }
     for (double deadline = clock_now() + GRACE_SECONDS;; clock_sleep(POLL_SECONDS)) {
-        slab.holders = find_holders(&slab) & ~team_find_gone(team);
+        slab.holders = find_holders(&slab);
         if (!(slab.holders & other_processes) || clock_now() > deadline)
             break;
     }

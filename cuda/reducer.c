@@ -6,7 +6,13 @@ static shared_word *own_counter(const struct gpu *gpu)
     return lane_counter(gpu->staging.lane, gpu->team->rank, STREAM_REDUCED);
 }
 
-/* False if the communicator failed instead. */
+/* A rank whose GPU has faulted is destroyed with calls in the queue, and without any failure on record. */
+static bool is_called_off(const struct gpu *gpu)
+{
+    return team_has_failed(gpu->team) || atomic_load(&gpu->reducer.should_stop);
+}
+
+/* False if it was called off instead. */
 static bool await_needs(const struct gpu *gpu, const struct walk *walk, const struct move *move)
 {
     struct patience patience = {0};
@@ -15,10 +21,10 @@ static bool await_needs(const struct gpu *gpu, const struct walk *walk, const st
         struct awaited awaited;
         int counter = index < move->step->source_count ? STREAM_POSTED : STREAM_CONSUMED;
         while (!gate_is_open_for(gpu, walk->schedule.rank, &awaited, counter, &need, 1) &&
-               !team_has_failed(gpu->team))
+               !is_called_off(gpu))
             wait_a_while(&awaited, &patience);
     }
-    return !team_has_failed(gpu->team);
+    return !is_called_off(gpu);
 }
 
 static void reduce_move(const struct gpu *gpu, union call_kind kind, const struct walk *walk,

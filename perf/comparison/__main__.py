@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from . import report
@@ -78,7 +79,10 @@ def compare(options: argparse.Namespace) -> None:
     tables: list[Table] = []
     targets: list[Target] = []
     for part in options.parts:
+        runner.failed_defaults = 0
         new_tables, new_targets = PARTS[part](runner, options.sizes)
+        # Without one peer's figures, "the fastest" may be the wrong one.
+        new_targets = [replace(target, is_complete=not runner.failed_defaults) for target in new_targets]
         tables += new_tables
         targets += new_targets
         for table in new_tables:

@@ -45,9 +45,8 @@ def targets_text(targets: list[Target]) -> str:
     rows = [["measure", "measured", "target", "met"]]
     for target in targets:
         bound = f"{'at most' if target.is_upper_bound else 'at least'} {target.bound:g}{target.unit}"
-        rows.append(
-            [target.measure, figure(target.value) + target.unit, bound, "yes" if target.is_met else "NO"]
-        )
+        verdict = "yes" if target.is_met else "NO" if target.is_complete else "a peer failed"
+        rows.append([target.measure, figure(target.value) + target.unit, bound, verdict])
     return f"### Targets\n\n{markdown(rows)}\n"
 
 

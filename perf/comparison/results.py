@@ -60,10 +60,12 @@ class Target:
     bound: float
     is_upper_bound: bool = False
     unit: str = "x"
+    is_complete: bool = True
 
     @property
     def is_met(self) -> bool:
-        return self.value <= self.bound if self.is_upper_bound else self.value >= self.bound
+        is_within = self.value <= self.bound if self.is_upper_bound else self.value >= self.bound
+        return is_within and self.is_complete
 
 
 def size_name(size: int) -> str:

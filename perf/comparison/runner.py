@@ -63,6 +63,7 @@ class Runner:
     tries_variants: bool
     notes: list[str] = field(default_factory=list)
     versions: dict[Path, str] = field(default_factory=dict)
+    failed_defaults: int = 0
 
     def of(self, *families: Family) -> list[Contender]:
         return [contender for contender in self.contenders if contender.family in families]
@@ -88,6 +89,7 @@ class Runner:
             note = f"{contender.program.name} ({variant.name}) failed in {job.collective}: {error}"
             if contender.family in OURS:
                 raise RunError(note) from error
+            self.failed_defaults += variant is DEFAULT
             if note not in self.notes:
                 self.notes.append(note)
             return None

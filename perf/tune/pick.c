@@ -1,10 +1,15 @@
 #include "perf/tune/pick.h"
 
+#include "base/numbers.h"
+
 #include <math.h>
 
 /* Both are logarithms of a ratio of times: about 5% at each size, and 5% at one. */
 #define COST_OF_LEAVING_DEFAULT 0.05
 #define COST_OF_A_RANGE 0.05
+
+/* What wins here wins beyond, but the winner at a small size says nothing of large ones. */
+#define LARGE_BYTES (64 * MIB)
 
 struct picking {
     double cost;
@@ -52,7 +57,8 @@ uint64_t pick_ranges(const struct scores *scores, int picks[MOST_TUNED_SIZES])
         if (is_last ? picks[size] == 0 : picks[size] == best.picks[size + 1])
             continue;
         struct tuned_range range = scores->candidates[picks[size]];
-        range.most_bytes = is_last ? UINT64_MAX : 2 * scores->sizes[size];
+        range.most_bytes =
+            is_last && scores->sizes[size] >= LARGE_BYTES ? UINT64_MAX : 2 * scores->sizes[size];
         tuning = tuning_with(tuning, count++, range);
     }
     return tuning;

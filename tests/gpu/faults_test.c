@@ -74,6 +74,33 @@ SIMULATED_TEST(cuda_errors, from_the_programs_own_kernel_reach_all_ranks, "4x309
                        &(bool){true});
 }
 
+static void destroy_after_a_fault(struct rank *rank)
+{
+    struct trial *trial =
+        trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = KIB});
+    /* The victim's stream waits for this late peer, so its second call is enqueued before the fault strikes.
+     */
+    if (rank->index != VICTIM)
+        clock_sleep(0.2);
+    CHECK_OK(trial_issue(trial, rank->stream));
+    if (rank->index == VICTIM)
+        (void)user_kernel_launch(0, NULL, rank->stream);
+    (void)trial_issue(trial, rank->stream);
+    if (rank->index == VICTIM)
+        CHECK(cudaStreamSynchronize(rank->stream) != cudaSuccess, "the kernel did not fault");
+    else
+        CHECK(shmccl_comm_synchronize(rank->comm, rank->stream) != SHMCCL_OK &&
+                  strstr(shmccl_last_error(), "rank 1 (pid"),
+              "the victim is not named: %s", shmccl_last_error());
+    shmccl_comm_destroy(rank->comm);
+    _exit(EXIT_SUCCESS);
+}
+
+SIMULATED_TEST(cuda_errors, from_a_rank_that_then_only_destroys_end_all_waits, "2x4090")
+{
+    ranks_run((struct team){.size = 2, .settings = "algo=cpu", .on_gpu = true}, destroy_after_a_fault, NULL);
+}
+
 /* ---- Each runtime call fails in turn ---- */
 
 struct search {

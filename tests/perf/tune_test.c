@@ -130,7 +130,7 @@ Test(tune, ranges_end_between_the_sizes_and_skip_plans_that_were_not_measured)
 {
     cr_expect_str_eq(
         picked((const double[3][6]){{1, 1, 9, 9, 9, 9}, {0, 0, 3, 3, 6, 6}, {5, 5, 5, 5, 5, 4}}).text,
-        "8K:auto:host,128K:ring:host,max:direct:host");
+        "8K:auto:host,128K:ring:host,2M:direct:host");
     cr_expect_str_eq(
         picked((const double[3][6]){{2, 2, 2, 2, 2, 2}, {1, 0, 0, 0, 0, 0}, {3, 3, 3, 3, 3, 3}}).text,
         "2K:ring:host");
@@ -140,7 +140,7 @@ Test(tune, the_smallest_gain_gives_way_when_ranges_run_out)
 {
     cr_expect_str_eq(
         picked((const double[3][6]){{9, 9, 9, 9, 9, 9}, {1, 5, 1, 5, 4, 5}, {5, 1, 5, 1, 5, 1}}).text,
-        "2K:ring:host,8K:direct:host,32K:ring:host,max:direct:host");
+        "2K:ring:host,8K:direct:host,32K:ring:host,2M:direct:host");
 }
 
 Test(tune, the_command_prints_just_a_setting_that_the_library_takes)

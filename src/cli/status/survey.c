@@ -110,10 +110,12 @@ static void add_last_calls(const struct view *view, int rank, enum lane_kind kin
 }
 
 /* Adds those whom the rank waits for to `stragglers`. */
-static json_t *describe_wait(const struct view *view, const struct seat *seat, uint64_t *stragglers)
+static json_t *describe_wait(const struct view *view, int rank, uint64_t *stragglers)
 {
+    const struct seat *seat = &view->lobby->seats[rank];
     struct wait_report wait;
-    if (seat_presence(seat) != PRESENCE_HERE || view->lobby->failure ||
+    /* A stopped rank's notice is as old as the stop. */
+    if (seat_presence(seat) != PRESENCE_HERE || (view->stopped & rank_bit(rank)) || view->lobby->failure ||
         !notice_read_wait(&seat->notice, seat->heartbeat, &wait))
         return NULL;
     uint64_t awaited = (wait.missing | (wait.unfinished & view->stopped)) & all_ranks((int)view->lobby->size);
@@ -134,7 +136,7 @@ static json_t *describe_rank(const struct view *view, int rank, uint64_t *stragg
     json_t *calls = json_array();
     for (enum lane_kind kind = 0; kind < LANE_KIND_COUNT; kind++)
         add_last_calls(view, rank, kind, calls);
-    json_t *wait = describe_wait(view, seat, stragglers);
+    json_t *wait = describe_wait(view, rank, stragglers);
     json_t *gpu = !*notice->bus_id ? NULL
                                    : json_pack("{si so}", "device", notice->device, "bus_id",
                                                printable(notice->bus_id, sizeof notice->bus_id));
@@ -149,8 +151,15 @@ static json_t *describe_communicator(const struct view *view)
     const struct lobby *lobby = view->lobby;
     uint64_t stragglers = 0;
     json_t *ranks = json_array();
-    for (int rank = 0; rank < (int)lobby->size; rank++)
-        json_array_append_new(ranks, describe_rank(view, rank, &stragglers));
+    uint64_t waiters = 0;
+    for (int rank = 0; rank < (int)lobby->size; rank++) {
+        uint64_t awaited = 0;
+        json_array_append_new(ranks, describe_rank(view, rank, &awaited));
+        stragglers |= awaited;
+        waiters |= awaited ? rank_bit(rank) : 0;
+    }
+    /* A rank that waits for another only passes the delay on, unless they wait in a circle. */
+    stragglers = stragglers & ~waiters ? stragglers & ~waiters : stragglers;
     json_t *failure =
         lobby->failure ? printable(lobby_account(lobby, lobby->failure, (int)lobby->size), ERROR_TEXT_BYTES)
                        : NULL;
