@@ -163,11 +163,10 @@ static shmccl_status tear_down(void *argument)
     if (gpu->events[EVENT_CHAIN])
         cudaEventSynchronize(gpu->events[EVENT_CHAIN]);
     /* An attach that failed may have left work behind, which the chain does not cover. */
-    cudaStream_t set_up_streams[] = {gpu->copier.streams[COPY_COMPUTE],
-                                     gpu->exchange.streams[EXCHANGE_ASIDE]};
-    for (size_t index = 0; index < LENGTH_OF(set_up_streams); index++)
-        if (set_up_streams[index])
-            cudaStreamSynchronize(set_up_streams[index]);
+    if (gpu->copier.streams[COPY_COMPUTE])
+        cudaStreamSynchronize(gpu->copier.streams[COPY_COMPUTE]);
+    if (gpu->exchange.streams[EXCHANGE_ASIDE])
+        cudaStreamSynchronize(gpu->exchange.streams[EXCHANGE_ASIDE]);
     reducer_stop(gpu);
     monitor_remove(&gpu->team->monitor, &gpu->watcher);
     peers_close(gpu);

@@ -104,7 +104,7 @@ static void group_on_one_side(struct rank *rank)
 
 CASE(messages, meet_however_the_peers_group_theirs)
 {
-    if (!box_excuses(ONE_BLOCK, "a group whose peers make its calls one by one needs all its blocks at once"))
+    if (!box_excuses_unlike_groups())
         run_every_way((struct team){.size = 3}, group_on_one_side);
 }
 

@@ -204,7 +204,8 @@ static void use_two_streams(struct rank *rank)
 
 GPU_TEST(stream_messages, keep_their_order_across_streams, "4x3090-p2p")
 {
-    run_on_every_route("auto", two, use_two_streams, NULL);
+    if (!box_excuses_unlike_groups())
+        run_on_every_route("auto", two, use_two_streams, NULL);
 }
 
 static void return_before_the_peer(struct rank *rank)
@@ -253,7 +254,8 @@ static void send_many(struct rank *rank)
 
 GPU_TEST(stream_messages, of_a_long_group_run_together_up_to_a_limit, "2x4090")
 {
-    run_plan("auto", "auto", two, send_many, NULL);
+    if (!box_excuses_unlike_groups())
+        run_plan("auto", "auto", two, send_many, NULL);
     run_plan("auto", "auto", (struct team){.size = 2, .settings = SMALL_PIECES, .gpu_limit = 1}, send_many,
              NULL);
 }

@@ -49,6 +49,12 @@ static inline bool box_excuses_blocking(void)
            box_excuses(SHORT_QUEUES, "a call blocks while its queue is full");
 }
 
+/* For a group of messages whose other ends are made one by one. */
+static inline bool box_excuses_unlike_groups(void)
+{
+    return box_excuses(ONE_BLOCK, "all blocks of the group's kernel must run at once");
+}
+
 /* For a rank that has two calls under way, which its peer makes in the other order. */
 static inline bool box_excuses_concurrency(void)
 {
