@@ -34,7 +34,7 @@ def table_text(table: Table) -> str:
         for series in table.series
     ]
     for label, families in RATIO_ROWS.items():
-        if ratios := table.ratios(families):
+        if table.unit != "MiB" and (ratios := table.ratios(families)):
             rows.append(
                 [label, *(f"{figure(ratios[size])}x" if size in ratios else "-" for size in table.sizes)]
             )

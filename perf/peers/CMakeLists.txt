@@ -24,7 +24,9 @@ endif()
 file(GLOB prefixes ${PROJECT_BINARY_DIR}/mpi/*)
 foreach(prefix ${prefixes})
     cmake_path(GET prefix FILENAME name)
-    shmccl_add_peer(${name} mpi.c ${prefix}/lib/libmpi.so)
+    # As plain flags, since CMake would warn that this MPI's own hwloc hides the system's.
+    shmccl_add_peer(${name} mpi.c -lmpi)
+    target_link_options(bench_${name} PRIVATE -L${prefix}/lib LINKER:-rpath,${prefix}/lib)
     target_include_directories(bench_${name} SYSTEM PRIVATE ${prefix}/include)
 endforeach()
 
