@@ -226,21 +226,66 @@ static const struct family torch = {
 
 /* ---- Reading one family ---- */
 
-static const struct family *find_innermost(void)
+static const char *size_name(const struct family *family)
+{
+    bool falls_back = family == &srun && !variable(srun.variables[SIZE]) && variable("SLURM_NTASKS");
+    return falls_back ? "SLURM_NTASKS" : family->variables[SIZE];
+}
+
+static shmccl_status require_equal(const char *name, const struct family *other, const char *other_name)
+{
+    int value = -1;
+    int other_value = -1;
+    TRY(read_number(name, 0, &value));
+    TRY(read_number(other_name, 0, &other_value));
+    if (value == other_value || value < 0 || other_value < 0)
+        return SHMCCL_OK;
+    return error_set(SHMCCL_ERR_ARGUMENT,
+                     "%s is %d, but %s, from %s, is %d; unset RANK and WORLD_SIZE, or set them in each task",
+                     name, value, other_name, other->launcher, other_value);
+}
+
+/* srun hands a batch script's exports to every task, where they look as new as its own variables. */
+static shmccl_status refuse_stale_torch(const struct family *other)
+{
+    if (variable("TORCHELASTIC_RUN_ID"))
+        return SHMCCL_OK;
+    int size = 1;
+    TRY(read_number(size_name(other), 1, &size));
+    if (size == 1)
+        return SHMCCL_OK;
+    TRY(require_equal(torch.variables[SIZE], other, size_name(other)));
+    return require_equal(torch.variables[RANK], other, other->variables[RANK]);
+}
+
+static int count_wrappers(const struct family *family)
+{
+    pid_t launcher;
+    return family->is_present() ? find_launcher(family, &launcher) : INT_MAX;
+}
+
+/* Gives NULL if there is no launcher. */
+static shmccl_status find_innermost(const struct family **innermost)
 {
     /* In the order in which they usually nest, from the inside, which settles a tie. */
-    const struct family *const families[] = {&torch, &open_mpi, &mpich, &srun, NULL};
-    const struct family *innermost = NULL;
+    const struct family *const others[] = {&open_mpi, &mpich, &srun, NULL};
+    const struct family *other = NULL;
     int fewest = INT_MAX;
-    for (size_t index = 0; families[index]; index++) {
-        pid_t launcher;
-        int wrappers = families[index]->is_present() ? find_launcher(families[index], &launcher) : INT_MAX;
+    for (size_t index = 0; others[index]; index++) {
+        int wrappers = count_wrappers(others[index]);
         if (wrappers < fewest) {
-            innermost = families[index];
+            other = others[index];
             fewest = wrappers;
         }
     }
-    return innermost;
+    *innermost = other;
+    /* Batch scripts often export WORLD_SIZE alone. */
+    if (!torch.is_present() || (other && !variable("RANK")))
+        return SHMCCL_OK;
+    int wrappers = count_wrappers(&torch);
+    if (wrappers <= fewest)
+        *innermost = &torch;
+    return other && wrappers == fewest ? refuse_stale_torch(other) : SHMCCL_OK;
 }
 
 static shmccl_status require(const struct family *family, const char *name)
@@ -271,10 +316,9 @@ static shmccl_status read_numbers(const struct family *family, struct launch *la
     if (family == &srun) {
         TRY(require(family, "SLURM_JOB_ID"));
         TRY(require(family, "SLURM_STEP_ID"));
-        if (!variable(names[SIZE]) && variable("SLURM_NTASKS")) {
-            names[SIZE] = "SLURM_NTASKS";
+        names[SIZE] = size_name(family);
+        if (names[SIZE] != family->variables[SIZE])
             names[LOCAL_SIZE] = "SLURM_TASKS_PER_NODE";
-        }
     }
     TRY(require(family, names[RANK]));
     TRY(require(family, names[SIZE]));
@@ -322,7 +366,8 @@ static shmccl_status name_job(const struct family *family, struct launch *launch
 shmccl_status launch_read(struct launch *launch)
 {
     struct launch read = {.size = 1, .local_size = 1};
-    const struct family *family = find_innermost();
+    const struct family *family;
+    TRY(find_innermost(&family));
     if (family) {
         read.launcher = family->launcher;
         TRY(read_numbers(family, &read));
