@@ -4,8 +4,11 @@
 #include <criterion/criterion.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
 
 /* Outlasts the test's patience, so the test fails unless it is ended. */
 #define LINGER "sleep 100"
@@ -267,4 +270,25 @@ Test(run, nothing_outlives_a_killed_process_group)
                                           "]; do :; done; setsid " READY_AND_LINGER " & wait'");
     kill(-shell->process, SIGKILL);
     cr_assert_eq(shell_finish(shell)->status, -SIGKILL);
+}
+
+/* A parent cannot reap a killed child before its tracer has, so to the launcher that child never goes. */
+Test(run, a_rank_that_outlasts_sigkill_is_named_and_the_first_cause_still_follows)
+{
+    struct shell *shell =
+        shell_start("exec shmccl run -n 2 --grace 0.1 sh -c "
+                    "'if [ $RANK = 0 ]; then read line; exit 3; fi; echo $$ ready; exec " LINGER "'");
+    shell_await(shell, "ready");
+    pid_t stuck = (pid_t)strtol(shell->out, NULL, 10);
+    bool is_traced = ptrace(PTRACE_SEIZE, stuck, NULL, NULL) == 0;
+    shell_type(shell, "\n");
+    shell_finish(shell);
+    if (!is_traced)
+        cr_skip_test("needs to trace a process of its own");
+    waitpid(stuck, NULL, WNOHANG);
+    char words[64];
+    snprintf(words, sizeof words, "stuck in a driver: pid %d\n", (int)stuck);
+    const char *named = strstr(shell->err, words);
+    cr_expect(named && strstr(named, "exited with status 3"), "%s", shell->err);
+    cr_expect_eq(shell->status, 3);
 }

@@ -2,12 +2,16 @@
 
 #include "base/clock.h"
 #include "base/process.h"
+#include "base/text.h"
+#include "cli/output.h"
 
 #include <dirent.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#define SECONDS_TO_DIE 5
 
 /* If /proc belongs to another PID namespace, its numbers would name other processes here. */
 static bool proc_is_ours(void)
@@ -53,17 +57,30 @@ struct processes descendants_list(const struct processes *spared)
     return found;
 }
 
+static void name_survivors(const struct processes *left)
+{
+    char pids[ERROR_TEXT_BYTES];
+    struct text text = text_over(pids, sizeof pids);
+    for (size_t index = 0; index < left->count; index++)
+        text_add(&text, "%s%d", index ? ", " : "", (int)left->ids[index]);
+    output_error("still there %d s after SIGKILL, perhaps stuck in a driver: pid%s %s", SECONDS_TO_DIE,
+                 left->count == 1 ? "" : "s", pids);
+}
+
 void descendants_kill(const struct processes *spared)
 {
-    for (;; clock_sleep(1e-3)) {
+    for (double deadline = clock_now() + SECONDS_TO_DIE;; clock_sleep(1e-3)) {
         struct processes left = descendants_list(spared);
+        bool is_late = clock_now() > deadline;
         bool reached_any = false;
         for (size_t index = 0; index < left.count; index++) {
             reached_any |= kill(left.ids[index], SIGKILL) == 0;
             waitpid(left.ids[index], NULL, WNOHANG);
         }
+        if (reached_any && is_late)
+            name_survivors(&left);
         free(left.ids);
-        if (!reached_any)
+        if (!reached_any || is_late)
             return;
     }
 }

@@ -14,7 +14,10 @@ struct processes {
  */
 struct processes descendants_list(const struct processes *spared);
 
-/* Kills and reaps them, until none is left that this process may signal. */
+/*
+ * Kills and reaps them, until none is left that this process may signal. After a few seconds it gives up, and
+ * names those that remain on stderr.
+ */
 void descendants_kill(const struct processes *spared);
 
 #endif
