@@ -1,5 +1,6 @@
 /*
- * The memory of a destroyed communicator, until it is safe to free. Destroying is not collective, and so:
+ * The memory of a destroyed communicator or model, until it is safe to free. Destroying is not collective,
+ * and so:
  *  - A peer may still have the exported slab open, and CUDA forbids freeing it then.
  *  - Freeing and unpinning may wait for every kernel of the process. Where ranks are threads, one of those
  * may be spinning on another communicator, for the very thread that frees. What cannot go at once waits for

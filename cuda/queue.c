@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "cuda/convert.h"
+#include "cuda/leftovers.h"
 #include "cuda/runtime.h"
 
 #include <stdlib.h>
@@ -66,14 +67,24 @@ shmccl_status queue_allocate(const struct queue *queue, size_t bytes, void **mem
     return leave_with(&visit, status);
 }
 
+struct disposal {
+    cudaStream_t last_user;
+    void *memory;
+};
+
+static shmccl_status dispose(void *argument)
+{
+    const struct disposal *disposal = argument;
+    cudaStreamSynchronize(disposal->last_user);
+    leftovers_add_device_memory(disposal->memory);
+    leftovers_free_if_calm();
+    return SHMCCL_OK;
+}
+
 void queue_free(const struct queue *queue, void *memory)
 {
-    struct visit visit;
-    if (!memory || cuda_enter(queue->device, &visit) != SHMCCL_OK)
-        return;
-    CUDA_CHECK(cudaStreamSynchronize(queue->side));
-    CUDA_CHECK(cudaFree(memory));
-    cuda_leave(&visit);
+    if (memory)
+        cuda_run_aside(queue->device, dispose, &(struct disposal){queue->side, memory});
 }
 
 shmccl_status queue_zero(const struct queue *queue, void *memory, size_t bytes)

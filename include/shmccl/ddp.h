@@ -52,6 +52,11 @@ shmccl_status shmccl_ddp_init(shmccl_ddp_backend backend, const shmccl_config *c
 shmccl_status shmccl_ddp_init_comm(shmccl_comm *comm, int device, shmccl_ddp **ddp);
 /* Not collective. Destroy the models first. */
 void shmccl_ddp_close(shmccl_ddp *ddp);
+/*
+ * From any thread, until shmccl_ddp_close. Ends the waits of the job and of all its models, on all ranks,
+ * with SHMCCL_ERR_ABORTED. Aborting shmccl_ddp_comm() alone does not reach the gradients.
+ */
+void shmccl_ddp_abort(shmccl_ddp *ddp);
 
 int shmccl_ddp_rank(const shmccl_ddp *ddp);          /* -1 for NULL */
 int shmccl_ddp_size(const shmccl_ddp *ddp);          /* 0 for NULL */
@@ -59,7 +64,11 @@ int shmccl_ddp_device(const shmccl_ddp *ddp);        /* for cudaSetDevice; -1 on
 bool shmccl_ddp_is_primary(const shmccl_ddp *ddp);   /* rank 0 */
 shmccl_comm *shmccl_ddp_comm(const shmccl_ddp *ddp); /* for other collectives; gradients do not use it */
 
-/* These four are collective, work on host memory, and may be called in the middle of a backward pass. */
+/*
+ * These four are collective, work on host memory, and may be called in the middle of a backward pass. On a
+ * GPU that can deadlock: a kernel's first launch may wait for a bucket in flight, which waits for a peer that
+ * is in such a call already. CUDA_MODULE_LOADING=EAGER avoids it.
+ */
 
 shmccl_status shmccl_ddp_barrier(shmccl_ddp *ddp);
 

@@ -1,6 +1,7 @@
 #include "ddp/job.h"
 
 #include "base/launch.h"
+#include "base/self.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -94,6 +95,42 @@ void shmccl_ddp_close(shmccl_ddp *ddp)
     if (ddp && ddp->owns_comm)
         shmccl_comm_destroy(ddp->comm);
     free(ddp);
+}
+
+shmccl_status job_add_branch(shmccl_ddp *ddp, struct branch *branch, shmccl_comm *comm)
+{
+    self_lock();
+    *branch = (struct branch){comm, ddp->branches};
+    ddp->branches = branch;
+    self_unlock();
+    /* An abort that came too early to find the branch has marked the job's communicator. */
+    shmccl_status status = shmccl_comm_status(ddp->comm);
+    if (status == SHMCCL_ERR_ABORTED)
+        shmccl_comm_abort(comm);
+    return status;
+}
+
+void job_remove_branch(shmccl_ddp *ddp, const struct branch *branch)
+{
+    if (!branch->comm)
+        return;
+    self_lock();
+    struct branch **link = &ddp->branches;
+    while (*link != branch)
+        link = &(*link)->next;
+    *link = branch->next;
+    self_unlock();
+}
+
+void shmccl_ddp_abort(shmccl_ddp *ddp)
+{
+    if (!ddp)
+        return;
+    shmccl_comm_abort(ddp->comm);
+    self_lock();
+    for (const struct branch *branch = ddp->branches; branch; branch = branch->next)
+        shmccl_comm_abort(branch->comm);
+    self_unlock();
 }
 
 shmccl_comm *shmccl_ddp_comm(const shmccl_ddp *ddp)

@@ -8,10 +8,17 @@
 
 #define PRIMARY 0
 
+/* A model's own communicator, on the list of those that an abort of the job reaches. */
+struct branch {
+    shmccl_comm *comm;
+    struct branch *next;
+};
+
 struct shmccl_ddp {
     shmccl_comm *comm;
     bool owns_comm;
-    int device; /* -1 on the CPU */
+    int device;              /* -1 on the CPU */
+    struct branch *branches; /* under self_lock */
 };
 
 /* Leaves a public call with an error that names the argument. */
@@ -26,5 +33,9 @@ struct shmccl_ddp {
  * and message of the lowest such rank, and the communicator stays usable.
  */
 shmccl_status job_agree(shmccl_comm *comm, shmccl_status own);
+
+/* Both take a branch that stays the caller's. Removing one that was never added does nothing. */
+shmccl_status job_add_branch(shmccl_ddp *ddp, struct branch *branch, shmccl_comm *comm);
+void job_remove_branch(shmccl_ddp *ddp, const struct branch *branch);
 
 #endif

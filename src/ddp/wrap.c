@@ -57,6 +57,7 @@ static shmccl_status set_up(shmccl_ddp_model *model)
 
     struct training *training = model->training;
     TRY(shmccl_comm_split(ddp->comm, 0, 0, NULL, &training->comm));
+    TRY(job_add_branch(ddp, &training->branch, training->comm));
     if (training->queue)
         TRY(shmccl_comm_attach_device(training->comm, ddp->device));
     shmccl_status status =
@@ -85,6 +86,7 @@ void model_unwrap(shmccl_ddp_model *model)
     if (!training)
         return;
     averager_destroy(training->averager);
+    job_remove_branch(model->ddp, &training->branch);
     shmccl_comm_destroy(training->comm);
     memory_free(training->queue, training->narrowed);
     memory_free(training->queue, training->gradients);

@@ -5,6 +5,7 @@
 #include "support/random.h"
 
 #include <math.h>
+#include <pthread.h>
 
 static double odd(const struct rank *rank)
 {
@@ -204,4 +205,47 @@ CASE(step, uneven_batches_and_fillers_give_the_gradient_of_one_process)
     static const size_t row_counts[] = {1, 7, 10, 14};
     for (size_t i = 0; i < LENGTH_OF(row_counts); i++)
         ranks_run((struct team){.size = 3, .on_gpu = ON_GPU}, uneven_batches, &row_counts[i]);
+}
+
+static void *abort_job(void *ddp)
+{
+    shmccl_ddp_abort(ddp);
+    return NULL;
+}
+
+static shmccl_ddp_model *wrap_again(const struct toy *toy)
+{
+    shmccl_ddp_model *model;
+    CHECK_OK(shmccl_ddp_model_create(toy->ddp, toy->rank->stream, &model));
+    CHECK_OK(shmccl_ddp_add_parameter(model, "shared", toy->values[0].start, 1, SHMCCL_FLOAT32, NULL));
+    CHECK_OK(shmccl_ddp_wrap(model));
+    return model;
+}
+
+/* Rank 0 never joins the step, and keeps its models until the other's waits have ended. */
+static void aborts_from_a_thread(struct rank *rank)
+{
+    struct toy toy = toy_wrap(rank, toy_layers, TOY_SMALL_BUCKETS);
+    shmccl_ddp_model *gone = wrap_again(&toy);
+    shmccl_ddp_model *second = wrap_again(&toy);
+    shmccl_ddp_model_destroy(gone);
+    ranks_meet();
+    if (rank->index == 0) {
+        pthread_t thread;
+        CHECK(pthread_create(&thread, NULL, abort_job, toy.ddp) == 0, "no thread");
+        pthread_join(thread, NULL);
+    } else {
+        CHECK_ERROR(shmccl_ddp_finish(toy.model), SHMCCL_ERR_ABORTED, "rank 0");
+        CHECK_ERROR(shmccl_ddp_finish(second), SHMCCL_ERR_ABORTED, "rank 0");
+    }
+    CHECK_ERROR(shmccl_ddp_barrier(toy.ddp), SHMCCL_ERR_ABORTED, "rank 0");
+    ranks_meet();
+    shmccl_ddp_abort(NULL);
+    shmccl_ddp_model_destroy(second);
+    toy_destroy(&toy);
+}
+
+CASE_ON(step, an_abort_ends_the_waits_of_the_job_and_of_all_its_models, "2x4090")
+{
+    ranks_run((struct team){.size = 2, .on_gpu = ON_GPU}, aborts_from_a_thread, NULL);
 }
