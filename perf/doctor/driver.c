@@ -9,6 +9,7 @@
 
 #define SECONDS_TO_READ_MACHINE 30
 #define MOST_BYTES_TO_PIN (1024 * MIB)
+#define ASK_THE_DRIVER "See what `nvidia-smi` and `dmesg` say. After an update of the driver, reboot."
 #define VERSION(code) (code) / 1000, (code) % 1000 / 10
 
 static shmccl_status read_machine(void *data)
@@ -37,13 +38,18 @@ static void explain_absence(struct doctor *doctor)
                    "The driver supports CUDA %d.%d, which is too old for this build's runtime, %d.%d.",
                    VERSION(inventory->driver_version), VERSION(inventory->runtime_version));
         return;
+    } else if (inventory->error) {
+        doctor_add(doctor, LEVEL_PROBLEM, "driver", ASK_THE_DRIVER,
+                   "The driver cannot count the GPUs: %s (CUDA error %d).", inventory->why_none.text,
+                   inventory->error);
+        return;
     } else if (visible) {
         doctor_add(doctor, LEVEL_WARNING, "driver",
                    "To use GPUs, unset it, or name GPUs that `nvidia-smi -L` lists.",
                    "CUDA finds no GPU, and CUDA_VISIBLE_DEVICES is \"%.100s\".", visible);
         return;
     } else {
-        remedy = "See what `nvidia-smi` and `dmesg` say. After an update of the driver, reboot.";
+        remedy = ASK_THE_DRIVER;
     }
     doctor_add(doctor, level, "driver", remedy,
                "No GPU can be used%s: %s. Collectives on host buffers need none.",

@@ -126,8 +126,10 @@ void check_iommu(struct doctor *doctor)
     else if (visible)
         doctor_add(doctor, LEVEL_OK, "iommu", NULL, "No IOMMU translates the GPUs' addresses.");
     else if (doctor->has_p2p_claims)
-        doctor_add(doctor, LEVEL_NOTE, "iommu", NULL,
-                   "The IOMMU and ACS, which can break P2P, cannot be seen from here.");
+        doctor_add(
+            doctor, LEVEL_NOTE, "iommu",
+            "If P2P fails, run `sudo shmccl doctor` on the host, outside any container or virtual machine.",
+            "The IOMMU and ACS, which can break P2P, cannot be seen from here.");
 }
 
 static bool redirects_p2p(const uint32_t config[CONFIG_BYTES / 4])

@@ -38,8 +38,8 @@ static void report_faults(struct doctor *doctor, const struct chart *chart)
     doctor_add(doctor, LEVEL_PROBLEM, "p2p",
                doctor->must_avoid_p2p
                    ? "Set SHMCCL_P2P=off, and NCCL_P2P_DISABLE=1 for programs that use NCCL. " CAUSES
-                   : "shmccl tests each pair itself and avoids those that fail; SHMCCL_P2P=off avoids "
-                     "all. NCCL does not test: set NCCL_P2P_DISABLE=1. " CAUSES,
+                   : "shmccl runs a shorter test of each pair, and avoids those that fail it; SHMCCL_P2P=off "
+                     "avoids all. NCCL does not test: set NCCL_P2P_DISABLE=1. " CAUSES,
                "The driver claims P2P that does not work.%s", faults);
 }
 
@@ -132,6 +132,22 @@ static shmccl_status run_ranks(void *data)
     return spawn_run(&(struct spawn){exercise->size, exercise->uses_gpu, config, be_rank, exercise});
 }
 
+/* The library's test is short and only writes, so it can pass a pair that is at fault. */
+static void check_avoidance(struct doctor *doctor, const struct fabric *fabric, int size)
+{
+    uint64_t missed[SHMCCL_MAX_GPU_RANKS];
+    uint64_t gpus = 0;
+    for (int gpu = 0; gpu < size; gpu++) {
+        missed[gpu] = fabric->p2p[gpu] & ~doctor->sound_p2p[gpu];
+        gpus |= missed[gpu];
+    }
+    if (gpus)
+        doctor_add(doctor, LEVEL_PROBLEM, "p2p", "Set SHMCCL_P2P=off.",
+                   "shmccl does not avoid the faulty P2P among %s: its own test passed %d of the pairs that "
+                   "failed here.",
+                   phrase_gpus(gpus).text, count_pairs(missed, size));
+}
+
 static void check_fabric(struct doctor *doctor, const struct fabric *fabric, int size)
 {
     uint64_t unused[SHMCCL_MAX_GPU_RANKS];
@@ -147,7 +163,8 @@ static void check_fabric(struct doctor *doctor, const struct fabric *fabric, int
                    count_pairs(unused, size));
     if (!fabric->has_stream_waits)
         doctor_add(
-            doctor, LEVEL_NOTE, "stream waits", NULL,
+            doctor, LEVEL_NOTE, "stream waits",
+            "To get them, use a current driver on Linux itself, outside WSL2.",
             "The driver has no stream waits, so kernels move large messages in place of the copy engines.");
 }
 
@@ -173,6 +190,8 @@ void check_all_reduce(struct doctor *doctor)
                    "%s failed: %s.", subject.text, shmccl_last_error());
         return;
     }
+    if (doctor->has_p2p_faults)
+        check_avoidance(doctor, &exercise.fabric, exercise.size);
     if (gpus > 0)
         check_fabric(doctor, &exercise.fabric, exercise.size);
     if (exercise.wrong)

@@ -35,6 +35,7 @@ shmccl_status inventory_read(void *data)
     cudaDriverGetVersion(&inventory->driver_version);
     cudaError_t error = cudaGetDeviceCount(&count);
     if (error != cudaSuccess || count == 0) {
+        inventory->error = error == cudaErrorNoDevice ? 0 : (int)error;
         /* Without any driver, the runtime complains of an old one. */
         snprintf(inventory->why_none.text, sizeof inventory->why_none.text, "%s",
                  inventory->driver_version ? cudaGetErrorString(error ? error : cudaErrorNoDevice)

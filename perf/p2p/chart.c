@@ -88,6 +88,8 @@ static void add_end(struct text *text, const struct chart *chart, struct end end
 {
     if (end.is_host)
         text_add(text, "the host");
+    else if (end.rank == UNKNOWN_RANK)
+        text_add(text, "one of the GPUs, with all busy,");
     else
         text_add(text, "%s %d", chart_rank_noun(chart), end.rank);
 }
@@ -142,15 +144,18 @@ static void give_up_link(struct chart *chart, enum verdict verdict)
 {
     struct spot at = chart->spot;
     struct matrix_kind kind = chart->matrices[at.matrix].kind;
-    struct end own = {.rank = at.row};
-    struct end other = {is_host_link(kind) ? at.row : at.column, is_host_link(kind)};
+    bool is_shared = kind.quantity == HOST_LINK_TOGETHER && chart_rows(chart, kind) > 1;
+    struct end own = {.rank = is_shared ? UNKNOWN_RANK : at.row};
+    struct end other = {is_host_link(kind) ? own.rank : at.column, is_host_link(kind)};
     bool is_inward = is_host_link(kind) ? at.column % DIRECTION_COUNT == DOWN : kind.reads;
     struct fault fault = {verdict, is_inward ? other : own, is_inward ? own : other,
                           .uses_p2p = chart_uses_p2p(chart, at)};
     snprintf(fault.detail.text, sizeof fault.detail.text, "%.200s", shmccl_last_error());
     add_fault(chart, &fault);
 
-    cell_at(chart, at)->verdict = verdict;
+    for (int row = 0; row < chart_rows(chart, kind); row++)
+        if (is_shared || row == at.row)
+            cell_at(chart, (struct spot){at.matrix, row, at.column})->verdict = verdict;
     for (struct spot spot = {0}; spot.matrix < chart->matrix_count; advance(chart, &spot))
         if (cell_at(chart, spot)->verdict == PENDING &&
             (chart->is_of_claims_only || is_same_link(chart, at, spot)))

@@ -68,6 +68,9 @@ struct spot {
     int matrix, row, column;
 };
 
+/* The rank at both ends of a fault that arose with all GPUs busy, where any of them may be the cause. */
+#define UNKNOWN_RANK (-1)
+
 /* One for each link and verdict. */
 struct fault {
     enum verdict verdict;

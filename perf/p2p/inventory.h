@@ -18,6 +18,7 @@ struct device {
 struct inventory {
     int runtime_version; /* 13000 for 13.0; 0 in a build without CUDA */
     int driver_version;  /* 0 without a driver */
+    int error;           /* CUDA's, if it could not count the devices; 0 if it only found none */
     struct phrase why_none;
     int count; /* the first of them, if there are more than a communicator can have */
     struct device devices[SHMCCL_MAX_GPU_RANKS];

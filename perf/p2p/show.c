@@ -210,7 +210,9 @@ static json_t *matrix_json(const struct chart *chart, const struct matrix *matri
 
 static json_t *end_json(struct end end)
 {
-    return end.is_host ? json_string("host") : json_integer(end.rank);
+    if (end.is_host)
+        return json_string("host");
+    return end.rank == UNKNOWN_RANK ? json_null() : json_integer(end.rank);
 }
 
 static json_t *devices_json(const struct chart *chart)

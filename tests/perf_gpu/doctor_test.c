@@ -67,6 +67,37 @@ Test(doctor, p2p_that_corrupts_is_a_problem_that_the_library_works_around)
     expect_findings("4x3090-one-bad-link", 1, LIES "GPU 1 to GPU 2 corrupts data", REDUCES(4));
 }
 
+#define MISSED "problem shmccl does not avoid the faulty P2P among "
+
+Test(doctor, a_faulty_pair_that_the_library_passes_needs_p2p_off)
+{
+    expect_findings(
+        "2x4090 --set p2p=all --set read_ones=all", 1, LIES,
+        MISSED "GPUs 0 and 1: its own test passed 1 of the pairs that failed here. -> Set SHMCCL_P2P=off.");
+    shell_expect(DOCTOR("2x4090-dead-p2p") UNWRAPPED " | grep -c '^" MISSED "'", 1, "0\n");
+}
+
+Test(doctor, notes_of_what_is_hidden_or_missing_have_a_remedy)
+{
+    expect_findings(
+        "2x4090 --set p2p=all --set stream_operations=off", 0,
+        "note The IOMMU and ACS, which can break P2P, cannot be seen from here. -> If P2P fails, run",
+        "note The driver has no stream waits, so kernels move large messages in place of the copy engines. "
+        "-> To get them");
+}
+
+#define COUNT_FAILS \
+    "2x4090 --set fail_call=1 --set fail_call_name=cudaGetDeviceCount --set fail_call_error=999"
+#define ABOUT_CUDA " | grep -E '^status|CUDA' | sed 's/ ->.*//'"
+
+Test(doctor, only_finding_no_device_is_put_down_to_cuda_visible_devices)
+{
+    shell_expect(WITH_STATUS("CUDA_VISIBLE_DEVICES=0 " DOCTOR(COUNT_FAILS)) UNWRAPPED ABOUT_CUDA, 0,
+                 "problem The driver cannot count the GPUs: cudaErrorUnknown (CUDA error 999).\nstatus 1\n");
+    shell_expect(WITH_STATUS("CUDA_VISIBLE_DEVICES=7 " DOCTOR("2x4090")) UNWRAPPED ABOUT_CUDA, 0,
+                 "warning CUDA finds no GPU, and CUDA_VISIBLE_DEVICES is \"7\".\nstatus 0\n");
+}
+
 Test(doctor, p2p_that_hangs_is_outlived_and_the_remedy_is_tried)
 {
     expect_findings("2x4090-hanging-p2p", 1,

@@ -138,3 +138,15 @@ Test(p2p, too_little_memory_is_named)
         P2P("1x4090 --set pinned_limit=20K") "| grep FAILED", 0,
         "FAILED: A copy from GPU 0 to the host fails: cudaHostAlloc failed: out of memory (CUDA error 2).\n");
 }
+
+/* Each flow is timed once a run: 208 times before the last matrix, and then GPU 0's before GPU 1's. */
+#define FAILS_WITH_ALL_BUSY P2P("2x4090 --set fail_call_name=cudaEventElapsedTime --set fail_call=210")
+
+Test(p2p, a_failure_with_all_gpus_busy_is_blamed_on_none_of_them)
+{
+    shell_expect(FAILS_WITH_ALL_BUSY "| awk '/ FAIL / { print $1, $2 } /^FAILED/' | cut -d: -f1,2", 0,
+                 "0 FAIL\n1 FAIL\nFAILED: A copy from one of the GPUs, with all busy, to the host fails\n");
+    json_t *document = shell_json(FAILS_WITH_ALL_BUSY "--json; test $? = 1");
+    expect_member(json_array_get(json_object_get(document, "faults"), 0), "from", "null");
+    json_decref(document);
+}
