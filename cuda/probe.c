@@ -29,7 +29,7 @@ static uint64_t pattern(const struct gpu *gpu, int writer, int reader, size_t wo
     return hash_word(job, (uint64_t)writer << 48 | (uint64_t)reader << 32 | word);
 }
 
-static shmccl_status run_with_deadline(struct gpu *gpu, struct call *call)
+static shmccl_status run_with_deadline(struct gpu *gpu, struct call *call, uint64_t peers)
 {
     struct task task;
     struct patience patience = {0};
@@ -50,11 +50,10 @@ static shmccl_status run_with_deadline(struct gpu *gpu, struct call *call)
         gpu->is_wedged = team_has_failed(gpu->team);
         if (gpu->is_wedged)
             break;
-        team_fail(
-            gpu->team, SHMCCL_ERR_TIMEOUT,
-            "a P2P test transfer of rank %d did not end within %.0f s, and a GPU cannot take one back; set "
-            "SHMCCL_P2P=off, and see shmccl doctor",
-            gpu->team->rank, DEADLINE_SECONDS);
+        team_fail(gpu->team, SHMCCL_ERR_TIMEOUT,
+                  "a P2P test transfer of rank %d with %s did not end within %.0f s, and a GPU cannot take "
+                  "one back; set SHMCCL_P2P=off, and see shmccl doctor",
+                  gpu->team->rank, phrase_ranks(peers).text, DEADLINE_SECONDS);
         deadline = clock_now() + 1;
     }
     return team_status(gpu->team);
@@ -86,7 +85,7 @@ static shmccl_status exchange_patterns(struct gpu *gpu, const struct probe *prob
 
     struct capacity usual = gpu->staging.kernel;
     gpu->staging.kernel.piece = PIECE_BYTES;
-    shmccl_status status = run_with_deadline(gpu, &call);
+    shmccl_status status = run_with_deadline(gpu, &call, probe->peers);
     gpu->staging.kernel = usual;
     TRY(status);
     TRY(team_exchange(gpu->team, ATTACH_ACTIVITY, NULL, 0, NULL));

@@ -1,9 +1,13 @@
+#include "base/numbers.h"
 #include "cli/shell.h"
 
 #include <criterion/criterion.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-#define ON_BOX(box) "HWLOC_SYNTHETIC='package:1 numa:1 core:2 pu:1' gpusim --box " box " -- "
+#define ONE_SOCKET "HWLOC_SYNTHETIC='package:1 numa:1 core:2 pu:1'"
+#define ON_BOX(box) ONE_SOCKET " gpusim --box " box " -- "
 #define ON_TWO_SOCKETS "gpusim --box 6x4090-two-sockets -- "
 #define WITHOUT_PLAN_ROWS " | sed '/^Plans/,/^$/ { /^Plans/ !d }'"
 #define RING_ONLY " | sed -n '/^Ring/ { n; p; n; p }'"
@@ -53,6 +57,42 @@ Test(topo_on_boxes, the_ring_follows_the_p2p_that_is_proven)
                  "  0 =NODE= 1 =NODE= 3 =NODE= 2 =NODE= 0\n  P2P (=) is proven on 4 of 4 hops.\n");
     shell_expect(ON_BOX("2x4090-broken-p2p") "shmccl topo" RING_ONLY, 0,
                  "  0 -NODE- 1 -NODE- 0\n  No hop has P2P, so data goes through host memory.\n");
+}
+
+#define NO_P2P "  No hop has P2P, so data goes through host memory.\n"
+#define TWO_WITHOUT_P2P "  0 -NODE- 1 -NODE- 0\n" NO_P2P
+
+Test(topo_on_boxes, every_box_gets_its_ring, .timeout = 600)
+{
+    static const struct {
+        const char *box, *ring;
+    } cases[] = {
+        {"1x4090", ""},
+        {"2x4090", TWO_WITHOUT_P2P},
+        {"2x4090-broken-p2p", TWO_WITHOUT_P2P},
+        {"2x4090-dead-p2p", TWO_WITHOUT_P2P},
+        {"2x4090-desktop", TWO_WITHOUT_P2P},
+        {"2x4090-hanging-p2p", TWO_WITHOUT_P2P},
+        {"2x4090-one-way-p2p", TWO_WITHOUT_P2P},
+        {"2x4090-wsl", TWO_WITHOUT_P2P},
+        {"4x3090-nvlink", "  0 =NODE= 1 -NODE- 2 =NODE= 3 -NODE- 0\n  P2P (=) is proven on 2 of 4 hops.\n"},
+        {"4x3090-one-bad-link",
+         "  0 =NODE= 1 =NODE= 3 =NODE= 2 =NODE= 0\n  P2P (=) is proven on 4 of 4 hops.\n"},
+        {"4x3090-p2p", "  0 =NODE= 1 =NODE= 2 =NODE= 3 =NODE= 0\n  P2P (=) is proven on 4 of 4 hops.\n"},
+        {"4x4090", "  0 -NODE- 1 -NODE- 2 -NODE- 3 -NODE- 0\n" NO_P2P},
+        {"6x4090-two-sockets", "  0 -SYS- 1 -PHB- 3 -SYS- 5 -NODE- 4 -PXB- 2 -PIX- 0\n" NO_P2P},
+        {"8x4090", "  0 -NODE- 1 -NODE- 2 -NODE- 3 -NODE- 4 -NODE- 5 -NODE- 6 -NODE- 7 -NODE- 0\n" NO_P2P},
+    };
+    cr_expect_eq(strtoul(shell_run("ls tests/sim/boxes/*.box | wc -l")->out, NULL, 10), LENGTH_OF(cases),
+                 "a box is missing here");
+    for (size_t index = 0; index < LENGTH_OF(cases); index++) {
+        char command[512];
+        bool has_topology = strstr(cases[index].box, "sockets") != NULL;
+        snprintf(command, sizeof command,
+                 "out=$(%s gpusim --box %s -- shmccl topo) && echo \"$out\"" RING_ONLY,
+                 has_topology ? "" : ONE_SOCKET, cases[index].box);
+        shell_expect(command, 0, cases[index].ring);
+    }
 }
 
 Test(topo_on_boxes, a_trial_that_fails_is_noted)

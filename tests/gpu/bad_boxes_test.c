@@ -1,0 +1,94 @@
+/* Attaching on boxes whose P2P lies, or that can pin little memory. */
+#include "common/cases.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define LIE "the driver claims P2P, but test data did not arrive intact"
+
+/* One for a single kernel, and one for the copy engines. */
+static void sums(struct rank *rank)
+{
+    check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, .count = 1001});
+    check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, .count = 200001});
+}
+
+static const char *log_of_sums(int size, const char *settings)
+{
+    return ranks_run((struct team){.size = size, .settings = settings, .on_gpu = true}, sums, NULL)->log;
+}
+
+static void expect_once(const char *log, const char *words)
+{
+    const char *found = strstr(log, words);
+    cr_expect(found && !strstr(found + 1, words), "\"%s\" is not there exactly once in:\n%s", words, log);
+}
+
+/* `proven` has, for each rank, the peers that it still reaches by P2P. */
+static void expect_fallback(int size, const char *warning, const char *const *proven)
+{
+    const char *log = log_of_sums(size, "log=info");
+    expect_once(log, LIE);
+    expect_once(log, warning);
+    for (int rank = 0; rank < size; rank++) {
+        char words[128];
+        snprintf(words, sizeof words, "device %d (0000:%02d:00.0): P2P proven with %s;", rank, rank + 1,
+                 proven[rank]);
+        expect_once(log, words);
+    }
+}
+
+static const char *const neither[] = {"no rank", "no rank"};
+
+SIMULATED_TEST(bad_boxes, p2p_that_corrupts_is_avoided_with_one_warning, "2x4090-broken-p2p")
+{
+    expect_fallback(2, LIE " (from rank 1 to rank 0; from rank 0 to rank 1)", neither);
+}
+
+SIMULATED_TEST(bad_boxes, p2p_that_loses_all_is_avoided_with_one_warning, "2x4090-dead-p2p")
+{
+    expect_fallback(2, LIE " (from rank 1 to rank 0; from rank 0 to rank 1)", neither);
+}
+
+SIMULATED_TEST(bad_boxes, p2p_that_works_one_way_is_avoided_in_both, "2x4090-one-way-p2p")
+{
+    expect_fallback(2, LIE " (from rank 1 to rank 0)", neither);
+}
+
+SIMULATED_TEST(bad_boxes, one_bad_link_costs_only_its_pair, "4x3090-one-bad-link")
+{
+    expect_fallback(
+        4, LIE " (from rank 1 to rank 2)",
+        (const char *[]){"ranks 1, 2 and 3", "ranks 0 and 3", "ranks 0 and 3", "ranks 0, 1 and 2"});
+}
+
+static void attach_hangs(struct rank *rank)
+{
+    CHECK_ERROR(shmccl_comm_attach_device(rank->comm, rank->index), SHMCCL_ERR_TIMEOUT, "set SHMCCL_P2P=off");
+    const char *message = shmccl_last_error();
+    CHECK(strstr(message, "of rank 0 with rank 1 did") || strstr(message, "of rank 1 with rank 0 did"), "%s",
+          message);
+}
+
+SIMULATED_TEST(bad_boxes, p2p_that_hangs_fails_all_ranks_with_a_remedy_that_works, "2x4090-hanging-p2p")
+{
+    ranks_run((struct team){.size = 2}, attach_hangs, NULL);
+    cr_expect_str_empty(log_of_sums(2, "p2p=off"));
+}
+
+SIMULATED_TEST(bad_boxes, scarce_pinned_memory_gives_smaller_staging, "2x4090 --set pinned_limit=8M")
+{
+    const char *log = log_of_sums(2, "log=info");
+    cr_expect(strstr(log, "could not be pinned; trying less"), "%s", log);
+    cr_expect(strstr(log, "; 4.1 MiB pinned;"), "%s", log);
+}
+
+static void cannot_pin(struct rank *rank)
+{
+    CHECK_ERROR(shmccl_comm_attach_device(rank->comm, rank->index), SHMCCL_ERR_CUDA, "cannot pin even");
+}
+
+SIMULATED_TEST(bad_boxes, too_little_pinned_memory_fails_all_ranks, "2x4090 --set pinned_limit=1M")
+{
+    ranks_run((struct team){.size = 2}, cannot_pin, NULL);
+}
