@@ -41,6 +41,8 @@ class Node
     {
         while (!open_nodes().empty())
             (*open_nodes().begin())->close(false);
+        pybind11::gil_scoped_release released;
+        Helpers::join();
     }
 
     shmccl_comm *comm() const
@@ -139,10 +141,10 @@ class Node
             check(shmccl_recv_any(call.output(tensor), count_of(tensor), dtype_of(tensor), tag, call.comm,
                                   source));
         };
-        std::thread([job = Job{share(), work, std::move(body), nullptr}]() mutable {
+        Helpers::start([job = Job{share(), work, std::move(body), nullptr}]() mutable {
             Job::run(&job);
             job.work->end(job.failure);
-        }).detach();
+        });
         return work;
     }
 

@@ -49,6 +49,33 @@ template <typename Function> std::exception_ptr attempt(Function &&function)
                     c10::str("shmccl: wait() timed out after ", timeout.count(), " ms; the call goes on"));
 }
 
+// Threads that each see one message to its end. They may run Python's callbacks, so the exit waits for them.
+class Helpers
+{
+  public:
+    static void start(std::function<void()> task)
+    {
+        if (process_.exchange(getpid()) != getpid())
+            count_ = 0;
+        std::thread thread([task = std::move(task)]() mutable {
+            std::exchange(task, nullptr)();
+            count_--;
+        });
+        count_++;
+        thread.detach();
+    }
+
+    static void join()
+    {
+        while (count_ > 0 && process_ == getpid())
+            std::this_thread::yield();
+    }
+
+  private:
+    static inline std::atomic<pid_t> process_; // a forked child has none of the threads
+    static inline std::atomic_int count_;
+};
+
 class Work : public c10d::Work
 {
   public:
@@ -194,9 +221,8 @@ class MessageWork : public Work
     Future getFuture() override
     {
         if (!has_waiter_.exchange(true) && !isCompleted())
-            std::thread([self = c10::intrusive_ptr<MessageWork>::reclaim_copy(this)] {
-                self->settle(true);
-            }).detach();
+            Helpers::start(
+                [self = c10::intrusive_ptr<MessageWork>::reclaim_copy(this)] { self->settle(true); });
         return Work::getFuture();
     }
 
