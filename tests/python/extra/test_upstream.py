@@ -21,10 +21,14 @@ import ranks
 SIZE = 4
 SIZE_FOR_SUBGROUPS = 8  # the suite's demand
 
-# Tests that a CPU could run, but that do not apply.
+# The tests that do not apply although no gate asks for a GPU, as patterns, with the reason.
 NOT_APPLICABLE = {
-    "test_sparse_all_reduce_sum": "sparse tensors are refused",
-    "test_SyncBatchNorm_process_group": "needs torchvision, and makes no collective",
+    "sparse_all_reduce_sum": "sparse tensors are refused",
+    "SyncBatchNorm_process_group": "needs torchvision, and makes no collective",
+    "ddp_logging_data_cpu": 'PyTorch logs the name of any plugin as "custom"',
+    "barrier_timeout_(global|group|full_group)": "expects the words of Gloo's error",
+    "monitored_barrier_(gloo.*|failure_order|wait_all_ranks)": "expects the words of Gloo's error",
+    "batch_isend_irecv_(op|mixed_backend)_err": "needs GPUs",
 }
 
 
@@ -63,16 +67,22 @@ def run_in_rank(name: str) -> None:
     case._barrier(timeout=60)
     try:
         getattr(case, name)()
-    except (unittest.SkipTest, SystemExit) as reason:
-        (Path(os.environ["TEMP_DIR"]) / "skipped").write_text(repr(reason))
+    except unittest.SkipTest as reason:
+        (Path(os.environ["TEMP_DIR"]) / "skipped").write_text(f"the suite skips it: {reason}")
+    except SystemExit as status:
+        reasons = {skip.exit_code: skip.message for skip in suite.TEST_SKIPS.values()}
+        (Path(os.environ["TEMP_DIR"]) / "skipped").write_text(reasons[status.code])
     case._barrier(timeout=60)
     dist.destroy_process_group()
 
 
 @pytest.mark.parametrize("name", unittest.defaultTestLoader.getTestCaseNames(Case))
 def test_upstream(name: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    if name in NOT_APPLICABLE or needs_gpu(name):
-        pytest.skip(NOT_APPLICABLE.get(name, "needs GPUs"))
+    for pattern, reason in NOT_APPLICABLE.items():
+        if re.fullmatch(f"test_{pattern}", name):
+            pytest.skip(reason)
+    if needs_gpu(name):
+        pytest.skip("needs GPUs")
     monkeypatch.setenv("TEMP_DIR", str(tmp_path))
     for folder in "barrier", "test_dir":
         (tmp_path / folder).mkdir()
