@@ -72,12 +72,13 @@ cudaError_t exchange_kernels_load(void)
 cudaError_t kernel_launch_exchange(const kernel_exchange *exchange, cudaStream_t stream)
 {
     void *arguments[] = {const_cast<kernel_exchange *>(exchange)};
-    return cudaLaunchKernel(shmccl_exchange, exchange->channel_count, threads_for(exchange->largest_move),
-                            arguments, 0, stream);
+    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_exchange), exchange->channel_count,
+                            threads_for(exchange->largest_move), arguments, 0, stream);
 }
 
 cudaError_t kernel_launch_page(const cargo_page *page, cargo_page *target, cudaStream_t stream)
 {
     void *arguments[] = {const_cast<cargo_page *>(page), &target};
-    return cudaLaunchKernel(shmccl_page, 1, PAGE_CARGOES, arguments, 0, stream);
+    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_page), 1, PAGE_CARGOES, arguments, 0,
+                            stream);
 }

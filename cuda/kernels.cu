@@ -131,18 +131,20 @@ cudaError_t kernel_launch_call(const kernel_call *call, cudaStream_t stream)
         threads = smaller(MOST_THREADS, WARP_THREADS + fetchers);
     }
     void *arguments[] = {const_cast<kernel_call *>(call)};
-    return cudaLaunchKernel(shmccl_collective, call->pace.channel_count, threads, arguments, staged, stream);
+    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_collective), call->pace.channel_count,
+                            threads, arguments, staged, stream);
 }
 
 cudaError_t kernel_launch_local(const kernel_local *local, cudaStream_t stream)
 {
     uint32_t blocks = smaller(CHANNEL_COUNT, divide_up(local->bytes, MOST_THREADS * TILE_PACKS * PACK_BYTES));
     void *arguments[] = {const_cast<kernel_local *>(local)};
-    return cudaLaunchKernel(shmccl_local, blocks, threads_for(local->bytes), arguments, 0, stream);
+    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_local), blocks, threads_for(local->bytes),
+                            arguments, 0, stream);
 }
 
 cudaError_t kernel_launch_store(void *counter, uint64_t value, cudaStream_t stream)
 {
     void *arguments[] = {&counter, &value};
-    return cudaLaunchKernel(shmccl_store, 1, 1, arguments, 0, stream);
+    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_store), 1, 1, arguments, 0, stream);
 }

@@ -57,7 +57,8 @@ cudaError_t launch(void (*kernel)(Arguments...), size_t words, cudaStream_t stre
 {
     void *addresses[] = {&arguments...};
     unsigned blocks = smaller(divide_up(words, THREADS * VECTOR_WORDS), MOST_BLOCKS);
-    return cudaLaunchKernel(kernel, blocks, smaller(words, THREADS), addresses, 0, stream);
+    return cudaLaunchKernel(reinterpret_cast<const void *>(kernel), blocks, smaller(words, THREADS),
+                            addresses, 0, stream);
 }
 
 } // namespace
