@@ -25,7 +25,8 @@ if(NOT NVIDIA_NCCL_HEADER OR NOT NVIDIA_NCCL_LIBRARY)
 endif()
 
 # A copy in a folder of its own, since the compiler looks in a system folder last, whatever the order given.
-set(nvidia_folder ${CMAKE_CURRENT_BINARY_DIR}/nvidia)
+# It lies outside tests/, whose headers are linted.
+set(nvidia_folder ${PROJECT_BINARY_DIR}/nvidia)
 configure_file(${NVIDIA_NCCL_HEADER} ${nvidia_folder}/nccl.h COPYONLY)
 add_nccl_suite(nccl_abi ${nvidia_folder} calls_test.c)
 target_compile_options(nccl_abi_tests PRIVATE -Wno-strict-prototypes)

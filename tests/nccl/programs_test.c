@@ -1,7 +1,7 @@
 #include "cli/shell.h"
 
 #include <criterion/criterion.h>
-#include <string.h>
+#include <stdio.h>
 
 #define ON_BOX "gpusim --box 4x4090 -- "
 
@@ -15,9 +15,10 @@ Test(programs, one_built_with_our_header_runs)
 #ifdef HAS_NVIDIA_NCCL
 Test(programs, as_nccl_runs_one_built_for_nvidias_library_and_both_headers_agree)
 {
-    const char *ours = shell_run(ON_BOX "nccl_client")->out;
+    char ours[1024];
+    snprintf(ours, sizeof ours, "%.1000s", shell_run(ON_BOX "nccl_client")->out);
     cr_assert_str_not_empty(ours);
-    shell_expect(ON_BOX "shmccl run --as-nccl -n 1 nccl_client_nvidia", 0, strdup(ours));
+    shell_expect(ON_BOX "shmccl run --as-nccl -n 1 nccl_client_nvidia", 0, ours);
 }
 #endif
 
