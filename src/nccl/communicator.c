@@ -43,7 +43,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error)
 }
 
 /* Programs that only synchronise their streams learn here, at the latest, that their results are void. */
-static ncclResult_t finish(const char *name, ncclComm_t comm)
+static ncclResult_t await_calls(const char *name, ncclComm_t comm)
 {
     NCCL_TRY(handle_outcome(name, comm, true));
     for (;;) {
@@ -55,25 +55,26 @@ static ncclResult_t finish(const char *name, ncclComm_t comm)
     }
 }
 
-ncclResult_t ncclCommFinalize(ncclComm_t comm)
+static ncclResult_t finish(const char *name, ncclComm_t comm, bool should_close)
 {
     if (!comm)
         return ncclSuccess;
-    NCCL_TRY(handle_hold(__func__, comm));
-    ncclResult_t result = finish(__func__, comm);
+    NCCL_TRY(handle_hold(name, comm));
+    ncclResult_t result = await_calls(name, comm);
+    if (should_close)
+        handle_close(comm);
     handle_release(comm);
     return result;
 }
 
+ncclResult_t ncclCommFinalize(ncclComm_t comm)
+{
+    return finish(__func__, comm, false);
+}
+
 ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
-    if (!comm)
-        return ncclSuccess;
-    NCCL_TRY(handle_hold(__func__, comm));
-    ncclResult_t result = finish(__func__, comm);
-    handle_close(comm);
-    handle_release(comm);
-    return result;
+    return finish(__func__, comm, true);
 }
 
 /* Some programs end every job this way. If this rank is idle, its peers must be left to finish. */
