@@ -143,6 +143,14 @@ static bool was_a_release(int step)
     return is_release;
 }
 
+/* Memory that a slow peer still had open waits for the process's next attach or destroy. */
+static void free_leftovers(const struct rank *rank)
+{
+    shmccl_comm *alone;
+    CHECK_OK(shmccl_comm_init_all(1, &rank->device->ordinal, rank->config, &alone));
+    shmccl_comm_destroy(alone);
+}
+
 static void fail_each_call(struct rank *rank)
 {
     struct search *search = (struct search *)rank->argument;
@@ -158,6 +166,9 @@ static void fail_each_call(struct rank *rank)
         search->failures += rank->index == 0 && status != SHMCCL_OK;
         shmccl_comm_destroy(rank->comm);
         rank->comm = NULL;
+        ranks_meet();
+        if (count_objects() != objects)
+            free_leftovers(rank);
         CHECK(count_objects() == objects || was_a_release(step), "call %d: CUDA objects leaked", step);
         objects = count_objects();
         CHECK(census_take().mappings == before.mappings, "call %d: a mapping leaked", step);
