@@ -3,8 +3,8 @@
 #include "base/tuning.h"
 #include "plan/choose.h"
 
-/* Slots of this size keep the frames in flight within the second-level cache; see docs/performance.md. */
-#define PIECE_BYTES (64 * KIB)
+/* docs/performance.md explains these. */
+#define PIECE_BYTES (128 * KIB)
 #define LEAST_PIECE_BYTES (16 * KIB)
 #define ROUND_COUNT 2
 #define FRAME_UNIT_BYTES (4 * KIB)
