@@ -94,10 +94,14 @@ def report(results: dict[str, dict[str, dict[str, float]]]) -> None:
     for label, row in results["all_reduce"].items():
         gloo, shmccl = row["gloo"] * 1e6, row["shmccl"] * 1e6
         print(f"| {label} | {gloo:.1f} | {shmccl:.1f} | {gloo / shmccl:.1f} |")
-    print("\n| DDP step | no_sync (ms) | groups of one (ms) | Gloo (ms) | shmccl (ms) | share of Gloo's gap |")
+    print(
+        "\n| DDP step | no_sync (ms) | groups of one (ms) | Gloo (ms) | shmccl (ms) | share of Gloo's gap |"
+    )
     print("|---|---:|---:|---:|---:|---:|")
     for label, row in results["ddp"].items():
-        alone, unshared, gloo, shmccl = (row[name] * 1e3 for name in ("no_sync", "unshared", "gloo", "shmccl"))
+        alone, unshared, gloo, shmccl = (
+            row[name] * 1e3 for name in ("no_sync", "unshared", "gloo", "shmccl")
+        )
         share = (shmccl - alone) / (gloo - alone)
         print(f"| {label} | {alone:.1f} | {unshared:.1f} | {gloo:.1f} | {shmccl:.1f} | {share:.2f} |")
 

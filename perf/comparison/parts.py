@@ -81,7 +81,9 @@ def init(runner: Runner, _: list[int]) -> Outcome:
     def milliseconds(document: Document, sizes: list[int]) -> dict[int, float]:
         return {sizes[0]: (document["init_us"] + document["destroy_us"]) / 1e3}
 
-    table = Table("init", f"init and destroy, {MANY_RANKS} ranks (for shmccl, the second in the process)", "ms", [0])
+    table = Table(
+        "init", f"init and destroy, {MANY_RANKS} ranks (for shmccl, the second in the process)", "ms", [0]
+    )
     entries = [(contender, DEFAULT, table.sizes) for contender in runner.of(Family.OURS, *MPIS)]
     runner.fill(table, Job(runner.binding(MANY_RANKS)), entries, milliseconds)
     return [table], [Target(table.title, table.best(Family.OURS)[0], 50, is_upper_bound=True, unit=" ms")]
