@@ -92,7 +92,7 @@ shmccl_status stall_look(struct stall *stall, struct team *team, const char *act
                          uint64_t unfinished)
 {
     pass_time(stall, team);
-    if (stall->seconds > 0)
+    if (stall->seconds >= MONITOR_TICK_SECONDS / 2)
         post_wait(team, activity, (struct wait_report){stall->seconds, missing, .unfinished = unfinished});
     if (is_interrupted(stall))
         return team_fail(team, SHMCCL_ERR_ABORTED, "%s was interrupted in %s",

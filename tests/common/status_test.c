@@ -67,15 +67,17 @@ static void look_while_late(struct rank *rank)
     CHECK_OK(try_sum(rank, rank->comm, BYTES));
     if (rank->index == 1) {
         char words[128];
-        struct printed printed =
-            await_status(ON_GPU ? "for rank 1 in stream all_reduce #2 (200 x int32, sum)\n"
-                                : "for rank 1 in all_reduce #3 (200 x int32, sum)\n");
+
+        /* A wait that has ended stays on show for a few ticks, and this rank may have had one. */
+        await_status(ON_GPU ? "for rank 1 in stream all_reduce #2 (200 x int32, sum)\n"
+                            : "for rank 1 in all_reduce #3 (200 x int32, sum)\n");
+        struct printed printed = await_status("held up by rank 1\n");
         snprintf(words, sizeof words, "rank 1, pid %d%s", getpid(), ON_GPU ? ", GPU " : ": running\n");
         check_says(&printed, words);
         check_says(&printed, "finished barrier #1 (\"caf\xc3\xa9?\")\n");
         check_says(&printed, ON_GPU ? "finished stream all_reduce #1 (100" : "finished all_reduce #2 (100");
         check_says(&printed, ON_GPU ? "began    stream all_reduce #2 (200" : "began    all_reduce #3 (200");
-        check_says(&printed, "held up by rank 1\n");
+
         check_json(rank);
     }
     CHECK_OK(try_sum(rank, rank->comm, 2 * BYTES));
