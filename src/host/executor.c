@@ -41,6 +41,7 @@ static void reduce(const struct host *host, const struct call *call, const uint8
     reduction->factors = factors;
     reduction->count = bytes >> __builtin_ctzll(dtype_size(kind.is.dtype));
     reduce_run(host->reducers, kind.is.dtype, kind.is.op, reduction);
+    reduction->factors = NULL;
 }
 
 /* ---- Tiny calls: each input travels behind its header, and each rank takes what it needs ---- */
@@ -111,10 +112,12 @@ static void make_move(const struct host *host, const struct call *call, const st
         reduce(host, call, ranks, move->bytes, &reduction);
         return;
     }
+    // NOLINTBEGIN(clang-analyzer-core.NonNullParamChecker): a step that reads the input has one
     if (slot)
         memcpy(slot, sources[0], move->bytes);
     if (output && output != sources[0])
         memcpy(output, sources[0], move->bytes);
+    // NOLINTEND(clang-analyzer-core.NonNullParamChecker)
 }
 
 static bool is_met(struct host *host, struct need need)

@@ -4,7 +4,6 @@
 #include "support/random.h"
 
 #include <criterion/criterion.h>
-#include <criterion/parameterized.h>
 
 #define MOST_PLANS (8 * SHMCCL_MAX_RANKS)
 #define LINE_CELLS (LINE_BYTES / CELL_BYTES)
@@ -90,21 +89,12 @@ static void run_lines(struct trial *trial, int plan, uint32_t lines)
     run(trial, plan, lines * unit - ragged, random_one_in(&trial->random, 2));
 }
 
-static struct criterion_test_params small_sizes(void)
-{
-    static int sizes[] = {1, 2, 3, 4, 5, 6, 7, 8};
-    return cr_make_param_array(int, sizes, LENGTH_OF(sizes));
-}
+#define SMALL_SIZES 8
 
-ParameterizedTestParameters(schedules, every_plan_is_right_at_every_length)
-{
-    return small_sizes();
-}
-
-ParameterizedTest(const int *size, schedules, every_plan_is_right_at_every_length)
+static void check_every_length(int size)
 {
     for (uint64_t seed = 0; seed < 3; seed++) {
-        struct trial trial = begin_trial(*size, seed, tightest_capacity(*size));
+        struct trial trial = begin_trial(size, seed, tightest_capacity(size));
         for (int plan = 0; plan < trial.plan_count; plan++) {
             for (uint32_t cells = 0; cells <= (2 * FRAME_COUNT + 1) * cells_per_line(&trial, plan); cells++) {
                 run(&trial, plan, cells, false);
@@ -116,24 +106,31 @@ ParameterizedTest(const int *size, schedules, every_plan_is_right_at_every_lengt
     }
 }
 
-ParameterizedTestParameters(schedules, every_plan_may_follow_every_plan)
+Test(schedules, every_plan_is_right_at_every_length)
 {
-    return small_sizes();
+    for (int size = 1; size <= SMALL_SIZES; size++)
+        check_every_length(size);
 }
 
-ParameterizedTest(const int *size, schedules, every_plan_may_follow_every_plan)
+static void check_every_pair(int size)
 {
     /* A cycle with every pair of these five lengths in it. Its length is odd, so in two turns each of two
      * alternating plans takes every place. */
     static const uint32_t rounds[] = {0, 0, 1, 0, 2, 0, 3, 0, 5, 1, 1, 2, 1,
                                       3, 1, 5, 2, 2, 3, 2, 5, 3, 3, 5, 5};
     _Static_assert(FRAME_COUNT == 4, "the lengths cover each way in which two calls can share frames");
-    struct trial trial = begin_trial(*size, *size % 2, tightest_capacity(*size));
+    struct trial trial = begin_trial(size, size % 2, tightest_capacity(size));
     for (int first = 0; first < trial.plan_count; first++)
         for (int second = first; second < trial.plan_count; second++)
             for (size_t turn = 0; turn <= 2 * LENGTH_OF(rounds); turn++)
                 run_lines(&trial, turn % 2 ? second : first, rounds[turn % LENGTH_OF(rounds)]);
     checker_destroy(trial.checker);
+}
+
+Test(schedules, every_plan_may_follow_every_plan)
+{
+    for (int size = 1; size <= SMALL_SIZES; size++)
+        check_every_pair(size);
 }
 
 static void run_at_random(int size, uint64_t seed, int calls, int most_channels)
