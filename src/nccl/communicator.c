@@ -1,17 +1,25 @@
 /* Asks about a communicator, and ends it. */
 #include "nccl/handle.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #define POLL_MICROSECONDS 500
 
+/* Held through every question, so that an abort does not take a watchdog's poll for an unfinished call. */
+static pthread_mutex_t asking = PTHREAD_MUTEX_INITIALIZER;
+
 static ncclResult_t ask(const char *name, ncclComm_t comm, int (*question)(const shmccl_comm *), int *answer)
 {
     REFUSE_NULL(name, answer);
-    NCCL_TRY(handle_hold_ready(name, comm));
-    *answer = question(comm->inner);
-    handle_release(comm);
-    return ncclSuccess;
+    pthread_mutex_lock(&asking);
+    ncclResult_t result = handle_hold_ready(name, comm);
+    if (result == ncclSuccess) {
+        *answer = question(comm->inner);
+        handle_release(comm);
+    }
+    pthread_mutex_unlock(&asking);
+    return result;
 }
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int *size)
@@ -29,17 +37,33 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank)
     return ask(__func__, comm, shmccl_comm_rank, rank);
 }
 
+static ncclResult_t find_state(const char *name, ncclComm_t comm)
+{
+    NCCL_TRY(handle_outcome(name, comm, false));
+    NCCL_TRY(result_from_shmccl(name, shmccl_comm_status(comm->inner)));
+    return !comm->is_blocking && handle_is_splitting(comm) ? ncclInProgress : ncclSuccess;
+}
+
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error)
 {
     REFUSE_NULL(__func__, error);
-    NCCL_TRY(handle_hold(__func__, comm));
-    *error = handle_outcome(__func__, comm, false);
-    if (*error == ncclSuccess)
-        *error = result_from_shmccl(__func__, shmccl_comm_status(comm->inner));
-    if (*error == ncclSuccess && !comm->is_blocking && handle_is_splitting(comm))
-        *error = ncclInProgress;
-    handle_release(comm);
-    return ncclSuccess;
+    pthread_mutex_lock(&asking);
+    ncclResult_t result = handle_hold(__func__, comm);
+    if (result == ncclSuccess) {
+        *error = find_state(__func__, comm);
+        handle_release(comm);
+    }
+    pthread_mutex_unlock(&asking);
+    return result;
+}
+
+/* Later questions are refused, so none is the last holder, which would have to wait while it frees. */
+static int close_between_questions(ncclComm_t comm)
+{
+    pthread_mutex_lock(&asking);
+    int holders = handle_close(comm);
+    pthread_mutex_unlock(&asking);
+    return holders;
 }
 
 /* Programs that only synchronise their streams learn here, at the latest, that their results are void. */
@@ -62,7 +86,7 @@ static ncclResult_t finish(const char *name, ncclComm_t comm, bool should_close)
     NCCL_TRY(handle_hold(name, comm));
     ncclResult_t result = await_calls(name, comm);
     if (should_close)
-        handle_close(comm);
+        close_between_questions(comm);
     handle_release(comm);
     return result;
 }
@@ -83,7 +107,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
     if (!comm)
         return ncclSuccess;
     NCCL_TRY(handle_hold(__func__, comm));
-    bool is_in_use = handle_close(comm) > 1;
+    bool is_in_use = close_between_questions(comm) > 1;
     if (handle_outcome(__func__, comm, false) == ncclSuccess) {
         int is_idle = 0;
         if (!is_in_use)

@@ -1,6 +1,7 @@
 /* Makes communicators. Set-up blocks until the ranks have met, so it runs on a thread of its own. */
 #include "nccl/grouping.h"
 #include "nccl/id.h"
+#include "nccl/later.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -123,15 +124,21 @@ static ncclResult_t read_config(const char *name, const ncclConfig_t *config, bo
     return ncclSuccess;
 }
 
+static ncclResult_t check_size(const char *name, int size)
+{
+    if (size <= SHMCCL_MAX_GPU_RANKS)
+        return ncclSuccess;
+    return result_fail(name, ncclInvalidUsage, "size is %d, but shmccl supports %d GPUs, on one node only",
+                       size, SHMCCL_MAX_GPU_RANKS);
+}
+
 static ncclResult_t init_rank(const char *name, ncclComm_t *comm, int size, const ncclUniqueId *id, int rank,
                               const ncclConfig_t *config)
 {
     REFUSE_NULL(name, comm);
     *comm = NULL;
-    if (size > SHMCCL_MAX_GPU_RANKS)
-        return result_fail(name, ncclInvalidUsage,
-                           "size is %d, but shmccl supports %d GPUs, on one node only", size,
-                           SHMCCL_MAX_GPU_RANKS);
+    REFUSE_NULL(name, id);
+    NCCL_TRY(check_size(name, size));
     if (rank < 0 || rank >= size)
         return result_fail(name, ncclInvalidArgument, "rank is %d, and size is %d", rank, size);
     struct setup setup = {.rank = rank, .size = size};
@@ -153,11 +160,24 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id,
     return grouping_note(init_rank(__func__, comm, size, &id, rank, config));
 }
 
+/* Several ids spread NCCL's rendezvous over hosts. All ranks give the same ones, so the first will do. */
+ncclResult_t ncclCommInitRankScalable(ncclComm_t *comm, int size, int rank, int id_count, ncclUniqueId *ids,
+                                      ncclConfig_t *config)
+{
+    if (id_count < 1)
+        return grouping_note(result_fail(__func__, ncclInvalidArgument, "the number of ids is %d", id_count));
+    return grouping_note(init_rank(__func__, comm, size, ids, rank, config));
+}
+
 static ncclResult_t split(const char *name, ncclComm_t comm, int color, int key, ncclComm_t *part,
                           const ncclConfig_t *config)
 {
     REFUSE_NULL(name, part);
     *part = NULL;
+    /* Left to the set-up's thread, it would be found while the end of a group waits for the other ranks. */
+    if (color < 0 && color != NCCL_SPLIT_NOCOLOR)
+        return result_fail(name, ncclInvalidArgument,
+                           "color is %d, but must be 0 or more, or NCCL_SPLIT_NOCOLOR", color);
     NCCL_TRY(handle_hold_ready(name, comm));
     struct setup setup = {
         .device = shmccl_comm_device(comm->inner), .parent = comm, .color = color, .key = key};
@@ -196,6 +216,7 @@ static ncclResult_t adopt_all(const char *name, shmccl_comm **inners, int size, 
 ncclResult_t ncclCommInitAll(ncclComm_t *comms, int size, const int *devices)
 {
     REFUSE_NULL(__func__, comms);
+    NCCL_TRY(check_size(__func__, size));
     int first_devices[SHMCCL_MAX_GPU_RANKS];
     for (int rank = 0; rank < SHMCCL_MAX_GPU_RANKS; rank++)
         first_devices[rank] = rank;

@@ -84,7 +84,9 @@ GPU_TEST(calls, a_premultiplied_sum_takes_either_factor_and_may_be_destroyed_bef
 
 static void later_calls(struct rank *rank)
 {
-    ncclComm_t comm = door_join(rank);
+    ncclComm_t comm;
+    ncclUniqueId ids[] = {door_id(rank), door_id(rank)};
+    CHECK_NCCL(ncclCommInitRankScalable(&comm, rank->size, rank->index, 2, ids, NULL));
     void *memory;
     void *registration;
     CHECK_NCCL(ncclMemAlloc(&memory, 16));

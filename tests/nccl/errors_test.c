@@ -1,5 +1,7 @@
 #include "nccl/door.h"
+#include "nccl/later.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -20,7 +22,8 @@ static void bad_inits(struct rank *rank)
     INVALID(ncclCommInitRankConfig(&comm, 2, id, 0, &config), "config.blocking is 2");
     INVALID(ncclCommInitRankConfig(&comm, 2, id, 0, &(ncclConfig_t){0}), "NCCL_CONFIG_INITIALIZER");
     INVALID(ncclCommInitAll(&comm, 1, (int[]){99}), "99");
-    INVALID(ncclCommInitAll(&comm, 17, NULL), "size is 17");
+    INVALID(ncclCommInitRankScalable(&comm, 1, 0, 0, &id, NULL), "the number of ids is 0");
+    CHECK_RESULT(ncclCommInitAll(&comm, 17, NULL), ncclInvalidUsage, "size is 17");
     CHECK_RESULT(ncclCommInitRank(&comm, 32, id, 0), ncclInvalidUsage, "on one node only");
     CHECK_RESULT(ncclGroupEnd(), ncclInvalidUsage, "no open group");
     setenv("SHMCCL_TIMEOUT", "100ms", true);
@@ -87,6 +90,49 @@ static void bad_calls(struct rank *rank)
 GPU_TEST(errors, a_bad_call_stops_its_group_and_leaves_the_communicator_usable, "2x4090")
 {
     door_run((struct team){.size = 2}, bad_calls);
+}
+
+static void call_absent(const char *name)
+{
+    ncclResult_t (*call)(void) = dlsym(RTLD_DEFAULT, name);
+    CHECK(call, "there is no %s", name);
+    CHECK_RESULT(call(), ncclInvalidUsage, name);
+}
+
+static void later_calls(struct rank *rank)
+{
+    (void)rank;
+    CHECK_NCCL(ncclGroupStart());
+    call_absent("ncclCommWindowRegister");
+    CHECK_RESULT(ncclGroupEnd(), ncclInvalidUsage, "does not support this call, which came after NCCL 2.18");
+    CHECK_NCCL(ncclGroupStart());
+    call_absent("ncclGroupSimulateEnd");
+    CHECK_RESULT(ncclGroupEnd(), ncclInvalidUsage, "no open group");
+}
+
+GPU_TEST(errors, a_later_call_that_we_lack_is_refused_by_name, "1x4090")
+{
+    door_run((struct team){.size = 1}, later_calls);
+}
+
+static void split_with_a_bad_color(struct rank *rank)
+{
+    (void)rank;
+    ncclComm_t comms[2];
+    ncclComm_t parts[2];
+    CHECK_NCCL(ncclCommInitAll(comms, 2, (int[]){0, 1 % device_count()}));
+    CHECK_NCCL(ncclGroupStart());
+    INVALID(ncclCommSplit(comms[0], -7, 0, &parts[0], NULL), "color is -7");
+    CHECK_NCCL(ncclCommSplit(comms[1], 0, 0, &parts[1], NULL));
+    INVALID(ncclGroupEnd(), "color is -7");
+    CHECK_NCCL(ncclCommAbort(comms[1]));
+    CHECK_RESULT(ncclCommDestroy(parts[1]), ncclRemoteError, "abort");
+    CHECK_NCCL(ncclCommAbort(comms[0]));
+}
+
+GPU_TEST(errors, a_group_does_not_wait_for_a_split_whose_other_rank_gave_a_bad_color, "2x4090")
+{
+    door_run((struct team){.size = 1}, split_with_a_bad_color);
 }
 
 static void disagree(struct rank *rank)

@@ -1,6 +1,8 @@
 /* The ways in which real programs drive NCCL. */
 #include "nccl/door.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #define DRIVEN 3
@@ -145,18 +147,41 @@ GPU_TEST(habits, with_nccl_comm_id_every_rank_makes_the_same_id, "2x4090")
     door_run((struct team){.size = 2}, make_own_id);
 }
 
-static void end_by_abort(struct rank *rank)
+static atomic_int polls;
+
+static void *poll_until_closed(void *comm)
 {
-    ncclComm_t comm = door_join(rank);
-    door_check(rank, SOME_SUM, comm);
-    if (rank->index == 0)
-        CHECK_NCCL(ncclCommAbort(comm));
-    ranks_meet();
-    if (rank->index == 1)
-        CHECK_NCCL(ncclCommDestroy(comm));
+    for (ncclResult_t state; ncclCommGetAsyncError(comm, &state) == ncclSuccess;)
+        polls++;
+    return NULL;
 }
 
-GPU_TEST(habits, an_idle_rank_that_aborts_does_not_fail_its_peers, "2x4090")
+static void abort_under_a_watchdog(ncclComm_t comm)
+{
+    pthread_t watchdog;
+    polls = 0;
+    CHECK(pthread_create(&watchdog, NULL, poll_until_closed, comm) == 0, "no thread");
+    while (polls == 0)
+        sched_yield();
+    CHECK_NCCL(ncclCommAbort(comm));
+    pthread_join(watchdog, NULL);
+}
+
+/* An abort meets a poll only some of the time. */
+static void end_by_abort(struct rank *rank)
+{
+    for (int time = 0; time < 6; time++) {
+        ncclComm_t comm = door_join(rank);
+        door_check(rank, SOME_SUM, comm);
+        if (rank->index == 0)
+            abort_under_a_watchdog(comm);
+        ranks_meet();
+        if (rank->index == 1)
+            CHECK_NCCL(ncclCommDestroy(comm));
+    }
+}
+
+GPU_TEST(habits, an_idle_rank_that_aborts_does_not_fail_its_peers_though_a_watchdog_polls_it, "2x4090")
 {
     door_run((struct team){.size = 2}, end_by_abort);
 }

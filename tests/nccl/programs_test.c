@@ -18,7 +18,7 @@ Test(programs, as_nccl_runs_one_built_for_nvidias_library_and_both_headers_agree
     char ours[1024];
     snprintf(ours, sizeof ours, "%.1000s", shell_run(ON_BOX "nccl_client")->out);
     cr_assert_str_not_empty(ours);
-    shell_expect(ON_BOX "shmccl run --as-nccl -n 1 nccl_client_nvidia", 0, ours);
+    shell_expect(ON_BOX "shmccl run --as-nccl -n 1 env LD_BIND_NOW=1 nccl_client_nvidia", 0, ours);
 }
 #endif
 

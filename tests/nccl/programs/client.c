@@ -49,6 +49,11 @@ int main(void)
     require(cudaGetDeviceCount(&size));
     require(size < 1 || size > MOST_GPUS);
     require(ncclCommInitAll(comms, size, NULL));
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
+    /* As programs do that were built for a later version, but also run on an older one. */
+    if (version >= NCCL_VERSION(2, 27, 0))
+        require(ncclCommWindowDeregister(comms[0], NULL));
+#endif
     require(ncclGroupStart());
     for (int rank = 0; rank < size; rank++) {
         require(cudaSetDevice(rank));

@@ -1,0 +1,37 @@
+/*
+ * Calls of later versions that shmccl has nothing for. A program built with NVIDIA's header names them even
+ * if it asks ncclGetVersion first, and where symbols are bound at load it could not start without them. They
+ * read no argument, so they declare none.
+ */
+#include "nccl/grouping.h"
+
+static ncclResult_t refuse(const char *name)
+{
+    return grouping_note(result_fail(name, ncclInvalidUsage,
+                                     "shmccl does not support this call, which came after NCCL %d.%d",
+                                     NCCL_MAJOR, NCCL_MINOR));
+}
+
+#define ABSENT(name)          \
+    ncclResult_t name(void);  \
+    ncclResult_t name(void)   \
+    {                         \
+        return refuse(#name); \
+    }
+
+ABSENT(ncclCommRevoke)
+ABSENT(ncclCommShrink)
+ABSENT(ncclCommWindowRegister)
+ABSENT(ncclCommWindowDeregister)
+ABSENT(ncclDevCommCreate)
+ABSENT(ncclDevCommDestroy)
+
+/* It stands in for ncclGroupEnd, and runs nothing either. */
+ncclResult_t ncclGroupSimulateEnd(void);
+ncclResult_t ncclGroupSimulateEnd(void)
+{
+    ncclResult_t result = refuse(__func__);
+    if (grouping_is_open())
+        ncclGroupEnd();
+    return result;
+}
