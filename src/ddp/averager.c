@@ -4,24 +4,24 @@
 #include "base/self.h"
 #include "ddp/memory.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+struct errand {
+    struct averager *averager;
+    struct average average;
+};
 
 struct averager {
     shmccl_comm *comm;
     const struct queue *queue;
     uint64_t process;
-    pthread_t worker; /* only without a queue */
+    shmccl_worker *worker; /* only without a queue */
 
-    pthread_mutex_t lock; /* guards the rest */
-    pthread_cond_t changed;
-    bool stopping;
-    shmccl_status failure;
-    char message[ERROR_TEXT_BYTES];
-    size_t started; /* since the last wait */
-    size_t done;
-    struct average averages[];
+    _Atomic shmccl_status failure;
+    char message[ERROR_TEXT_BYTES]; /* written once, before the failure */
+    size_t started;                 /* since the last wait */
+    struct errand errands[];
 };
 
 static shmccl_status reduce(const struct average *average, void *data, shmccl_dtype dtype, shmccl_comm *comm,
@@ -51,46 +51,35 @@ static shmccl_status run(const struct averager *averager, const struct average *
     return memory_convert(queue, average->narrowed, average->data, average->count, SHMCCL_FLOAT32);
 }
 
-/* The message belongs to the thread that failed, so it is kept for the caller's. Needs the lock. */
+/* The message belongs to the thread that failed, so it is kept for the caller's. */
 static void keep_failure(struct averager *averager, shmccl_status status)
 {
     if (status == SHMCCL_OK || averager->failure != SHMCCL_OK)
         return;
-    averager->failure = status;
     snprintf(averager->message, sizeof averager->message, "%s", shmccl_last_error());
+    averager->failure = status;
     shmccl_comm_abort(averager->comm);
 }
 
-/* Needs the lock, and lets go of it meanwhile. */
-static void run_next(struct averager *averager)
+static shmccl_status report_failure(const struct averager *averager)
 {
-    if (averager->failure == SHMCCL_OK) {
-        struct average average = averager->averages[averager->done];
-        pthread_mutex_unlock(&averager->lock);
-        shmccl_status status = run(averager, &average);
-        pthread_mutex_lock(&averager->lock);
-        keep_failure(averager, status);
-    }
-    averager->done++;
+    shmccl_status status = averager->failure;
+    return status == SHMCCL_OK ? SHMCCL_OK : error_set(status, "averaging gradients: %s", averager->message);
 }
 
-static void *work(void *argument)
+static void run_errand(void *argument)
 {
-    struct averager *averager = argument;
-    pthread_mutex_lock(&averager->lock);
-    while (!averager->stopping) {
-        if (averager->done == averager->started) {
-            pthread_cond_signal(&averager->changed);
-            pthread_cond_wait(&averager->changed, &averager->lock);
-        } else {
-            run_next(averager);
-        }
-    }
-    pthread_mutex_unlock(&averager->lock);
-    return NULL;
+    struct errand *errand = argument;
+    if (errand->averager->failure == SHMCCL_OK)
+        keep_failure(errand->averager, run(errand->averager, &errand->average));
 }
 
-/* A forked child has no worker, and may have been born with the lock held. */
+static void do_nothing(void *argument)
+{
+    (void)argument;
+}
+
+/* A forked child must leave its parent's GPU alone. */
 static bool is_inherited(const struct averager *averager)
 {
     return averager->process != self_token_now;
@@ -99,15 +88,11 @@ static bool is_inherited(const struct averager *averager)
 shmccl_status averager_create(shmccl_comm *comm, const struct queue *queue, size_t capacity,
                               struct averager **averager)
 {
-    struct averager *made = malloc(sizeof *made + capacity * sizeof *made->averages);
+    struct averager *made = malloc(sizeof *made + capacity * sizeof *made->errands);
     if (!made)
         return error_system("no room for a list of %zu buckets", capacity);
-    *made = (struct averager){.comm = comm,
-                              .queue = queue,
-                              .process = self_token(),
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .changed = PTHREAD_COND_INITIALIZER};
-    shmccl_status status = queue ? SHMCCL_OK : self_start_thread("shmccl-ddp", work, made, &made->worker);
+    *made = (struct averager){.comm = comm, .queue = queue, .process = self_token()};
+    shmccl_status status = queue ? SHMCCL_OK : shmccl_worker_create(&made->worker);
     if (status == SHMCCL_OK)
         *averager = made;
     else
@@ -117,53 +102,35 @@ shmccl_status averager_create(shmccl_comm *comm, const struct queue *queue, size
 
 void averager_destroy(struct averager *averager)
 {
-    if (!averager || is_inherited(averager))
+    if (!averager)
         return;
-    pthread_mutex_lock(&averager->lock);
     if (averager->started > 0)
         shmccl_comm_abort(averager->comm);
-    averager->stopping = true;
-    pthread_cond_signal(&averager->changed);
-    pthread_mutex_unlock(&averager->lock);
-    if (!averager->queue)
-        pthread_join(averager->worker, NULL);
-    pthread_cond_destroy(&averager->changed);
-    pthread_mutex_destroy(&averager->lock);
+    shmccl_worker_destroy(averager->worker);
     free(averager);
-}
-
-static shmccl_status report_and_unlock(struct averager *averager)
-{
-    shmccl_status status = averager->failure;
-    if (status != SHMCCL_OK)
-        error_record("averaging gradients: %s", averager->message);
-    pthread_mutex_unlock(&averager->lock);
-    return status;
 }
 
 shmccl_status averager_start(struct averager *averager, const struct average *average)
 {
     if (is_inherited(averager))
         return shmccl_comm_status(averager->comm);
-    pthread_mutex_lock(&averager->lock);
-    averager->averages[averager->started++] = *average;
+    struct errand *errand = &averager->errands[averager->started++];
+    *errand = (struct errand){averager, *average};
     if (averager->queue)
-        run_next(averager);
+        run_errand(errand);
     else
-        pthread_cond_signal(&averager->changed);
-    return report_and_unlock(averager);
+        TRY(shmccl_worker_post(averager->worker, run_errand, NULL, errand));
+    return report_failure(averager);
 }
 
 shmccl_status averager_wait(struct averager *averager)
 {
     if (is_inherited(averager))
         return shmccl_comm_status(averager->comm);
-    pthread_mutex_lock(&averager->lock);
-    while (averager->done < averager->started)
-        pthread_cond_wait(&averager->changed, &averager->lock);
-    averager->started = 0;
-    averager->done = 0;
     if (averager->queue)
         keep_failure(averager, shmccl_comm_synchronize(averager->comm, queue_side_stream(averager->queue)));
-    return report_and_unlock(averager);
+    else
+        TRY(shmccl_worker_run(averager->worker, do_nothing, NULL));
+    averager->started = 0;
+    return report_failure(averager);
 }
