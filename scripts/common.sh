@@ -9,12 +9,13 @@ cores=$(nproc)
 
 build_packages=(build-essential cmake ninja-build pkg-config libhwloc-dev libjansson-dev)
 demo_packages=("${build_packages[@]}" zlib1g-dev dataset-fashion-mnist)
-test_packages=("${demo_packages[@]}" libcriterion-dev libzstd-dev liblz4-dev libglib2.0-dev openmpi-bin mpich
-    procps)
 python_packages=("${demo_packages[@]}" git python3-venv python3-dev)
+# With Python's, since sudo would ask for its password unseen in the middle of ctest.
+test_packages=("${python_packages[@]}" libcriterion-dev libzstd-dev liblz4-dev libglib2.0-dev openmpi-bin mpich
+    procps)
 compare_packages=("${build_packages[@]}" openmpi-bin libopenmpi-dev mpich libmpich-dev libgloo-dev
     python3-matplotlib)
-lint_packages=("${test_packages[@]}" "${compare_packages[@]}" git clang-format clang-tidy shellcheck python3-venv)
+lint_packages=("${test_packages[@]}" "${compare_packages[@]}" clang-format clang-tidy shellcheck)
 
 say() {
     printf '==> %s\n' "$*" >&2
