@@ -17,6 +17,7 @@ if(SHMCCL_HAVE_CUDA)
     set(nccl_home ${CMAKE_INSTALL_LIBDIR}/shmccl/nccl)
     install_library(shmccl_nccl nccl ${nccl_home}/lib ${nccl_home}/include)
     install(FILES ../include/shmccl/nccl/nccl.h DESTINATION ${nccl_home}/include)
+    set(nccl_variable "nccl_home=\${libdir}/shmccl/nccl")
     string(APPEND private_libraries " -L${CUDAToolkit_LIBRARY_DIR} -lcudart -lstdc++")
 endif()
 
