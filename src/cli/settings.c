@@ -37,7 +37,7 @@ void settings_print_help(void)
 
 static void print_markdown(void)
 {
-    printf("| variable | default | takes | same on all ranks | meaning |\n|---|---|---|---|---|\n");
+    printf("| Variable | Default | Takes | Same on all ranks | Meaning |\n|---|---|---|---|---|\n");
     for (const struct setting *setting = setting_table; setting < setting_table + setting_count; setting++)
         printf("| `%s` | `%s` | %s | %s | %s |\n", variable_of(setting).text, setting->fallback,
                setting_takes(setting).text, setting->shared ? "yes" : "no", setting->help);
