@@ -51,3 +51,11 @@ struct phrase phrase_ranks(uint64_t mask)
     }
     return phrase;
 }
+
+struct phrase phrase_printable(const char *text, size_t capacity)
+{
+    struct phrase phrase = {""};
+    for (size_t index = 0; index < capacity && index + 1 < sizeof phrase.text && text[index]; index++)
+        phrase.text[index] = printable(text[index]);
+    return phrase;
+}

@@ -24,5 +24,13 @@ struct phrase {
 
 struct phrase phrase_bytes(uint64_t bytes); /* "512 B", "2.3 MiB" */
 struct phrase phrase_ranks(uint64_t mask);  /* "rank 2", "ranks 1, 3 and 4" */
+/* Of a text that may hold anything, and need not end in a NUL. */
+struct phrase phrase_printable(const char *text, size_t capacity);
+
+/* Control characters become '?'. */
+static inline char printable(char character)
+{
+    return (char)((unsigned char)character < ' ' || character == '\x7f' ? '?' : character);
+}
 
 #endif

@@ -9,66 +9,105 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
-static const char *text_at(const json_t *object, const char *key)
+/* A text that is not UTF-8, or was cut within a character, loses all but its ASCII. */
+static json_t *make_string(const char *text)
 {
-    return json_string_value(json_object_get(object, key));
+    json_t *string = json_string(text);
+    if (string)
+        return string;
+    char ascii[ERROR_TEXT_BYTES];
+    size_t length = smaller(strlen(text), sizeof ascii);
+    for (size_t index = 0; index < length; index++)
+        ascii[index] = (char)(text[index] & 0x80 ? '?' : text[index]);
+    return json_stringn(ascii, length);
 }
 
-static int number_at(const json_t *object, const char *key)
+static json_t *job_of(const struct view *view)
 {
-    return (int)json_integer_value(json_object_get(object, key));
+    return make_string(phrase_printable(view->lobby->job, sizeof view->lobby->job).text);
 }
 
-static uint64_t ranks_at(const json_t *object, const char *key)
+/* NULL if there is none. */
+static json_t *failure_of(const struct view *view)
 {
-    uint64_t mask = 0;
-    const json_t *ranks = json_object_get(object, key);
-    for (size_t index = 0; index < json_array_size(ranks); index++)
-        mask |= rank_bit((int)json_integer_value(json_array_get(ranks, index)));
-    return mask;
+    const struct lobby *lobby = view->lobby;
+    if (!lobby->failure)
+        return NULL;
+    char buffer[ERROR_TEXT_BYTES];
+    struct text clean = text_over(buffer, sizeof buffer);
+    const char *account = lobby_account(lobby, lobby->failure, (int)lobby->size);
+    for (size_t index = 0; index < ERROR_TEXT_BYTES && account[index]; index++)
+        text_add(&clean, "%c", account[index] == '\n' ? '\n' : printable(account[index]));
+    return make_string(buffer);
 }
 
-static void print_rank(const json_t *rank)
+static json_t *list_ranks(uint64_t mask)
 {
-    const json_t *gpu = json_object_get(rank, "gpu");
-    const json_t *wait = json_object_get(rank, "wait");
-    printf("  rank %d", number_at(rank, "rank"));
-    if (number_at(rank, "pid"))
-        printf(", pid %d", number_at(rank, "pid"));
-    if (json_is_object(gpu))
-        printf(", GPU %d (%s)", number_at(gpu, "device"), text_at(gpu, "bus_id"));
-    printf(": %s\n", text_at(rank, "state"));
+    json_t *list = json_array();
+    for (; mask; mask &= mask - 1)
+        json_array_append_new(list, json_integer(__builtin_ctzll(mask)));
+    return list;
+}
 
-    const json_t *calls = json_object_get(rank, "last_calls");
-    for (size_t index = 0; index < json_array_size(calls); index++) {
-        const json_t *call = json_array_get(calls, index);
-        bool has_finished = json_is_true(json_object_get(call, "finished"));
-        printf("    %-9s%s\n", has_finished ? "finished" : "began", text_at(call, "call"));
+static json_t *describe_rank(const struct view *view, int rank)
+{
+    struct standing standing = view_rank(view, rank);
+    json_t *calls = json_array();
+    for (const struct last_call *call = standing.calls; call < standing.calls + standing.call_count; call++)
+        json_array_append_new(calls, json_pack("{so sb}", "call", make_string(call->name.text), "finished",
+                                               call->has_finished));
+    json_t *gpu = NULL;
+    if (*standing.bus_id.text)
+        gpu = json_pack("{si so}", "device", standing.device, "bus_id", make_string(standing.bus_id.text));
+    json_t *wait = NULL;
+    if (standing.is_waiting)
+        wait = json_pack("{so sf so}", "in", make_string(standing.activity.text), "seconds", standing.seconds,
+                         "for", list_ranks(standing.awaited));
+    return json_pack("{si so? ss so? so so?}", "rank", rank, "pid",
+                     standing.pid ? json_integer(standing.pid) : NULL, "state", standing.state, "gpu", gpu,
+                     "last_calls", calls, "wait", wait);
+}
+
+static void describe_communicator(const struct view *view, void *communicators)
+{
+    json_t *ranks = json_array();
+    for (int rank = 0; rank < (int)view->lobby->size; rank++)
+        json_array_append_new(ranks, describe_rank(view, rank));
+    json_array_append_new(communicators,
+                          json_pack("{so sb so? so so}", "job", job_of(view), "subgroup", view->offset > 0,
+                                    "failure", failure_of(view), "stragglers",
+                                    list_ranks(view_stragglers(view)), "ranks", ranks));
+}
+
+/* Frees the string. */
+static void print_string(const char *before, json_t *string, const char *after)
+{
+    printf("%s%s%s", before, json_string_value(string), after);
+    json_decref(string);
+}
+
+static void print_communicator(const struct view *view, void *printed)
+{
+    char buffer[VIEW_RANK_BYTES];
+    int size = (int)view->lobby->size;
+    printf("%s%s%s", (*(int *)printed)++ ? "\n" : "", output_style(STYLE_BOLD),
+           view->offset > 0 ? "subgroup of " : "");
+    print_string("job \"", job_of(view), "\"");
+    printf(", %d rank%s%s", size, size == 1 ? "" : "s", output_style(STYLE_PLAIN));
+    for (int rank = 0; rank < size; rank++) {
+        struct text lines = text_over(buffer, sizeof buffer);
+        view_write_rank(view, rank, &lines);
+        print_string("", make_string(buffer), "");
     }
-    if (!json_is_object(wait))
-        return;
-    uint64_t awaited = ranks_at(wait, "for");
-    printf("    %-9s%.1f s%s%s in %s\n", "waited", json_real_value(json_object_get(wait, "seconds")),
-           awaited ? " for " : "", awaited ? phrase_ranks(awaited).text : "", text_at(wait, "in"));
-}
-
-static void print_communicator(const json_t *communicator)
-{
-    const json_t *ranks = json_object_get(communicator, "ranks");
-    printf("%s%s \"%s\", %zu rank%s%s\n", output_style(STYLE_BOLD),
-           json_is_true(json_object_get(communicator, "subgroup")) ? "subgroup of job" : "job",
-           text_at(communicator, "job"), json_array_size(ranks), json_array_size(ranks) == 1 ? "" : "s",
-           output_style(STYLE_PLAIN));
-    for (size_t index = 0; index < json_array_size(ranks); index++)
-        print_rank(json_array_get(ranks, index));
-    uint64_t stragglers = ranks_at(communicator, "stragglers");
-    if (text_at(communicator, "failure"))
-        printf("  %sfailed: %s%s\n", output_style(STYLE_BAD), text_at(communicator, "failure"),
-               output_style(STYLE_PLAIN));
-    if (stragglers)
-        printf("  %sheld up by %s%s\n", output_style(STYLE_WARNING), phrase_ranks(stragglers).text,
-               output_style(STYLE_PLAIN));
+    if (view->lobby->failure) {
+        printf("\n  %s", output_style(STYLE_BAD));
+        print_string("failed: ", failure_of(view), output_style(STYLE_PLAIN));
+    }
+    struct text line = text_over(buffer, sizeof buffer);
+    view_write_stragglers(view, &line);
+    printf("%s%s%s\n", output_style(STYLE_WARNING), buffer, output_style(STYLE_PLAIN));
 }
 
 static pid_t read_process(const struct usage *usage, char **operands)
@@ -104,15 +143,13 @@ int status_command(int argc, char **argv)
     if (process && !process_identity(process))
         return output_error("there is no process %d", process);
 
-    json_t *communicators = survey_jobs(process);
-    size_t count = json_array_size(communicators);
-    if (json)
+    if (json) {
+        json_t *communicators = json_array();
+        survey_jobs(process, &(struct surveyor){describe_communicator, communicators});
         return output_json(communicators);
-    for (size_t index = 0; index < count; index++) {
-        fputs(index ? "\n" : "", stdout);
-        print_communicator(json_array_get(communicators, index));
     }
-    json_decref(communicators);
+    int count = 0;
+    survey_jobs(process, &(struct surveyor){print_communicator, &count});
     if (count == 0 && process)
         printf("Neither process %d nor its descendants are in a job of yours.\n", process);
     else if (count == 0)

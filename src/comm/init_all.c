@@ -13,6 +13,8 @@ struct founding {
     const shmccl_config *config;
     pthread_mutex_t start; /* held until it is known that every rank has a thread */
     bool is_called_off;
+    _Atomic shmccl_status status; /* of the first rank to fail, which also writes the message */
+    char message[ERROR_TEXT_BYTES];
 };
 
 struct founder {
@@ -20,8 +22,6 @@ struct founder {
     int rank;
     pthread_t thread;
     shmccl_comm *comm;
-    shmccl_status status;
-    char message[512];
 };
 
 static void *found_rank(void *argument)
@@ -32,12 +32,15 @@ static void *found_rank(void *argument)
     pthread_mutex_unlock(&founding->start);
     if (founding->is_called_off)
         return NULL;
-    founder->status =
+    shmccl_status status =
         shmccl_comm_init(founding->job, founder->rank, founding->size, founding->config, &founder->comm);
-    if (founder->status == SHMCCL_OK && founding->devices)
-        founder->status = shmccl_comm_attach_device(founder->comm, founding->devices[founder->rank]);
-    struct text message = text_over(founder->message, sizeof founder->message);
-    text_add(&message, "%s", shmccl_last_error());
+    if (status == SHMCCL_OK && founding->devices)
+        status = shmccl_comm_attach_device(founder->comm, founding->devices[founder->rank]);
+    shmccl_status none = SHMCCL_OK;
+    if (status != SHMCCL_OK && atomic_compare_exchange_strong(&founding->status, &none, status)) {
+        struct text message = text_over(founding->message, sizeof founding->message);
+        text_add(&message, "%s", shmccl_last_error());
+    }
     return NULL;
 }
 
@@ -75,11 +78,10 @@ shmccl_status shmccl_comm_init_all(int size, const int *devices, const shmccl_co
     founding.is_called_off = status != SHMCCL_OK;
     pthread_mutex_unlock(&founding.start);
 
-    for (int rank = 0; rank < started; rank++) {
+    for (int rank = 0; rank < started; rank++)
         pthread_join(founders[rank].thread, NULL);
-        if (status == SHMCCL_OK && founders[rank].status != SHMCCL_OK)
-            status = error_set(founders[rank].status, "%s", founders[rank].message);
-    }
+    if (founding.status != SHMCCL_OK)
+        status = error_set(founding.status, "%s", founding.message);
     for (int rank = 0; rank < started; rank++) {
         if (status == SHMCCL_OK)
             comms[rank] = founders[rank].comm;

@@ -1,6 +1,9 @@
 #include "shm/stall.h"
 
 #include "base/clock.h"
+#include "shm/view.h"
+
+#include <stdlib.h>
 
 #define WARNING_SECONDS 60.0
 
@@ -9,6 +12,9 @@
 
 /* An interrupt spares a wait that ends within this time. */
 #define GRACE_SECONDS 0.1
+
+/* More would leave no room in a message for their accounts. */
+#define MOST_NAMED_RANKS 4
 
 static _Atomic double last_interrupt;
 
@@ -66,26 +72,74 @@ static void post_wait(const struct team *team, const char *activity, struct wait
     notice_post_wait(&seat->notice, atomic_load(&seat->heartbeat), &wait);
 }
 
-static void blame(const struct stall *stall, const struct team *team, uint64_t missing, uint64_t unfinished,
-                  struct text *text)
+static uint64_t find_stopped(const struct stall *stall, const struct team *team)
+{
+    uint64_t stopped = 0;
+    for (int rank = 0; rank < team->size; rank++)
+        if (stall->silences[rank] > stall->seconds / 2 &&
+            seat_presence(&team->lobby->seats[rank]) == PRESENCE_HERE)
+            stopped |= rank_bit(rank);
+    return stopped;
+}
+
+/* Returns the ranks that it has blamed, but for those that never arrived. */
+static uint64_t blame(const struct team *team, uint64_t stopped, uint64_t missing, uint64_t unfinished,
+                      struct text *text)
 {
     uint64_t absent = 0;
-    size_t start = text->length;
-    for (int rank = 0; rank < team->size; rank++) {
-        bool is_stopped = stall->silences[rank] > stall->seconds / 2;
+    for (int rank = 0; rank < team->size; rank++)
         if (atomic_load(&team->lobby->seats[rank].presence) == PRESENCE_ABSENT)
             absent |= rank_bit(rank);
-        else if ((missing | (is_stopped ? unfinished : 0)) & rank_bit(rank))
-            blame_rank(team, rank, is_stopped, text->length > start ? "; " : "", text);
+    uint64_t late = (missing | (unfinished & stopped)) & ~absent;
+    if (!late && !absent) {
+        text_add(text, "all ranks have begun it, and it is unfinished on %s", phrase_ranks(unfinished).text);
+        return unfinished;
     }
+    uint64_t unnamed = late;
+    for (int named = 0; unnamed && named < MOST_NAMED_RANKS; named++, unnamed &= unnamed - 1) {
+        int rank = __builtin_ctzll(unnamed);
+        blame_rank(team, rank, stopped & rank_bit(rank), named ? "; " : "", text);
+    }
+    if (unnamed)
+        text_add(text, "; also missing: %s", phrase_ranks(unnamed).text);
     if (absent)
         text_add(
             text,
             "%s%s never arrived. Every rank must be started, as the same user, with the same job name, and "
             "see the same /dev/shm (containers need --ipc=host or a shared volume there)",
-            text->length > start ? "; " : "", phrase_ranks(absent).text);
-    if (text->length == start)
-        text_add(text, "all ranks have begun it, and it is unfinished on %s", phrase_ranks(unfinished).text);
+            late ? "; " : "", phrase_ranks(absent).text);
+    return late;
+}
+
+/* Only whole accounts, and `spare` bytes stay free. */
+static void add_while_room(const struct view *view, uint64_t ranks, size_t spare, struct text *text)
+{
+    char buffer[VIEW_RANK_BYTES];
+    for (; ranks; ranks &= ranks - 1) {
+        int rank = __builtin_ctzll(ranks);
+        struct text lines = text_over(buffer, sizeof buffer);
+        view_write_rank(view, rank, &lines);
+        if (text->length + lines.length + spare >= text->capacity)
+            return;
+        text_add(text, "%s", buffer);
+    }
+}
+
+/* What `shmccl status` would show of the stragglers, and of the `blamed` who wait for them in turn. */
+static void add_account(const struct team *team, uint64_t stopped, uint64_t blamed, struct text *text)
+{
+    struct view view = view_take(team->file, team->regions[0].offset);
+    if (!view.lobby)
+        return;
+    view.stopped = stopped;
+    char buffer[VIEW_RANK_BYTES];
+    struct text last_line = text_over(buffer, sizeof buffer);
+    view_write_stragglers(&view, &last_line);
+    uint64_t stragglers = view_stragglers(&view);
+    add_while_room(&view, stragglers, last_line.length, text);
+    add_while_room(&view, blamed & ~stragglers, last_line.length, text);
+    text_add(text, "%s", buffer);
+    free(view.lobby);
 }
 
 shmccl_status stall_look(struct stall *stall, struct team *team, const char *activity, uint64_t missing,
@@ -105,13 +159,19 @@ shmccl_status stall_look(struct stall *stall, struct team *team, const char *act
         return SHMCCL_OK;
 
     char buffer[ERROR_TEXT_BYTES];
-    struct text culprits = text_over(buffer, sizeof buffer);
-    blame(stall, team, missing, unfinished, &culprits);
+    struct text message = text_over(buffer, sizeof buffer);
     if (is_over)
-        return team_fail(team, SHMCCL_ERR_TIMEOUT, "rank %d timed out after %g s (SHMCCL_TIMEOUT) in %s: %s",
-                         team->rank, timeout, activity, buffer);
+        text_add(&message, "rank %d timed out after %g s (SHMCCL_TIMEOUT) in %s: ", team->rank, timeout,
+                 activity);
+    else
+        text_add(&message, "still waiting after %.0f s in %s: ", stall->seconds, activity);
+    uint64_t stopped = find_stopped(stall, team);
+    uint64_t blamed = blame(team, stopped, missing, unfinished, &message);
+    if (is_over) {
+        add_account(team, stopped, blamed, &message);
+        return team_fail(team, SHMCCL_ERR_TIMEOUT, "%s", buffer);
+    }
     stall->has_warned = true;
-    log_write(&team->logger, LOG_WARN, "still waiting after %.0f s in %s: %s", stall->seconds, activity,
-              buffer);
+    log_write(&team->logger, LOG_WARN, "%s", buffer);
     return SHMCCL_OK;
 }

@@ -62,12 +62,14 @@ static void check_timeout(struct rank *rank, pid_t laggard, const char *cause)
              cause);
     CHECK_ERROR(try_sum(rank, rank->comm, BYTES), SHMCCL_ERR_TIMEOUT, words);
     CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_TIMEOUT, "(SHMCCL_TIMEOUT)");
+    CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_TIMEOUT, "\n  held up by rank 1");
 }
 
 static void stay_stopped(struct rank *rank)
 {
     pid_t laggard = stop_the_laggard(rank);
     check_timeout(rank, laggard, "is stopped");
+    CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_TIMEOUT, ": stopped\n");
     if (rank->index == 0)
         kill(laggard, SIGCONT);
 }
@@ -130,3 +132,26 @@ CASE(stalls, the_timeout_shows_both_sides_of_a_deadlock)
 {
     run_plan("auto", "auto", (struct team){.size = 2, .settings = SHORT_TIMEOUT}, wait_for_each_other, NULL);
 }
+
+#if !ON_GPU
+
+static void wait_alone(struct rank *rank)
+{
+    CHECK_OK(shmccl_barrier_named(rank->comm, "the last call of all"));
+    if (rank->index == 0) {
+        CHECK_OK(shmccl_comm_set_timeout(rank->comm, 0.3));
+        shmccl_status status = shmccl_barrier(rank->comm);
+        CHECK_ERROR(status, SHMCCL_ERR_TIMEOUT, " 62 and 63\n  rank 1, pid ");
+        CHECK_ERROR(status, SHMCCL_ERR_TIMEOUT, "(\"the last call of all\")\n  held up by ranks 1, 2, ");
+        CHECK(strcmp(strrchr(shmccl_last_error(), ' '), " 63") == 0, "it is cut off: %s",
+              shmccl_last_error());
+    }
+    ranks_meet();
+}
+
+Test(stalls, the_timeout_names_all_of_63_stragglers_and_shows_as_many_as_fit)
+{
+    ranks_run((struct team){64, "memory=1M", .as_threads = true}, wait_alone, NULL);
+}
+
+#endif

@@ -4,7 +4,9 @@
 #include "support/mishap.h"
 
 #include <jansson.h>
+#include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -86,6 +88,63 @@ static void look_while_late(struct rank *rank)
 CASE(status, shows_calls_waits_and_the_straggler_and_the_job_goes_on)
 {
     run_plan("auto", "auto", (struct team){.size = 2}, look_while_late, NULL);
+}
+
+static void *time_out_on_cue(void *argument)
+{
+    const struct rank *rank = argument;
+    while (!*(const atomic_bool *)rank->argument)
+        clock_sleep(0.01);
+    CHECK_OK(shmccl_comm_set_timeout(rank->comm, 1e-3));
+    return NULL;
+}
+
+/* The lines from the first that has `opening` to the one before `closing`. */
+static void check_carries(const struct printed *printed, const char *opening, const char *closing)
+{
+    const char *start = strstr(printed->text, opening);
+    const char *end = start ? strstr(start, closing) : NULL;
+    const char *error = shmccl_last_error();
+    CHECK(end && memmem(error, strlen(error), start, (size_t)(end - start)), "%s\nlacks \"%s\" of\n%s", error,
+          opening, printed->text);
+}
+
+static void straggle(struct rank *rank)
+{
+    await_status("for rank 2 in recv");
+    await_status("for ranks 1 and 2 in barrier");
+    struct printed printed = await_status("sum)\n  held up by rank 2\n");
+    *(atomic_bool *)rank->argument = true;
+    while (shmccl_comm_status(rank->comm) == SHMCCL_OK)
+        clock_sleep(0.01);
+    check_carries(&printed, "\n  rank 2, pid", "\n  held up");
+    check_carries(&printed, "\n  rank 1, pid", "\n    waited");
+}
+
+/* Rank 0 waits for both others, and rank 1 for a message from rank 2. */
+static void time_out_behind_a_straggler(struct rank *rank)
+{
+    int value;
+    pthread_t thread;
+    CHECK_OK(try_sum(rank, rank->comm, BYTES));
+    if (rank->index == 0) {
+        CHECK(pthread_create(&thread, NULL, time_out_on_cue, rank) == 0, "cannot start a thread");
+        CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_TIMEOUT, "rank 0 timed out");
+        pthread_join(thread, NULL);
+    } else if (rank->index == 1) {
+        CHECK_ERROR(shmccl_recv(&value, 1, SHMCCL_INT32, 2, rank->comm, SHMCCL_HOST), SHMCCL_ERR_TIMEOUT,
+                    NULL);
+    } else {
+        straggle(rank);
+    }
+    CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_TIMEOUT,
+                " s for rank 2 in recv (1 x int32, from rank 2)\n  held up by rank 2");
+}
+
+CASE(status, and_a_timeout_give_the_same_account_of_the_straggler_and_of_those_behind_it)
+{
+    run_plan("auto", "auto", (struct team){.size = 3}, time_out_behind_a_straggler,
+             shared_memory(sizeof(atomic_bool)));
 }
 
 #if !ON_GPU

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,7 +28,7 @@ static bool leads_to_a_segment(const char *link)
 }
 
 /* `seen` has a key for each file that has been surveyed. */
-static void survey_link(const char *link, json_t *seen, json_t *communicators)
+static void survey_link(const char *link, json_t *seen, const struct surveyor *surveyor)
 {
     int file = open(link, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (file < 0)
@@ -37,13 +38,13 @@ static void survey_link(const char *link, json_t *seen, json_t *communicators)
     if (fstat(file, &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_uid == geteuid()) {
         snprintf(key, sizeof key, "%jx:%jx", (uintmax_t)facts.st_dev, (uintmax_t)facts.st_ino);
         if (!json_object_get(seen, key))
-            survey_file(file, communicators);
+            survey_file(file, surveyor);
         json_object_set_new(seen, key, json_true());
     }
     close(file);
 }
 
-static void survey_process(const char *folder, json_t *seen, json_t *communicators)
+static void survey_process(const char *folder, json_t *seen, const struct surveyor *surveyor)
 {
     char pattern[64];
     glob_t links = {0};
@@ -51,22 +52,20 @@ static void survey_process(const char *folder, json_t *seen, json_t *communicato
     glob(pattern, 0, NULL, &links);
     for (size_t index = 0; index < links.gl_pathc; index++)
         if (leads_to_a_segment(links.gl_pathv[index]))
-            survey_link(links.gl_pathv[index], seen, communicators);
+            survey_link(links.gl_pathv[index], seen, surveyor);
     globfree(&links);
 }
 
-json_t *survey_jobs(pid_t process)
+void survey_jobs(pid_t process, const struct surveyor *surveyor)
 {
-    json_t *communicators = json_array();
     json_t *seen = json_object();
     glob_t folders = {0};
     glob("/proc/[0-9]*", 0, NULL, &folders);
     for (size_t index = 0; index < folders.gl_pathc; index++) {
         const char *folder = folders.gl_pathv[index];
         if (process == 0 || descends_from((pid_t)strtol(basename(folder), NULL, 10), process))
-            survey_process(folder, seen, communicators);
+            survey_process(folder, seen, surveyor);
     }
     globfree(&folders);
     json_decref(seen);
-    return communicators;
 }

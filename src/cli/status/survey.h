@@ -1,20 +1,21 @@
-/*
- * Looks at running jobs from outside. It only reads copies of their shared memory, through the descriptors in
- * /proc, and trusts nothing in them.
- */
+/* Finds running jobs from outside, through the descriptors in /proc, and takes views of them. */
 #ifndef SHMCCL_CLI_STATUS_SURVEY_H
 #define SHMCCL_CLI_STATUS_SURVEY_H
 
-#include <jansson.h>
+#include "shm/view.h"
+
 #include <sys/types.h>
 
-/*
- * Returns an array with an object for each communicator that has a live rank, as docs/tools.md describes
- * them. It covers the jobs of `process` and of its descendants, or all of this user's if that is 0.
- */
-json_t *survey_jobs(pid_t process);
+struct surveyor {
+    /* For each communicator that has a live rank. */
+    void (*see)(const struct view *view, void *context);
+    void *context;
+};
 
-/* Appends the communicators of one job, whose shared file this is. */
-void survey_file(int file, json_t *communicators);
+/* Covers the jobs of `process` and of its descendants, or all of this user's if that is 0. */
+void survey_jobs(pid_t process, const struct surveyor *surveyor);
+
+/* Covers the one job whose shared file this is. */
+void survey_file(int file, const struct surveyor *surveyor);
 
 #endif
