@@ -12,7 +12,6 @@
 #define COPY_WORTHWHILE_PIECE_BYTES (128 * KIB)
 #define COPY_ROUND_COUNT 4
 
-#define FRAME_UNIT_BYTES LEAST_FRAME_BYTES(GPU_RANKS)
 #define SHRINK_FACTOR 4
 
 _Static_assert(TINY_ROW_WORDS * sizeof(uint32_t) >= GPU_TINY_BYTES, "a row holds a tiny call");
@@ -47,8 +46,13 @@ static shmccl_status pin(struct pinned *pinned, bool *is_scarce)
     return CUDA_CHECK(cudaHostGetDevicePointer((void **)&pinned->device, pinned->host, 0));
 }
 
-shmccl_status pinned_open(struct team *team, struct region_request request, int node, struct pinned *pinned,
-                          size_t *units)
+/*
+ * Collective. Reserves, maps and registers a region, and makes it smaller where pinned memory is scarce.
+ * The units are split evenly among the ranks, and this rank's share goes to its NUMA `node`, unless that is
+ * -1.
+ */
+static shmccl_status pinned_open(struct team *team, struct region_request request, int node,
+                                 struct pinned *pinned, size_t *units)
 {
     for (;;) {
         bool is_scarce = false;
@@ -145,7 +149,7 @@ static void notice_shortage(struct gpu *gpu)
             &team->logger, LOG_WARN,
             "only %s of shared memory could be pinned for %d GPUs, so large messages will be slow without "
             "P2P. "
-            "It is limited by SHMCCL_MEMORY, by a quarter of the free space in /dev/shm (in Docker, raise "
+            "It is limited by SHMCCL_MEMORY, by a share of the free space in /dev/shm (in Docker, raise "
             "--shm-size), and by the driver",
             phrase_bytes(gpu->staging.pinned.extent.bytes).text, team->size);
 }
@@ -163,16 +167,17 @@ shmccl_status staging_open(struct gpu *gpu)
     size_t piece = team->settings.piece ? smaller(team->settings.piece, 64 * MIB) : KERNEL_PIECE_BYTES;
     piece = larger(piece, tuning_largest_piece(team->settings.tuning, false));
     piece = larger(smaller(piece, KERNEL_PIECE_BYTES), piece / COPY_SCALE);
+    size_t frame_unit = LEAST_FRAME_BYTES((size_t)team->size);
     struct region_request request = {
         .fixed = staging->outbox_offset,
-        .unit = FRAME_UNIT_BYTES * FRAME_COUNT *
-                (2 * CHANNEL_COUNT + COPY_SCALE + reducer_scale(team->size)) * team->size,
+        .unit = frame_unit * FRAME_COUNT * (2 * CHANNEL_COUNT + COPY_SCALE + reducer_scale(team->size)) *
+                team->size,
         .least_units = 1,
-        .most_units = divide_up(piece * team->size, FRAME_UNIT_BYTES),
+        .most_units = divide_up(piece * team->size, frame_unit),
     };
     size_t units;
     TRY(pinned_open(team, request, gpu->sites.nodes[team->rank], &staging->pinned, &units));
-    lay_out(gpu, units * FRAME_UNIT_BYTES);
+    lay_out(gpu, units * frame_unit);
     set_first_values(gpu);
     notice_shortage(gpu);
     return SHMCCL_OK;

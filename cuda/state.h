@@ -178,13 +178,7 @@ shmccl_status sites_order_ring(struct gpu *gpu); /* sets fabric.ring, once P2P i
 
 /* ---- staging.c ---- */
 
-/*
- * Collective. Reserves, maps and registers a region, and makes it smaller where pinned memory is scarce.
- * The units are split evenly among the ranks, and this rank's share goes to its NUMA `node`, unless that is
- * -1. Closing takes one that is zeroed or half made too.
- */
-shmccl_status pinned_open(struct team *team, struct region_request request, int node, struct pinned *pinned,
-                          size_t *units);
+/* Takes one that is zeroed or half made too. */
 void pinned_close(struct pinned *pinned);
 
 shmccl_status staging_open(struct gpu *gpu);

@@ -3,8 +3,10 @@
 
 #include <string.h>
 
-/* A communicator leaves most of /dev/shm to subgroups, data loaders and other jobs. */
+/* A communicator leaves most of /dev/shm to subgroups, data loaders and other jobs. A subgroup is one of
+ * many. */
 #define FREE_SPACE_SHARE 4
+#define SUBGROUP_SHARE 8
 
 static uint64_t ranks_behind(const struct team *team, uint64_t stage)
 {
@@ -78,7 +80,8 @@ static shmccl_status share_grant(struct team *team, const char *activity, struct
 
 uint64_t team_budget(const struct team *team)
 {
-    return smaller(team->settings.memory, region_free_space(team->file) / FREE_SPACE_SHARE);
+    uint64_t share = team->regions[0].offset > 0 ? SUBGROUP_SHARE : FREE_SPACE_SHARE;
+    return smaller(team->settings.memory, region_free_space(team->file) / share);
 }
 
 static shmccl_status allocate(struct team *team, const struct region_request *request, struct grant *grant)
