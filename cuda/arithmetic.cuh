@@ -7,6 +7,7 @@
 #ifndef SHMCCL_CUDA_ARITHMETIC_CUH
 #define SHMCCL_CUDA_ARITHMETIC_CUH
 
+#include "base/bfloat16.h"
 #include "base/types.h"
 #include "cuda/pack.cuh"
 
@@ -186,12 +187,6 @@ static __device__ __forceinline__ uint32_t to_float16(uint32_t bits)
     return __half_as_ushort(__float2half_rn(__uint_as_float(bits)));
 }
 
-static __device__ __forceinline__ uint32_t to_bfloat16(uint32_t bits)
-{
-    bool is_nan = (bits & 0x7fffffffu) > 0x7f800000u;
-    return (is_nan ? bits | 0x00400000u : bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
-}
-
 static __device__ __forceinline__ void narrow(int dtype, Tile &tile)
 {
     if (dtype == SHMCCL_FLOAT16)
@@ -200,7 +195,7 @@ static __device__ __forceinline__ void narrow(int dtype, Tile &tile)
         });
     else if (dtype == SHMCCL_BFLOAT16)
         each_word(tile, tile, [](uint32_t &both, uint32_t &odd, uint32_t even) {
-            both = to_bfloat16(even) | to_bfloat16(odd) << 16;
+            both = bfloat16_narrow(even) | uint32_t{bfloat16_narrow(odd)} << 16;
         });
 }
 

@@ -187,12 +187,29 @@ struct Cursor {
     struct walk walk;
     struct move move;
     bool has_move;
+    bool has_news;
+    uint64_t progress;        /* to release, if it has news */
     uint64_t seen[GPU_RANKS]; /* each peer's progress when it was last acquired */
 };
 
+/* At the end of the call, the next base takes the place of the last move's progress: one release tells both.
+ */
 static __device__ void find_move(const kernel_call &call, Cursor &cursor)
 {
     cursor.has_move = walk_find(&cursor.walk, &cursor.move) && cursor.walk.position < call.last;
+    if (cursor.has_move || !call.ends)
+        return;
+    channel next = walk_end(&cursor.walk);
+    call.self.state->channels[blockIdx.x] = next;
+    cursor.progress = next.base;
+    cursor.has_news = true;
+}
+
+static __device__ void pass_move(const kernel_call &call, Cursor &cursor)
+{
+    cursor.progress = walk_pass(&cursor.walk);
+    cursor.has_news = true;
+    find_move(call, cursor);
 }
 
 static __device__ void begin_walk(const kernel_call &call, Cursor &cursor)
@@ -203,6 +220,7 @@ static __device__ void begin_walk(const kernel_call &call, Cursor &cursor)
     cursor.walk = walk_begin(mine, call.inputs, call.outputs, call.pace, blockIdx.x,
                              call.self.state->channels[blockIdx.x]);
     cursor.walk.position = call.first;
+    cursor.has_news = false;
     for (int rank = 0; rank < call.self.size; rank++)
         cursor.seen[rank] = cursor.walk.channel.base - CALL_POSITIONS;
     find_move(call, cursor);

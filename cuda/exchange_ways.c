@@ -144,16 +144,16 @@ static bool sight(const struct gpu *gpu, int number, int channel, uint64_t *sum,
     char *region = gpu->staging.pinned.host;
     struct way_line *mine = lines_of(gpu, region, gpu->team->rank, number) + channel;
     struct way_line *theirs = lines_of(gpu, region, peer, gpu->team->rank * WAY_END_COUNT + !end) + channel;
-    uint64_t objection = load_acquire(&mine->objection);
+    /* A shorter message than expected leaves out some channels, where the next may be taken for it. */
+    uint64_t expected = channel == 0 ? load_relaxed(&mine->expected) : 0;
     uint64_t progress = load_acquire(&mine->progress);
-    uint64_t label = load_acquire(&mine->pending);
+    uint64_t label = expected ? expected : load_acquire(&mine->pending);
     *sum += progress;
     if (!label)
         return false;
     *sighting = (struct sighting){
         .message = {end == WAY_SENDER, peer, .dtype = label_dtype(label), label_count(label)},
-        /* A shorter message than expected leaves out some channels, where the next may be taken for it. */
-        .objection = channel == 0 ? objection : 0,
+        .objection = expected ? load_relaxed(&mine->found) : 0,
         .peer_has_begun = load_acquire(&theirs->pending) != 0,
         .peer_has_ended = counter_reached(load_acquire(&theirs->progress),
                                           round_down(progress, CALL_POSITIONS) + CALL_POSITIONS)};

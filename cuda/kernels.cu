@@ -25,25 +25,22 @@ static __device__ bool run_walk(const kernel_call &call, uint64_t sequence, Tran
     int thread = threadIdx.x;
     if (thread == 0)
         begin_walk(call, cursor);
-    for (__syncthreads(); cursor.has_move; __syncthreads()) {
+    for (;;) {
+        __syncthreads();
+        if (thread == 0 && cursor.has_news)
+            store_release(progress_of(call, call.self.rank), cursor.progress);
+        if (!cursor.has_move)
+            return true;
         if (thread == call.self.rank)
             describe_move(call, cursor.walk, cursor.move, transfer);
         bool is_well = thread >= call.self.size || await_peer(call, sequence, thread, cursor, transfer);
         if (!__syncthreads_and(is_well))
             return false;
         transfer_in_block(transfer);
-        __syncthreads();
-        if (thread == 0) {
-            store_release(progress_of(call, call.self.rank), walk_pass(&cursor.walk));
-            find_move(call, cursor);
-        }
+        /* While the stores are on their way, which the release has to wait for anyhow. */
+        if (thread == 0)
+            pass_move(call, cursor);
     }
-    if (call.ends && thread == 0) {
-        channel next = walk_end(&cursor.walk);
-        call.self.state->channels[blockIdx.x] = next;
-        store_release(progress_of(call, call.self.rank), next.base);
-    }
-    return true;
 }
 
 /* The last block to end advances the sequence, which by then every block has read. */

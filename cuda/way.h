@@ -54,8 +54,10 @@ struct way_line {
     shared_word progress;
     shared_word pending;   /* the label of the message in hand, or 0 */
     shared_word labels[2]; /* a sender's, of alternate messages */
-    shared_word objection; /* a receiver's: the label that came instead of its own */
-    char padding[LINE_BYTES - 5 * sizeof(uint64_t)];
+    /* A receiver's objection. Each word changes once, from 0, so they need no order. */
+    shared_word expected; /* its own label */
+    shared_word found;    /* and the one that came instead */
+    char padding[LINE_BYTES - 6 * sizeof(uint64_t)];
 };
 
 /* What an end keeps of a channel between launches, in device memory, since a graph replays without the host.
@@ -177,9 +179,11 @@ WAY_FUNCTION bool way_begin(struct way_cursor *cursor)
         return true;
     }
     uint64_t theirs = load_relaxed(&cursor->way.theirs[cursor->channel].labels[place]);
-    if (theirs != label)
-        store_release(&mine->objection, theirs);
-    return theirs == label;
+    if (theirs == label)
+        return true;
+    store_relaxed(&mine->expected, label);
+    store_relaxed(&mine->found, theirs);
+    return false;
 }
 
 /* Whether the cursor's move can be made now. */

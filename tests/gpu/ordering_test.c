@@ -28,6 +28,20 @@ SIMULATED_TEST(ordering, slots_are_used_again_only_when_both_sides_are_done, "2x
     run_threads("memcpy", many_rounds);
 }
 
+/* The reader uploads nothing, so no work of its own holds up its download. */
+static void a_few_copies(struct rank *rank)
+{
+    for (uint64_t seed = 0; seed < 3; seed++)
+        check_call(rank, (struct call){SCATTER, SHMCCL_INT64, .count = 200, .seed = seed});
+}
+
+/* The delay lets the kernel that signals be queued before the copy has ended. */
+SIMULATED_TEST(ordering, a_signal_from_a_kernel_does_not_overtake_the_copy_before_it,
+               "2x4090 --set stream_operations=off --set start_delay_ms=2")
+{
+    run_threads("memcpy", a_few_copies);
+}
+
 /* The counts, and with them the factors, come round only after both places for a header have been used. */
 static void changing_factors(struct rank *rank)
 {

@@ -261,6 +261,9 @@ void ptx_execute_store(ptx_warp *warp, const ptx_instruction *instruction, uint3
 void ptx_execute_fence(ptx_warp *warp, const ptx_instruction *instruction, uint32_t lanes)
 {
     const ptx_access *access = &instruction->access;
+    const ptx_launch *launch = &warp->grid->launch;
+    if (access->releases && access->scope == SCOPE_SYSTEM && launch->on_system_release)
+        launch->on_system_release(launch->context);
     if (access->releases)
         ptx_weak_release(warp, lanes, access->scope);
     if (access->releases && access->acquires)

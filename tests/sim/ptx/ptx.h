@@ -122,8 +122,9 @@ typedef struct {
     uint64_t seed;            /* decides junk, the turns of blocks and warps, and weak-memory choices */
     bool strong_memory;       /* switches off the weak-memory model and the search for races */
     ptx_resolver *resolve;
-    void *context; /* for `resolve` */
-    FILE *output;  /* for the kernel's printf; NULL means stdout */
+    void (*on_system_release)(void *context); /* comes before each; may be NULL */
+    void *context;                            /* for those two */
+    FILE *output;                             /* for the kernel's printf; NULL means stdout */
 } ptx_launch;
 
 typedef enum {

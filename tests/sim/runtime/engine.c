@@ -139,8 +139,21 @@ void engine_break(cudaError_t error)
         slab_abandon(&import->slab);
 }
 
+/* The one operation through which all else learns that `self` is complete, or NULL. An event, a stream's end
+ * and a waiting thread each hold a reference. */
+static operation *sole_successor(const operation *self)
+{
+    bool has_one = self->references == 1 && self->dependent_count == 1;
+    return has_one && self->dependents[0]->unmet_dependencies == 1 ? self->dependents[0] : NULL;
+}
+
 void engine_complete(operation *self)
 {
+    operation *next = sole_successor(self);
+    if (next && next->type->takes_late_writes && !self->type->takes_late_writes)
+        next->late = self->late;
+    else
+        late_write_land(&self->late, self->sequence);
     if (self->type->finish)
         self->type->finish(self);
     if (self->fault)

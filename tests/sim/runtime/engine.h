@@ -4,6 +4,7 @@
 #ifndef SIM_ENGINE_H
 #define SIM_ENGINE_H
 
+#include "runtime/late_write.h"
 #include "runtime/process.h"
 #include "runtime/trace.h"
 
@@ -30,6 +31,7 @@ typedef struct {
     void (*hand_over)(operation *self);
     /* Called on completion, also after an error. */
     void (*finish)(operation *self);
+    bool takes_late_writes;
 } operation_type;
 
 struct operation {
@@ -40,6 +42,7 @@ struct operation {
     bool is_complete;
     int64_t completed_at;
     uint64_t *backlog; /* if set, a count that is lowered on completion */
+    late_write late;   /* a step may leave one, and the engine may pass it on */
 
     /* The engine's own. */
     TAILQ_ENTRY(operation) ready_link;

@@ -5,6 +5,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+enum {
+    LATE_WRITE_NANOSECONDS = 5000000 /* time for a peer's host to see a signal and to start a copy */
+};
+
 typedef struct {
     const ptx_kernel *code;
     const char *name;
@@ -15,6 +19,7 @@ typedef struct {
     const char *refusal; /* why the last address was not resolved */
     bool hangs;
     int64_t polling_since, polled_for;
+    int64_t ends_at; /* set if it has run out with a late write still to land */
     alignas(max_align_t) char parameters[];
 } kernel_run;
 
@@ -45,6 +50,30 @@ static const char *why_unusable(int gpu, const region *target, uint64_t address)
                              : why_out_of_reach(gpu, target);
 }
 
+/* Keeps the line of the late write out of a range, so that the first access to it comes here. */
+static void avoid_late_write(operation *work, const region *target, uint64_t offset, uint64_t *begin,
+                             uint64_t *end)
+{
+    const uintptr_t line = 64, place = (uintptr_t)late_write_place(&work->late, work->sequence);
+    const uintptr_t start = (uintptr_t)target->bytes;
+    if (place - start >= target->size)
+        return;
+    const uintptr_t first = place / line * line,
+                    past = (place + sizeof work->late.bytes + line - 1) / line * line;
+    if (start + offset < first)
+        *end = first - start;
+    else if (start + offset >= past)
+        *begin = past - start;
+    else
+        late_write_land(&work->late, work->sequence);
+}
+
+static void land_late_write(void *context)
+{
+    operation *work = context;
+    late_write_land(&work->late, work->sequence);
+}
+
 static bool resolve(void *context, uint64_t address, ptx_range *range)
 {
     operation *work = context;
@@ -67,6 +96,7 @@ static bool resolve(void *context, uint64_t address, ptx_range *range)
         begin = offset - offset % LINK_PAGE_SIZE;
         end = end - begin < LINK_PAGE_SIZE ? end : begin + LINK_PAGE_SIZE;
     }
+    avoid_late_write(work, target, offset, &begin, &end);
     *range = (ptx_range){target->base + begin, end - begin, target->bytes + begin,
                          flags_of(work->gpu, target, link)};
     return true;
@@ -145,6 +175,8 @@ static step_result step(operation *work)
     run_gpu *card = &process.run->gpus[work->gpu];
     if (self->hangs)
         return keep_waiting(work);
+    if (self->ends_at)
+        return now_nanoseconds() < self->ends_at ? STEP_WAITING : STEP_DONE;
     if (process.box.time_slice_ms && !has_time_slice(&card->time_slice))
         return STEP_WAITING;
     if (!self->grid) {
@@ -161,7 +193,9 @@ static step_result step(operation *work)
     if (result == PTX_RUN_POLLING && !has_written)
         return keep_waiting(work);
     self->polling_since = 0;
-    return result == PTX_RUN_DONE ? STEP_DONE : STEP_PROGRESSED;
+    if (result == PTX_RUN_DONE && work->late.address)
+        self->ends_at = now_nanoseconds() + LATE_WRITE_NANOSECONDS;
+    return result == PTX_RUN_DONE && !self->ends_at ? STEP_DONE : STEP_PROGRESSED;
 }
 
 static void count(operation *work)
@@ -182,7 +216,8 @@ static void finish(operation *work)
         ptx_grid_free(self->grid);
 }
 
-static const operation_type kernel_type = {.label = "kernel", .bind = count, .step = step, .finish = finish};
+static const operation_type kernel_type = {
+    .label = "kernel", .bind = count, .step = step, .finish = finish, .takes_late_writes = true};
 
 operation *kernel_create(const loaded_kernel *kernel, dim3 grid, dim3 block, size_t shared_bytes,
                          void *const *arguments)
@@ -201,6 +236,7 @@ operation *kernel_create(const loaded_kernel *kernel, dim3 grid, dim3 block, siz
         .resident_blocks = process.box.resident_blocks,
         .strong_memory = !process.box.weak_memory,
         .resolve = resolve,
+        .on_system_release = land_late_write,
     };
     for (uint32_t i = 0; i < info->parameter_count; i++)
         memcpy(self->parameters + info->parameters[i].offset, arguments[i], info->parameters[i].size);

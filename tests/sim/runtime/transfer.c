@@ -92,6 +92,21 @@ static bool move_between_peers(int gpu, place to, place from, int value, size_t 
     return true;
 }
 
+/* Takes the first bytes of a copy from a GPU to registered memory out of its last piece. */
+static void hold_back(operation *work, place *to, place *from, size_t *size)
+{
+    const transfer *self = operation_payload(work);
+    const size_t held = sizeof work->late.bytes;
+    if (!process.box.weak_memory || !to->region || to->region->kind != REGION_REGISTERED ||
+        from->gpu == ON_HOST || !from->bytes || *size < held)
+        return;
+    work->late.address = self->destination.address;
+    move_directly((place){to->region, work->late.bytes, ON_HOST}, *from, 0, held);
+    to->bytes += held;
+    from->bytes += held;
+    *size -= held;
+}
+
 static step_result step(operation *work)
 {
     transfer *self = operation_payload(work);
@@ -103,6 +118,8 @@ static step_result step(operation *work)
         return STEP_DONE;
     if (!to.bytes)
         return operation_fail(work, cudaErrorIllegalAddress, "a copy has no destination");
+    if (offset == 0)
+        hold_back(work, &to, &from, &size);
     int value = (int)(self->source.address & 0xff);
     if (!is_peer_to_peer(to, from))
         move_directly(to, from, value, size);

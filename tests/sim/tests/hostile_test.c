@@ -196,3 +196,43 @@ Test(hostile, with_weak_memory_a_flag_overtakes_unfenced_data)
     for (int i = 0; i < 20; i++)
         cr_assert(data_arrives_with_flag());
 }
+
+/* Queues a copy of sevens to registered memory behind a gate, so that the next work is there in time. */
+static gate *queue_copy_up(uint32_t *words, cudaStream_t stream)
+{
+    uint32_t *sevens = device_words(4);
+    OK(launch_add(sevens, sevens, 7, 4, stream));
+    gate *closed = close_gate(stream);
+    OK(cudaMemcpyAsync(words, sevens, 4 * sizeof *words, cudaMemcpyDeviceToHost, stream));
+    return closed;
+}
+
+Test(hostile, with_weak_memory_a_kernels_flag_overtakes_the_copy_before_it)
+{
+    use_box("1x4090", "");
+    uint32_t *words = shared_words(64);
+    uint32_t *alias = register_words(words, 64);
+    cudaStream_t stream = new_stream(0);
+    gate *closed = queue_copy_up(words, stream);
+    OK(launch_signal_and_wait(alias + 32, alias + 33, 1, stream));
+    open_gate(closed);
+    await(words + 32, 1);
+    cr_assert(peek(words) == 0 && peek(words + 3) == 7);
+    poke(words + 33, 1);
+    OK(cudaStreamSynchronize(stream));
+    cr_assert_eq(peek(words), 7);
+}
+
+Test(hostile, a_kernel_itself_sees_the_copy_before_it)
+{
+    use_box("1x4090", "");
+    uint32_t *words = shared_words(64);
+    uint32_t *alias = register_words(words, 64);
+    uint32_t *sums = device_words(4);
+    cudaStream_t stream = new_stream(0);
+    gate *closed = queue_copy_up(words, stream);
+    OK(launch_add(sums, alias, 1, 4, stream));
+    open_gate(closed);
+    OK(cudaStreamSynchronize(stream));
+    cr_assert_eq(read_word(sums), 8);
+}
