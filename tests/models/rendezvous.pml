@@ -1,22 +1,20 @@
 /*
  * The rendezvous (src/shm/door.c and join.c), one system call a step.
  *
- * Two ranks race for one name, at which there may be a leftover. Beside them runs one of these:
- *  - a death of either rank between any two steps, and then a new process for that rank;
+ * Three ranks race for one name, at which there may be a leftover. Beside them runs one of these:
+ *  - a death of any rank between any two steps, and then a new process for that rank;
  *  - the init of another job, which sweeps leftovers;
  *  - nothing, but each rank destroys its communicator and comes again.
  *
  * Checked: no seat is taken twice or in a leftover; ranks that succeed share a file with a full lobby and no
  * name; a rank times out or fails only after a death; and without a death no name is left.
  */
-#define RANKS 2
-#define PROCESSES 3
-#define FILES 7
+#define RANKS 3
+#define PROCESSES 4
+#define FILES 9
 #define NONE 0
-
-#define ABSENT 0
-#define HERE 1
-#define GONE 2
+#define ALL ((1 << RANKS) - 1)
+#define EXTRA RANKS /* the number of the fourth process */
 
 typedef File {
     bit has_bytes;
@@ -24,8 +22,9 @@ typedef File {
     bit has_failed;
     byte holder; /* of the latch: its number plus one */
     byte present; /* a mask of those who hold the presence lock */
-    byte seat[RANKS];
-    bit has_greeted[RANKS]
+    byte seated; /* masks of ranks */
+    byte gone;
+    byte greeted
 };
 
 File files[FILES];
@@ -39,7 +38,7 @@ byte running;
 #define SELF_BIT (1 << self)
 #define IS_LINKED (name == opened[self])
 #define HAS_COMPANY (FILE.present & ~SELF_BIT)
-#define HAS_LOST_A_RANK (FILE.seat[0] == GONE || FILE.seat[1] == GONE)
+#define RANK_BIT (1 << rank)
 
 inline unlatch() {
     FILE.holder = (FILE.holder == self + 1 -> 0 : FILE.holder)
@@ -82,7 +81,7 @@ inline drop_file() {
     d_step {
         unlatch();
         FILE.present = FILE.present & ~SELF_BIT;
-        FILE.seat[rank] = (is_seated[self] -> GONE : FILE.seat[rank]);
+        FILE.gone = FILE.gone | (is_seated[self] << rank);
         is_seated[self] = 0;
         opened[self] = NONE
     }
@@ -110,7 +109,7 @@ inline find_lobby() {
 #endif
             :: else ->
                 if
-                :: FILE.has_failed || HAS_LOST_A_RANK -> unlink()
+                :: FILE.has_failed || FILE.gone -> unlink()
                 :: else -> break
                 fi
             fi
@@ -121,14 +120,14 @@ inline find_lobby() {
 
 inline take_seat() {
     find_lobby();
-    assert(!FILE.is_stale && FILE.seat[rank] == ABSENT);
+    assert(!FILE.is_stale && !(FILE.seated & RANK_BIT));
 #ifndef BUG_NO_PRESENCE_LOCK
     FILE.present = FILE.present | SELF_BIT;
 #endif
-    d_step { FILE.seat[rank] = HERE; is_seated[self] = 1 }
+    d_step { FILE.seated = FILE.seated | RANK_BIT; is_seated[self] = 1 }
 #ifndef BUG_NAME_OUTLIVES_THE_MEETING
     if
-    :: FILE.seat[1 - rank] != ABSENT -> unlink()
+    :: FILE.seated == ALL -> unlink()
     :: else
     fi;
 #endif
@@ -136,10 +135,10 @@ inline take_seat() {
 }
 
 inline greet() {
-    FILE.has_greeted[rank] = 1;
+    FILE.greeted = FILE.greeted | RANK_BIT;
     if
-    :: FILE.has_greeted[1 - rank] -> assert(!IS_LINKED && FILE.seat[1 - rank] != ABSENT)
-    :: !FILE.has_greeted[1 - rank] && (HAS_LOST_A_RANK || timeout) -> assert(has_death); FILE.has_failed = 1
+    :: FILE.greeted == ALL -> assert(!IS_LINKED && FILE.seated == ALL)
+    :: FILE.greeted != ALL && (FILE.gone || FILE.has_failed || timeout) -> assert(has_death); FILE.has_failed = 1
     fi;
     FILE.present = FILE.present & ~SELF_BIT;
     unlink_if_deserted()
@@ -165,6 +164,10 @@ proctype sweeper(byte self) {
     running = running & ~SELF_BIT
 }
 
+inline start_ranks(turns) {
+    atomic { running = ALL; run member(0, 0, turns); run member(1, 1, turns); run member(2, 2, turns) }
+}
+
 init {
     byte victim;
     if
@@ -173,11 +176,11 @@ init {
     :: d_step { name = 1; file_count = 2; files[1].has_bytes = 1; files[1].is_stale = 1 }
     fi;
     if
-    :: atomic { running = 3; run member(0, 0, 2); run member(1, 1, 2) }
-    :: atomic { running = 7; run member(0, 0, 1); run member(1, 1, 1); run sweeper(2) }
-    :: atomic { running = 3; run member(0, 0, 1); run member(1, 1, 1); select (victim : 0 .. 1) }
+    :: start_ranks(2)
+    :: atomic { start_ranks(1); running = running | (1 << EXTRA); run sweeper(EXTRA) }
+    :: atomic { start_ranks(1); select (victim : 0 .. RANKS - 1) }
         d_step { has_death = 1; is_killed[victim] = 1 }
-        atomic { !(running & (1 << victim)) -> running = running | 4; run member(2, victim, 1) }
+        atomic { !(running & (1 << victim)) -> running = running | (1 << EXTRA); run member(EXTRA, victim, 1) }
     fi;
     running == 0;
     assert(name == NONE)
