@@ -71,7 +71,7 @@ static shmccl_status find_lobby(const char *job, struct team *team, struct door 
 static shmccl_status take_seat(const char *job, struct team *team, struct door *door)
 {
     TRY(find_lobby(job, team, door));
-    TRY(door_enter(door));
+    TRY(team_spread(team, door_enter(door)));
     TRY(team_spread(team, monitor_start(&team->monitor, team->lobby, team->rank)));
     int seated = 0;
     for (int rank = 0; rank < team->size; rank++)

@@ -69,7 +69,7 @@ BAD_ARGUMENTS(null_pointers_are_refused)
 
 BAD_ARGUMENTS(a_root_out_of_range_is_refused)
 {
-    if (!collective_traits[collective].only_root_sends && !collective_traits[collective].only_root_receives)
+    if (!call_traits[collective].only_root_sends && !call_traits[collective].only_root_receives)
         return;
     REFUSED_WITH(root, -1, "root");
     REFUSED_WITH(root, 2, "root");
@@ -80,7 +80,7 @@ BAD_ARGUMENTS(an_overflowing_count_is_refused)
     REFUSED_WITH(count, SIZE_MAX, "count");
     REFUSED_WITH(count, SIZE_MAX / sizeof(float) + 2, "count");
     /* One piece fits, but not one for each rank. */
-    if (collective_traits[collective].sends_pieces || collective_traits[collective].receives_pieces)
+    if (call_traits[collective].sends_pieces || call_traits[collective].receives_pieces)
         REFUSED_WITH(count, SIZE_MAX / sizeof(float) / 2 + 1, "count");
 }
 
@@ -91,9 +91,9 @@ BAD_ARGUMENTS(partly_overlapping_buffers_are_refused)
     REFUSED_WITH(send, good.recv + COUNT - 1, "send");
     REFUSED_WITH(send, good.recv - COUNT + 1, "recv");
     /* Another rank's piece is not the place for rank 0's. */
-    if (collective_traits[collective].receives_pieces)
+    if (call_traits[collective].receives_pieces)
         REFUSED_WITH(send, good.recv + COUNT, "overlap");
-    if (collective_traits[collective].sends_pieces)
+    if (call_traits[collective].sends_pieces)
         REFUSED_WITH(send, good.recv - COUNT, "overlap");
 }
 
@@ -107,7 +107,7 @@ BAD_ARGUMENTS(unknown_types_and_operations_are_refused)
 {
     REFUSED_WITH(dtype, REFERENCE_DTYPES, "dtype");
     REFUSED_WITH(dtype, (shmccl_dtype)-1, "dtype");
-    if (!collective_traits[collective].reduces)
+    if (!call_traits[collective].reduces)
         return;
     REFUSED_WITH(op, SHMCCL_BXOR + 1, "op");
     REFUSED_WITH(op, SHMCCL_OP_LIMIT, "op");
@@ -116,7 +116,7 @@ BAD_ARGUMENTS(unknown_types_and_operations_are_refused)
 
 BAD_ARGUMENTS(an_operation_that_does_not_fit_the_type_is_refused)
 {
-    if (!collective_traits[collective].reduces)
+    if (!call_traits[collective].reduces)
         return;
     for (good.op = 0; good.op <= SHMCCL_BXOR; good.op++)
         for (shmccl_dtype dtype = 0; dtype < REFERENCE_DTYPES; dtype++)
@@ -128,7 +128,7 @@ BAD_ARGUMENTS(an_operation_that_does_not_fit_the_type_is_refused)
 
 BAD_ARGUMENTS(a_scaled_sum_that_does_not_fit_or_is_gone_is_refused)
 {
-    if (!collective_traits[collective].reduces)
+    if (!call_traits[collective].reduces)
         return;
     CHECK_OK(shmccl_op_create_scaled_sum(&(float){0.5F}, SHMCCL_FLOAT32, good.comm, &good.op));
     REFUSED_WITH(dtype, SHMCCL_INT32, "factor");
@@ -150,11 +150,11 @@ static void bad_uneven_arrays(struct rank *rank)
         bad[0].send_counts = bad[1].recv_counts = NULL;
         bad[2].send_offsets = bad[3].recv_offsets = far;
         bad[4].recv_offsets = piled;
-        if (collective_traits[collective].sends_pieces) {
+        if (call_traits[collective].sends_pieces) {
             REFUSED(call_make(&call, &bad[0]), "counts");
             REFUSED(call_make(&call, &bad[2]), "offsets");
         }
-        if (collective_traits[collective].receives_pieces) {
+        if (call_traits[collective].receives_pieces) {
             REFUSED(call_make(&call, &bad[1]), "counts");
             REFUSED(call_make(&call, &bad[3]), "offsets");
             REFUSED(call_make(&call, &bad[4]), "overlap");

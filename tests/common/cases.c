@@ -1,5 +1,7 @@
 #include "common/cases.h"
 
+#include "support/mishap.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -10,8 +12,8 @@ const char *const routes[] = {"p2p", "mapped", "memcpy"};
 const char *const routes[] = {"host"};
 #endif
 
-const struct outcome *run_plan(const char *algorithm, const char *route, struct team team,
-                               rank_function *body, const void *argument)
+const struct outcome *survive_plan(const char *algorithm, const char *route, struct team team,
+                                   uint64_t victims, rank_function *body, const void *argument)
 {
     char settings[256];
     /* Allocating the default staging would take most of a short test's time. */
@@ -23,7 +25,19 @@ const struct outcome *run_plan(const char *algorithm, const char *route, struct 
     /* Real cards may lack P2P, but ranks on one card always have it. */
     if (strcmp(route, "p2p") == 0 && !box_is_simulated())
         team.gpu_limit = 1;
-    return ranks_run(team, body, argument);
+    return victims ? ranks_survive(team, victims, body, argument) : ranks_run(team, body, argument);
+}
+
+const struct outcome *run_plan(const char *algorithm, const char *route, struct team team,
+                               rank_function *body, const void *argument)
+{
+    return survive_plan(algorithm, route, team, 0, body, argument);
+}
+
+void survive_on_every_route(struct team team, uint64_t victims, rank_function *body, const void *argument)
+{
+    for (int route = 0; route < ROUTES; route++)
+        survive_plan("auto", routes[route], team, victims, body, argument);
 }
 
 void run_on_every_route(const char *algorithm, struct team team, rank_function *body, const void *argument)

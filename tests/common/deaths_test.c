@@ -48,6 +48,14 @@ static void check_lost(shmccl_status status, const struct scene *scene, int vict
     char words[128];
     snprintf(words, sizeof words, "rank %d (pid %d) %s", victim, scene->victim, scene->words);
     CHECK_ERROR(status, SHMCCL_ERR_PEER_LOST, words);
+    check_prompt(scene->moment);
+}
+
+/* Call it before the rank goes. */
+static void announce_death(struct scene *scene, double moment)
+{
+    scene->victim = getpid();
+    scene->moment = moment;
 }
 
 static void lose_a_rank(struct rank *rank)
@@ -57,14 +65,11 @@ static void lose_a_rank(struct rank *rank)
     ranks_meet();
     if (rank->index == VICTIM) {
         clock_sleep(LATE_SECONDS);
-        scene->victim = getpid();
-        scene->moment = clock_now();
+        announce_death(scene, clock_now());
         scene->vanish(rank);
         return;
     }
     check_lost(try_sum(rank, rank->comm, scene->bytes), scene, VICTIM);
-    /* A simulated GPU's time means nothing. */
-    CHECK(ON_GPU || clock_now() - scene->moment < 1, "the news took %.2f s", clock_now() - scene->moment);
     CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_PEER_LOST, "all_reduce #2 (");
     check_lost(shmccl_barrier(rank->comm), scene, VICTIM);
 }
@@ -72,13 +77,8 @@ static void lose_a_rank(struct rank *rank)
 static void play(struct scene given, const char *settings, rank_function *body)
 {
     struct scene *scene = shared_memory(sizeof *scene);
-    for (int route = 0; route < ROUTES; route++) {
-        char all[128];
-        snprintf(all, sizeof all, "route=%s %s", ON_GPU ? routes[route] : "auto", settings);
-        *scene = given;
-        ranks_survive((struct team){.size = SIZE, .settings = all, .on_gpu = ON_GPU}, rank_bit(VICTIM), body,
-                      scene);
-    }
+    *scene = given;
+    survive_on_every_route((struct team){.size = SIZE, .settings = settings}, rank_bit(VICTIM), body, scene);
 }
 
 CASE(deaths, a_killed_rank_is_named_by_all_within_a_second)
@@ -103,8 +103,8 @@ static void lose_a_rank_amid_calls(struct rank *rank)
 {
     struct scene *scene = (struct scene *)rank->argument;
     if (rank->index == VICTIM) {
-        scene->victim = getpid();
-        die_at(clock_now() + LATE_SECONDS);
+        announce_death(scene, clock_now() + LATE_SECONDS);
+        die_at(scene->moment);
     }
     shmccl_status status;
     while ((status = try_sum(rank, rank->comm, scene->bytes)) == SHMCCL_OK)
@@ -118,22 +118,16 @@ CASE(deaths, a_death_in_the_middle_of_a_call_never_passes_for_success)
     play((struct scene){.words = "died during", .bytes = LARGE_BYTES}, PIECES, lose_a_rank_amid_calls);
 }
 
-static void attach_like_parent(const struct rank *rank, shmccl_comm *comm)
-{
-    if (rank->device)
-        CHECK_OK(shmccl_comm_attach_device(comm, rank->device->ordinal));
-}
-
 /* Ranks 0 and 1 share a part, in which they swap places; rank 2 has its own. */
 static void lose_a_rank_of_a_part(struct rank *rank)
 {
     struct scene *scene = (struct scene *)rank->argument;
     shmccl_comm *part;
     CHECK_OK(shmccl_comm_split(rank->comm, rank->index / 2, -rank->index, NULL, &part));
-    attach_like_parent(rank, part);
+    CHECK_OK(try_attach(rank, part));
     ranks_meet();
     if (rank->index == VICTIM) {
-        scene->victim = getpid();
+        announce_death(scene, clock_now());
         be_killed(rank);
     }
     if (rank->index == 0)
@@ -155,8 +149,7 @@ static void carry_on_without(struct rank *rank)
     destroy_early(rank);
     rank->index -= rank->index > VICTIM;
     rank->size--;
-    CHECK_OK(shmccl_comm_init(rank->job, rank->index, rank->size, rank->config, &rank->comm));
-    attach_like_parent(rank, rank->comm);
+    CHECK_OK(try_join(rank));
     check_each_collective(rank);
 }
 

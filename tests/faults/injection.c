@@ -6,33 +6,42 @@
 #include <sched.h>
 #include <signal.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
-static _Thread_local struct injection *armed;
-static _Thread_local int calls;
-static _Thread_local int blocks;
+static struct injection *_Atomic armed;
+static atomic_int calls;
+static atomic_int blocks;
 
 void injection_begin(struct injection *fault)
 {
+    calls = 0;
     armed = fault;
-    calls = blocks = 0;
 }
 
-int injection_end(void)
+void injection_end(void)
 {
     armed = NULL;
+}
+
+int injection_blocks(void)
+{
     return blocks;
 }
 
 static bool strikes(const char *function, int error)
 {
-    if (!armed || calls++ != armed->step)
+    struct injection *fault = armed;
+    bool is_struck = fault && calls++ == fault->step;
+    if (fault && fault->listen)
+        fault->listen(function, is_struck);
+    if (!is_struck)
         return false;
-    armed->struck = function;
-    if (armed->kills)
+    fault->struck = function;
+    if (fault->kills)
         raise(SIGKILL);
     errno = error;
     return true;
@@ -63,17 +72,13 @@ FAIL(mmap, void *, (void *at, size_t bytes, int access, int flags, int file, off
      (at, bytes, access, flags, file, offset), ENOMEM, MAP_FAILED)
 FAIL(madvise, int, (void *at, size_t bytes, int advice), (at, bytes, advice), ENOMEM, -1)
 FAIL(getrlimit, int, (int resource, struct rlimit *limit), (resource, limit), EPERM, -1)
+FAIL(fopen, FILE *, (const char *path, const char *mode), (path, mode), EMFILE, NULL)
+FAIL(pread, ssize_t, (int file, void *to, size_t bytes, off_t offset), (file, to, bytes, offset), EIO, -1)
+FAIL(sched_getaffinity, int, (pid_t process, size_t bytes, cpu_set_t *cores), (process, bytes, cores), EINVAL, -1)
 FAIL(getrandom, ssize_t, (void *buffer, size_t bytes, unsigned flags), (buffer, bytes, flags), ENOSYS, -1)
 FAIL(pthread_create, int, (pthread_t *thread, const pthread_attr_t *how, void *(*run)(void *), void *argument),
      (thread, how, run, argument), EAGAIN, EAGAIN)
 // clang-format on
-
-WRAP(sched_getaffinity, int, (pid_t process, size_t bytes, cpu_set_t *cores))
-{
-    if (armed)
-        armed->has_seat = true;
-    return strikes("sched_getaffinity", EINVAL) ? -1 : __real_sched_getaffinity(process, bytes, cores);
-}
 
 static void *counted(void *block)
 {
@@ -89,6 +94,11 @@ WRAP(malloc, void *, (size_t bytes))
 WRAP(calloc, void *, (size_t count, size_t bytes))
 {
     return strikes("calloc", ENOMEM) ? NULL : counted(__real_calloc(count, bytes));
+}
+
+WRAP(aligned_alloc, void *, (size_t alignment, size_t bytes))
+{
+    return strikes("aligned_alloc", ENOMEM) ? NULL : counted(__real_aligned_alloc(alignment, bytes));
 }
 
 WRAP(free, void, (void *block))

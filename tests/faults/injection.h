@@ -1,6 +1,6 @@
 /*
- * Makes one of the library's allocations or system calls go wrong. The linker routes them through here, and
- * only those of the thread that armed the fault count.
+ * Makes one of the library's allocations or system calls go wrong, on any thread of the process. The linker
+ * routes them through here.
  */
 #ifndef SHMCCL_TESTS_FAULTS_INJECTION_H
 #define SHMCCL_TESTS_FAULTS_INJECTION_H
@@ -8,16 +8,19 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-/* In shared memory. */
+/* In shared memory, if the test is to read it. */
 struct injection {
-    int step;             /* which call, from 0; -1 for none */
-    bool kills;           /* the process dies there, instead of the call failing */
-    const char *struck;   /* the function, once that has happened */
-    atomic_bool has_seat; /* the rank has got as far as to greet the others */
+    int step;           /* which call, from 0; -1 for none */
+    bool kills;         /* the process dies there, instead of the call failing */
+    const char *struck; /* the function, once that has happened */
+    /* Hears of each call before it is made or struck; may be NULL. */
+    void (*listen)(const char *function, bool is_struck);
 };
 
 void injection_begin(struct injection *fault);
-/* Returns how many blocks were allocated and not freed since. */
-int injection_end(void);
+void injection_end(void);
+
+/* How many blocks are allocated. Only a difference means anything. */
+int injection_blocks(void);
 
 #endif

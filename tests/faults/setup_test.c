@@ -9,27 +9,65 @@
 #include <stdio.h>
 #include <string.h>
 
-/* A rank that fails before it has a seat can only be waited out. */
+/* A rank that fails before both have a seat can only be waited out. */
 #define TIMEOUT_SECONDS 0.15
+#define MOST_DOUBLINGS 6
+
+/* How far a rank has got, as its calls tell. */
+enum stage {
+    STAGE_ARRIVING,
+    STAGE_SITTING_DOWN, /* it starts its monitor */
+    STAGE_SEATED,
+    STAGE_GREETING
+};
 
 struct scene {
     int size;
     int victim;
     bool kills;
     struct injection injections[2];
-    atomic_bool first_has_ended;
+    _Atomic enum stage stages[2];
+    atomic_bool has_ended[2];
+    double struck_at;
+    bool were_seated; /* both ranks, at that moment */
+    double ended_at[2];
     shmccl_status statuses[2];
     char errors[2][512];
 };
 
-/* Rank 0 makes the segment and rank 1 finds it, one after the other, so that each makes the same calls every
- * time. */
-static void await_turn(const struct rank *rank, const struct scene *scene)
+static const struct rank *self;
+
+static bool is_over(const struct scene *scene, int rank)
 {
-    const struct injection *first = &scene->injections[0];
-    while (rank->index == 1 && !first->has_seat && !scene->first_has_ended &&
-           !(first->kills && first->struck))
+    return scene->has_ended[rank] || (scene->kills && scene->injections[rank].struck);
+}
+
+static void await_stage(const struct scene *scene, int rank, enum stage stage)
+{
+    while (rank < scene->size && scene->stages[rank] < stage && !is_over(scene, rank))
         clock_sleep(1e-3);
+}
+
+/*
+ * Rank 0 makes the segment, rank 1 finds it, and only then does rank 0 greet. So each makes the same calls
+ * every time.
+ */
+static void follow(const char *function, bool is_struck)
+{
+    struct scene *scene = (struct scene *)self->argument;
+    _Atomic enum stage *stage = &scene->stages[self->index];
+    if (*stage == STAGE_SITTING_DOWN)
+        *stage = STAGE_SEATED;
+    if (*stage == STAGE_ARRIVING && strcmp(function, "pthread_create") == 0 && !is_struck)
+        *stage = STAGE_SITTING_DOWN;
+    if (*stage == STAGE_SEATED && strcmp(function, "sched_getaffinity") == 0) {
+        *stage = STAGE_GREETING;
+        await_stage(scene, 1, STAGE_SEATED);
+    }
+    if (is_struck) {
+        scene->struck_at = clock_now();
+        scene->were_seated = scene->stages[0] >= STAGE_SEATED && scene->stages[1] >= STAGE_SEATED;
+    }
 }
 
 static shmccl_status set_up_and_split(const struct rank *rank)
@@ -53,13 +91,18 @@ static void suffer(struct rank *rank)
 {
     struct scene *scene = (struct scene *)rank->argument;
     struct census before = census_take();
-    await_turn(rank, scene);
+    int blocks = injection_blocks();
+    self = rank;
+    if (rank->index == 1)
+        await_stage(scene, 0, STAGE_GREETING);
     injection_begin(&scene->injections[rank->index]);
     scene->statuses[rank->index] = set_up_and_split(rank);
-    int leaked = injection_end();
-    scene->first_has_ended = true;
+    injection_end();
+    scene->ended_at[rank->index] = clock_now();
+    scene->has_ended[rank->index] = true;
     snprintf(scene->errors[rank->index], sizeof *scene->errors, "%s", shmccl_last_error());
-    CHECK(leaked == 0, "%d blocks leaked: %s", leaked, shmccl_last_error());
+    CHECK(injection_blocks() == blocks, "%d blocks leaked: %s", injection_blocks() - blocks,
+          shmccl_last_error());
     census_check(before);
 }
 
@@ -76,34 +119,47 @@ static bool is_well_reported(const struct scene *scene, int rank)
            (rank == scene->victim || strstr(scene->errors[rank], victim));
 }
 
-/* Returns the function that was struck, or NULL. */
-static const char *try_step(struct scene *scene, const struct scene *given, int step, double timeout)
+static void try_step(struct scene *scene, const struct scene *given, int step, double timeout)
 {
     char settings[32];
     snprintf(settings, sizeof settings, "timeout=%g", timeout);
     memcpy(scene, given, sizeof *given);
-    scene->injections[1 - scene->victim].step = -1;
-    scene->injections[scene->victim].step = step;
-    scene->injections[scene->victim].kills = scene->kills;
+    scene->injections[1 - scene->victim] = (struct injection){-1, .listen = follow};
+    scene->injections[scene->victim] = (struct injection){step, scene->kills, .listen = follow};
     ranks_survive((struct team){scene->size, settings, .before = sandbox_enter, .without_comm = true},
                   scene->kills ? rank_bit(scene->victim) : 0, suffer, scene);
     for (int rank = 0; rank < scene->size; rank++)
         cr_assert(is_well_reported(scene, rank), "step %d: rank %d got %s: %s", step, rank,
                   shmccl_status_name(scene->statuses[rank]), scene->errors[rank]);
     cr_assert(sandbox_file_count() == 0 || scene->kills, "step %d left a file", step);
-    return scene->injections[scene->victim].struck;
 }
 
-/* False if set-up has no such step. On a busy machine the timeout may come first; then it tries a longer one.
+static bool has_timed_out(const struct scene *scene)
+{
+    return scene->statuses[0] == SHMCCL_ERR_TIMEOUT || scene->statuses[1] == SHMCCL_ERR_TIMEOUT;
+}
+
+/*
+ * False if set-up has no such step. On a busy machine a timeout may come that the fault does not explain;
+ * then it tries a longer one.
  */
 static bool spoil_step(struct scene *scene, const struct scene *given, int step)
 {
-    for (int doublings = 0; !try_step(scene, given, step, TIMEOUT_SECONDS * (1 << doublings)); doublings++) {
-        if (scene->statuses[scene->victim] == SHMCCL_OK)
-            return false;
-        cr_assert(doublings < 8, "set-up fails without a fault: %s", scene->errors[scene->victim]);
+    const struct injection *injection = &scene->injections[given->victim];
+    for (int doublings = 0;; doublings++) {
+        try_step(scene, given, step, TIMEOUT_SECONDS * (1 << doublings));
+        if (!has_timed_out(scene) || (injection->struck && !scene->were_seated))
+            break;
+        cr_assert(doublings < MOST_DOUBLINGS, "step %d, %s: nobody was named: %s | %s", step,
+                  injection->struck ? injection->struck : "no fault", scene->errors[0], scene->errors[1]);
     }
-    return true;
+    int survivor = 1 - scene->victim;
+    double delay = scene->ended_at[survivor] - scene->struck_at;
+    cr_assert(!scene->were_seated || scene->statuses[survivor] == SHMCCL_OK || delay < 1,
+              "step %d: the news took %.2f s: %s", step, delay, scene->errors[survivor]);
+    cr_assert(injection->struck || scene->statuses[scene->victim] == SHMCCL_OK,
+              "set-up fails without a fault: %s", scene->errors[scene->victim]);
+    return injection->struck != NULL;
 }
 
 static void spoil_each_step(struct scene given)
@@ -112,8 +168,9 @@ static void spoil_each_step(struct scene given)
     sandbox_create("64m");
     int failures = 0;
     for (int step = 0; spoil_step(scene, &given, step); step++)
-        failures += scene->statuses[scene->size - 1 - scene->victim] != SHMCCL_OK;
-    cr_assert_gt(failures, 50, "only %d faults reached the library", failures);
+        failures += scene->statuses[scene->size - 1 - scene->victim] != SHMCCL_OK &&
+                    (scene->were_seated || scene->size == 1);
+    cr_assert_gt(failures, 50, "only %d faults were named", failures);
     cr_assert_eq(sandbox_used_bytes(), 0);
 }
 

@@ -2,12 +2,14 @@
 #include "base/clock.h"
 #include "common/cases.h"
 #include "gpu/capture.h"
+#include "gpu/search.h"
 #include "gpu/user_kernels.h"
 #include "sim/gpusim.h"
 #include "support/mishap.h"
 
 #include <dlfcn.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,13 +24,6 @@ static void fail_call(int number)
     snprintf(option, sizeof option, "fail_call=%d", number);
     gpusim_set_function *set = dlsym(RTLD_DEFAULT, "gpusim_set");
     CHECK(set && set(option), "cannot set %s", option);
-}
-
-static int64_t count_of(const char *name)
-{
-    gpusim_count_function *count = dlsym(RTLD_DEFAULT, "gpusim_count");
-    CHECK(count, "the GPUs are not simulated");
-    return count(name, 0);
 }
 
 /* ---- A fault on one GPU ---- */
@@ -101,31 +96,59 @@ SIMULATED_TEST(cuda_errors, from_a_rank_that_then_only_destroys_end_all_waits, "
     ranks_run((struct team){.size = 2, .settings = "algo=cpu", .on_gpu = true}, destroy_after_a_fault, NULL);
 }
 
-/* ---- Each runtime call fails in turn ---- */
-
-struct search {
-    /* Makes the victim's call number `step` fail, and returns the rank's status. */
-    shmccl_status (*attempt)(struct rank *rank, int step);
-    bool was_reached;
-    int failures;
+struct ending {
+    bool has_call_queued;
+    double moment;
 };
 
-static void arm(const struct rank *rank, int step)
+static void await_flag(void *flag)
 {
-    if (rank->index == VICTIM)
-        fail_call(step);
+    while (!*(atomic_bool *)flag)
+        clock_sleep(1e-3);
 }
 
-static void disarm(const struct rank *rank, int step)
+/* As a program does that checks only CUDA's own errors. */
+static void exit_after_a_fault(struct rank *rank)
 {
-    if (rank->index == VICTIM)
-        ((struct search *)rank->argument)->was_reached = count_of("calls") >= step;
+    static atomic_bool is_queued;
+    struct ending *ending = (struct ending *)rank->argument;
+    struct trial *trial =
+        trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = BYTES / 4});
+    ranks_meet();
+    if (rank->index == VICTIM) {
+        /* A stream that is held up keeps the fault from striking until the call is queued behind it. */
+        if (ending->has_call_queued)
+            CHECK_CUDA(cudaLaunchHostFunc(rank->stream, await_flag, &is_queued));
+        (void)user_kernel_launch(0, NULL, rank->stream);
+        if (ending->has_call_queued)
+            CHECK_OK(trial_issue(trial, rank->stream));
+        is_queued = true;
+        CHECK(cudaStreamSynchronize(rank->stream) == cudaErrorIllegalAddress, "the kernel did not fault");
+        ending->moment = clock_now();
+        exit(EXIT_FAILURE);
+    }
+    CHECK_ERROR(try_finish(rank, rank->comm, trial_issue(trial, rank->stream)), SHMCCL_ERR_PEER_LOST,
+                "rank 1 (pid");
+    check_prompt(ending->moment);
+    trial_free(trial);
+}
+
+SIMULATED_TEST(cuda_errors, from_a_rank_that_then_simply_exits_end_all_waits_within_a_second, "4x3090-p2p")
+{
+    struct ending *ending = shared_memory(sizeof *ending);
+    survive_on_every_route((struct team){.size = 3}, rank_bit(VICTIM), exit_after_a_fault, ending);
+    ending->has_call_queued = true;
+    if (!box_excuses_blocking())
+        survive_on_every_route((struct team){.size = 3}, rank_bit(VICTIM), exit_after_a_fault, ending);
+}
+
+/* ---- Each runtime call fails in turn ---- */
+
+static bool disarm(int step)
+{
+    bool was_reached = simulator_count("calls") >= step;
     fail_call(0);
-}
-
-static int64_t count_objects(void)
-{
-    return count_of("allocations") + count_of("streams") + count_of("events");
+    return was_reached;
 }
 
 /* What such a call should have released is lost. The simulator names the call in the ranks' log. */
@@ -143,64 +166,12 @@ static bool was_a_release(int step)
     return is_release;
 }
 
-/* Memory that a slow peer still had open waits for the process's next attach or destroy. */
-static void free_leftovers(const struct rank *rank)
-{
-    shmccl_comm *alone;
-    CHECK_OK(shmccl_comm_init_all(1, &rank->device->ordinal, rank->config, &alone));
-    shmccl_comm_destroy(alone);
-}
-
-static void fail_each_call(struct rank *rank)
-{
-    struct search *search = (struct search *)rank->argument;
-    struct census before = census_take();
-    int64_t objects = count_objects();
-    for (int step = 1, goes_on = true; goes_on; step++) {
-        CHECK_OK(shmccl_comm_init(rank->job, rank->index, rank->size, rank->config, &rank->comm));
-        ranks_meet();
-        shmccl_status status = search->attempt(rank, step);
-        /* An error in the checks of the arguments stays with its rank, which then leaves. */
-        CHECK(status == SHMCCL_OK || rank->index == VICTIM || strstr(shmccl_last_error(), "rank 1 (pid"),
-              "call %d: %s", step, shmccl_last_error());
-        search->failures += rank->index == 0 && status != SHMCCL_OK;
-        shmccl_comm_destroy(rank->comm);
-        rank->comm = NULL;
-        ranks_meet();
-        if (count_objects() != objects)
-            free_leftovers(rank);
-        CHECK(count_objects() == objects || was_a_release(step), "call %d: CUDA objects leaked", step);
-        objects = count_objects();
-        CHECK(census_take().mappings == before.mappings, "call %d: a mapping leaked", step);
-        ranks_meet();
-        goes_on = search->was_reached;
-        ranks_meet();
-    }
-}
-
-static void search_with(shmccl_status (*attempt)(struct rank *rank, int step), const char *route, int least)
-{
-    struct search *search = shared_memory(sizeof *search);
-    search->attempt = attempt;
-    struct team team = {2, "piece=1K memory=1M log=off", .without_comm = true, .seconds = 600};
-    run_plan("direct", route, team, fail_each_call, search);
-    cr_assert_geq(search->failures, least);
-}
-
-/* An attach that gets over the failure, by falling back, must work. */
-static shmccl_status attempt_attach(struct rank *rank, int step)
-{
-    arm(rank, step);
-    shmccl_status status = shmccl_comm_attach_device(rank->comm, rank->device->ordinal);
-    disarm(rank, step);
-    CHECK((status == SHMCCL_OK) == (shmccl_comm_device(rank->comm) >= 0), "call %d: half attached", step);
-    return status == SHMCCL_OK ? try_sum(rank, rank->comm, 4 * KIB) : status;
-}
+static const struct fault failed_runtime_call = {VICTIM, fail_call, disarm, was_a_release};
 
 SIMULATED_TEST(cuda_errors, in_each_call_of_attach_leave_no_leak_and_no_hang,
                "4x3090-p2p --set start_delay_ms=2")
 {
-    search_with(attempt_attach, "auto", 20);
+    cr_assert_geq(search_faults(failed_runtime_call, attempt_attach, "auto"), 20);
 }
 
 static shmccl_status attempt_collective(struct rank *rank, int step)
@@ -209,9 +180,9 @@ static shmccl_status attempt_collective(struct rank *rank, int step)
     struct trial *trial =
         trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = KIB, .seed = step});
     ranks_meet();
-    arm(rank, step);
+    search_arm(rank, step);
     shmccl_status status = trial_issue(trial, rank->stream);
-    disarm(rank, step);
+    search_disarm(rank, step);
     if (status == SHMCCL_OK)
         status = try_finish(rank, rank->comm, status);
     if (status == SHMCCL_OK)
@@ -223,7 +194,7 @@ static shmccl_status attempt_collective(struct rank *rank, int step)
 SIMULATED_TEST(cuda_errors, in_each_call_of_a_collective_leave_no_wrong_sum_and_no_hang, "4x3090-p2p")
 {
     for (int route = 0; route < ROUTES; route++)
-        search_with(attempt_collective, routes[route], 3);
+        cr_assert_geq(search_faults(failed_runtime_call, attempt_collective, routes[route]), 3);
 }
 
 /* ---- Work that is already queued when a rank dies ---- */
@@ -337,7 +308,7 @@ SIMULATED_TEST(blocking, launches_finish, "4x3090-p2p --set blocking_launches=on
 
 static void come_late(struct rank *rank)
 {
-    const double several_watchdog_periods = 2.5;
+    const double several_watchdog_periods = at_full_size() ? 60 : 2.5;
     clock_sleep(rank->index == 1 ? several_watchdog_periods : 0);
     CHECK_OK(try_sum(rank, rank->comm, *(const size_t *)rank->argument));
 }

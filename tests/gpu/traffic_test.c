@@ -65,7 +65,7 @@ static void print_costs(int size, const char *settings, const struct costs *cost
     if (!file)
         return;
     fprintf(file, "%s, %d GPUs, %zu B, %s: up %.4f S, down %.4f S, %.0f launches, %.0f calls\n",
-            collective_traits[costs->call.collective].name, size, costs->bytes, settings,
+            call_traits[costs->call.collective].name, size, costs->bytes, settings,
             costs->most[UP] / (double)costs->bytes, costs->most[DOWN] / (double)costs->bytes,
             costs->most[LAUNCHES], costs->most[CALLS]);
     fclose(file);

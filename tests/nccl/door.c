@@ -89,7 +89,7 @@ ncclResult_t door_issue(const struct trial *trial, struct call call, ncclComm_t 
     case ALL_GATHER:
         return ncclAllGather(given.send, given.recv, call.count, type, comm, stream);
     default:
-        CHECK(call.collective == ALL_TO_ALL, "NCCL 2.18 has no %s", collective_traits[call.collective].name);
+        CHECK(call.collective == ALL_TO_ALL, "NCCL 2.18 has no %s", call_traits[call.collective].name);
         return all_to_all(given, call, comm);
     }
 }

@@ -17,7 +17,7 @@
 
 /* Names a file that the simulated run removes at the end of the test, which proves that it ran the test. */
 #define TOKEN_VARIABLE "TEST_BOX_TOKEN"
-#define EXCUSE_OPENING "excused under "
+#define SKIP_OPENING "skipped: "
 
 static const char *mode(void)
 {
@@ -32,8 +32,18 @@ bool box_excuses(const char *option, const char *reason)
     bool takes_any_value = !strchr(option, '=');
     if (!found || !box_is_simulated() || !(takes_any_value || length == strlen(option)))
         return false;
-    dprintf(STDOUT_FILENO, EXCUSE_OPENING "%.*s: %s\n", (int)length, found, reason);
+    dprintf(STDOUT_FILENO, SKIP_OPENING "excused under %.*s: %s\n", (int)length, found, reason);
     return true;
+}
+
+void box_skip(const char *reason)
+{
+    const char *token = getenv(TOKEN_VARIABLE);
+    if (token) {
+        dprintf(STDOUT_FILENO, SKIP_OPENING "%s\n", reason);
+        unlink(token);
+    }
+    cr_skip_test("%s", reason);
 }
 
 bool box_is_simulated(void)
@@ -115,9 +125,11 @@ static void run_simulated(const char *box)
     close(output);
     cr_assert(has_passed && has_finished, "on the simulated box %s, with TEST_MODE=\"%s\":\n%s", box, mode(),
               text);
-    const char *excuse = strstr(text, EXCUSE_OPENING);
-    if (excuse)
-        cr_skip_test("%.*s", (int)strcspn(excuse, "\n"), excuse);
+    const char *reason = strstr(text, SKIP_OPENING);
+    if (!reason)
+        return;
+    reason += strlen(SKIP_OPENING);
+    cr_skip_test("%.*s", (int)strcspn(reason, "\n"), reason);
 }
 
 void box_run(const char *box, bool takes_real_gpus, void (*test)(void))

@@ -29,6 +29,9 @@ bool box_is_simulated(void);
  */
 bool box_excuses(const char *option, const char *reason);
 
+/* Skips the test, also from within its simulated run. */
+void box_skip(const char *reason);
+
 #define BLOCKING_LAUNCHES "CUDA_LAUNCH_BLOCKING=1"
 #define ONE_BLOCK "resident_blocks=1"
 #define ONE_QUEUE "queues=1"

@@ -8,7 +8,7 @@
 
 #define GAP 3 /* elements between pieces that have offsets */
 
-const struct collective_traits collective_traits[COLLECTIVES] = {
+const struct call_traits call_traits[COLLECTIVES] = {
     [ALL_REDUCE] = {"all_reduce", .reduces = true},
     [BROADCAST] = {"broadcast", .only_root_sends = true},
     [REDUCE] = {"reduce", .reduces = true, .only_root_receives = true},
@@ -24,7 +24,7 @@ const struct collective_traits collective_traits[COLLECTIVES] = {
 
 static size_t piece_count(const struct call *call, int from, int to)
 {
-    const struct collective_traits *traits = &collective_traits[call->collective];
+    const struct call_traits *traits = &call_traits[call->collective];
     if (!traits->is_uneven)
         return call->count;
     from = traits->receives_pieces ? from : to;
@@ -39,7 +39,7 @@ static size_t piece_count(const struct call *call, int from, int to)
 
 static void place_pieces(const struct call *call, int size, bool has_pieces, struct layout *layout)
 {
-    bool is_reversed = call->has_offsets && collective_traits[call->collective].is_uneven;
+    bool is_reversed = call->has_offsets && call_traits[call->collective].is_uneven;
     layout->total = has_pieces ? 0 : layout->counts[0];
     for (int step = 0; step < size; step++) {
         int peer = is_reversed ? size - 1 - step : step;
@@ -53,14 +53,14 @@ void call_send_layout(const struct call *call, int size, int rank, struct layout
 {
     for (int to = 0; to < size; to++)
         layout->counts[to] = piece_count(call, rank, to);
-    place_pieces(call, size, collective_traits[call->collective].sends_pieces, layout);
+    place_pieces(call, size, call_traits[call->collective].sends_pieces, layout);
 }
 
 void call_recv_layout(const struct call *call, int size, int rank, struct layout *layout)
 {
     for (int from = 0; from < size; from++)
         layout->counts[from] = piece_count(call, from, rank);
-    place_pieces(call, size, collective_traits[call->collective].receives_pieces, layout);
+    place_pieces(call, size, call_traits[call->collective].receives_pieces, layout);
 }
 
 /* Exact sums stay within the 8 bits of a bfloat16, and exact products within the range of a float16. */
@@ -92,7 +92,7 @@ static uint64_t reduced_input(const struct call *call, int size, int from, uint6
 
 uint64_t call_input(const struct call *call, int size, int from, int to, size_t index)
 {
-    const struct collective_traits *traits = &collective_traits[call->collective];
+    const struct call_traits *traits = &call_traits[call->collective];
     uint64_t piece = (uint64_t)from * SHMCCL_MAX_RANKS + (traits->sends_pieces ? to : 0);
     uint64_t bits = hash_word(hash_word(call->seed, piece << 32), index);
     if (traits->reduces)
@@ -170,7 +170,7 @@ shmccl_status call_make(const struct call *call, const struct call_arguments *gi
 
 struct call_text call_describe(const struct call *call)
 {
-    const struct collective_traits *traits = &collective_traits[call->collective];
+    const struct call_traits *traits = &call_traits[call->collective];
     struct call_text description;
     snprintf(description.text, sizeof description.text,
              "%s of %zu x %s (%s, root %d, %s, shifts %u and %u, seed %" PRIu64 "%s%s%s%s)", traits->name,

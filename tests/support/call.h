@@ -25,7 +25,7 @@ enum collective {
     COLLECTIVES
 };
 
-struct collective_traits {
+struct call_traits {
     const char *name;
     bool reduces;
     bool sends_pieces;    /* `send` has a piece for each rank, rather than one for all */
@@ -35,7 +35,7 @@ struct collective_traits {
     bool is_uneven;
 };
 
-extern const struct collective_traits collective_traits[COLLECTIVES];
+extern const struct call_traits call_traits[COLLECTIVES];
 
 struct call {
     enum collective collective;

@@ -7,8 +7,10 @@
 #include <glob.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define POLL_SECONDS 1e-3
@@ -23,6 +25,22 @@ const struct outcome *ranks_survive(struct team team, uint64_t victims, rank_fun
         has_passed &= outcome->statuses[index] == 0 || (victims & rank_bit(index));
     cr_assert(has_passed, "%s%s", outcome->account, outcome->log);
     return outcome;
+}
+
+bool at_full_size(void)
+{
+    return getenv("TEST_FULL_SIZE") != NULL;
+}
+
+shmccl_status try_attach(const struct rank *rank, shmccl_comm *comm)
+{
+    return rank->device ? shmccl_comm_attach_device(comm, rank->device->ordinal) : SHMCCL_OK;
+}
+
+shmccl_status try_join(struct rank *rank)
+{
+    shmccl_status status = shmccl_comm_init(rank->job, rank->index, rank->size, rank->config, &rank->comm);
+    return status == SHMCCL_OK ? try_attach(rank, rank->comm) : status;
 }
 
 shmccl_status try_finish(const struct rank *rank, shmccl_comm *comm, shmccl_status issued)
@@ -54,6 +72,12 @@ shmccl_status try_sum(const struct rank *rank, shmccl_comm *comm, size_t bytes)
     return status;
 }
 
+void check_prompt(double death)
+{
+    double seconds = clock_now() - death;
+    CHECK(seconds < 1, "the news took %.2f s: %s", seconds, shmccl_last_error());
+}
+
 void die_at(double moment)
 {
     timer_t timer;
@@ -82,6 +106,13 @@ pid_t fork_dependent(void)
     if (child == 0)
         prctl(PR_SET_PDEATHSIG, SIGKILL);
     return child;
+}
+
+int reap(pid_t child)
+{
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child, "cannot wait for a child");
+    return status;
 }
 
 static int count_paths(const char *pattern)

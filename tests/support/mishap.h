@@ -11,7 +11,15 @@
 const struct outcome *ranks_survive(struct team team, uint64_t victims, rank_function *body,
                                     const void *argument);
 
+/* Whether to take the sizes and times that are too long for every run. scripts/soak asks for them. */
+bool at_full_size(void);
+
 /* ---- Inside a rank ---- */
+
+/* Gives the rank's GPU, if it has one, to a communicator that the body has made. */
+shmccl_status try_attach(const struct rank *rank, shmccl_comm *comm);
+/* Sets rank->comm, for a team without one, and attaches it. */
+shmccl_status try_join(struct rank *rank);
 
 /*
  * Sums `bytes` of int32 and returns how that ended; a wrong sum with a good status fails the rank. On a GPU
@@ -21,12 +29,16 @@ shmccl_status try_sum(const struct rank *rank, shmccl_comm *comm, size_t bytes);
 /* That last part alone, for a call that returned `issued`. */
 shmccl_status try_finish(const struct rank *rank, shmccl_comm *comm, shmccl_status issued);
 
+/* Just after an error that names a dead rank: `death` lies less than a second back. */
+void check_prompt(double death);
+
 /* SIGKILL, wherever the process then is. `moment` is on the clock of clock_now(). */
 void die_at(double moment);
 /* Returns once the process is in this state of /proc/PID/stat: 'T' is stopped, 'Z' a zombie. */
 void await_state(pid_t process, char state);
 /* The same as fork(), but the child does not outlive its parent. */
 pid_t fork_dependent(void);
+int reap(pid_t child); /* returns the status of waitpid */
 
 /* What this process holds. */
 struct census {

@@ -1,5 +1,7 @@
 #include "support/sandbox.h"
 
+#include "support/box.h"
+
 #include <criterion/criterion.h>
 #include <dirent.h>
 #include <errno.h>
@@ -65,8 +67,12 @@ void sandbox_create(const char *size)
         build(size);
     int status = 0;
     cr_assert(builder > 0 && waitpid(builder, &status, WUNTRACED) == builder);
-    if (!WIFSTOPPED(status))
-        cr_skip_test("this user may not mount a /dev/shm of its own: %s", strerror(WEXITSTATUS(status)));
+    if (!WIFSTOPPED(status)) {
+        char reason[128];
+        snprintf(reason, sizeof reason, "no namespace for a /dev/shm of its own: %s",
+                 strerror(WEXITSTATUS(status)));
+        box_skip(reason);
+    }
     user_namespace = open_of(builder, "ns/user");
     mount_namespace = open_of(builder, "ns/mnt");
     folder = open_of(builder, "root/dev/shm");

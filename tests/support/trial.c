@@ -9,7 +9,7 @@
 struct trial {
     struct rank rank;
     struct call call;
-    const struct collective_traits *traits;
+    const struct call_traits *traits;
     bool sends;
     bool receives;
     struct layout send_layout;
@@ -38,7 +38,7 @@ struct trial *trial_prepare(const struct rank *rank, struct call call)
 {
     struct trial *trial = calloc(1, sizeof *trial);
     CHECK(trial, "out of memory");
-    const struct collective_traits *traits = &collective_traits[call.collective];
+    const struct call_traits *traits = &call_traits[call.collective];
     trial->rank = *rank;
     trial->call = call;
     trial->traits = traits;
