@@ -1,6 +1,6 @@
 #include "base/settings.h"
 #include "cli/isolate.h"
-#include "cli/shell.h"
+#include "support/shell.h"
 
 #include <criterion/criterion.h>
 #include <signal.h>

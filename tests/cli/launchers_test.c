@@ -1,5 +1,5 @@
 /* Ranks under the real launchers, behind wrappers and inside one another. */
-#include "cli/shell.h"
+#include "support/shell.h"
 
 #include <criterion/criterion.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 #include "base/clock.h"
-#include "cli/shell.h"
+#include "support/shell.h"
 
 #include <criterion/criterion.h>
 #include <sched.h>

@@ -1,6 +1,6 @@
 /* The command line of `shmccl status`. What it shows of a job is tested beside the collectives. */
 #include "cli/options.h"
-#include "cli/shell.h"
+#include "support/shell.h"
 
 #include <criterion/criterion.h>
 #include <stdlib.h>

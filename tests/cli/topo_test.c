@@ -1,5 +1,5 @@
-#include "cli/shell.h"
 #include "plan/choose.h"
+#include "support/shell.h"
 
 #include <criterion/criterion.h>
 #include <stdio.h>

@@ -9,13 +9,11 @@ function(add_nccl_suite name header_folder)
 endfunction()
 
 file(GLOB cases CONFIGURE_DEPENDS *_test.c)
-add_nccl_suite(nccl ${PROJECT_SOURCE_DIR}/include/shmccl/nccl ${cases} ../cli/shell.c)
-target_link_libraries(nccl_tests PRIVATE PkgConfig::JANSSON)
-target_compile_definitions(nccl_tests PRIVATE PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
-                           SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
+add_nccl_suite(nccl ${PROJECT_SOURCE_DIR}/include/shmccl/nccl ${cases})
+target_link_libraries(nccl_tests PRIVATE test_shell)
 add_executable(nccl_client programs/client.c)
 target_link_libraries(nccl_client PRIVATE shmccl::nccl)
-add_dependencies(nccl_tests nccl_client shmccl_command)
+add_dependencies(nccl_tests nccl_client)
 
 find_file(NVIDIA_NCCL_HEADER nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 find_library(NVIDIA_NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})

@@ -1,11 +1,6 @@
-add_library(perf_shell OBJECT ../cli/shell.c)
-target_link_libraries(perf_shell PUBLIC test_support PkgConfig::JANSSON)
-target_compile_definitions(perf_shell PRIVATE PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
-                           SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
-add_dependencies(perf_shell shmccl_command)
-target_link_libraries(perf_tests PRIVATE perf_shell)
+target_link_libraries(perf_tests PRIVATE test_shell test_support)
 if(SHMCCL_HAVE_CUDA)
-    target_link_libraries(perf_gpu_tests PRIVATE perf_shell)
+    target_link_libraries(perf_gpu_tests PRIVATE test_shell test_support)
     add_dependencies(perf_gpu_tests gpusim)
 endif()
 

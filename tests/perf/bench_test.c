@@ -1,6 +1,6 @@
 /* `shmccl bench` on host buffers. */
-#include "cli/shell.h"
 #include "perf/filters.h"
+#include "support/shell.h"
 
 #include <criterion/criterion.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 /* `shmccl p2p` and `shmccl doctor` where there is no GPU. */
-#include "cli/shell.h"
 #include "perf/filters.h"
+#include "support/shell.h"
 
 #include <criterion/criterion.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* SHMCCL_TUNE, and the command that finds it. */
-#include "cli/shell.h"
 #include "perf/tune/pick.h"
 #include "plan/call.h"
 #include "plan/choose.h"
+#include "support/shell.h"
 
 #include <criterion/criterion.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* `shmccl bench` and `shmccl tune` on simulated boxes. */
-#include "cli/shell.h"
 #include "perf/filters.h"
+#include "support/shell.h"
 
 #include <criterion/criterion.h>
 #include <string.h>

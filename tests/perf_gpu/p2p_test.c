@@ -1,6 +1,6 @@
 /* `shmccl p2p` on simulated boxes. */
-#include "cli/shell.h"
 #include "perf/filters.h"
+#include "support/shell.h"
 
 #include <criterion/criterion.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #define SHMCCL_TESTS_EXAMPLES_TRAINER_H
 
 #include "base/error.h"
-#include "cli/shell.h"
+#include "support/shell.h"
 
 #include <stdint.h>
 

@@ -2,8 +2,8 @@
  * Runs shell commands as a user would: in a session of their own, in the source tree, with the build's
  * programs on PATH and no other variable. Whatever goes wrong or takes too long fails the test.
  */
-#ifndef SHMCCL_TESTS_CLI_SHELL_H
-#define SHMCCL_TESTS_CLI_SHELL_H
+#ifndef SHMCCL_TESTS_SHELL_H
+#define SHMCCL_TESTS_SHELL_H
 
 #include <jansson.h>
 #include <stdbool.h>
