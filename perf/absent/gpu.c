@@ -1,7 +1,7 @@
 /* Stands in for gpu/ in a build without CUDA. */
+#include "perf/gpu/inventory.h"
+#include "perf/gpu/rig.h"
 #include "perf/loop/place.h"
-#include "perf/p2p/inventory.h"
-#include "perf/p2p/rig.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters)

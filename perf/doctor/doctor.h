@@ -3,7 +3,7 @@
 #define SHMCCL_PERF_DOCTOR_DOCTOR_H
 
 #include "base/settings.h"
-#include "perf/p2p/inventory.h"
+#include "perf/gpu/inventory.h"
 
 #include <jansson.h>
 

@@ -1,4 +1,4 @@
-#include "perf/p2p/inventory.h"
+#include "perf/gpu/inventory.h"
 
 #include "base/numbers.h"
 #include "cuda/cards.h"

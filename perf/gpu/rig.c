@@ -1,4 +1,4 @@
-#include "perf/p2p/rig.h"
+#include "perf/gpu/rig.h"
 
 #include "base/clock.h"
 #include "cuda/runtime.h"

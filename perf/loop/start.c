@@ -8,8 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SECONDS_TO_COUNT 60
-
 static shmccl_status count_gpus(void *count)
 {
     *(int *)count = shmccl_device_count();
@@ -30,7 +28,7 @@ shmccl_status start_settle(const struct usage *usage, struct start *start, struc
 
     int gpus = 0;
     if (!start->wants_host)
-        TRY(isolate("counting the GPUs", SECONDS_TO_COUNT, count_gpus, &gpus, sizeof gpus));
+        TRY(isolate("counting the GPUs", SECONDS_TO_START_CUDA, count_gpus, &gpus, sizeof gpus));
     if (start->wants_gpu && gpus == 0)
         return error_set(SHMCCL_ERR_UNSUPPORTED, "there is no GPU to use; `shmccl doctor` says why");
     start->wants_gpu = gpus > 0;

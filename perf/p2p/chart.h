@@ -2,8 +2,8 @@
 #ifndef SHMCCL_PERF_P2P_CHART_H
 #define SHMCCL_PERF_P2P_CHART_H
 
-#include "perf/p2p/inventory.h"
-#include "perf/p2p/rig.h"
+#include "perf/gpu/inventory.h"
+#include "perf/gpu/rig.h"
 
 #define CHART_RANKS SHMCCL_MAX_GPU_RANKS
 #define MOST_MATRICES 10

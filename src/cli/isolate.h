@@ -4,6 +4,9 @@
 
 #include <shmccl/shmccl.h>
 
+/* Starting the driver can take a long time on a box of many idle cards. */
+#define SECONDS_TO_START_CUDA 60
+
 /*
  * The probe works on a copy of `data`, which is copied back however it ends, so partial results survive.
  * Returns its status and last error; SHMCCL_ERR_TIMEOUT if it was killed after `seconds`, and

@@ -10,8 +10,6 @@
 #include <hwloc/glibc-sched.h>
 #include <stdlib.h>
 
-#define SECONDS_TO_FIND_GPUS 60
-
 struct gpus {
     bool needs_places;
     int count;
@@ -46,7 +44,7 @@ static int fit_to_machine(struct job *job, hwloc_topology_t topology, bool binds
     /* Starting CUDA takes a while, so it is asked only if its answer matters. */
     static struct gpus gpus;
     gpus.needs_places = binds && hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE) > 1;
-    if ((job->size == 0 || gpus.needs_places) && isolate("the search for GPUs", SECONDS_TO_FIND_GPUS,
+    if ((job->size == 0 || gpus.needs_places) && isolate("the search for GPUs", SECONDS_TO_START_CUDA,
                                                          look_for_gpus, &gpus, sizeof gpus) != SHMCCL_OK) {
         if (job->size == 0 && gpus.count == 0)
             return output_error("%s; -n gives the number of ranks", shmccl_last_error());

@@ -1,7 +1,7 @@
 /* Timed and verified transfers among the GPUs of one process, and its pinned memory. Nothing is ever freed.
  */
-#ifndef SHMCCL_PERF_P2P_RIG_H
-#define SHMCCL_PERF_P2P_RIG_H
+#ifndef SHMCCL_PERF_GPU_RIG_H
+#define SHMCCL_PERF_GPU_RIG_H
 
 #include "base/numbers.h"
 

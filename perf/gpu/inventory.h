@@ -1,11 +1,8 @@
 /* What CUDA says about itself and its devices, as plain data. */
-#ifndef SHMCCL_PERF_P2P_INVENTORY_H
-#define SHMCCL_PERF_P2P_INVENTORY_H
+#ifndef SHMCCL_PERF_GPU_INVENTORY_H
+#define SHMCCL_PERF_GPU_INVENTORY_H
 
 #include "topo/machine.h"
-
-/* Starting the driver can take a long time on a box of many idle cards. */
-#define SECONDS_TO_START_CUDA 60
 
 struct device {
     struct card card;
