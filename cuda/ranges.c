@@ -12,11 +12,16 @@ static void create_domain(void)
     domain = nvtxDomainCreateA("shmccl");
 }
 
-void range_push(const char *name)
+bool range_is_heard(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, create_domain);
-    if (!domain)
+    return domain;
+}
+
+void range_push(const char *name)
+{
+    if (!range_is_heard())
         return;
     nvtxEventAttributes_t attributes = {.version = NVTX_VERSION,
                                         .size = sizeof attributes,

@@ -2,6 +2,11 @@
 #ifndef SHMCCL_CUDA_RANGES_H
 #define SHMCCL_CUDA_RANGES_H
 
+#include <stdbool.h>
+
+/* Whether a profiler listens. That never changes within a process. */
+bool range_is_heard(void);
+
 void range_push(const char *name);
 void range_pop(void);
 

@@ -1,5 +1,10 @@
 #include "cuda/ranges.h"
 
+bool range_is_heard(void)
+{
+    return false;
+}
+
 void range_push(const char *name)
 {
     (void)name;

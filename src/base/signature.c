@@ -2,18 +2,6 @@
 
 #include <inttypes.h>
 
-const struct collective_traits collective_traits[COLLECTIVE_COUNT] = {
-    [COLLECTIVE_ALL_REDUCE] = {"all_reduce", .reduces = true},
-    [COLLECTIVE_BROADCAST] = {"broadcast", .input.root_only = true},
-    [COLLECTIVE_REDUCE] = {"reduce", .reduces = true, .output.root_only = true},
-    [COLLECTIVE_ALL_GATHER] = {"all_gather", .output.per_rank = true},
-    [COLLECTIVE_REDUCE_SCATTER] = {"reduce_scatter", .reduces = true, .input.per_rank = true},
-    [COLLECTIVE_GATHER] = {"gather", .output = {.root_only = true, .per_rank = true}},
-    [COLLECTIVE_SCATTER] = {"scatter", .input = {.root_only = true, .per_rank = true}},
-    [COLLECTIVE_ALL_TO_ALL] = {"all_to_all", .input.per_rank = true, .output.per_rank = true},
-    [COLLECTIVE_BARRIER] = {"barrier", .reduces = false},
-};
-
 /* A peer's signature comes out of shared memory, and is not trusted to index a table. */
 static bool is_well_formed(union call_kind kind)
 {

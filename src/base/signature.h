@@ -31,12 +31,25 @@ struct collective_traits {
     struct buffer_traits output;
 };
 
-extern const struct collective_traits collective_traits[COLLECTIVE_COUNT];
+#ifndef __cplusplus
+/* In the header, so that the traits of a known collective are constants. */
+static const struct collective_traits collective_traits[COLLECTIVE_COUNT] = {
+    [COLLECTIVE_ALL_REDUCE] = {"all_reduce", .reduces = true},
+    [COLLECTIVE_BROADCAST] = {"broadcast", .input.root_only = true},
+    [COLLECTIVE_REDUCE] = {"reduce", .reduces = true, .output.root_only = true},
+    [COLLECTIVE_ALL_GATHER] = {"all_gather", .output.per_rank = true},
+    [COLLECTIVE_REDUCE_SCATTER] = {"reduce_scatter", .reduces = true, .input.per_rank = true},
+    [COLLECTIVE_GATHER] = {"gather", .output = {.root_only = true, .per_rank = true}},
+    [COLLECTIVE_SCATTER] = {"scatter", .input = {.root_only = true, .per_rank = true}},
+    [COLLECTIVE_ALL_TO_ALL] = {"all_to_all", .input.per_rank = true, .output.per_rank = true},
+    [COLLECTIVE_BARRIER] = {"barrier", .reduces = false},
+};
 
 static inline bool collective_has_root(enum collective collective)
 {
     return collective_traits[collective].input.root_only || collective_traits[collective].output.root_only;
 }
+#endif
 
 /* The start of a barrier's name goes with its header, as whole words that a monitor may read at any time. */
 #define LABEL_WORDS 16

@@ -11,7 +11,6 @@
 /* A futex wake-up costs tens of microseconds, so a peer that is only one piece behind is waited for awake. */
 #define SPIN_SECONDS 50e-6
 #define YIELD_SECONDS 500e-6
-#define LOOKS_PER_CLOCK_READ 64
 #define LONGEST_NAP_SECONDS 2e-3
 #define LONGEST_SLEEP_SECONDS 1.0
 
@@ -28,36 +27,19 @@ void bell_sleep(struct bell *bell, uint32_t rings, double seconds)
     syscall(SYS_futex, &bell->rings, FUTEX_WAIT, rings, &span, NULL, 0);
 }
 
-static inline void relax(void)
-{
-#if defined(__x86_64__) || defined(__i386__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
-
-static bool has_arrived(const struct awaited *awaited)
-{
-    return counter_reached(atomic_load_explicit(awaited->counter, memory_order_relaxed), awaited->target);
-}
-
 void wait_asleep(const struct awaited *awaited)
 {
     uint32_t rings = atomic_load(&awaited->bell->rings);
     atomic_store(&awaited->bell->has_sleepers, 1);
     atomic_thread_fence(memory_order_seq_cst);
-    if (!has_arrived(awaited) && !atomic_load(awaited->failure))
+    if (!wait_briefly(awaited->counter, awaited->target, 1) && !atomic_load(awaited->failure))
         bell_sleep(awaited->bell, rings, LONGEST_SLEEP_SECONDS);
 }
 
 void wait_a_while(const struct awaited *awaited, struct patience *patience)
 {
-    for (int look = 0; look < LOOKS_PER_CLOCK_READ && !awaited->is_crowded; look++) {
-        if (has_arrived(awaited))
-            return;
-        relax();
-    }
+    if (!awaited->is_crowded && wait_briefly(awaited->counter, awaited->target, LOOKS_PER_CLOCK_READ))
+        return;
     double now = clock_now();
     if (patience->since == 0)
         patience->since = now;

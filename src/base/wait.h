@@ -32,6 +32,28 @@ static inline void bell_notify(struct bell *bell)
 /* Sleeps until the bell has rung since `rings` was read from it, or for `seconds`. It may wake early. */
 void bell_sleep(struct bell *bell, uint32_t rings, double seconds);
 
+#define LOOKS_PER_CLOCK_READ 64
+
+static inline void wait_relax(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+/* Whether the counter is reached within so many looks. It orders no other access. */
+static inline bool wait_briefly(const _Atomic uint64_t *counter, uint64_t target, int looks)
+{
+    while (!counter_reached(atomic_load_explicit(counter, memory_order_relaxed), target)) {
+        if (--looks == 0)
+            return false;
+        wait_relax();
+    }
+    return true;
+}
+
 struct awaited {
     const _Atomic uint64_t *counter;
     uint64_t target;

@@ -18,7 +18,7 @@ static void announce(shmccl_comm *comm, const struct call *call, const struct pl
               phrase_bytes(call->bytes).text, plan_describe(plan).text);
 }
 
-static shmccl_status submit(shmccl_comm *comm, struct call *call)
+__attribute__((noinline)) static shmccl_status submit_as_task(shmccl_comm *comm, struct call *call)
 {
     bool is_on_host = call->stream == SHMCCL_HOST;
     struct plan plan = plan_choose(&call->signature, comm->team.size,
@@ -43,64 +43,90 @@ static shmccl_status submit(shmccl_comm *comm, struct call *call)
     return status;
 }
 
-static shmccl_status run(shmccl_comm *comm, const struct arguments *arguments)
+/* `input_bytes` is the same on all ranks, as a plan takes it. */
+static inline shmccl_status submit(shmccl_comm *comm, struct call *call, size_t input_bytes)
 {
-    struct call call;
-    shmccl_status status = arguments_check(comm, arguments, &call);
-    return status == SHMCCL_OK ? submit(comm, &call) : group_note(status);
+    if (call->stream != SHMCCL_HOST || input_bytes >= comm->shortcut_below || group_is_open())
+        return submit_as_task(comm, call);
+    /* As a whole word: a load that follows the store of one of its bytes stalls. */
+    call->signature.kind.bits |= (union call_kind){.is.algorithm = ALGORITHM_ONESHOT}.bits;
+    call->is_tiny = true;
+    return host_run_tiny(&comm->host, call);
 }
 
-shmccl_status shmccl_all_reduce(const void *send, void *recv, size_t count, shmccl_dtype dtype, shmccl_op op,
-                                shmccl_comm *comm, shmccl_stream stream)
+static inline shmccl_status run(shmccl_comm *comm, const struct arguments *arguments)
+{
+    struct call call;
+    shmccl_status status = arguments_check_even(comm, arguments, &call);
+    if (status != SHMCCL_OK)
+        return group_note(status);
+    size_t pieces = collective_traits[arguments->collective].input.per_rank ? comm->team.size : 1;
+    return submit(comm, &call, call.bytes * pieces);
+}
+
+static shmccl_status run_uneven(shmccl_comm *comm, const struct pieces *sent, const struct pieces *received,
+                                const struct arguments *arguments)
+{
+    struct call call;
+    shmccl_status status = arguments_check_uneven(comm, arguments, sent, received, &call);
+    return status == SHMCCL_OK ? submit_as_task(comm, &call) : group_note(status);
+}
+
+/* Such a call gets a copy of the checks in which its collective is a constant. */
+#define SPECIALISED __attribute__((flatten))
+
+SPECIALISED shmccl_status shmccl_all_reduce(const void *send, void *recv, size_t count, shmccl_dtype dtype,
+                                            shmccl_op op, shmccl_comm *comm, shmccl_stream stream)
 {
     return run(comm, &(struct arguments){"all_reduce", COLLECTIVE_ALL_REDUCE, send, recv, count, dtype, op,
                                          .stream = stream});
 }
 
-shmccl_status shmccl_broadcast(const void *send, void *recv, size_t count, shmccl_dtype dtype, int root,
-                               shmccl_comm *comm, shmccl_stream stream)
+SPECIALISED shmccl_status shmccl_broadcast(const void *send, void *recv, size_t count, shmccl_dtype dtype,
+                                           int root, shmccl_comm *comm, shmccl_stream stream)
 {
     return run(comm, &(struct arguments){"broadcast", COLLECTIVE_BROADCAST, send, recv, count, dtype,
                                          .root = root, .stream = stream});
 }
 
-shmccl_status shmccl_reduce(const void *send, void *recv, size_t count, shmccl_dtype dtype, shmccl_op op,
-                            int root, shmccl_comm *comm, shmccl_stream stream)
+SPECIALISED shmccl_status shmccl_reduce(const void *send, void *recv, size_t count, shmccl_dtype dtype,
+                                        shmccl_op op, int root, shmccl_comm *comm, shmccl_stream stream)
 {
     return run(comm, &(struct arguments){"reduce", COLLECTIVE_REDUCE, send, recv, count, dtype, op, root,
                                          .stream = stream});
 }
 
-shmccl_status shmccl_all_gather(const void *send, void *recv, size_t count, shmccl_dtype dtype,
-                                shmccl_comm *comm, shmccl_stream stream)
+SPECIALISED shmccl_status shmccl_all_gather(const void *send, void *recv, size_t count, shmccl_dtype dtype,
+                                            shmccl_comm *comm, shmccl_stream stream)
 {
     return run(comm, &(struct arguments){"all_gather", COLLECTIVE_ALL_GATHER, send, recv, count, dtype,
                                          .stream = stream});
 }
 
-shmccl_status shmccl_reduce_scatter(const void *send, void *recv, size_t count, shmccl_dtype dtype,
-                                    shmccl_op op, shmccl_comm *comm, shmccl_stream stream)
+SPECIALISED shmccl_status shmccl_reduce_scatter(const void *send, void *recv, size_t count,
+                                                shmccl_dtype dtype, shmccl_op op, shmccl_comm *comm,
+                                                shmccl_stream stream)
 {
     return run(comm, &(struct arguments){"reduce_scatter", COLLECTIVE_REDUCE_SCATTER, send, recv, count,
                                          dtype, op, .stream = stream});
 }
 
-shmccl_status shmccl_gather(const void *send, void *recv, size_t count, shmccl_dtype dtype, int root,
-                            shmccl_comm *comm, shmccl_stream stream)
+SPECIALISED shmccl_status shmccl_gather(const void *send, void *recv, size_t count, shmccl_dtype dtype,
+                                        int root, shmccl_comm *comm, shmccl_stream stream)
 {
     return run(comm, &(struct arguments){"gather", COLLECTIVE_GATHER, send, recv, count, dtype, .root = root,
                                          .stream = stream});
 }
 
-shmccl_status shmccl_scatter(const void *send, void *recv, size_t count, shmccl_dtype dtype, int root,
-                             shmccl_comm *comm, shmccl_stream stream)
+SPECIALISED shmccl_status shmccl_scatter(const void *send, void *recv, size_t count, shmccl_dtype dtype,
+                                         int root, shmccl_comm *comm, shmccl_stream stream)
 {
     return run(comm, &(struct arguments){"scatter", COLLECTIVE_SCATTER, send, recv, count, dtype,
                                          .root = root, .stream = stream});
 }
 
-shmccl_status shmccl_all_to_all(const void *send, void *recv, size_t count, shmccl_dtype dtype,
-                                shmccl_comm *comm, shmccl_stream stream)
+SPECIALISED shmccl_status shmccl_all_to_all(const void *send, void *recv, size_t count, shmccl_dtype dtype,
+                                            shmccl_comm *comm, shmccl_stream stream)
 {
     return run(comm, &(struct arguments){"all_to_all", COLLECTIVE_ALL_TO_ALL, send, recv, count, dtype,
                                          .stream = stream});
@@ -110,8 +136,9 @@ shmccl_status shmccl_all_gather_v(const void *send, void *recv, const size_t *co
                                   shmccl_dtype dtype, shmccl_comm *comm, shmccl_stream stream)
 {
     struct pieces pieces = {counts, offsets, "counts", "offsets"};
-    return run(comm, &(struct arguments){"all_gather_v", COLLECTIVE_ALL_GATHER, send, recv, .dtype = dtype,
-                                         .stream = stream, &pieces, &pieces});
+    return run_uneven(comm, &pieces, &pieces,
+                      &(struct arguments){"all_gather_v", COLLECTIVE_ALL_GATHER, send, recv, .dtype = dtype,
+                                          .stream = stream});
 }
 
 shmccl_status shmccl_reduce_scatter_v(const void *send, void *recv, const size_t *counts,
@@ -119,8 +146,9 @@ shmccl_status shmccl_reduce_scatter_v(const void *send, void *recv, const size_t
                                       shmccl_comm *comm, shmccl_stream stream)
 {
     struct pieces pieces = {counts, offsets, "counts", "offsets"};
-    return run(comm, &(struct arguments){"reduce_scatter_v", COLLECTIVE_REDUCE_SCATTER, send, recv,
-                                         .dtype = dtype, op, .stream = stream, &pieces, &pieces});
+    return run_uneven(comm, &pieces, &pieces,
+                      &(struct arguments){"reduce_scatter_v", COLLECTIVE_REDUCE_SCATTER, send, recv,
+                                          .dtype = dtype, op, .stream = stream});
 }
 
 shmccl_status shmccl_all_to_all_v(const void *send, const size_t *send_counts, const size_t *send_offsets,
@@ -129,8 +157,9 @@ shmccl_status shmccl_all_to_all_v(const void *send, const size_t *send_counts, c
 {
     struct pieces sent = {send_counts, send_offsets, "send_counts", "send_offsets"};
     struct pieces received = {recv_counts, recv_offsets, "recv_counts", "recv_offsets"};
-    return run(comm, &(struct arguments){"all_to_all_v", COLLECTIVE_ALL_TO_ALL, send, recv, .dtype = dtype,
-                                         .stream = stream, &sent, &received});
+    return run_uneven(comm, &sent, &received,
+                      &(struct arguments){"all_to_all_v", COLLECTIVE_ALL_TO_ALL, send, recv, .dtype = dtype,
+                                          .stream = stream});
 }
 
 shmccl_status shmccl_barrier_named(shmccl_comm *comm, const char *name)
@@ -151,7 +180,7 @@ shmccl_status shmccl_barrier_named(shmccl_comm *comm, const char *name)
     call.stream = SHMCCL_HOST;
     memset(call.label, 0, sizeof call.label);
     memcpy(call.label, name, smaller(call.bytes, sizeof call.label));
-    return submit(comm, &call);
+    return submit(comm, &call, 0);
 }
 
 shmccl_status shmccl_barrier(shmccl_comm *comm)

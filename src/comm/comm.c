@@ -3,6 +3,7 @@
 
 #include "base/launch.h"
 #include "comm/group.h"
+#include "cuda/ranges.h"
 
 #include <stdlib.h>
 
@@ -46,6 +47,8 @@ shmccl_status comm_allocate(shmccl_comm **comm)
 
 shmccl_status comm_open(shmccl_comm *comm)
 {
+    bool is_observed = comm->team.logger.level >= LOG_INFO || range_is_heard();
+    comm->shortcut_below = is_observed ? 0 : plan_tiny_below(comm->team.size, &comm->team.settings);
     TRY(mail_open(&comm->team, &comm->mail));
     return host_open(&comm->team, &comm->host);
 }

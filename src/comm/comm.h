@@ -14,6 +14,8 @@ struct shmccl_comm {
     struct mail mail;
     struct gpu *gpu; /* NULL until a device is attached */
     struct scaled_sums scaled_sums;
+    size_t shortcut_below; /* host calls with less input are tiny, and no log or profiler wants to hear of
+                              them */
     /* For each collective and route, the algorithms that the log has announced. */
     uint8_t announced[COLLECTIVE_COUNT][ROUTE_COUNT];
 };

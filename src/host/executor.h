@@ -6,6 +6,7 @@
 #include "host/reduce.h"
 #include "plan/book.h"
 #include "plan/call.h"
+#include "plan/place.h"
 #include "shm/watch.h"
 
 enum host_counter {
@@ -16,10 +17,14 @@ enum host_counter {
 
 struct host {
     struct team *team;
+    int rank; /* the team's, one load nearer */
+    int size;
     const struct reducers *reducers;
     struct book book;
     struct capacity capacity;
     struct lane lane;
+    struct bell *bell; /* this rank's */
+    shared_word *finished;
     char *outboxes;
     struct watch watch;
     struct watcher watcher;
@@ -30,7 +35,10 @@ struct host {
     uint64_t seen[SHMCCL_MAX_RANKS]; /* each peer's progress when it was last read */
 
     /* The call in hand. */
+    char *headers; /* rank 0's; those of the others follow at this distance */
+    size_t header_stride;
     struct walk walk;
+    enum placing placing;
     bool is_walking;
     int matched; /* the ranks whose headers have been checked */
     uint64_t balance;
@@ -42,6 +50,20 @@ void host_close(struct host *host);
 
 /* The task that runs `call`. One runs at a time. */
 void host_prepare(struct host *host, struct call *call, struct task *task);
+
+/* Runs a tiny call at once. If the peers are on time, that spares it the making of a task. */
+shmccl_status host_run_tiny(struct host *host, struct call *call);
+
+/* ---- For the executor's own files ---- */
+
+/* Has the task wait for a counter of `rank`, or ends it if the communicator has failed. */
+enum task_state host_block(struct task *task, int rank, const shared_word *counter, uint64_t target);
+
+/* For the call in hand. */
+static inline struct header *host_header(const struct host *host, int rank)
+{
+    return (struct header *)(host->headers + rank * host->header_stride);
+}
 
 static inline struct bell *host_bell(const struct host *host, int rank)
 {

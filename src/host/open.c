@@ -37,9 +37,9 @@ static shmccl_status map_lane(struct host *host)
     struct team *team = host->team;
     size_t piece = team->settings.piece ? team->settings.piece : PIECE_BYTES;
     size_t largest_piece = larger(piece, tuning_largest_piece(team->settings.tuning, true));
-    host->lane = (struct lane){
-        .header_bytes = round_up(sizeof(struct header) + HOST_TINY_BYTES + LABEL_BYTES, LINE_BYTES),
-        .counter_count = HOST_COUNTER_COUNT};
+    host->lane =
+        (struct lane){.header_bytes = round_up(LINE_BYTES + HOST_TINY_BYTES + LABEL_BYTES, LINE_BYTES),
+                      .counter_count = HOST_COUNTER_COUNT};
     struct region_request request = {
         .fixed = region_round(team->size * lane_rank_bytes(host->lane)),
         .unit = FRAME_UNIT_BYTES * FRAME_COUNT * team->size,
@@ -71,6 +71,9 @@ static shmccl_status prepare_here(struct host *host)
     TRY(book_write(team->rank, team->size, NULL, &host->book));
     TRY(map_lane(host));
 
+    host->header_stride = lane_rank_bytes(host->lane);
+    host->bell = host_bell(host, team->rank);
+    host->finished = lane_counter(host->lane, team->rank, COUNTER_FINISHED);
     host->channel.base = FIRST_BASE;
     atomic_store(lane_counter(host->lane, team->rank, HOST_PROGRESS), FIRST_BASE);
     host->watcher = (struct watcher){.inspect = inspect, .release = release, .subject = host};
@@ -81,6 +84,8 @@ static shmccl_status prepare_here(struct host *host)
 shmccl_status host_open(struct team *team, struct host *host)
 {
     host->team = team;
+    host->rank = team->rank;
+    host->size = team->size;
     TRY(team_spread(team, prepare_here(host)));
     /* No counter may be read before its owner has set it. */
     return team_exchange(team, ACTIVITY, NULL, 0, NULL);

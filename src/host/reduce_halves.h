@@ -40,9 +40,14 @@ FOLDED vector narrow_bfloat16(struct widened values)
     words first = (words)values.first, second = (words)values.second;
     LANES(uint16_t) kept = (LANES(uint16_t))join_halves(first >> 16, second);
     LANES(uint16_t) dropped = (LANES(uint16_t))join_halves(first, second << 16);
+#ifdef SUBTRACT_TO_ZERO
+    /* The top bit is set above the midpoint, and on it if the kept half is odd. */
+    return (vector)(kept + ((LANES(uint16_t))SUBTRACT_TO_ZERO(dropped, ~kept & 1) >> 15));
+#else
     /* Positive above the midpoint, and on it if the kept half is odd. */
     LANES(int16_t) excess = (LANES(int16_t))((dropped ^ 0x8000) | (kept & 1));
     return (vector)(kept - (LANES(uint16_t))(excess > 0));
+#endif
 }
 
 #ifdef FLOAT16_WIDEN

@@ -143,6 +143,21 @@ FOLDED void reduce(struct kind kind, const struct reduction *given)
                                         2, NULL});
 }
 
+static void refill(char *output, char *slot, const char *input, size_t bytes)
+{
+    size_t offset = 0;
+    _Pragma("GCC unroll 2") for (; bytes - offset >= VECTOR_BYTES; offset += VECTOR_BYTES)
+    {
+        vector old, next;
+        memcpy(&old, slot + offset, sizeof old);
+        memcpy(&next, input + offset, sizeof next);
+        memcpy(output + offset, &old, sizeof old);
+        memcpy(slot + offset, &next, sizeof next);
+    }
+    memcpy(output + offset, slot + offset, bytes - offset);
+    memcpy(slot + offset, input + offset, bytes - offset);
+}
+
 /* A function is compiled only if the table names it. */
 #define DEFINE_FUNCTION(name, suffix, op, element_bytes)                                                   \
     static inline __attribute__((unused)) void reduce_##name##_##suffix(const struct reduction *reduction) \
@@ -181,7 +196,7 @@ DEFINE_FUNCTIONS(BOOL, 1)
     EACH_FLOAT(FLOAT_ROW)                                                               \
     [SHMCCL_BOOL] = {[SHMCCL_SUM] = reduce_BOOL_bor, [SHMCCL_PROD] = reduce_BOOL_band,  \
                      [SHMCCL_MAX] = reduce_BOOL_bor, [SHMCCL_MIN] = reduce_BOOL_band,   \
-                     BITWISE_ENTRIES(BOOL)}}
+                     BITWISE_ENTRIES(BOOL)}}, refill
 /* clang-format on */
 
 #endif

@@ -181,6 +181,18 @@ struct plan plan_choose(const struct signature *signature, int size, const struc
     return plan;
 }
 
+/* Only all-reduce is subject to SHMCCL_TUNE, whose ranges end at powers of two. */
+size_t plan_tiny_below(int size, const struct settings *settings)
+{
+    struct signature signature = {.kind.is = {.collective = COLLECTIVE_ALL_REDUCE, .dtype = SHMCCL_UINT8}};
+    size_t below = 0;
+    while (plan_choose(&signature, size, NULL, settings).is_tiny) {
+        below = signature.count + 1;
+        signature.count = larger(1, 2 * signature.count);
+    }
+    return below;
+}
+
 struct phrase plan_describe(const struct plan *plan)
 {
     struct phrase phrase;

@@ -30,6 +30,9 @@ struct plan {
 struct plan plan_choose(const struct signature *signature, int size, const struct fabric *fabric,
                         const struct settings *settings);
 
+/* Every even call on the host whose input has fewer bytes than this is tiny. Some with more may be. */
+size_t plan_tiny_below(int size, const struct settings *settings);
+
 /* "ring over p2p, because ..." */
 struct phrase plan_describe(const struct plan *plan);
 

@@ -53,6 +53,16 @@ EVERYWHERE shared_word *lane_counter(struct lane lane, int rank, int counter)
 }
 
 #ifndef __CUDACC__
+static inline void word_store(shared_word *word, uint64_t value)
+{
+    atomic_store_explicit(word, value, memory_order_release);
+}
+
+static inline uint64_t word_load(const shared_word *word)
+{
+    return atomic_load_explicit(word, memory_order_acquire);
+}
+
 /* Of the last call that the rank has begun. */
 static inline uint64_t lane_latest_sequence(struct lane lane, int rank)
 {

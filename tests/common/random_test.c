@@ -103,3 +103,15 @@ CASE(random, a_long_run_of_mixed_calls_with_late_ranks_crosses_the_counters_wrap
     struct draws draws = {first_seed(), ON_GPU ? 150 : 100000, 2 * KIB, .delay_one_in = ON_GPU ? 10 : 300};
     run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_PIECES}, drawn_calls, &draws);
 }
+
+#if !ON_GPU
+/* Two ranks on the host write into each other's outboxes, by rules of their own. */
+CASE(random, a_long_run_of_mixed_calls_of_two_ranks_matches_the_reference)
+{
+    static const char *const pieces[] = {"piece=128", "piece=1000", "piece=auto"};
+    for (size_t index = 0; index < LENGTH_OF(pieces); index++) {
+        struct draws draws = {hash_word(first_seed(), index), 4000, 32 * KIB, .delay_one_in = 100};
+        run_on_every_route("auto", (struct team){.size = 2, .settings = pieces[index]}, drawn_calls, &draws);
+    }
+}
+#endif

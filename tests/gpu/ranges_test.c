@@ -50,17 +50,18 @@ int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table)
 
 static void profiled(struct rank *rank)
 {
-    /* glibc's dlopen takes the empty name for the program itself. */
-    setenv("NVTX_INJECTION64_PATH", "", 1);
     CHECK_OK(shmccl_all_reduce(NULL, NULL, 0, SHMCCL_INT8, SHMCCL_SUM, rank->comm, rank->stream));
+    CHECK_OK(shmccl_broadcast(NULL, NULL, 0, SHMCCL_INT8, 0, rank->comm, SHMCCL_HOST));
     CHECK_OK(shmccl_group_start());
     CHECK_OK(shmccl_barrier(rank->comm));
     CHECK_OK(shmccl_group_end());
     CHECK_OK(shmccl_comm_synchronize(rank->comm, rank->stream));
-    CHECK(strcmp(heard, "shmccl: [all_reduce][group]") == 0, "the profiler heard \"%s\"", heard);
+    CHECK(strcmp(heard, "shmccl: [all_reduce][broadcast][group]") == 0, "the profiler heard \"%s\"", heard);
 }
 
 GPU_TEST(ranges, surround_collectives_and_groups, "2x4090")
 {
+    /* glibc's dlopen takes the empty name for the program itself. */
+    setenv("NVTX_INJECTION64_PATH", "", 1);
     ranks_run((struct team){.size = 2, .on_gpu = true}, profiled, NULL);
 }

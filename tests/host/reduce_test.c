@@ -302,6 +302,25 @@ static void the_callers_float_mode_does_not_matter(const struct reducers *reduce
         check_every_function(reducers, sample);
 }
 
+static void a_refill_passes_bytes_on_at_every_length(const struct reducers *reducers)
+{
+    for (size_t bytes = 0; bytes < 300; bytes++) {
+        struct array arrays[3];
+        for (size_t which = 0; which < LENGTH_OF(arrays); which++) {
+            arrays[which] = array_make(bytes, bytes * which % 7);
+            for (size_t index = 0; index < bytes; index++)
+                arrays[which].start[index] = index + 85 * which;
+        }
+        reducers->refill((char *)arrays[0].start, (char *)arrays[1].start, (char *)arrays[2].start, bytes);
+        for (size_t which = 0; which < LENGTH_OF(arrays); which++) {
+            for (size_t index = 0; index < bytes; index++)
+                if (arrays[which].start[index] != (uint8_t)(index + 85 * smaller(which + 1, 2)))
+                    cr_assert_fail("byte %zu of %zu in array %zu", index, bytes, which);
+            array_check_and_free(&arrays[which]);
+        }
+    }
+}
+
 static void has_a_function_wherever_the_operation_applies(const struct reducers *reducers)
 {
     for (shmccl_dtype dtype = 0; dtype < DTYPE_COUNT; dtype++)
@@ -337,6 +356,7 @@ IN_EVERY_VARIANT(every_16_bit_float)
 IN_EVERY_VARIANT(zeros_keep_their_sign)
 IN_EVERY_VARIANT(factors_may_be_any_float)
 IN_EVERY_VARIANT(the_callers_float_mode_does_not_matter)
+IN_EVERY_VARIANT(a_refill_passes_bytes_on_at_every_length)
 IN_EVERY_VARIANT(has_a_function_wherever_the_operation_applies)
 
 Test(reduce, auto_is_the_widest_variant_that_runs)

@@ -1,5 +1,7 @@
 #include "plan/checker.h"
 
+#include "plan/place.h"
+
 #include <criterion/criterion.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +17,7 @@ enum side {
 /* One side of one rank in one channel. Clocks have an entry for each stream of the channel. */
 struct stream {
     uint32_t clock[CLOCK_LENGTH];
+    uint32_t past[CLOCK_LENGTH]; /* the clock at its last signal */
     /* The signal that ended the previous call, and then those of this one. */
     uint64_t *signals;
     uint32_t *signal_clocks;
@@ -24,6 +27,7 @@ struct stream {
 
 struct slot_cell {
     struct symbol symbol;
+    int writer;
     uint32_t written_at;
     uint64_t readers; /* since then; `read_at` says when */
 };
@@ -33,6 +37,8 @@ struct pipeline {
     int size;    /* the ranks, and then their reducers where they can have any */
     int walking; /* how many of those take part in this call */
     size_t frame_bytes;
+    enum placing placing;
+    bool keeps_order; /* of all of a rank's moves */
     struct stream streams[CLOCK_LENGTH];
     struct walk walks[SHMCCL_MAX_RANKS];
     struct slot_cell *cells;
@@ -87,6 +93,7 @@ static void signal_value(struct pipeline *pipeline, int rank, enum side side, ui
             resize(stream->signal_clocks, stream->signal_capacity * length * sizeof(uint32_t));
     }
     memcpy(stream->signal_clocks + stream->signal_count * length, stream->clock, length * sizeof(uint32_t));
+    memcpy(stream->past, stream->clock, length * sizeof(uint32_t));
     stream->signals[stream->signal_count++] = value;
     stream->clock[stream_index(rank, side)]++;
 }
@@ -122,24 +129,32 @@ static bool await_needs(struct pipeline *pipeline, int rank, const struct move *
 
 /* ---- Memory ---- */
 
-static size_t find_slot_cell(struct pipeline *pipeline, int owner, int rank, const struct move *move,
+static size_t find_slot_cell(struct pipeline *pipeline, int writer, int rank, const struct move *move,
                              int slot, size_t cell)
 {
-    uint64_t offset =
-        walk_slot_offset(&pipeline->walks[rank], move, slot, pipeline->frame_bytes) + cell * CELL_BYTES;
-    if (offset / pipeline->frame_bytes != move->frame || move->frame >= FRAME_COUNT) {
+    size_t frame_bytes = pipeline->frame_bytes;
+    struct slot_place place =
+        place_slot(pipeline->placing, &pipeline->walks[rank], move, writer, slot, frame_bytes);
+    uint64_t offset = place.offset + cell * CELL_BYTES;
+    uint64_t frame = offset / frame_bytes;
+    if ((frame != move->frame && pipeline->placing != PLACING_REPLY) || frame >= FRAME_COUNT) {
         report(pipeline, "a slot lies outside its frame");
         return 0;
     }
-    return (owner * FRAME_COUNT * pipeline->frame_bytes + offset) / CELL_BYTES;
+    return ((size_t)place.outbox * FRAME_COUNT * frame_bytes + offset) / CELL_BYTES;
 }
 
-static struct symbol read_slot(struct pipeline *pipeline, int owner, int rank, const struct move *move,
+static bool knows_of_write(const uint32_t *clock, const struct slot_cell *cell)
+{
+    return cell->written_at <= clock[stream_index(cell->writer, WRITING)];
+}
+
+static struct symbol read_slot(struct pipeline *pipeline, int writer, int rank, const struct move *move,
                                size_t cell)
 {
-    size_t index = find_slot_cell(pipeline, owner, rank, move, move->step->read_slot, cell);
+    size_t index = find_slot_cell(pipeline, writer, rank, move, move->step->read_slot, cell);
     const uint32_t *clock = stream_of(pipeline, rank, READING)->clock;
-    if (pipeline->cells[index].written_at > clock[stream_index(owner, WRITING)])
+    if (!knows_of_write(clock, &pipeline->cells[index]))
         report(pipeline, "a slot may be read before it is written");
     pipeline->cells[index].readers |= rank_bit(rank);
     pipeline->read_at[index * pipeline->size + rank] = clock[stream_index(rank, READING)];
@@ -156,7 +171,10 @@ static void write_slot(struct pipeline *pipeline, int rank, const struct move *m
         if (pipeline->read_at[index * pipeline->size + reader] > clock[stream_index(reader, READING)])
             report(pipeline, "a slot may be overwritten before its last read");
     }
-    pipeline->cells[index] = (struct slot_cell){symbol, .written_at = clock[stream_index(rank, WRITING)]};
+    if (!knows_of_write(clock, &pipeline->cells[index]))
+        report(pipeline, "two ranks may write a slot at once");
+    pipeline->cells[index] =
+        (struct slot_cell){symbol, rank, .written_at = clock[stream_index(rank, WRITING)]};
 }
 
 /* Nothing orders the channels within a call, so they must not share a cell. */
@@ -199,8 +217,12 @@ static void make_move(struct pipeline *pipeline, int rank, struct memory *memory
     const struct step *step = move->step;
     bool reads = step->source_count > 1 || walk_source(walk, move, 0).rank != rank;
     bool writes = step->write_slot != STEP_NONE;
+    uint32_t *reading = stream_of(pipeline, rank, READING)->clock;
+    uint32_t *writing = stream_of(pipeline, rank, WRITING)->clock;
     if (reads && writes)
-        join(pipeline, stream_of(pipeline, rank, WRITING)->clock, stream_of(pipeline, rank, READING)->clock);
+        join(pipeline, writing, reading);
+    else if (pipeline->keeps_order && writes)
+        join(pipeline, writing, stream_of(pipeline, rank, READING)->past);
     for (size_t cell = 0; cell < move->bytes / CELL_BYTES; cell++) {
         struct symbol result = combine_sources(pipeline, rank, memory, move, cell);
         if (writes)
@@ -276,6 +298,9 @@ static void run_channel(struct checker *checker, struct pipeline *pipeline, cons
         checker->most_rounds = larger(checker->most_rounds, pipeline->walks[rank].rounds);
     }
     bool has_reducers = checker->calls[0].signature.kind.is.algorithm == ALGORITHM_CPU;
+    pipeline->keeps_order = checker->is_host && !checker->ignores_order;
+    pipeline->placing =
+        checker->is_host ? placing_of(checker->calls[0].signature.kind, checker->size) : PLACING_OUTBOX;
     pipeline->walking = has_reducers ? pipeline->size : checker->size;
     for (int rank = 0; rank < pipeline->walking - checker->size && walks; rank++) {
         pipeline->walks[checker->size + rank] = pipeline->walks[rank];

@@ -26,7 +26,9 @@ struct checker {
     struct channel channels[MOST_CHANNELS][SHMCCL_MAX_RANKS];
     bool idle_channels_walk; /* else a channel that a call does not need keeps its state */
     bool ignores_headers;    /* breaks the rule that a call ends only after every peer has begun it */
-    uint64_t most_rounds;    /* of the last call */
+    bool is_host; /* slots lie where plan/place.h says, and a rank's writes follow all its earlier reads */
+    bool ignores_order;   /* breaks the second half of that */
+    uint64_t most_rounds; /* of the last call */
 
     uint32_t serial;
     struct pipeline *pipelines[MOST_CHANNELS];

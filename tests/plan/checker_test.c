@@ -154,3 +154,17 @@ Test(checker, finds_a_slot_beyond_the_frame)
     step_of(0, 0)->write_slot = MOST_STEPS(SIZE);
     expect_flaw("a slot lies outside its frame");
 }
+
+Test(checker, finds_that_the_places_of_the_host_are_safe_only_if_moves_keep_their_order)
+{
+    static const enum collective collectives[] = {COLLECTIVE_ALL_REDUCE, COLLECTIVE_ALL_GATHER};
+    for (int trial = 0; trial < 4; trial++) {
+        struct capacity capacity = checker->capacity;
+        checker_destroy(checker);
+        checker = checker_create(2, NULL, capacity);
+        checker->is_host = true;
+        checker->ignores_order = trial % 2;
+        order.kind.is.collective = collectives[trial / 2];
+        expect_flaw(checker->ignores_order ? "a slot may be overwritten before its last read" : "none");
+    }
+}

@@ -1,4 +1,5 @@
 /* The rules of the choice of plan, each over all collectives, types, sizes, fabrics and forced settings. */
+#include "base/tuning.h"
 #include "plan/choose.h"
 #include "plan/recipes.h"
 
@@ -209,4 +210,38 @@ Test(choose, each_algorithm_is_the_default_where_it_wins)
     expect_default(WIRING_NONE, 4, 2, "oneshot over mapped, because");
     expect_default(WIRING_HOST, 4, 2, "oneshot over host, because");
     expect_default(WIRING_HOST, 4, 8 * MIB, "direct over host, because");
+}
+
+static void expect_tiny_below(int size, struct settings settings, size_t wanted)
+{
+    cr_assert_eq(plan_tiny_below(size, &settings), wanted);
+    for (int collective = 0; collective < COLLECTIVE_COUNT; collective++) {
+        size_t pieces = collective_traits[collective].input.per_rank ? size : 1;
+        for (shmccl_dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+            struct signature signature = {.kind.is = {collective, dtype}};
+            for (; signature.count * dtype_size(dtype) * pieces < wanted; signature.count++) {
+                struct plan plan = plan_choose(&signature, size, NULL, &settings);
+                if (!plan.is_tiny || plan.algorithm != ALGORITHM_ONESHOT || plan.route != ROUTE_AUTO)
+                    cr_assert_fail("%s", signature_describe(&signature, 0, "").text);
+            }
+        }
+    }
+}
+
+static struct settings tuned(const char *text)
+{
+    struct settings settings = {0};
+    cr_assert(tuning_parse(text, &settings.tuning), "%s", text);
+    return settings;
+}
+
+Test(choose, the_shortcut_for_tiny_calls_takes_only_those_that_the_plan_would)
+{
+    expect_tiny_below(2, (struct settings){0}, 8 * KIB + 1);
+    expect_tiny_below(7, (struct settings){0}, 4 * KIB + 1);
+    expect_tiny_below(64, (struct settings){0}, 512 + 1);
+    expect_tiny_below(2, (struct settings){.piece = 3000}, 2 * KIB + 1);
+    expect_tiny_below(2, (struct settings){.algorithm = ALGORITHM_DIRECT}, 0);
+    expect_tiny_below(2, tuned("1K:oneshot:host,2K:direct:host,max:oneshot:host"), KIB + 1);
+    expect_tiny_below(2, tuned("1K:ring:host,max:oneshot:host"), 0);
 }

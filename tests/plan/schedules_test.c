@@ -54,6 +54,19 @@ static struct trial begin_trial(int size, uint64_t seed, struct capacity capacit
     return trial;
 }
 
+/* Only for two ranks does the host differ from what the other trials assume. */
+static struct trial begin_host_trial(uint64_t seed, struct capacity capacity)
+{
+    struct trial trial = begin_trial(2, seed, capacity);
+    trial.checker->is_host = true;
+    int kept = 0;
+    for (int plan = 0; plan < trial.plan_count; plan++)
+        if (trial.plans[plan].is.algorithm != ALGORITHM_CPU)
+            trial.plans[kept++] = trial.plans[plan];
+    trial.plan_count = kept;
+    return trial;
+}
+
 static struct phrase describe(const struct order *order)
 {
     struct phrase phrase;
@@ -91,25 +104,25 @@ static void run_lines(struct trial *trial, int plan, uint32_t lines)
 
 #define SMALL_SIZES 8
 
-static void check_every_length(int size)
+static void check_every_length(struct trial trial)
 {
-    for (uint64_t seed = 0; seed < 3; seed++) {
-        struct trial trial = begin_trial(size, seed, tightest_capacity(size));
-        for (int plan = 0; plan < trial.plan_count; plan++) {
-            for (uint32_t cells = 0; cells <= (2 * FRAME_COUNT + 1) * cells_per_line(&trial, plan); cells++) {
-                run(&trial, plan, cells, false);
-                run(&trial, plan, cells, true);
-            }
-            cr_assert(trial.plans[plan].is.is_uneven || trial.checker->most_rounds > 2 * FRAME_COUNT);
+    for (int plan = 0; plan < trial.plan_count; plan++) {
+        for (uint32_t cells = 0; cells <= (2 * FRAME_COUNT + 1) * cells_per_line(&trial, plan); cells++) {
+            run(&trial, plan, cells, false);
+            run(&trial, plan, cells, true);
         }
-        checker_destroy(trial.checker);
+        cr_assert(trial.plans[plan].is.is_uneven || trial.checker->most_rounds > 2 * FRAME_COUNT);
     }
+    checker_destroy(trial.checker);
 }
 
 Test(schedules, every_plan_is_right_at_every_length)
 {
-    for (int size = 1; size <= SMALL_SIZES; size++)
-        check_every_length(size);
+    for (uint64_t seed = 0; seed < 3; seed++) {
+        for (int size = 1; size <= SMALL_SIZES; size++)
+            check_every_length(begin_trial(size, seed, tightest_capacity(size)));
+        check_every_length(begin_host_trial(seed, tightest_capacity(2)));
+    }
 }
 
 static void check_every_pair(int size)
@@ -131,6 +144,27 @@ Test(schedules, every_plan_may_follow_every_plan)
 {
     for (int size = 1; size <= SMALL_SIZES; size++)
         check_every_pair(size);
+}
+
+/* Where two ranks' slots lie depends on the call's number too, with a period of four. */
+Test(schedules, on_the_host_every_plan_may_follow_every_plan_at_every_length_and_phase)
+{
+    enum {
+        PHASES = 4,
+        LENGTHS = 2 * FRAME_COUNT + 2
+    };
+    struct trial trial = begin_host_trial(0, tightest_capacity(2));
+    for (int first = 0; first < trial.plan_count; first++) {
+        for (int second = 0; second < trial.plan_count; second++) {
+            for (int turn = 0; turn < LENGTHS * LENGTHS * PHASES; turn++) {
+                run_lines(&trial, first, turn / PHASES % LENGTHS);
+                run_lines(&trial, second, turn / PHASES / LENGTHS);
+                run_lines(&trial, (int)random_below(&trial.random, trial.plan_count),
+                          random_below(&trial.random, LENGTHS));
+            }
+        }
+    }
+    checker_destroy(trial.checker);
 }
 
 static void run_at_random(int size, uint64_t seed, int calls, int most_channels)

@@ -1,0 +1,150 @@
+#include "host/moves.h"
+
+#include "host/combine.h"
+
+#include <string.h>
+
+static char *slot_of(const struct host *host, const struct move *move, int writer, int slot)
+{
+    size_t frame_bytes = host->capacity.frame_bytes;
+    struct slot_place place = place_slot(host->placing, &host->walk, move, writer, slot, frame_bytes);
+    return host->outboxes + place.outbox * frame_bytes * FRAME_COUNT + place.offset;
+}
+
+static const char *source_of(const struct host *host, const struct call *call, const struct move *move,
+                             int index)
+{
+    int rank = walk_source(&host->walk, move, index).rank;
+    return rank == host->rank ? call->input + walk_input_offset(&host->walk, move)
+                              : slot_of(host, move, rank, move->step->read_slot);
+}
+
+/* The two destinations of a move. Each is NULL if it has none. */
+
+static char *written_slot_of(const struct host *host, const struct move *move)
+{
+    return move->step->write_slot != STEP_NONE ? slot_of(host, move, host->rank, move->step->write_slot)
+                                               : NULL;
+}
+
+static char *output_of(const struct host *host, const struct call *call, const struct move *move)
+{
+    return move->step->output != STEP_NONE ? call->output + walk_output_offset(&host->walk, move) : NULL;
+}
+
+static void reduce(const struct host *host, const struct call *call, const struct move *move)
+{
+    const void *sources[SHMCCL_MAX_RANKS];
+    uint64_t writers = 0;
+    for (int index = 0; index < move->step->source_count; index++) {
+        sources[index] = source_of(host, call, move, index);
+        writers |= rank_bit(walk_source(&host->walk, move, index).rank);
+    }
+    char *slot = written_slot_of(host, move);
+    char *output = output_of(host, call, move);
+    host_combine(host, call, writers, move->bytes,
+                 &(struct reduction){sources, move->step->source_count, output ? output : slot,
+                                     output ? slot : NULL, .divisor = move->step->finishes ? host->size : 1});
+}
+
+static void copy(const struct host *host, const struct call *call, const struct move *move)
+{
+    const char *source = source_of(host, call, move, 0);
+    char *slot = written_slot_of(host, move);
+    char *output = output_of(host, call, move);
+    // NOLINTBEGIN(clang-analyzer-core.NonNullParamChecker): a step that reads the input has one
+    if (slot)
+        memcpy(slot, source, move->bytes);
+    if (output && output != source)
+        memcpy(output, source, move->bytes);
+    // NOLINTEND(clang-analyzer-core.NonNullParamChecker)
+}
+
+static bool is_met(struct host *host, struct need need)
+{
+    if (need.rank == host->rank || counter_reached(host->seen[need.rank], need.target))
+        return true;
+    host->seen[need.rank] = word_load(lane_counter(host->lane, need.rank, HOST_PROGRESS));
+    return counter_reached(host->seen[need.rank], need.target);
+}
+
+static bool is_ready(struct host *host, const struct move *move, struct need *unmet)
+{
+    for (int index = 0; index < walk_need_count(&host->walk, move); index++) {
+        *unmet = walk_need(&host->walk, move, index);
+        if (!is_met(host, *unmet))
+            return false;
+    }
+    return true;
+}
+
+/*
+ * If `move` empties a slot and the next move refills it, makes both in one pass: each line is written while
+ * it is in the nearest cache, and the reads from the peer overlap those from memory.
+ */
+static bool copy_with_next(struct host *host, const struct call *call, const struct move *move)
+{
+    struct move next;
+    struct need unmet;
+    if (host->placing != PLACING_REPLY || !walk_find(&host->walk, &next) || next.step->reduces ||
+        next.bytes != move->bytes)
+        return false;
+    char *slot = written_slot_of(host, &next);
+    if (slot != source_of(host, call, move, 0) || !is_ready(host, &next, &unmet))
+        return false;
+    host->reducers->refill(output_of(host, call, move), slot, source_of(host, call, &next, 0), move->bytes);
+    return true;
+}
+
+/* Returns the progress to signal. */
+static uint64_t make_move(struct host *host, const struct call *call, const struct move *move)
+{
+    uint64_t progress = walk_pass(&host->walk);
+    if (move->step->reduces)
+        reduce(host, call, move);
+    else if (copy_with_next(host, call, move))
+        return walk_pass(&host->walk);
+    else
+        copy(host, call, move);
+    return progress;
+}
+
+static void signal_progress(const struct host *host, uint64_t progress)
+{
+    word_store(lane_counter(host->lane, host->rank, HOST_PROGRESS), progress);
+    bell_notify(host->bell);
+}
+
+enum task_state moves_advance(struct task *task)
+{
+    struct host *host = task->executor;
+    struct move move;
+    struct need unmet;
+    for (bool has_moved = false; walk_find(&host->walk, &move); has_moved = true) {
+        if (team_has_failed(host->team))
+            return task_end(task, team_status(host->team));
+        if (is_ready(host, &move, &unmet))
+            signal_progress(host, make_move(host, task->work, &move));
+        else if (has_moved)
+            return TASK_MOVED;
+        else
+            return host_block(task, unmet.rank, lane_counter(host->lane, unmet.rank, HOST_PROGRESS),
+                              unmet.target);
+    }
+    host->channel = walk_end(&host->walk);
+    signal_progress(host, host->channel.base);
+    host->is_walking = false;
+    return TASK_MOVED;
+}
+
+void moves_begin(struct host *host, struct call *call)
+{
+    const struct schedule *schedule = book_find(&host->book, call->signature.kind);
+    struct pace pace = call_pace(call, schedule, &host->capacity);
+    host->walk = walk_begin(*schedule, call->inputs, call->outputs, pace, 0, host->channel);
+    host->placing = placing_of(call->signature.kind, host->size);
+    host->is_walking = true;
+    /* A value read many calls ago could pass for one after the wrap. */
+    for (int rank = 0; rank < host->size; rank++)
+        host->seen[rank] = host->channel.base - CALL_POSITIONS;
+}

@@ -1,0 +1,56 @@
+/*
+ * Where a slot lies on the host. A core that writes a cache line must first take it from the core that has
+ * read it, and that costs as much as the read. So two ranks, whose slots each have one reader, write where
+ * they have last read instead of into their own outboxes. docs/performance.md has the gain.
+ *
+ * The waits are those of walk.h. What they leave open is settled by the order of one rank's own moves, which
+ * a CPU keeps and copy engines do not. The checker runs these placings too.
+ */
+#ifndef SHMCCL_PLAN_PLACE_H
+#define SHMCCL_PLAN_PLACE_H
+
+#include "base/signature.h"
+#include "plan/walk.h"
+
+enum placing {
+    PLACING_OUTBOX, /* in the writer's outbox, as on a GPU */
+    PLACING_SWAP,   /* both ranks write one slot a round: they trade a frame each time that it comes round */
+    PLACING_REPLY, /* a sum goes back over the piece that it was made from, and the next piece over the sum */
+};
+
+/* A sum is collected two ticks after its piece was dealt, so the very next move deals into the same place. */
+#define REPLY_FRAMES 3
+
+struct slot_place {
+    int outbox;
+    uint64_t offset;
+};
+
+static inline enum placing placing_of(union call_kind kind, int size)
+{
+    const struct collective_traits *traits = &collective_traits[kind.is.collective];
+    if (size != 2 || kind.is.algorithm == ALGORITHM_RING || collective_has_root(kind.is.collective))
+        return PLACING_OUTBOX;
+    bool has_two_hops = kind.is.algorithm == ALGORITHM_DIRECT && traits->reduces && !traits->input.per_rank;
+    return has_two_hops ? PLACING_REPLY : PLACING_SWAP;
+}
+
+/* Of the slot with this number that `writer` writes in the move's round. */
+static inline struct slot_place place_slot(enum placing placing, const struct walk *walk,
+                                           const struct move *move, int writer, int slot,
+                                           uint64_t frame_bytes)
+{
+    if (placing == PLACING_SWAP) {
+        /* Short calls come to the same frame every second time. */
+        uint64_t visits = walk->channel.base / CALL_POSITIONS / 2 + move->round / FRAME_COUNT;
+        return (struct slot_place){writer ^ (int)(visits % 2), move->frame * frame_bytes};
+    }
+    if (placing == PLACING_REPLY) {
+        /* Slot j holds piece j, whether it is the other rank's share of it or the sum. */
+        uint64_t frame = (move->frame - move->round + move->round % REPLY_FRAMES) % FRAME_COUNT;
+        return (struct slot_place){slot, frame * frame_bytes};
+    }
+    return (struct slot_place){writer, walk_slot_offset(walk, move, slot, frame_bytes)};
+}
+
+#endif
