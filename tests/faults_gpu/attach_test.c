@@ -5,13 +5,8 @@
 
 static struct injection injection;
 
-/* Each step begins where the one before has been cleared away. */
 static void arm(int step)
 {
-    static int blocks;
-    CHECK(step == 1 || injection_blocks() == blocks, "step %d, %s: %d blocks leaked", step - 1,
-          injection.struck, injection_blocks() - blocks);
-    blocks = injection_blocks();
     injection = (struct injection){.step = step - 1};
     injection_begin(&injection);
 }
@@ -23,13 +18,22 @@ static bool disarm(int step)
     return injection.struck != NULL;
 }
 
+/* On both ranks, each step must begin with as many blocks as the first. */
+static shmccl_status attempt(struct rank *rank, int step)
+{
+    static int blocks;
+    blocks = step == 1 ? injection_blocks() : blocks;
+    CHECK(injection_blocks() == blocks, "step %d leaked %d blocks", step - 1, injection_blocks() - blocks);
+    return attempt_attach(rank, step);
+}
+
 /* It reads the topology and reserves the staging. */
 SIMULATED_TEST(attach, each_call_that_fails_in_the_first_rank_is_reported_with_no_leak, "4x3090-p2p")
 {
-    cr_assert_geq(search_faults((struct fault){0, arm, .disarm = disarm}, attempt_attach, "auto"), 20);
+    cr_assert_geq(search_faults((struct fault){0, arm, .disarm = disarm}, attempt, "auto"), 20);
 }
 
 SIMULATED_TEST(attach, each_call_that_fails_in_the_last_rank_is_reported_with_no_leak, "4x3090-p2p")
 {
-    cr_assert_geq(search_faults((struct fault){1, arm, .disarm = disarm}, attempt_attach, "auto"), 20);
+    cr_assert_geq(search_faults((struct fault){1, arm, .disarm = disarm}, attempt, "auto"), 20);
 }
