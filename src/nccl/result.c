@@ -11,11 +11,15 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char last_cause[CAUSE_BYTES];
 
+/* In any of the ways that the library takes. */
 static bool is_log_off(void)
 {
     char word[8];
     const char *level = getenv("SHMCCL_LOG");
-    return level && sscanf(level, "%7s", word) == 1 && strcasecmp(word, "off") == 0;
+    if (!level || sscanf(level, "%7s", word) != 1)
+        return false;
+    return !strcasecmp(word, "off") || !strcasecmp(word, "false") || !strcasecmp(word, "no") ||
+           !strcmp(word, "0");
 }
 
 ncclResult_t result_fail(const char *name, ncclResult_t result, const char *format, ...)

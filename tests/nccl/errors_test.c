@@ -35,8 +35,11 @@ GPU_TEST(errors, a_bad_init_names_its_cause_and_prints_it_unless_the_log_is_off,
 {
     const char *log = door_run((struct team){.size = 1}, bad_inits)->log;
     cr_assert(strstr(log, "shmccl: ncclCommInitRank: comm is NULL\n"), "the log is: %s", log);
-    setenv("SHMCCL_LOG", "Off", true);
-    cr_assert_str_empty(door_run((struct team){.size = 1}, bad_inits)->log);
+    static const char *const spellings[] = {"Off", " 0"};
+    for (size_t index = 0; index < LENGTH_OF(spellings); index++) {
+        setenv("SHMCCL_LOG", spellings[index], true);
+        cr_assert_str_empty(door_run((struct team){.size = 1}, bad_inits)->log);
+    }
 }
 
 static void join_from_afar(struct rank *rank)
