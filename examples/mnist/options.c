@@ -17,7 +17,7 @@ static const char help[] =
     "Trains a two-layer perceptron on Fashion-MNIST, over the ranks that a launcher started.\n"
     "\n"
     "  --data FOLDER      the four IDX files, gzipped or not (" DEFAULT_DATA ")\n"
-    "  --backend NAME     cpu, cuda, or auto for a GPU if there is one (auto)\n"
+    "  --backend NAME     cpu, gpu (or cuda), or auto for a GPU if there is one (auto)\n"
     "  --epochs N         train until N epochs are done (3)\n"
     "  --steps N          or until N steps are, if that comes first\n"
     "  --hidden N         units in the hidden layer (128)\n"
@@ -79,10 +79,10 @@ static shmccl_ddp_backend backend(const char *text)
 {
     if (strcmp(text, "cpu") == 0)
         return SHMCCL_DDP_CPU;
-    if (strcmp(text, "cuda") == 0)
+    if (strcmp(text, "gpu") == 0 || strcmp(text, "cuda") == 0)
         return SHMCCL_DDP_GPU;
     if (strcmp(text, "auto") != 0)
-        refuse(problem("--backend takes cpu, cuda or auto, not '%s'", text));
+        refuse(problem("--backend takes cpu, gpu, cuda or auto, not '%s'", text));
     return SHMCCL_DDP_AUTO;
 }
 

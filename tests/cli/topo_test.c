@@ -94,7 +94,7 @@ static void expect_plan(const json_t *range, uint64_t bytes)
 Test(topo_command, each_range_of_sizes_has_the_plan_that_the_library_chooses)
 {
     clearenv();
-    json_t *topo = shell_json(TOPO_OF_FILE " --json --type bfloat16");
+    json_t *topo = shell_json(TOPO_OF_FILE " --json -d bfloat16");
     const json_t *ranges = json_object_get(topo, "plans");
     cr_assert_gt(json_array_size(ranges), 2);
     uint64_t first = 2;

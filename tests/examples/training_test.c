@@ -75,12 +75,12 @@ Test(training, wrong_usage_is_named)
     expect_failure(in_folder(ON_CPU "--hidden 0"), 2, "--hidden takes a whole number from 1");
     expect_failure(in_folder(ON_CPU "--batch 99999999999999999999"), 2, "--batch takes");
     expect_failure(in_folder(ON_CPU "--accumulate 3"), 2, "--accumulate 3 does not divide --batch 16");
-    expect_failure(in_folder(ON_CPU "--backend tpu"), 2, "cpu, cuda or auto");
+    expect_failure(in_folder(ON_CPU "--backend tpu"), 2, "cpu, gpu, cuda or auto");
     expect_failure(in_folder(ON_CPU "--checkpoint ''"), 2, "--checkpoint takes a path");
     expect_failure(in_folder(ON_CPU "--colour"), 2, "--colour");
     expect_failure(in_folder(ON_CPU "extra"), 2, "'extra'");
     expect_failure(in_folder("shmccl run -n 3 " ON_CPU "--accumulate 8"), 1, "too small for 3 ranks");
-    expect_failure(in_folder("CUDA_VISIBLE_DEVICES= " TRAINER "--backend cuda"), 1, "finds none");
+    expect_failure(in_folder("CUDA_VISIBLE_DEVICES= " TRAINER "--backend gpu"), 1, "finds none");
     cr_expect_not_null(strstr(in_folder("train_mnist --help")->out, "Example:"));
 }
 

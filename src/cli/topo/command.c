@@ -19,7 +19,7 @@ int topo_command(int argc, char **argv)
          .text = &survey.request.xml_file},
         {"assume-p2p", NULL, "Plan as if P2P worked between all GPUs, and do not try it.",
          .flag = &survey.request.assumes_p2p},
-        {"type", "TYPE", "The element type that the plans are for. Default: float32.", .choice = &dtype,
+        {"type", "TYPE", "The element type that the plans are for. Default: float32.", 'd', .choice = &dtype,
          .choices = dtypes},
         {"json", NULL, "Print JSON.", .flag = &json},
         {0},
