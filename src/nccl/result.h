@@ -5,7 +5,8 @@
 #include <nccl.h>
 #include <shmccl/shmccl.h>
 
-#define CAUSE_BYTES 1024
+/* The longest of shmccl's messages, with the names of two calls in front. */
+#define CAUSE_BYTES 2304
 
 /* Keeps the cause for ncclGetLastError, prints it unless SHMCCL_LOG is off, and returns `result`. */
 ncclResult_t result_fail(const char *name, ncclResult_t result, const char *format, ...)
