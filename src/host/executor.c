@@ -102,10 +102,24 @@ __attribute__((noinline)) static shmccl_status go_on_as_task(struct host *host, 
     return task_run(&task);
 }
 
+static inline void prefetch_to_write(const char *line)
+{
+#ifdef __x86_64__
+    /* The builtin would need a compiler flag to ask for ownership. CPUs that lack the instruction skip it. */
+    __asm__ volatile("prefetchw %0" : : "m"(*line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
 __attribute__((flatten)) shmccl_status host_run_tiny(struct host *host, struct call *call)
 {
     publish(host, call);
     enum match match = match_headers(host, call, host->team->is_crowded ? 1 : LOOKS_PER_CLOCK_READ);
+    /* The next header's line comes back from its readers meanwhile. Beside a longer payload that gains
+     * nothing. */
+    if (call->bytes <= INLINE_PAYLOAD_BYTES)
+        prefetch_to_write((char *)lane_header(host->lane, host->rank, host->sequence + 1));
     /* Only now, when the stores have drained and its fence costs little. */
     bell_notify(host->bell);
     if (match != MATCH_ALL)
