@@ -90,9 +90,10 @@ static json_t *report_timing(struct report *report, const struct operation *oper
         else
             printf("  %6s", "N/A");
     }
-    return json_pack("{sf sf sf so sI}", "time_us", timing->seconds * 1e6, "algbw", algorithm, "busbw", bus,
-                     "wrong", is_checked ? json_integer(timing->wrong) : json_null(), "iterations",
-                     (json_int_t)timing->iterations);
+    return json_pack("{sf sf sf so sI s[ff]}", "time_us", timing->seconds * 1e6, "algbw", algorithm, "busbw",
+                     bus, "wrong", is_checked ? json_integer(timing->wrong) : json_null(), "iterations",
+                     (json_int_t)timing->iterations, "hop_us", timing->hop_seconds[0] * 1e6,
+                     timing->hop_seconds[1] * 1e6);
 }
 
 void report_row(struct report *report, const struct row *row)

@@ -223,6 +223,7 @@ void request_complete(struct request *request, bool is_simulated)
     if (request->size_count == 0)
         add_range(request, DEFAULT_LEAST_BYTES, is_simulated ? SIMULATED_MOST_BYTES : DEFAULT_MOST_BYTES, 0,
                   DEFAULT_FACTOR);
+    request->method.times_hops = request->wants_json;
     if (request->method.iterations == 0)
         request->method.iterations = is_simulated || request->method.seconds > 0 ? 1 : 20;
 }

@@ -27,20 +27,31 @@ def target(
     return [Target(measure, summary(values), bound, is_upper_bound)] if values else []
 
 
+def against_mpi(table: Table, measure: str, bound: float) -> list[Target]:
+    return target(
+        table.qualify(f"{measure}, geometric mean"), geometric_mean, table.ratios(MPIS).values(), bound
+    )
+
+
+def judge_all_reduce(table: Table) -> list[Target]:
+    mpi = table.ratios(MPIS).values()
+    gloo = table.ratios((Family.GLOO,)).values()
+    floor = [ratio for size, ratio in table.ratios((Family.OURS,), Family.FLOOR).items() if size >= 25 * MIB]
+    bf16 = table.ratios((Family.OURS_BF16,)).values()
+    return [
+        *against_mpi(table, "all-reduce against the fastest MPI", 2),
+        *target(table.qualify("all-reduce against the fastest MPI, worst size"), min, mpi, 1),
+        *target(table.qualify("all-reduce against Gloo, worst size"), min, gloo, 4),
+        *target(table.qualify("time over the floor's from 25 MiB, worst size"), max, floor, 2, True),
+        *target(table.qualify("bfloat16's time over float32's, worst size"), max, bf16, 1.3, True),
+    ]
+
+
 def all_reduce(runner: Runner, sizes: list[int]) -> Outcome:
     table = Table("all_reduce", "all-reduce, 2 ranks, in-place float32 sum", "us", sizes)
     contenders = runner.of(Family.OURS, Family.OURS_BF16, *MPIS, Family.GLOO, Family.FLOOR)
-    runner.time(table, Job(runner.binding(2)), contenders)
-    mpi = table.ratios(MPIS).values()
-    floor = [ratio for size, ratio in table.ratios((Family.OURS,), Family.FLOOR).items() if size >= 25 * MIB]
-    bf16 = table.ratios((Family.OURS_BF16,)).values()
-    return [table], [
-        *target("all-reduce against the fastest MPI, geometric mean", geometric_mean, mpi, 2),
-        *target("all-reduce against the fastest MPI, worst size", min, mpi, 1),
-        *target("all-reduce against Gloo, worst size", min, table.ratios((Family.GLOO,)).values(), 4),
-        *target("time over the floor's from 25 MiB, worst size", max, floor, 2, is_upper_bound=True),
-        *target("bfloat16's time over float32's, worst size", max, bf16, 1.3, is_upper_bound=True),
-    ]
+    tables = runner.time(table, Job(runner.binding(2)), contenders)
+    return tables, [found for each in tables for found in judge_all_reduce(each)]
 
 
 def collectives(runner: Runner, sizes: list[int]) -> Outcome:
@@ -51,10 +62,9 @@ def collectives(runner: Runner, sizes: list[int]) -> Outcome:
         whole = sizes if collective == "broadcast" else sorted({max(size, 32) for size in sizes})
         name = collective.replace("_", "-")
         title = f"{name}, 2 ranks, {'in place' if job.is_in_place else 'out of place'}, float32"
-        table = runner.time(Table(collective, title, "us", whole), job, runner.of(Family.OURS, *MPIS))
-        tables.append(table)
-        measure = f"{name} against the fastest MPI, geometric mean"
-        targets += target(measure, geometric_mean, table.ratios(MPIS).values(), 1.2)
+        for table in runner.time(Table(collective, title, "us", whole), job, runner.of(Family.OURS, *MPIS)):
+            tables.append(table)
+            targets += against_mpi(table, f"{name} against the fastest MPI", 1.2)
     return tables, targets
 
 
@@ -68,24 +78,22 @@ def crowded(runner: Runner, sizes: list[int]) -> Outcome:
     tables, targets = [], []
     for ranks in (4, MANY_RANKS):
         title = f"all-reduce, {ranks} ranks on 2 cores, Open MPI told to yield"
-        table = runner.time(
+        tables += runner.time(
             Table(f"crowded_{ranks}", title, "us", sizes), on_two_cores(runner, ranks), contenders
         )
-        tables.append(table)
-        measure = f"{ranks} ranks on 2 cores against Open MPI, geometric mean"
-        targets += target(measure, geometric_mean, table.ratios(MPIS).values(), 1.2)
+        targets += against_mpi(tables[-1], f"{ranks} ranks on 2 cores against Open MPI", 1.2)
     return tables, targets
 
 
 def init(runner: Runner, _: list[int]) -> Outcome:
-    def milliseconds(document: Document, sizes: list[int]) -> dict[int, float]:
-        return {sizes[0]: (document["init_us"] + document["destroy_us"]) / 1e3}
+    def milliseconds(document: Document, _: Document) -> float:
+        return float(document["init_us"] + document["destroy_us"]) / 1e3
 
     table = Table(
         "init", f"init and destroy, {MANY_RANKS} ranks (for shmccl, the second in the process)", "ms", [0]
     )
     entries = [(contender, DEFAULT, table.sizes) for contender in runner.of(Family.OURS, *MPIS)]
-    runner.fill(table, Job(runner.binding(MANY_RANKS)), entries, milliseconds)
+    runner.fill(table, runner.alternate(table.name, Job(runner.binding(MANY_RANKS)), entries, milliseconds))
     return [table], [Target(table.title, table.best(Family.OURS)[0], 50, is_upper_bound=True, unit=" ms")]
 
 
@@ -93,16 +101,18 @@ def memory(runner: Runner, _: list[int]) -> Outcome:
     """A process's peak cannot be reset, so each size has a run of its own."""
     picoseconds: dict[int, list[float]] = {size: [] for size in MEMORY_SIZES}
 
-    def mebibytes(document: Document, sizes: list[int]) -> dict[int, float]:
+    def mebibytes(document: Document, timing: Document) -> float:
         if document["library"].startswith("shmccl"):
-            picoseconds[sizes[0]].append(document["rows"][0]["in_place"]["time_us"] * 1e6 / sizes[0])
-        return {sizes[0]: (document["peak_resident_bytes"] - document["buffer_bytes"]) / MIB}
+            size = document["rows"][0]["size"]
+            picoseconds[size].append(timing["time_us"] * 1e6 / size)
+        return float(document["peak_resident_bytes"] - document["buffer_bytes"]) / MIB
 
     table = Table(
         "memory", "all-reduce, 2 ranks, a rank's peak memory beside its buffer", "MiB", MEMORY_SIZES
     )
     entries = [(each, DEFAULT, [size]) for each in runner.of(Family.OURS, *MPIS) for size in MEMORY_SIZES]
-    replace(runner, rounds=min(runner.rounds, 3)).fill(table, Job(runner.binding(2)), entries, mebibytes)
+    brief = replace(runner, rounds=min(runner.rounds, 3))
+    runner.fill(table, brief.alternate(table.name, Job(runner.binding(2)), entries, mebibytes))
     held = table.best(Family.OURS)
     # The smallest message may fit a cache, so time is compared from the middle one.
     least, middle, most = MEMORY_SIZES
@@ -131,7 +141,8 @@ def gpu(runner: Runner, sizes: list[int]) -> Outcome:
         runner.notes.append(f"The comparison with NCCL was left out: {cause}.")
         return [], []
     table = Table("gpu", f"all-reduce, {count} GPUs, in-place float32 sum", "us", sizes)
-    runner.time(table, Job(runner.binding(count), buffers="--gpu"), runner.of(Family.OURS, Family.NCCL))
+    job = Job(runner.binding(count), buffers="--gpu")
+    (table,) = runner.time(table, job, runner.of(Family.OURS, Family.NCCL))
     ratios = table.ratios((Family.NCCL,)).values()
     return [table], target("all-reduce against NCCL at its best, geometric mean", geometric_mean, ratios, 1)
 

@@ -4,6 +4,7 @@ import statistics
 from dataclasses import dataclass, field
 
 from .contenders import Family
+from .distance import Distance
 
 
 @dataclass
@@ -38,6 +39,17 @@ class Table:
     unit: str
     sizes: list[int]
     series: list[Series] = field(default_factory=list)
+    distance: str = ""  # between the cores, if the run saw two
+
+    def at(self, distance: Distance) -> "Table":
+        """An empty table like this one."""
+        if not distance.name:
+            return Table(self.name, self.title, self.unit, self.sizes)
+        title = f"{self.title}, {distance.name} cores ({distance.hop * 1e3:.0f} ns a hop)"
+        return Table(f"{self.name}_{distance.name}", title, self.unit, self.sizes, distance=distance.name)
+
+    def qualify(self, measure: str) -> str:
+        return f"{measure}, {self.distance} cores" if self.distance else measure
 
     def best(self, *families: Family) -> dict[int, float]:
         """For each size, the lowest median within these families. Empty if none was measured."""

@@ -4,13 +4,14 @@ import json
 import os
 import subprocess
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from .contenders import DEFAULT, Contender, Family, Variant
+from .distance import Distance, Hops, find_distances, had_advantage
 from .results import Cell, Series, Table
 
 PIN = Path(__file__).with_name("pin")
@@ -32,10 +33,27 @@ class Job:
     is_in_place: bool = True
     buffers: str = "--host"
 
+    @property
+    def is_pair(self) -> bool:
+        """Two ranks on host buffers, whose time follows the distance between their cores."""
+        return len(self.binding) == 2 and self.buffers == "--host"
 
-def times_of(document: Document, sizes: list[int]) -> dict[int, float]:
-    halves = (row["in_place"] or row["out_of_place"] for row in document["rows"])
-    return {size: half["time_us"] for size, half in zip(sizes, halves, strict=True)}
+
+@dataclass(frozen=True)
+class Sample:
+    contender: Contender
+    variant: Variant
+    size: int
+    figure: float
+    hops: Hops
+
+
+Entry = tuple[Contender, Variant, list[int]]
+Figure = Callable[[Document, Document], float]  # from a whole document, and the timing of one of its rows
+
+
+def time_of(_: Document, timing: Document) -> float:
+    return float(timing["time_us"])
 
 
 def output_of(command: list[str], environment: dict[str, str]) -> str:
@@ -99,40 +117,73 @@ class Runner:
     def label(self, contender: Contender) -> str:
         return contender.family.value if contender.family in OURS else self.versions[contender.program]
 
-    def shortlist(self, contender: Contender, job: Job, sizes: list[int]) -> dict[Variant, list[int]]:
+    def sample(self, entry: Entry, job: Job, figure: Figure = time_of) -> list[Sample]:
+        contender, variant, sizes = entry
+        document = self.run(contender, variant, job, sizes)
+        if not document:
+            return []
+        timings = (row["in_place"] or row["out_of_place"] for row in document["rows"])
+        return [
+            Sample(contender, variant, size, figure(document, timing), tuple(timing["hop_us"]))
+            for size, timing in zip(sizes, timings, strict=True)
+        ]
+
+    def shortlist(self, contender: Contender, job: Job, sizes: list[int]) -> list[Entry]:
         """The sizes at which each variant is worth timing in earnest. The default is, at all."""
-        trials: dict[int, list[tuple[float, Variant]]] = defaultdict(list)
+        trials: list[Sample] = []
         for variant in contender.variants if self.tries_variants else ():
             served = [size for size in sizes if size <= variant.most_bytes]
             if served and variant.collective in (None, job.collective):
                 show_progress(f"{job.collective}: trying {contender.family.value}, {variant.name}")
-                document = self.run(contender, variant, job, served)
-                for size, time in times_of(document, served).items() if document else ():
-                    trials[size].append((time, variant))
+                trials += self.sample((contender, variant, served), job)
         chosen: dict[Variant, list[int]] = {DEFAULT: sizes}
-        for size in sizes:
-            for _, variant in sorted(trials[size], key=lambda trial: trial[0])[:FINALISTS]:
-                chosen.setdefault(variant, []).append(size)
-        return chosen
+        for trial in trials:
+            winners = [other for other in trials if other.size == trial.size and other.figure < trial.figure]
+            if (
+                sum(not (job.is_pair and had_advantage(other.hops, trial.hops)) for other in winners)
+                < FINALISTS
+            ):
+                chosen.setdefault(trial.variant, []).append(trial.size)
+        return [(contender, variant, served) for variant, served in chosen.items()]
 
-    def fill(
-        self,
-        table: Table,
-        job: Job,
-        entries: list[tuple[Contender, Variant, list[int]]],
-        figures: Callable[[Document, list[int]], dict[int, float]],
-    ) -> Table:
-        """Runs the entries in alternation. Each contender gets a series for its default and its best."""
-        cells: dict[Contender, dict[Variant, dict[int, Cell]]] = {entry[0]: {} for entry in entries}
+    def alternate(self, name: str, job: Job, entries: list[Entry], figure: Figure = time_of) -> list[Sample]:
+        samples = []
         for number in range(self.rounds):
-            for contender, variant, sizes in entries[:: -1 if number % 2 else 1]:
-                show_progress(f"{table.name}: round {number + 1} of {self.rounds}, {contender.family.value}")
-                document = self.run(contender, variant, job, sizes)
-                for size, figure in figures(document, sizes).items() if document else ():
-                    row = cells[contender].setdefault(variant, {})
-                    row.setdefault(size, Cell([], variant.name)).samples.append(figure)
+            for entry in entries[:: -1 if number % 2 else 1]:
+                show_progress(f"{name}: round {number + 1} of {self.rounds}, {entry[0].family.value}")
+                samples += self.sample(entry, job, figure)
         show_progress("")
-        for contender, rows in cells.items():
+        return samples
+
+    def top_up(
+        self, job: Job, entries: list[Entry], distances: list[Distance], samples: list[Sample]
+    ) -> None:
+        """Runs again what has too few samples at some distance, in fewer rounds than there have been."""
+        for _ in range(self.rounds - 1 if len(distances) > 1 else 0):
+            counts = Counter(
+                (sample.contender, sample.variant, sample.size, distance)
+                for sample in samples
+                for distance in distances
+                if distance.holds(sample.hops)
+            )
+            for contender, variant, sizes in entries:
+                least = {
+                    size: min(counts[contender, variant, size, at] for at in distances) for size in sizes
+                }
+                if short := [size for size in sizes if least[size] < self.rounds / 3]:
+                    show_progress(f"{job.collective}: topping up {contender.family.value}")
+                    samples += self.sample((contender, variant, short), job)
+        show_progress("")
+
+    def fill(self, table: Table, samples: list[Sample]) -> Table:
+        """Each contender gets a series for its default and its best."""
+        cells: dict[Contender, dict[Variant, dict[int, Cell]]] = defaultdict(lambda: defaultdict(dict))
+        for sample in samples:
+            row = cells[sample.contender][sample.variant]
+            row.setdefault(sample.size, Cell([], sample.variant.name)).samples.append(sample.figure)
+        order = [contender.program for contender in self.contenders]
+        for contender in sorted(cells, key=lambda each: (order.index(each.program), each.arguments)):
+            rows = cells[contender]
             if DEFAULT in rows:
                 table.series.append(Series(self.label(contender), contender.family, rows[DEFAULT]))
             if rows.keys() - {DEFAULT}:
@@ -141,13 +192,24 @@ class Runner:
                 )
         return table
 
-    def time(self, table: Table, job: Job, contenders: list[Contender]) -> Table:
-        entries = [
-            (contender, variant, sizes)
-            for contender in contenders
-            for variant, sizes in self.shortlist(contender, job, table.sizes).items()
-        ]
-        return self.fill(table, job, entries, times_of)
+    def time(self, table: Table, job: Job, contenders: list[Contender]) -> list[Table]:
+        """One table for each distance at which everything was measured."""
+        entries = [entry for contender in contenders for entry in self.shortlist(contender, job, table.sizes)]
+        samples = self.alternate(table.name, job, entries)
+        distances = find_distances([sample.hops for sample in samples] if job.is_pair else [])
+        self.top_up(job, entries, distances, samples)
+        tables = []
+        for distance in distances:
+            kept = [sample for sample in samples if distance.holds(sample.hops)]
+            if cells_of(kept) == cells_of(samples):
+                tables.append(self.fill(table.at(distance), kept))
+        if distances[0].name and len(tables) < len(distances):
+            self.notes.append(f"In {table.name} the cores moved, and not all was measured at both distances.")
+        return tables or [self.fill(table, samples)]
+
+
+def cells_of(samples: list[Sample]) -> set[tuple[Contender, Variant, int]]:
+    return {(sample.contender, sample.variant, sample.size) for sample in samples}
 
 
 def best_of(rows: dict[Variant, dict[int, Cell]]) -> dict[int, Cell]:

@@ -6,6 +6,8 @@
 
 #define MOST_GROWTH 100
 #define OVERSHOOT 1.2
+#define HOP_BATCHES 5
+#define HOPS_A_BATCH 40
 
 shmccl_status buffers_allocate(const struct place *place, uint64_t bytes, bool is_in_place_only,
                                struct buffers *buffers)
@@ -143,6 +145,19 @@ static shmccl_status check(struct session *session, const struct method *method,
     return shmccl_all_reduce(wrong, wrong, 1, SHMCCL_UINT64, SHMCCL_SUM, session->control, SHMCCL_HOST);
 }
 
+/* The quickest batch counts, since an interrupt would pass for distance. */
+static shmccl_status time_hop(const struct session *session, const struct method *method, double *seconds)
+{
+    for (int batch = 0; batch < HOP_BATCHES && method->times_hops; batch++) {
+        double start = clock_now();
+        for (int hop = 0; hop < HOPS_A_BATCH; hop++)
+            TRY(shmccl_barrier(session->control));
+        double each = (clock_now() - start) / HOPS_A_BATCH;
+        *seconds = batch == 0 || each < *seconds ? each : *seconds;
+    }
+    return SHMCCL_OK;
+}
+
 shmccl_status trial_run(struct session *session, const struct method *method, const struct buffers *buffers,
                         struct operation operation, struct timing *timing)
 {
@@ -151,7 +166,9 @@ shmccl_status trial_run(struct session *session, const struct method *method, co
     TRY(check(session, method, &operation, &timing->wrong));
     TRY(time_batch(session, &(struct method){0}, &operation, method->warmups, &timing->seconds));
     for (;;) {
+        TRY(time_hop(session, method, &timing->hop_seconds[0]));
         TRY(time_batch(session, method, &operation, timing->iterations, &timing->seconds));
+        TRY(time_hop(session, method, &timing->hop_seconds[1]));
         double longest = timing->seconds;
         TRY(session_pool(session, POOL_MOST, &longest));
         if (longest >= method->seconds)

@@ -10,6 +10,7 @@ struct method {
     int iterations;
     double seconds;     /* if above 0, the iterations grow until they take this long */
     bool is_blocking;   /* each call is waited for before the next */
+    bool times_hops;    /* tells how far apart the cores were, which a hypervisor may change at any time */
     int graph_launches; /* if above 0, the iterations are captured, and the graph is launched this often */
     int offset;         /* elements by which the buffers are misaligned */
     enum pooling pooling;
@@ -24,7 +25,8 @@ struct buffers {
 struct timing {
     double seconds; /* of one call */
     uint64_t iterations;
-    uint64_t wrong; /* elements, over all ranks and checks */
+    uint64_t wrong;        /* elements, over all ranks and checks */
+    double hop_seconds[2]; /* of a barrier, before and after, if the method asks */
 };
 
 /* Whatever it returns, the buffers must be released. */

@@ -45,7 +45,20 @@ class MadeUpRunner(Runner):
     def run(self, contender: Contender, variant: Variant, job: Job, sizes: list[int]) -> Document:
         self.runs.append((contender.program.name, variant.name))
         times = dict(zip(SIZES, TIMES[self.runs[-1]], strict=True))
-        return {"rows": [{"in_place": {"time_us": times[size]}} for size in sizes]}
+        slowness = 3 if self.is_far() else 1
+        hops = [0.05 * slowness] * 2
+        return {"rows": [{"in_place": {"time_us": times[size] * slowness, "hop_us": hops}} for size in sizes]}
+
+    def is_far(self) -> bool:
+        return False
+
+
+class WanderingRunner(MadeUpRunner):
+    """The cores are far apart in two of three runs of ours, and in one of three of any other."""
+
+    def is_far(self) -> bool:
+        is_third = self.runs.count(self.runs[-1]) % 3 == 0
+        return is_third != (self.runs[-1][0] == "ours")
 
 
 class Arithmetic(unittest.TestCase):
@@ -57,6 +70,18 @@ class Arithmetic(unittest.TestCase):
         _, targets = parts.all_reduce(MadeUpRunner(), SIZES)
         found = [(round(target.value, 6), target.is_met) for target in targets]
         self.assertEqual(found, [(4, True), (2, True), (2.5, False)])
+
+    def test_only_times_at_the_same_distance_are_compared(self) -> None:
+        tables, targets = parts.all_reduce(WanderingRunner(), SIZES)
+        self.assertEqual([table.name for table in tables], ["all_reduce_near", "all_reduce_far"])
+        self.assertEqual([table.best(Family.OURS)[8] for table in tables], [1, 3])
+        self.assertEqual([round(target.value, 6) for target in targets], [4, 2, 2.5] * 2)
+
+    def test_a_setting_is_not_dropped_for_having_been_tried_on_far_cores(self) -> None:
+        runner = MadeUpRunner()
+        runner.is_far = lambda: runner.runs[-1][1] == "bad"  # type: ignore[method-assign]
+        entries = runner.shortlist(runner.contenders[1], Job(("0", "1")), SIZES)
+        self.assertIn("bad", [variant.name for _, variant, _ in entries])
 
     def test_a_peer_is_shown_by_default_and_at_its_best(self) -> None:
         tables, _ = parts.all_reduce(MadeUpRunner(), SIZES)
@@ -85,7 +110,8 @@ class RealPeers(unittest.TestCase):
             run = self.compare("all_reduce", "collectives", "--rounds=1", "--sizes=64", f"--out={folder}")
             self.assertEqual(run.returncode, 0, run.stderr)
             results = json.loads(Path(folder, "results.json").read_text())
-            self.assertTrue(Path(folder, "all_reduce.png").read_bytes().startswith(b"\x89PNG"))
+            plot = Path(folder, results["tables"][0]["name"] + ".png")
+            self.assertTrue(plot.read_bytes().startswith(b"\x89PNG"))
             self.assertEqual(Path(folder, "results.md").read_text() + "\n", run.stdout)
         self.assertEqual([note for note in results["notes"] if "failed" in note], [])
         built = [contender for contender in find_contenders(BUILD) if contender.family is not Family.NCCL]
