@@ -32,13 +32,13 @@ struct host {
 
     uint64_t sequence;
     struct channel channel;
+    struct places places;
     uint64_t seen[SHMCCL_MAX_RANKS]; /* each peer's progress when it was last read */
 
     /* The call in hand. */
     char *headers; /* rank 0's; those of the others follow at this distance */
     size_t header_stride;
     struct walk walk;
-    enum placing placing;
     bool is_walking;
     int matched; /* the ranks whose headers have been checked */
     uint64_t balance;

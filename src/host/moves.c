@@ -7,7 +7,7 @@
 static char *slot_of(const struct host *host, const struct move *move, int writer, int slot)
 {
     size_t frame_bytes = host->capacity.frame_bytes;
-    struct slot_place place = place_slot(host->placing, &host->walk, move, writer, slot, frame_bytes);
+    struct slot_place place = place_slot(host->places, &host->walk, move, writer, slot, frame_bytes);
     return host->outboxes + place.outbox * frame_bytes * FRAME_COUNT + place.offset;
 }
 
@@ -86,7 +86,7 @@ static bool copy_with_next(struct host *host, const struct call *call, const str
 {
     struct move next;
     struct need unmet;
-    if (host->placing != PLACING_REPLY || !walk_find(&host->walk, &next) || next.step->reduces ||
+    if (host->places.placing != PLACING_REPLY || !walk_find(&host->walk, &next) || next.step->reduces ||
         next.bytes != move->bytes)
         return false;
     char *slot = written_slot_of(host, &next);
@@ -131,6 +131,7 @@ enum task_state moves_advance(struct task *task)
             return host_block(task, unmet.rank, lane_counter(host->lane, unmet.rank, HOST_PROGRESS),
                               unmet.target);
     }
+    places_advance(&host->places, &host->walk);
     host->channel = walk_end(&host->walk);
     signal_progress(host, host->channel.base);
     host->is_walking = false;
@@ -142,7 +143,7 @@ void moves_begin(struct host *host, struct call *call)
     const struct schedule *schedule = book_find(&host->book, call->signature.kind);
     struct pace pace = call_pace(call, schedule, &host->capacity);
     host->walk = walk_begin(*schedule, call->inputs, call->outputs, pace, 0, host->channel);
-    host->placing = placing_of(call->signature.kind, host->size);
+    host->places.placing = placing_of(call->signature.kind, host->size);
     host->is_walking = true;
     /* A value read many calls ago could pass for one after the wrap. */
     for (int rank = 0; rank < host->size; rank++)

@@ -95,6 +95,11 @@ EVERYWHERE uint64_t walk_length(const struct walk *walk)
     return walk->rounds ? (walk->rounds + walk->schedule.last_lag) * TICK_POSITIONS : 0;
 }
 
+EVERYWHERE uint32_t walk_frame(const struct walk *walk, uint64_t round)
+{
+    return (walk->channel.base / CALL_POSITIONS * (FRAME_COUNT / 2) + round) % FRAME_COUNT;
+}
+
 /* Goes to the next step that has bytes to move, which may be the present one. False at the end. */
 EVERYWHERE bool walk_find(struct walk *walk, struct move *move)
 {
@@ -117,7 +122,7 @@ EVERYWHERE bool walk_find(struct walk *walk, struct move *move)
         move->round = round;
         move->offset = offset;
         move->bytes = (uint32_t)smaller(walk->chunk, piece - offset);
-        move->frame = (walk->channel.base / CALL_POSITIONS * (FRAME_COUNT / 2) + round) % FRAME_COUNT;
+        move->frame = walk_frame(walk, round);
         return true;
     }
     return false;

@@ -37,7 +37,7 @@ struct pipeline {
     int size;    /* the ranks, and then their reducers where they can have any */
     int walking; /* how many of those take part in this call */
     size_t frame_bytes;
-    enum placing placing;
+    struct places places[SHMCCL_MAX_RANKS];
     bool keeps_order; /* of all of a rank's moves */
     struct stream streams[CLOCK_LENGTH];
     struct walk walks[SHMCCL_MAX_RANKS];
@@ -134,10 +134,10 @@ static size_t find_slot_cell(struct pipeline *pipeline, int writer, int rank, co
 {
     size_t frame_bytes = pipeline->frame_bytes;
     struct slot_place place =
-        place_slot(pipeline->placing, &pipeline->walks[rank], move, writer, slot, frame_bytes);
+        place_slot(pipeline->places[rank], &pipeline->walks[rank], move, writer, slot, frame_bytes);
     uint64_t offset = place.offset + cell * CELL_BYTES;
     uint64_t frame = offset / frame_bytes;
-    if ((frame != move->frame && pipeline->placing != PLACING_REPLY) || frame >= FRAME_COUNT) {
+    if ((frame != move->frame && pipeline->places[rank].placing != PLACING_REPLY) || frame >= FRAME_COUNT) {
         report(pipeline, "a slot lies outside its frame");
         return 0;
     }
@@ -295,12 +295,12 @@ static void run_channel(struct checker *checker, struct pipeline *pipeline, cons
         pipeline->walks[rank] =
             walk_begin(*book_find(&checker->books[rank], call->signature.kind), call->inputs, call->outputs,
                        paces[rank], pipeline->index, channels[rank]);
+        if (checker->is_host)
+            pipeline->places[rank].placing = placing_of(call->signature.kind, checker->size);
         checker->most_rounds = larger(checker->most_rounds, pipeline->walks[rank].rounds);
     }
     bool has_reducers = checker->calls[0].signature.kind.is.algorithm == ALGORITHM_CPU;
     pipeline->keeps_order = checker->is_host && !checker->ignores_order;
-    pipeline->placing =
-        checker->is_host ? placing_of(checker->calls[0].signature.kind, checker->size) : PLACING_OUTBOX;
     pipeline->walking = has_reducers ? pipeline->size : checker->size;
     for (int rank = 0; rank < pipeline->walking - checker->size && walks; rank++) {
         pipeline->walks[checker->size + rank] = pipeline->walks[rank];
@@ -313,6 +313,7 @@ static void run_channel(struct checker *checker, struct pipeline *pipeline, cons
         signal_end(pipeline, reducer, walk_end(&pipeline->walks[0]).base);
     for (int rank = 0; rank < checker->size; rank++) {
         if (walks) {
+            places_advance(&pipeline->places[rank], &pipeline->walks[rank]);
             channels[rank] = walk_end(&pipeline->walks[rank]);
             signal_end(pipeline, rank, channels[rank].base);
         }

@@ -146,19 +146,20 @@ Test(schedules, every_plan_may_follow_every_plan)
         check_every_pair(size);
 }
 
-/* Where two ranks' slots lie depends on the call's number too, with a period of four. */
-Test(schedules, on_the_host_every_plan_may_follow_every_plan_at_every_length_and_phase)
+/* Where two ranks' slots lie depends on the earlier calls too, so each pair comes several times, after a
+ * random call. */
+Test(schedules, on_the_host_every_plan_may_follow_every_plan_at_every_length)
 {
     enum {
-        PHASES = 4,
+        REPEATS = 4,
         LENGTHS = 2 * FRAME_COUNT + 2
     };
     struct trial trial = begin_host_trial(0, tightest_capacity(2));
     for (int first = 0; first < trial.plan_count; first++) {
         for (int second = 0; second < trial.plan_count; second++) {
-            for (int turn = 0; turn < LENGTHS * LENGTHS * PHASES; turn++) {
-                run_lines(&trial, first, turn / PHASES % LENGTHS);
-                run_lines(&trial, second, turn / PHASES / LENGTHS);
+            for (int turn = 0; turn < LENGTHS * LENGTHS * REPEATS; turn++) {
+                run_lines(&trial, first, turn / REPEATS % LENGTHS);
+                run_lines(&trial, second, turn / REPEATS / LENGTHS);
                 run_lines(&trial, (int)random_below(&trial.random, trial.plan_count),
                           random_below(&trial.random, LENGTHS));
             }
