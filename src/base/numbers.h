@@ -16,6 +16,7 @@
 #define MIB ((size_t)1 << 20)
 #define LENGTH_OF(array) (sizeof(array) / sizeof *(array))
 
+#define CPU_LINE_BYTES 64
 /* Two cache lines, since CPUs prefetch them in pairs; also one line of a GPU. */
 #define LINE_BYTES 128
 

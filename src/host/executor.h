@@ -22,6 +22,7 @@ struct host {
     const struct reducers *reducers;
     struct book book;
     struct capacity capacity;
+    struct capacity broadcast_capacity;
     struct lane lane;
     struct bell *bell; /* this rank's */
     shared_word *finished;

@@ -2,8 +2,6 @@
 
 #include "host/combine.h"
 
-#include <string.h>
-
 static char *slot_of(const struct host *host, const struct move *move, int writer, int slot)
 {
     size_t frame_bytes = host->capacity.frame_bytes;
@@ -52,12 +50,10 @@ static void copy(const struct host *host, const struct call *call, const struct 
     const char *source = source_of(host, call, move, 0);
     char *slot = written_slot_of(host, move);
     char *output = output_of(host, call, move);
-    // NOLINTBEGIN(clang-analyzer-core.NonNullParamChecker): a step that reads the input has one
     if (slot)
-        memcpy(slot, source, move->bytes);
+        host->reducers->copy(slot, source, move->bytes);
     if (output && output != source)
-        memcpy(output, source, move->bytes);
-    // NOLINTEND(clang-analyzer-core.NonNullParamChecker)
+        host->reducers->copy(output, source, move->bytes);
 }
 
 static bool is_met(struct host *host, struct need need)
@@ -141,7 +137,8 @@ enum task_state moves_advance(struct task *task)
 void moves_begin(struct host *host, struct call *call)
 {
     const struct schedule *schedule = book_find(&host->book, call->signature.kind);
-    struct pace pace = call_pace(call, schedule, &host->capacity);
+    bool is_broadcast = call->signature.kind.is.collective == COLLECTIVE_BROADCAST;
+    struct pace pace = call_pace(call, schedule, is_broadcast ? &host->broadcast_capacity : &host->capacity);
     host->walk = walk_begin(*schedule, call->inputs, call->outputs, pace, 0, host->channel);
     host->places.placing = placing_of(call->signature.kind, host->size);
     host->is_walking = true;

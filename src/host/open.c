@@ -5,6 +5,7 @@
 
 /* docs/performance.md explains these. */
 #define PIECE_BYTES (128 * KIB)
+#define BROADCAST_PIECE_BYTES (512 * KIB)
 #define LEAST_PIECE_BYTES (16 * KIB)
 #define ROUND_COUNT 2
 #define FRAME_UNIT_BYTES (4 * KIB)
@@ -36,7 +37,10 @@ static shmccl_status map_lane(struct host *host)
 {
     struct team *team = host->team;
     size_t piece = team->settings.piece ? team->settings.piece : PIECE_BYTES;
-    size_t largest_piece = larger(piece, tuning_largest_piece(team->settings.tuning, true));
+    size_t largest_piece =
+        smaller(larger(piece, tuning_largest_piece(team->settings.tuning, true)), 64 * MIB);
+    size_t broadcast_piece = team->settings.piece ? smaller(piece, largest_piece) : BROADCAST_PIECE_BYTES;
+    size_t frame_bytes = larger(largest_piece * smaller(team->size, MOST_FRAME_PIECES), broadcast_piece);
     host->lane =
         (struct lane){.header_bytes = round_up(LINE_BYTES + HOST_TINY_BYTES + LABEL_BYTES, LINE_BYTES),
                       .counter_count = HOST_COUNTER_COUNT};
@@ -44,8 +48,7 @@ static shmccl_status map_lane(struct host *host)
         .fixed = region_round(team->size * lane_rank_bytes(host->lane)),
         .unit = FRAME_UNIT_BYTES * FRAME_COUNT * team->size,
         .least_units = LEAST_FRAME_UNITS,
-        .most_units =
-            smaller(largest_piece, 64 * MIB) * smaller(team->size, MOST_FRAME_PIECES) / FRAME_UNIT_BYTES,
+        .most_units = frame_bytes / FRAME_UNIT_BYTES,
     };
     struct extent extent;
     size_t units;
@@ -58,6 +61,8 @@ static shmccl_status map_lane(struct host *host)
                                        .least_piece = team->settings.piece ? piece : LEAST_PIECE_BYTES,
                                        .channel_count = 1,
                                        .round_count = ROUND_COUNT};
+    host->broadcast_capacity = host->capacity;
+    host->broadcast_capacity.piece = broadcast_piece;
     return SHMCCL_OK;
 }
 

@@ -30,6 +30,8 @@ typedef void reduce_function(const struct reduction *reduction);
 struct reducers {
     enum simd simd;
     reduce_function *functions[DTYPE_COUNT][OP_COUNT];
+    /* Faster than memcpy where the bytes come from afar. */
+    void (*copy)(char *to, const char *from, size_t bytes);
     /* Copies `slot` to `output`, and `input` to `slot`, in one pass. The three do not overlap. */
     void (*refill)(char *output, char *slot, const char *input, size_t bytes);
 };

@@ -5,6 +5,7 @@
 #ifndef SHMCCL_HOST_REDUCE_TEMPLATE_H
 #define SHMCCL_HOST_REDUCE_TEMPLATE_H
 
+#include "base/numbers.h"
 #include "host/reduce.h"
 #include "host/reduce_halves.h"
 
@@ -13,6 +14,12 @@
 /* The vectors in flight in the main loop, over which the cost of going through the sources is spread. */
 #define BLOCK_VECTORS 4
 #define UNROLLED _Pragma("GCC unroll 4")
+
+/*
+ * A CPU's prefetcher runs only so far ahead of one stream, which does not hide the way to another core. So
+ * loops with few streams go through both halves of their bytes at once. Four quarters were slower.
+ */
+#define LEAST_HALVED_BYTES (4 * KIB)
 
 /* The constants of one function. */
 struct kind {
@@ -109,12 +116,18 @@ FOLDED void reduce_block(struct kind kind, const struct reduction *reduction, st
 }
 
 /* The reduction is a copy, which the outputs cannot overwrite, so that its fields stay in registers. */
-FOLDED void reduce_all(struct kind kind, const struct reduction reduction)
+FOLDED void reduce_all(struct kind kind, const struct reduction reduction, bool goes_by_halves)
 {
     const struct divisor divisor = divisor_of(kind.op == SHMCCL_AVG ? reduction.divisor : 1);
     const size_t parts = is_half(kind.dtype) ? BLOCK_VECTORS / 2 : BLOCK_VECTORS;
     const size_t end = reduction.count * kind.element_bytes;
-    size_t offset = 0;
+    const size_t half =
+        goes_by_halves && end >= LEAST_HALVED_BYTES ? round_down(end / 2, parts * VECTOR_BYTES) : 0;
+    for (size_t offset = 0; offset < half; offset += parts * VECTOR_BYTES) {
+        reduce_block(kind, &reduction, divisor, offset, parts, VECTOR_BYTES);
+        reduce_block(kind, &reduction, divisor, half + offset, parts, VECTOR_BYTES);
+    }
+    size_t offset = 2 * half;
     for (; end - offset >= parts * VECTOR_BYTES; offset += parts * VECTOR_BYTES)
         reduce_block(kind, &reduction, divisor, offset, parts, VECTOR_BYTES);
     while (offset < end) {
@@ -135,27 +148,47 @@ FOLDED void reduce(struct kind kind, const struct reduction *given)
     bool is_gradient = kind.dtype == SHMCCL_FLOAT32 || is_half(kind.dtype);
     bool is_plain = kind.op == SHMCCL_SUM || (kind.op == SHMCCL_AVG && reduction.divisor == 2);
     if (!is_gradient || !is_plain || reduction.source_count != 2) {
-        reduce_all(kind, reduction);
+        reduce_all(kind, reduction, false);
         return;
     }
     const void *const pair[] = {reduction.sources[0], reduction.sources[1]};
-    reduce_all(kind, (struct reduction){pair, 2, reduction.output, reduction.second_output, reduction.count,
-                                        2, NULL});
+    reduce_all(
+        kind,
+        (struct reduction){pair, 2, reduction.output, reduction.second_output, reduction.count, 2, NULL},
+        true);
+}
+
+FOLDED void copy_line(char *to, const char *from)
+{
+    UNROLLED
+    for (size_t offset = 0; offset < CPU_LINE_BYTES; offset += VECTOR_BYTES) {
+        vector value;
+        memcpy(&value, from + offset, sizeof value);
+        memcpy(to + offset, &value, sizeof value);
+    }
+}
+
+static void copy(char *to, const char *from, size_t bytes)
+{
+    const size_t half = round_down(bytes / 2, CPU_LINE_BYTES);
+    for (size_t offset = 0; offset < half; offset += CPU_LINE_BYTES) {
+        copy_line(to + offset, from + offset);
+        copy_line(to + half + offset, from + half + offset);
+    }
+    memcpy(to + 2 * half, from + 2 * half, bytes - 2 * half);
 }
 
 static void refill(char *output, char *slot, const char *input, size_t bytes)
 {
-    size_t offset = 0;
-    _Pragma("GCC unroll 2") for (; bytes - offset >= VECTOR_BYTES; offset += VECTOR_BYTES)
-    {
-        vector old, next;
-        memcpy(&old, slot + offset, sizeof old);
-        memcpy(&next, input + offset, sizeof next);
-        memcpy(output + offset, &old, sizeof old);
-        memcpy(slot + offset, &next, sizeof next);
+    const size_t half = round_down(bytes / 2, CPU_LINE_BYTES);
+    for (size_t offset = 0; offset < half; offset += CPU_LINE_BYTES) {
+        copy_line(output + offset, slot + offset);
+        copy_line(slot + offset, input + offset);
+        copy_line(output + half + offset, slot + half + offset);
+        copy_line(slot + half + offset, input + half + offset);
     }
-    memcpy(output + offset, slot + offset, bytes - offset);
-    memcpy(slot + offset, input + offset, bytes - offset);
+    copy(output + 2 * half, slot + 2 * half, bytes - 2 * half);
+    copy(slot + 2 * half, input + 2 * half, bytes - 2 * half);
 }
 
 /* A function is compiled only if the table names it. */
@@ -196,7 +229,7 @@ DEFINE_FUNCTIONS(BOOL, 1)
     EACH_FLOAT(FLOAT_ROW)                                                               \
     [SHMCCL_BOOL] = {[SHMCCL_SUM] = reduce_BOOL_bor, [SHMCCL_PROD] = reduce_BOOL_band,  \
                      [SHMCCL_MAX] = reduce_BOOL_bor, [SHMCCL_MIN] = reduce_BOOL_band,   \
-                     BITWISE_ENTRIES(BOOL)}}, refill
+                     BITWISE_ENTRIES(BOOL)}}, copy, refill
 /* clang-format on */
 
 #endif

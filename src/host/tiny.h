@@ -12,7 +12,6 @@
 
 #include <string.h>
 
-#define CPU_LINE_BYTES (LINE_BYTES / 2)
 #define INLINE_PAYLOAD_BYTES (CPU_LINE_BYTES - sizeof(struct header))
 
 static inline char *tiny_payload(const struct host *host, int writer, size_t bytes)

@@ -234,6 +234,15 @@ static void outputs_may_be_sources(const struct reducers *reducers)
         check_every_function(reducers, sample);
 }
 
+static void long_pairs_are_right_in_both_halves_and_the_tail(const struct reducers *reducers)
+{
+    struct sample sample = {.source_count = 2, .input = any_input, .has_second_output = true};
+    for (sample.count = 2048; sample.count < 2400; sample.count += 85) {
+        sample.in_place = sample.count % 2;
+        check_every_function(reducers, sample);
+    }
+}
+
 static void averages_take_any_divisor(const struct reducers *reducers)
 {
     struct sample sample = {.op = SHMCCL_AVG, .source_count = 2, .count = 301, .input = any_input};
@@ -304,7 +313,7 @@ static void the_callers_float_mode_does_not_matter(const struct reducers *reduce
 
 static void a_refill_passes_bytes_on_at_every_length(const struct reducers *reducers)
 {
-    for (size_t bytes = 0; bytes < 300; bytes++) {
+    for (size_t bytes = 0; bytes < 400; bytes++) {
         struct array arrays[3];
         for (size_t which = 0; which < LENGTH_OF(arrays); which++) {
             arrays[which] = array_make(bytes, bytes * which % 7);
@@ -318,6 +327,19 @@ static void a_refill_passes_bytes_on_at_every_length(const struct reducers *redu
                     cr_assert_fail("byte %zu of %zu in array %zu", index, bytes, which);
             array_check_and_free(&arrays[which]);
         }
+    }
+}
+
+static void a_copy_is_whole_at_every_length(const struct reducers *reducers)
+{
+    for (size_t bytes = 0; bytes < 400; bytes++) {
+        struct array from = array_make(bytes, 0), to = array_make(bytes, bytes % 7);
+        for (size_t index = 0; index < bytes; index++)
+            from.start[index] = index % 163;
+        reducers->copy((char *)to.start, (char *)from.start, bytes);
+        cr_assert_arr_eq(to.start, from.start, bytes);
+        array_check_and_free(&from);
+        array_check_and_free(&to);
     }
 }
 
@@ -351,11 +373,13 @@ static const struct reducers *variant(enum simd simd)
 IN_EVERY_VARIANT(any_number_of_sources)
 IN_EVERY_VARIANT(every_tail_and_alignment)
 IN_EVERY_VARIANT(outputs_may_be_sources)
+IN_EVERY_VARIANT(long_pairs_are_right_in_both_halves_and_the_tail)
 IN_EVERY_VARIANT(averages_take_any_divisor)
 IN_EVERY_VARIANT(every_16_bit_float)
 IN_EVERY_VARIANT(zeros_keep_their_sign)
 IN_EVERY_VARIANT(factors_may_be_any_float)
 IN_EVERY_VARIANT(the_callers_float_mode_does_not_matter)
+IN_EVERY_VARIANT(a_copy_is_whole_at_every_length)
 IN_EVERY_VARIANT(a_refill_passes_bytes_on_at_every_length)
 IN_EVERY_VARIANT(has_a_function_wherever_the_operation_applies)
 
