@@ -218,7 +218,7 @@ static void expect_tiny_below(int size, struct settings settings, size_t wanted)
     for (int collective = 0; collective < COLLECTIVE_COUNT; collective++) {
         size_t pieces = collective_traits[collective].input.per_rank ? size : 1;
         for (shmccl_dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
-            struct signature signature = {.kind.is = {collective, dtype}};
+            struct signature signature = {.kind.is = {.collective = collective, .dtype = dtype}};
             for (; signature.count * dtype_size(dtype) * pieces < wanted; signature.count++) {
                 struct plan plan = plan_choose(&signature, size, NULL, &settings);
                 if (!plan.is_tiny || plan.algorithm != ALGORITHM_ONESHOT || plan.route != ROUTE_AUTO)
