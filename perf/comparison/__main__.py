@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import report
-from .contenders import KIB, MIB, find_contenders
+from .contenders import KIB, MIB, Family, find_contenders
 from .parts import PARTS
 from .results import Table, Target
 from .runner import RunError, Runner
@@ -68,7 +68,9 @@ def compare(options: argparse.Namespace) -> None:
     runner = Runner(find_contenders(options.build), options.rounds, 0.02 if options.quick else 0.05, tunes)
     if (load := os.getloadavg()[0]) > BUSY_LOAD * (os.cpu_count() or 1):
         runner.notes.append(f"The machine was busy at the start (load {load:.1f}), so the times mean less.")
-    caption = f"{describe_machine()}. Medians of {options.rounds} alternating runs"
+    if not any((options.build / "mpi").glob("*")):
+        runner.notes.append("Only Debian's MPIs took part. MPICH 5 is often faster, and --conda adds it.")
+    caption = f"{describe_machine()}. Medians over {options.rounds} alternating rounds"
     texts: list[str] = []
 
     def emit(text: str) -> None:
@@ -82,7 +84,8 @@ def compare(options: argparse.Namespace) -> None:
         runner.failed_defaults = 0
         new_tables, new_targets = PARTS[part](runner, options.sizes)
         # Without one peer's figures, "the fastest" may be the wrong one.
-        new_targets = [replace(target, is_complete=not runner.failed_defaults) for target in new_targets]
+        if runner.failed_defaults:
+            new_targets = [replace(target, is_complete=False) for target in new_targets]
         tables += new_tables
         targets += new_targets
         for table in new_tables:
@@ -106,7 +109,7 @@ def compare(options: argparse.Namespace) -> None:
 
     caption += ", each peer with its best settings." if tunes else ", with default settings."
     for table in tables:
-        if table.unit == "us":
+        if table.unit == "us" and table.best(Family.OURS):
             draw(table, caption, options.out / f"{table.name}.png")
     print(f"The tables, JSON and plots are in {options.out}", file=sys.stderr)
 

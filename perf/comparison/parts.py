@@ -16,6 +16,7 @@ MANY_RANKS = 8
 
 
 def target(
+    table: Table,
     measure: str,
     summary: Callable[[list[float]], float],
     ratios: Iterable[float],
@@ -24,13 +25,12 @@ def target(
 ) -> list[Target]:
     """None, if what it compares was not measured."""
     values = list(ratios)
-    return [Target(measure, summary(values), bound, is_upper_bound)] if values else []
+    measure += f", {table.distance} cores" if table.distance else ""
+    return [Target(measure, summary(values), bound, is_upper_bound, "x", table.is_complete)] if values else []
 
 
 def against_mpi(table: Table, measure: str, bound: float) -> list[Target]:
-    return target(
-        table.qualify(f"{measure}, geometric mean"), geometric_mean, table.ratios(MPIS).values(), bound
-    )
+    return target(table, f"{measure}, geometric mean", geometric_mean, table.ratios(MPIS).values(), bound)
 
 
 def judge_all_reduce(table: Table) -> list[Target]:
@@ -40,10 +40,10 @@ def judge_all_reduce(table: Table) -> list[Target]:
     bf16 = table.ratios((Family.OURS_BF16,)).values()
     return [
         *against_mpi(table, "all-reduce against the fastest MPI", 2),
-        *target(table.qualify("all-reduce against the fastest MPI, worst size"), min, mpi, 1),
-        *target(table.qualify("all-reduce against Gloo, worst size"), min, gloo, 4),
-        *target(table.qualify("time over the floor's from 25 MiB, worst size"), max, floor, 2, True),
-        *target(table.qualify("bfloat16's time over float32's, worst size"), max, bf16, 1.3, True),
+        *target(table, "all-reduce against the fastest MPI, worst size", min, mpi, 1),
+        *target(table, "all-reduce against Gloo, worst size", min, gloo, 4),
+        *target(table, "time over the floor's from 25 MiB, worst size", max, floor, 2, True),
+        *target(table, "bfloat16's time over float32's, worst size", max, bf16, 1.3, True),
     ]
 
 
@@ -144,7 +144,9 @@ def gpu(runner: Runner, sizes: list[int]) -> Outcome:
     job = Job(runner.binding(count), buffers="--gpu")
     (table,) = runner.time(table, job, runner.of(Family.OURS, Family.NCCL))
     ratios = table.ratios((Family.NCCL,)).values()
-    return [table], target("all-reduce against NCCL at its best, geometric mean", geometric_mean, ratios, 1)
+    return [table], target(
+        table, "all-reduce against NCCL at its best, geometric mean", geometric_mean, ratios, 1
+    )
 
 
 PARTS = {part.__name__: part for part in (all_reduce, collectives, crowded, init, memory, gpu)}

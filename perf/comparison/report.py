@@ -38,14 +38,15 @@ def table_text(table: Table) -> str:
             rows.append(
                 [label, *(f"{figure(ratios[size])}x" if size in ratios else "-" for size in table.sizes)]
             )
-    return f"### {table.title}\n\n{markdown(rows)}\n"
+    counts = [len(cell.samples) for series in table.series for cell in series.cells.values()] or [0]
+    return f"### {table.title}\n\n{markdown(rows)}\n\n{min(counts)} to {max(counts)} samples a figure.\n"
 
 
 def targets_text(targets: list[Target]) -> str:
     rows = [["measure", "measured", "target", "met"]]
     for target in targets:
         bound = f"{'at most' if target.is_upper_bound else 'at least'} {target.bound:g}{target.unit}"
-        verdict = "yes" if target.is_met else "NO" if target.is_complete else "a peer failed"
+        verdict = "yes" if target.is_met else "NO" if target.is_complete else "not all measured"
         rows.append([target.measure, figure(target.value) + target.unit, bound, verdict])
     return f"### Targets\n\n{markdown(rows)}\n"
 

@@ -40,6 +40,7 @@ class Table:
     sizes: list[int]
     series: list[Series] = field(default_factory=list)
     distance: str = ""  # between the cores, if the run saw two
+    is_complete: bool = True  # every setting of every contender has a sample at every size
 
     def at(self, distance: Distance) -> "Table":
         """An empty table like this one."""
@@ -47,9 +48,6 @@ class Table:
             return Table(self.name, self.title, self.unit, self.sizes)
         title = f"{self.title}, {distance.name} cores ({distance.hop * 1e3:.0f} ns a hop)"
         return Table(f"{self.name}_{distance.name}", title, self.unit, self.sizes, distance=distance.name)
-
-    def qualify(self, measure: str) -> str:
-        return f"{measure}, {self.distance} cores" if self.distance else measure
 
     def best(self, *families: Family) -> dict[int, float]:
         """For each size, the lowest median within these families. Empty if none was measured."""

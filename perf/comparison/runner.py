@@ -17,6 +17,7 @@ from .results import Cell, Series, Table
 PIN = Path(__file__).with_name("pin")
 SECONDS_A_RUN = 600
 FINALISTS = 2  # one short run is too noisy to pick a single best setting
+LEAST_SORTED_ROUNDS = 3  # with fewer, too few samples would be left at each distance
 OURS = (Family.OURS, Family.OURS_BF16)
 
 Document = dict[str, Any]  # what `bench --json` prints
@@ -159,7 +160,7 @@ class Runner:
         self, job: Job, entries: list[Entry], distances: list[Distance], samples: list[Sample]
     ) -> None:
         """Runs again what has too few samples at some distance, in fewer rounds than there have been."""
-        for _ in range(self.rounds - 1 if len(distances) > 1 else 0):
+        for _ in range(self.rounds - 1):
             counts = Counter(
                 (sample.contender, sample.variant, sample.size, distance)
                 for sample in samples
@@ -193,19 +194,18 @@ class Runner:
         return table
 
     def time(self, table: Table, job: Job, contenders: list[Contender]) -> list[Table]:
-        """One table for each distance at which everything was measured."""
+        """One table for each distance that the cores had."""
         entries = [entry for contender in contenders for entry in self.shortlist(contender, job, table.sizes)]
         samples = self.alternate(table.name, job, entries)
-        distances = find_distances([sample.hops for sample in samples] if job.is_pair else [])
+        sorts = job.is_pair and self.rounds >= LEAST_SORTED_ROUNDS
+        distances = find_distances([sample.hops for sample in samples] if sorts else [])
         self.top_up(job, entries, distances, samples)
         tables = []
         for distance in distances:
             kept = [sample for sample in samples if distance.holds(sample.hops)]
-            if cells_of(kept) == cells_of(samples):
-                tables.append(self.fill(table.at(distance), kept))
-        if distances[0].name and len(tables) < len(distances):
-            self.notes.append(f"In {table.name} the cores moved, and not all was measured at both distances.")
-        return tables or [self.fill(table, samples)]
+            tables.append(self.fill(table.at(distance), kept))
+            tables[-1].is_complete = cells_of(kept) == cells_of(samples)
+        return tables
 
 
 def cells_of(samples: list[Sample]) -> set[tuple[Contender, Variant, int]]:

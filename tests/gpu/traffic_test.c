@@ -11,6 +11,7 @@
 
 #define BUCKET_BYTES (25 * MIB)
 #define KERNEL_BYTES (4 * MIB)
+#define LEAST_FED_BYTES (8 * MIB) /* below it, the calls that begin and end a collective weigh too much */
 #define SIGNAL_ALLOWANCE 1.02
 
 /* A 25 GB/s link moves this much in the 3 microseconds of one runtime call. */
@@ -114,6 +115,7 @@ static void check_all_reduces(int size)
     const struct costs *costs = costs_of(ALL_REDUCE, size, BUCKET_BYTES, "algo=auto");
     expect_all_reduce(costs, 1, ring);
     expect_few_calls(costs);
+    expect_few_calls(costs_of(ALL_REDUCE, size, LEAST_FED_BYTES, "algo=auto"));
     costs = costs_of(ALL_REDUCE, size, BUCKET_BYTES, "algo=cpu");
     expect_all_reduce(costs, 1, 1);
     expect_few_calls(costs);

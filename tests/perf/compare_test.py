@@ -77,6 +77,13 @@ class Arithmetic(unittest.TestCase):
         self.assertEqual([table.best(Family.OURS)[8] for table in tables], [1, 3])
         self.assertEqual([round(target.value, 6) for target in targets], [4, 2, 2.5] * 2)
 
+    def test_no_target_is_met_at_a_distance_where_a_peer_was_not_measured(self) -> None:
+        runner = WanderingRunner()
+        wanders = runner.is_far
+        runner.is_far = lambda: runner.runs[-1][0] != "mpich" and wanders()  # type: ignore[method-assign]
+        _, targets = parts.all_reduce(runner, SIZES)
+        self.assertEqual([target.is_met for target in targets], [True, True, False, False, False, False])
+
     def test_a_setting_is_not_dropped_for_having_been_tried_on_far_cores(self) -> None:
         runner = MadeUpRunner()
         runner.is_far = lambda: runner.runs[-1][1] == "bad"  # type: ignore[method-assign]
@@ -110,8 +117,7 @@ class RealPeers(unittest.TestCase):
             run = self.compare("all_reduce", "collectives", "--rounds=1", "--sizes=64", f"--out={folder}")
             self.assertEqual(run.returncode, 0, run.stderr)
             results = json.loads(Path(folder, "results.json").read_text())
-            plot = Path(folder, results["tables"][0]["name"] + ".png")
-            self.assertTrue(plot.read_bytes().startswith(b"\x89PNG"))
+            self.assertTrue(Path(folder, "all_reduce.png").read_bytes().startswith(b"\x89PNG"))
             self.assertEqual(Path(folder, "results.md").read_text() + "\n", run.stdout)
         self.assertEqual([note for note in results["notes"] if "failed" in note], [])
         built = [contender for contender in find_contenders(BUILD) if contender.family is not Family.NCCL]
