@@ -61,7 +61,8 @@ static void blame_rank(const struct team *team, int rank, bool is_stopped, const
     text_add(text, "%s%s %s", joint, team_name_rank(team, rank).text,
              is_stopped ? "is stopped" : "has not made this call");
     if (!is_stopped && notice_read_wait(&seat->notice, atomic_load(&seat->heartbeat), &wait))
-        text_add(text, ", and is itself waiting in %s", wait.activity.text);
+        text_add(text, ", and is itself waiting in %s",
+                 phrase_printable(wait.activity.text, sizeof wait.activity.text).text);
 }
 
 static void post_wait(const struct team *team, const char *activity, struct wait_report wait)
@@ -129,8 +130,11 @@ static void add_while_room(const struct view *view, uint64_t ranks, size_t spare
 static void add_account(const struct team *team, uint64_t stopped, uint64_t blamed, struct text *text)
 {
     struct view view = view_take(team->file, team->regions[0].offset);
-    if (!view.lobby)
+    /* Without a size that is the team's, the copy may lack seats. */
+    if (!view.lobby || (int)view.lobby->size != team->size) {
+        free(view.lobby);
         return;
+    }
     view.stopped = stopped;
     char buffer[VIEW_RANK_BYTES];
     struct text last_line = text_over(buffer, sizeof buffer);

@@ -11,12 +11,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#define MOST_SIZE 3
 #define MOST_COUNT 300000
 
 static bool make_calls(const struct rank *rank)
 {
-    static float send[2 * MOST_COUNT];
-    static float recv[2 * MOST_COUNT];
+    static float send[MOST_SIZE * MOST_COUNT];
+    static float recv[MOST_SIZE * MOST_COUNT];
     shmccl_comm *comm = rank->comm;
     for (size_t count = 0; count < MOST_COUNT; count = 8 * count + 1)
         if (shmccl_all_reduce(send, recv, count, SHMCCL_FLOAT32, SHMCCL_AVG, comm, SHMCCL_HOST) ||
@@ -40,18 +41,21 @@ Test(data_path, allocates_nothing)
     ranks_run((struct team){.size = 2}, make_calls_without_memory, NULL);
 }
 
-/* The first call asks once whether a profiler listens. After it, any system call but the exit kills the rank.
- */
+#define ALLOW(call) \
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
+
+/* Any system call but the exit, and those that a wait for a peer needs, kills the rank. */
 static void make_calls_without_the_kernel(struct rank *rank)
 {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        ALLOW(SYS_exit_group),
+        ALLOW(rank->size > 1 ? SYS_sched_yield : SYS_exit_group),
+        ALLOW(rank->size > 1 ? SYS_futex : SYS_exit_group),
+        ALLOW(rank->size > 1 ? SYS_clock_gettime : SYS_exit_group),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
     };
     struct sock_fprog program = {LENGTH_OF(rules), rules};
-    CHECK_OK(shmccl_barrier(rank->comm));
     CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
               prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0,
           "cannot filter system calls");
@@ -61,5 +65,6 @@ static void make_calls_without_the_kernel(struct rank *rank)
 /* Only a rank alone has peers that are sure to be on time. */
 Test(data_path, makes_no_system_call_unless_it_waits)
 {
-    ranks_run((struct team){.size = 1}, make_calls_without_the_kernel, NULL);
+    for (int size = 1; size <= MOST_SIZE; size++)
+        ranks_run((struct team){.size = size}, make_calls_without_the_kernel, NULL);
 }

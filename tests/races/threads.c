@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define SIZE 3
+#define MOST_SIZE 3
 #define CALLS 150
 #define MOST_COUNT 3000
 
@@ -21,12 +21,13 @@
 
 struct member {
     int rank;
+    int size;
     uint64_t seed;
     const shmccl_config *config;
     void (*ending)(struct member *member);
     shmccl_comm *comm;
-    int send[SIZE * MOST_COUNT];
-    int recv[SIZE * MOST_COUNT];
+    int send[MOST_SIZE * MOST_COUNT];
+    int recv[MOST_SIZE * MOST_COUNT];
 };
 
 static _Noreturn void give_up(const char *condition)
@@ -46,7 +47,7 @@ static void make_call(struct member *member, shmccl_comm *comm, struct random *r
     int size = shmccl_comm_size(comm);
     int rank = shmccl_comm_rank(comm);
     int root = (int)random_below(random, size);
-    size_t count = 1 + random_below(random, random_one_in(random, 2) ? 8 : MOST_COUNT);
+    size_t count = 1 + random_below(random, random_one_in(random, 2) ? 16 : MOST_COUNT);
     int *send = member->send;
     int *recv = member->recv;
     for (size_t index = 0; index < count * size; index++) {
@@ -54,7 +55,7 @@ static void make_call(struct member *member, shmccl_comm *comm, struct random *r
         recv[index] = -1;
     }
     int total = size * (size - 1) / 2;
-    switch (random_below(random, 7)) {
+    switch (random_below(random, 9)) {
     case 0:
         EXPECT(!sum(member, comm, count) && recv[count - 1] == total);
         break;
@@ -79,6 +80,14 @@ static void make_call(struct member *member, shmccl_comm *comm, struct random *r
         EXPECT(!shmccl_send(send, count, SHMCCL_INT32, (rank + root) % size, comm, SHMCCL_HOST));
         EXPECT(!shmccl_recv(recv, count, SHMCCL_INT32, (rank + size - root) % size, comm, SHMCCL_HOST));
         EXPECT(!shmccl_group_end() && recv[count - 1] == (rank + size - root) % size);
+        break;
+    case 6:
+        EXPECT(!shmccl_reduce_scatter(send, recv, count, SHMCCL_INT32, SHMCCL_SUM, comm, SHMCCL_HOST));
+        EXPECT(recv[count - 1] == total);
+        break;
+    case 7:
+        EXPECT(!shmccl_all_reduce(send, send, count, SHMCCL_INT32, SHMCCL_SUM, comm, SHMCCL_HOST));
+        EXPECT(send[count - 1] == total);
         break;
     default:
         EXPECT(!shmccl_barrier_named(comm, root ? "here" : ""));
@@ -126,11 +135,11 @@ static void *be_member(void *argument)
 {
     struct member *member = argument;
     struct random shared = {member->seed};
-    struct random own = {member->seed * SIZE + member->rank};
+    struct random own = {member->seed * MOST_SIZE + member->rank};
     char job[64];
     shmccl_comm *part;
     snprintf(job, sizeof job, "races-%d", getpid());
-    EXPECT(!shmccl_comm_init(job, member->rank, SIZE, member->config, &member->comm));
+    EXPECT(!shmccl_comm_init(job, member->rank, member->size, member->config, &member->comm));
     EXPECT(!shmccl_comm_split(member->comm, member->rank / 2, 0, NULL, &part));
     for (int call = 0; call < CALLS; call++) {
         /* Long enough for the others to sleep, and for their monitors to look at the call. */
@@ -146,24 +155,35 @@ static void *be_member(void *argument)
     return NULL;
 }
 
-int main(void)
+static void run_job(int size, uint64_t seed, const shmccl_config *config)
 {
-    static const char *const algorithms[] = {"auto", "ring", "direct"};
     static void (*const endings[])(struct member *) = {end_well, end_in_a_mismatch, end_with_a_rank_gone,
                                                        end_in_aborts};
-    static struct member members[SIZE];
+    static struct member members[MOST_SIZE];
+    pthread_t threads[MOST_SIZE];
+    EXPECT(!pthread_barrier_init(&calls_are_over, NULL, size));
+    for (int rank = 0; rank < size; rank++) {
+        members[rank] =
+            (struct member){rank, size, seed, config, .ending = endings[seed % LENGTH_OF(endings)]};
+        EXPECT(!pthread_create(&threads[rank], NULL, be_member, &members[rank]));
+    }
+    for (int rank = 0; rank < size; rank++)
+        pthread_join(threads[rank], NULL);
+    pthread_barrier_destroy(&calls_are_over);
+}
+
+/* Two ranks write where they have last read, and more write only their own memory. */
+int main(void)
+{
+    static const char *const algorithms[] = {"auto", "ring", "direct", "oneshot"};
+    static const char *const pieces[] = {"auto", "512", "128"};
     shmccl_config *config;
-    EXPECT(!shmccl_config_create(&config) && !pthread_barrier_init(&calls_are_over, NULL, SIZE));
-    for (uint64_t seed = 0; seed < LENGTH_OF(algorithms) * LENGTH_OF(endings); seed++) {
-        EXPECT(!shmccl_config_set(config, "algo", algorithms[seed % LENGTH_OF(algorithms)]));
-        EXPECT(!shmccl_config_set(config, "piece", seed % 2 ? "512" : "auto"));
-        pthread_t threads[SIZE];
-        for (int rank = 0; rank < SIZE; rank++) {
-            members[rank] = (struct member){rank, seed, config, .ending = endings[seed % LENGTH_OF(endings)]};
-            EXPECT(!pthread_create(&threads[rank], NULL, be_member, &members[rank]));
-        }
-        for (int rank = 0; rank < SIZE; rank++)
-            pthread_join(threads[rank], NULL);
+    EXPECT(!shmccl_config_create(&config));
+    for (uint64_t seed = 0; seed < LENGTH_OF(algorithms) * LENGTH_OF(pieces); seed++) {
+        EXPECT(!shmccl_config_set(config, "algo", algorithms[seed / LENGTH_OF(pieces)]));
+        EXPECT(!shmccl_config_set(config, "piece", pieces[seed % LENGTH_OF(pieces)]));
+        for (int size = 2; size <= MOST_SIZE; size++)
+            run_job(size, seed, config);
     }
     shmccl_config_destroy(config);
     return EXIT_SUCCESS;

@@ -217,3 +217,23 @@ Test(segment, with_a_damaged_header_is_refused)
     for (size_t index = 0; index < LENGTH_OF(damages); index++)
         expect_refusal((struct refusal){damages[index], SHMCCL_ERR_MISMATCH, "damaged"}, NULL);
 }
+
+static void time_out_after_damage(struct rank *rank)
+{
+    struct planted planted = rank->index == 0 ? plant(rank->job) : (struct planted){0};
+    ranks_meet();
+    CHECK_OK(join(rank));
+    if (planted.lobby) {
+        planted.lobby->size = 1;
+        CHECK_OK(shmccl_comm_set_timeout(rank->comm, 0.1));
+        CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_TIMEOUT, "rank 1 (pid");
+        CHECK(!strchr(shmccl_last_error(), '\n'), "a seat beyond the lobby was read: %s",
+              shmccl_last_error());
+    }
+    ranks_meet();
+}
+
+Test(segment, whose_size_is_damaged_later_costs_a_timeout_only_its_account)
+{
+    ranks_run((struct team){.size = SIZE, .without_comm = true}, time_out_after_damage, NULL);
+}
