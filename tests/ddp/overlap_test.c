@@ -14,8 +14,16 @@ static void await_average(struct toy *toy, int parameter, double multiple)
         clock_sleep(0.001);
 }
 
+/* For a rank that goes on after a mark, while its bucket waits for a peer. */
+static bool is_excused(void)
+{
+    return box_excuses_blocking() || box_excuses(ONE_QUEUE, "nothing runs beside a bucket");
+}
+
 static void overlaps(struct rank *rank)
 {
+    if (is_excused())
+        return;
     struct toy toy = toy_wrap(rank, toy_layers, TOY_SMALL_BUCKETS);
     /* Rank 0 marks, and then computes the next gradient, before rank 1 has begun: so neither waited for it.
      */
@@ -42,6 +50,8 @@ static void overlaps(struct rank *rank)
 /* Rank 0 has a bucket in flight when it makes these calls, and rank 1 has not. */
 static void talks_meanwhile(struct rank *rank)
 {
+    if (is_excused())
+        return;
     struct toy toy = toy_wrap(rank, toy_layers, TOY_SMALL_BUCKETS);
     if (rank->index == 0)
         toy_backward(&toy, LAST, 1);
@@ -74,6 +84,8 @@ static void loses_a_peer(struct rank *rank)
 
 static void gives_up_a_pass(struct rank *rank)
 {
+    if (is_excused())
+        return;
     struct toy toy = toy_wrap(rank, toy_layers, TOY_SMALL_BUCKETS);
     ranks_meet();
     if (rank->index == 0) {
