@@ -54,7 +54,8 @@ static shmccl_status launch_up_to(struct gpu *gpu, const struct call *call, uint
     launch->first = launch->last;
     launch->last = last;
     launch->ends = ends;
-    CUDA_TRY(kernel_launch_call(launch, call->stream));
+    TRY(gpu->launches_aside ? probe_launch_aside(gpu, call->stream)
+                            : CUDA_CHECK(kernel_launch_call(launch, call->stream)));
     launch->begins = false;
     return SHMCCL_OK;
 }

@@ -5,6 +5,7 @@
  */
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/self.h"
 #include "cuda/state.h"
 
 #include <stdlib.h>
@@ -13,6 +14,7 @@
 #define PAIR_BYTES (PIECE_BYTES * CHANNEL_COUNT * (FRAME_COUNT + 2))
 #define PAIR_WORDS (PAIR_BYTES / sizeof(uint64_t))
 #define DEADLINE_SECONDS 10.0
+#define POLL_SECONDS 100e-6
 
 struct probe {
     uint64_t peers;
@@ -29,7 +31,58 @@ static uint64_t pattern(const struct gpu *gpu, int writer, int reader, size_t wo
     return hash_word(job, (uint64_t)writer << 48 | (uint64_t)reader << 32 | word);
 }
 
-static shmccl_status run_with_deadline(struct gpu *gpu, struct call *call, uint64_t peers)
+static shmccl_status give_up(struct gpu *gpu)
+{
+    return team_fail(
+        gpu->team, SHMCCL_ERR_TIMEOUT,
+        "a P2P test transfer of rank %d with %s did not end within %.0f s, and a GPU cannot take "
+        "one back; set SHMCCL_P2P=off, and see shmccl doctor",
+        gpu->team->rank, phrase_ranks(gpu->fabric.p2p[gpu->team->rank]).text, DEADLINE_SECONDS);
+}
+
+/* All that the launching thread uses, so that it may outlive the communicator. */
+struct launch_aside {
+    struct kernel_call call;
+    int device;
+    cudaStream_t stream;
+    cudaError_t error;
+    atomic_bool has_returned;
+};
+
+static void *launch(void *argument)
+{
+    struct launch_aside *aside = argument;
+    aside->error = cudaSetDevice(aside->device);
+    if (aside->error == cudaSuccess)
+        aside->error = kernel_launch_call(&aside->call, aside->stream);
+    aside->has_returned = true;
+    return NULL;
+}
+
+shmccl_status probe_launch_aside(struct gpu *gpu, cudaStream_t stream)
+{
+    struct launch_aside *aside = malloc(sizeof *aside);
+    if (!aside)
+        return error_system("cannot allocate a launch of the P2P test");
+    *aside = (struct launch_aside){gpu->launch, gpu->device, .stream = stream};
+    pthread_t thread;
+    shmccl_status status = self_start_thread("shmccl-probe", launch, aside, &thread);
+    if (status == SHMCCL_OK) {
+        for (double deadline = clock_now() + DEADLINE_SECONDS; !aside->has_returned;
+             clock_sleep(POLL_SECONDS)) {
+            if (clock_now() < deadline)
+                continue;
+            pthread_detach(thread);
+            return give_up(gpu);
+        }
+        pthread_join(thread, NULL);
+        status = cuda_status(aside->error, "kernel_launch_call");
+    }
+    free(aside);
+    return status;
+}
+
+static shmccl_status run_with_deadline(struct gpu *gpu, struct call *call)
 {
     struct task task;
     struct patience patience = {0};
@@ -42,7 +95,7 @@ static shmccl_status run_with_deadline(struct gpu *gpu, struct call *call, uint6
         if (state == TASK_BLOCKED)
             wait_a_while(&task.awaited, &patience);
         else if (state == TASK_ENDED && !is_idle)
-            clock_sleep(100e-6);
+            clock_sleep(POLL_SECONDS);
         if (clock_now() < deadline)
             continue;
         /* Kernels that only wait end once the communicator has failed. One that is stuck in a transfer does
@@ -50,10 +103,7 @@ static shmccl_status run_with_deadline(struct gpu *gpu, struct call *call, uint6
         gpu->is_wedged = team_has_failed(gpu->team);
         if (gpu->is_wedged)
             break;
-        team_fail(gpu->team, SHMCCL_ERR_TIMEOUT,
-                  "a P2P test transfer of rank %d with %s did not end within %.0f s, and a GPU cannot take "
-                  "one back; set SHMCCL_P2P=off, and see shmccl doctor",
-                  gpu->team->rank, phrase_ranks(peers).text, DEADLINE_SECONDS);
+        give_up(gpu);
         deadline = clock_now() + 1;
     }
     return team_status(gpu->team);
@@ -85,7 +135,9 @@ static shmccl_status exchange_patterns(struct gpu *gpu, const struct probe *prob
 
     struct capacity usual = gpu->staging.kernel;
     gpu->staging.kernel.piece = PIECE_BYTES;
-    shmccl_status status = run_with_deadline(gpu, &call, probe->peers);
+    gpu->launches_aside = gpu->cards[gpu->team->rank].has_blocking_launches;
+    shmccl_status status = run_with_deadline(gpu, &call);
+    gpu->launches_aside = false;
     gpu->staging.kernel = usual;
     TRY(status);
     TRY(team_exchange(gpu->team, ATTACH_ACTIVITY, NULL, 0, NULL));

@@ -107,7 +107,8 @@ struct gpu {
     bool may_capture; /* if so, captured calls are never gated */
     const char *gating_reason;
     bool any_has_watchdog;
-    bool is_wedged; /* a kernel never ended, so no CUDA call that waits for the device may be made */
+    bool is_wedged;      /* a kernel never ended, so no CUDA call that waits for the device may be made */
+    bool launches_aside; /* during the proof of P2P, if launches block */
     struct fabric fabric;
     struct book book;
     struct stream_ops stream_ops;
@@ -191,6 +192,8 @@ void peers_close(struct gpu *gpu);
 
 /* Collective. Sends patterns to and from the ranks in `peers`, and tells whose arrived whole. */
 shmccl_status probe_p2p(struct gpu *gpu, uint64_t peers, uint64_t *whole);
+/* Launches gpu->launch from a thread that can be left behind, since a launch that blocks may never return. */
+shmccl_status probe_launch_aside(struct gpu *gpu, cudaStream_t stream);
 
 /* ---- chain.c: a communicator's stream calls run one after the other, whatever their streams ---- */
 

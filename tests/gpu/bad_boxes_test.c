@@ -2,6 +2,7 @@
 #include "common/cases.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define LIE "the driver claims P2P, but test data did not arrive intact"
@@ -74,6 +75,12 @@ SIMULATED_TEST(bad_boxes, p2p_that_hangs_fails_all_ranks_with_a_remedy_that_work
 {
     ranks_run((struct team){.size = 2}, attach_hangs, NULL);
     cr_expect_str_empty(log_of_sums(2, "p2p=off"));
+}
+
+SIMULATED_TEST(bad_boxes, p2p_that_hangs_fails_all_ranks_when_launches_block_too, "2x4090-hanging-p2p")
+{
+    setenv("CUDA_LAUNCH_BLOCKING", "1", 1);
+    ranks_run((struct team){.size = 2}, attach_hangs, NULL);
 }
 
 SIMULATED_TEST(bad_boxes, scarce_pinned_memory_gives_smaller_staging, "2x4090 --set pinned_limit=8M")

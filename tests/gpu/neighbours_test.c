@@ -32,6 +32,8 @@ static void destroys_while_a_peer_spins(struct rank *rank)
 
 SIMULATED_TEST(neighbours, may_spin_while_a_thread_rank_destroys, "4x3090-p2p --set blocking_memory_calls=on")
 {
+    if (box_excuses(BLOCKING_LAUNCHES, "every launch blocks"))
+        return;
     struct team team = {.size = 2, .settings = "timeout=20", .on_gpu = true, .as_threads = true};
     ranks_run(team, destroys_while_a_peer_spins, NULL);
 }

@@ -27,6 +27,8 @@ static void query_around_a_late_peer(struct rank *rank)
 
 GPU_TEST(query, a_rank_is_idle_only_once_its_stream_calls_have_ended, "2x4090")
 {
+    if (box_excuses(BLOCKING_LAUNCHES, "every launch blocks"))
+        return;
     run_plan("auto", "auto", (struct team){.size = 2, .settings = "shared_gpu=spin"},
              query_around_a_late_peer, NULL);
 }
