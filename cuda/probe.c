@@ -31,13 +31,32 @@ static uint64_t pattern(const struct gpu *gpu, int writer, int reader, size_t wo
     return hash_word(job, (uint64_t)writer << 48 | (uint64_t)reader << 32 | word);
 }
 
-static shmccl_status give_up(struct gpu *gpu)
+static shmccl_status blame_link(struct gpu *gpu, shmccl_status status, const char *outcome)
 {
     return team_fail(
-        gpu->team, SHMCCL_ERR_TIMEOUT,
-        "a P2P test transfer of rank %d with %s did not end within %.0f s, and a GPU cannot take "
-        "one back; set SHMCCL_P2P=off, and see shmccl doctor",
-        gpu->team->rank, phrase_ranks(gpu->fabric.p2p[gpu->team->rank]).text, DEADLINE_SECONDS);
+        gpu->team, status,
+        "%s: a P2P test transfer of rank %d with %s did not end%s; set SHMCCL_P2P=off, and see shmccl doctor",
+        team_name_rank(gpu->team, gpu->team->rank).text, gpu->team->rank,
+        phrase_ranks(gpu->fabric.p2p[gpu->team->rank]).text, outcome);
+}
+
+static shmccl_status give_up(struct gpu *gpu)
+{
+    struct phrase outcome;
+    struct text text = text_over(outcome.text, sizeof outcome.text);
+    text_add(&text, " within %.0f s, and a GPU cannot take one back", DEADLINE_SECONDS);
+    return blame_link(gpu, SHMCCL_ERR_TIMEOUT, outcome.text);
+}
+
+/* For the status of a CUDA call. A display's watchdog ends a transfer that hangs before the deadline does. */
+static shmccl_status check_transfer(struct gpu *gpu, shmccl_status status)
+{
+    if (status == SHMCCL_OK)
+        return SHMCCL_OK;
+    struct phrase outcome;
+    struct text text = text_over(outcome.text, sizeof outcome.text);
+    text_add(&text, ", since %s", shmccl_last_error());
+    return blame_link(gpu, status, outcome.text);
 }
 
 /* All that the launching thread uses, so that it may outlive the communicator. */
@@ -76,7 +95,7 @@ shmccl_status probe_launch_aside(struct gpu *gpu, cudaStream_t stream)
             return give_up(gpu);
         }
         pthread_join(thread, NULL);
-        status = cuda_status(aside->error, "kernel_launch_call");
+        status = check_transfer(gpu, cuda_status(aside->error, "kernel_launch_call"));
     }
     free(aside);
     return status;
@@ -91,7 +110,7 @@ static shmccl_status run_with_deadline(struct gpu *gpu, struct call *call)
     double deadline = clock_now() + DEADLINE_SECONDS;
     for (enum task_state state = TASK_MOVED; state != TASK_ENDED || !is_idle;) {
         state = state == TASK_ENDED ? state : task.advance(&task);
-        TRY(cuda_poll_stream(call->stream, &is_idle));
+        TRY(check_transfer(gpu, cuda_poll_stream(call->stream, &is_idle)));
         if (state == TASK_BLOCKED)
             wait_a_while(&task.awaited, &patience);
         else if (state == TASK_ENDED && !is_idle)
