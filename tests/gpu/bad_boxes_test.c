@@ -33,8 +33,7 @@ static void expect_fallback(int size, const char *warning, const char *const *pr
     expect_once(log, warning);
     for (int rank = 0; rank < size; rank++) {
         char words[128];
-        snprintf(words, sizeof words, "device %d (0000:%02d:00.0): P2P proven with %s;", rank, rank + 1,
-                 proven[rank]);
+        snprintf(words, sizeof words, "(0000:%02d:00.0): P2P proven with %s;", rank + 1, proven[rank]);
         expect_once(log, words);
     }
 }
@@ -65,7 +64,8 @@ SIMULATED_TEST(bad_boxes, one_bad_link_costs_only_its_pair, "4x3090-one-bad-link
 
 static void attach_hangs(struct rank *rank)
 {
-    CHECK_ERROR(shmccl_comm_attach_device(rank->comm, rank->index), SHMCCL_ERR_TIMEOUT, "set SHMCCL_P2P=off");
+    CHECK_ERROR(shmccl_comm_attach_device(rank->comm, device_in_slot(rank->index)), SHMCCL_ERR_TIMEOUT,
+                "set SHMCCL_P2P=off");
     const char *message = shmccl_last_error();
     CHECK(strstr(message, "of rank 0 with rank 1 did") || strstr(message, "of rank 1 with rank 0 did"), "%s",
           message);
@@ -92,10 +92,11 @@ SIMULATED_TEST(bad_boxes, scarce_pinned_memory_gives_smaller_staging, "2x4090 --
 
 static void cannot_pin(struct rank *rank)
 {
-    CHECK_ERROR(shmccl_comm_attach_device(rank->comm, rank->index), SHMCCL_ERR_CUDA, "cannot pin even");
+    CHECK_ERROR(shmccl_comm_attach_device(rank->comm, device_in_slot(rank->index)), SHMCCL_ERR_CUDA,
+                "cannot pin even");
 }
 
-SIMULATED_TEST(bad_boxes, too_little_pinned_memory_fails_all_ranks, "2x4090 --set pinned_limit=1M")
+SIMULATED_TEST(bad_boxes, too_little_pinned_memory_fails_all_ranks, "2x4090 --set pinned_limit=256K")
 {
     ranks_run((struct team){.size = 2}, cannot_pin, NULL);
 }

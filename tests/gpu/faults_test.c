@@ -114,6 +114,9 @@ static void exit_after_a_fault(struct rank *rank)
     struct ending *ending = (struct ending *)rank->argument;
     struct trial *trial =
         trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = BYTES / 4});
+    /* A first launch may wait for the whole card. */
+    CHECK_CUDA(
+        user_kernel_launch(0, device_allocate(rank->device, MEMORY_DEVICE, sizeof(int)), rank->stream));
     ranks_meet();
     if (rank->index == VICTIM) {
         /* A stream that is held up keeps the fault from striking until the call is queued behind it. */

@@ -76,10 +76,12 @@ SIMULATED_TEST(ordering, a_header_is_not_taken_for_the_one_that_was_in_its_place
     run_threads("mapped", late_and_different);
 }
 
-/* The receiver is already watching for each message, and its monitor has time to see a wrong label. */
+/* The receiver is already watching for each message. Its monitor sees a wrong label by the next at the
+ * latest. */
 static void send_many_rounds(struct rank *rank)
 {
-    for (uint64_t seed = 0; seed < 3; seed++) {
+    for (uint64_t seed = 0; seed < 5; seed++) {
+        ranks_meet();
         clock_sleep(rank->index == 0 ? 0.05 : 0);
         check_parcel(
             rank, (struct parcel){rank->index ? RECV : SEND, !rank->index, .count = 30 * KIB + seed, seed});
