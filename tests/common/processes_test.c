@@ -81,7 +81,7 @@ CASE(processes, that_are_each_pid_1_work_and_only_a_real_death_is_seen)
     run_on_every_route("auto", (struct team){.size = 3, .before = become_pid_1}, work_as_pid_1, death_cell());
 }
 
-/* The victim's parent takes its place at ranks_meet, and reaps it only after that. */
+/* The victim's parent takes its place at the second ranks_meet, and reaps it only after that. */
 static void adopt_the_victim(struct rank *rank)
 {
     pid_t child = rank->index == VICTIM ? fork_dependent() : 0;
@@ -95,6 +95,7 @@ static void adopt_the_victim(struct rank *rank)
 
 static void leave_a_zombie(struct rank *rank)
 {
+    ranks_meet();
     if (rank->index == VICTIM) {
         announce_death(rank);
         raise(SIGKILL);
@@ -146,7 +147,8 @@ CASE(processes, a_forked_child_is_refused_may_join_its_own_job_and_leaves_the_pa
     run_on_every_route("auto", (struct team){.size = 2}, fork_a_loader, NULL);
 }
 
-/* The child takes its parent's place at ranks_meet, so it is alive until the others have got there. */
+/* The child takes its parent's place at the last ranks_meet, so it is alive until the others have got there.
+ */
 static void die_and_leave_an_orphan(void)
 {
     if (fork() != 0)
@@ -158,6 +160,7 @@ static void die_and_leave_an_orphan(void)
 
 static void outlive_the_parent(struct rank *rank)
 {
+    ranks_meet();
     if (rank->index == VICTIM) {
         announce_death(rank);
         die_and_leave_an_orphan();

@@ -1,6 +1,7 @@
 /* Attaching on boxes whose P2P lies, or that can pin little memory. */
 #include "common/cases.h"
 
+#include <cuda_runtime_api.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,8 +65,11 @@ SIMULATED_TEST(bad_boxes, one_bad_link_costs_only_its_pair, "4x3090-one-bad-link
 
 static void attach_hangs(struct rank *rank)
 {
-    CHECK_ERROR(shmccl_comm_attach_device(rank->comm, device_in_slot(rank->index)), SHMCCL_ERR_TIMEOUT,
-                "set SHMCCL_P2P=off");
+    int device = device_in_slot(rank->index);
+    int has_watchdog;
+    CHECK_CUDA(cudaDeviceGetAttribute(&has_watchdog, cudaDevAttrKernelExecTimeout, device));
+    CHECK_ERROR(shmccl_comm_attach_device(rank->comm, device),
+                has_watchdog ? SHMCCL_ERR_CUDA : SHMCCL_ERR_TIMEOUT, "set SHMCCL_P2P=off");
     const char *message = shmccl_last_error();
     CHECK(strstr(message, "of rank 0 with rank 1 did") || strstr(message, "of rank 1 with rank 0 did"), "%s",
           message);
@@ -80,6 +84,12 @@ SIMULATED_TEST(bad_boxes, p2p_that_hangs_fails_all_ranks_with_a_remedy_that_work
 SIMULATED_TEST(bad_boxes, p2p_that_hangs_fails_all_ranks_when_launches_block_too, "2x4090-hanging-p2p")
 {
     setenv("CUDA_LAUNCH_BLOCKING", "1", 1);
+    ranks_run((struct team){.size = 2}, attach_hangs, NULL);
+}
+
+SIMULATED_TEST(bad_boxes, p2p_that_hangs_until_a_watchdog_strikes_has_that_remedy_too,
+               "2x4090-hanging-p2p --set display=all --set watchdog_ms=500")
+{
     ranks_run((struct team){.size = 2}, attach_hangs, NULL);
 }
 
