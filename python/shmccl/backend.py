@@ -5,12 +5,13 @@ from datetime import timedelta
 
 import torch.distributed as dist
 
-from shmccl import compiler, rendezvous
+from shmccl import compiler, plugin, rendezvous
 
 
 def create(store: dist.Store, rank: int, size: int, timeout: timedelta) -> object:
     """Collective among the group's ranks."""
     adapter = compiler.load_adapter()
+    plugin.closers.add(adapter.close_all)
     # A script with a handler of its own may mean to go on after Ctrl-C, and needs its group for that.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         adapter.relay_interrupts()

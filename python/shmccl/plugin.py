@@ -1,14 +1,19 @@
 """Makes the backend known to PyTorch. This runs inside `import torch`, so it is instant and never raises."""
 
+import atexit
 import functools
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 NAME = "shmccl"
 REDIRECT_VARIABLE = "TORCH_SHMCCL_REDIRECT"
 REDIRECTABLE = frozenset({"nccl", "gloo"})
+
+closers: set[Callable[[], None]] = set()
+"""They run at exit, after the script's own handlers, which may still need their groups."""
 
 
 def register() -> None:
@@ -19,6 +24,7 @@ def register() -> None:
         if not dist.is_available() or NAME in dist.Backend.backend_list:
             return
         dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu", "cuda"])
+        atexit.register(lambda: [close() for close in closers])
         _skip_flight_recorder(dist.distributed_c10d)
         if wish := os.environ.get(REDIRECT_VARIABLE, "").strip().lower():
             _redirect(dist.distributed_c10d, _names_to_redirect(wish))

@@ -23,7 +23,7 @@ class Backend : public c10d::Backend
 {
   public:
     Backend(int rank, int size, milliseconds timeout, const std::string &job, int local_rank, int local_size)
-        : c10d::Backend(rank, size), node_(job, local_rank, local_size, seconds(timeout)), timeout_(timeout)
+        : c10d::Backend(rank, size), node_(job, local_rank, local_size, timeout), timeout_(timeout)
     {
     }
 
@@ -45,7 +45,7 @@ class Backend : public c10d::Backend
         return c10::make_intrusive<Options>("shmccl", timeout_);
     }
 
-    void setTimeout(milliseconds timeout)
+    virtual void setTimeout(milliseconds timeout)
     {
         check(shmccl_comm_set_timeout(node_.comm(), seconds(timeout)));
         timeout_ = timeout;

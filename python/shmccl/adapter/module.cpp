@@ -54,7 +54,7 @@ PYBIND11_MODULE(shmccl_adapter, module)
         // new_group calls this on the ranks that it leaves out, which have nothing to do here.
         .def("perform_nocolor_split", [](Backend &, py::object) {});
 
-    py::module::import("atexit").attr("register")(py::cpp_function(shmccl::Node::close_all));
+    module.def("close_all", shmccl::Node::close_all);
     module.def("relay_interrupts", relay_interrupts);
     module.def("on_one_node", [](int rank, int size, milliseconds timeout, const std::string &job) {
         py::gil_scoped_release released;

@@ -6,7 +6,6 @@
 #include <c10/core/StreamGuard.h>
 #include <torch/csrc/utils/pybind.h>
 
-#include <list>
 #include <set>
 
 namespace shmccl
@@ -20,12 +19,12 @@ class Node
     const int rank;
     const int size;
 
-    Node(const std::string &job, int rank, int size, double timeout) : rank(rank), size(size)
+    Node(const std::string &job, int rank, int size, milliseconds timeout) : rank(rank), size(size)
     {
         shmccl_config *config;
         check(shmccl_config_create(&config));
         std::unique_ptr<shmccl_config, void (*)(shmccl_config *)> owner(config, shmccl_config_destroy);
-        check(shmccl_config_set_default(config, "timeout", std::to_string(timeout).c_str()));
+        check(shmccl_config_set_default(config, "timeout", (std::to_string(timeout.count()) + "ms").c_str()));
         shmccl_comm *made;
         check(shmccl_comm_init(job.c_str(), rank, size, config, &made));
         comm_.reset(made, shmccl_comm_destroy);
@@ -61,8 +60,8 @@ class Node
         shmccl_comm_abort(comm_.get());
     }
 
-    // Its owner must call this. Collectives that are under way are finished, or else aborted. Messages that
-    // nobody waited for are dropped.
+    // Its owner must call this. Host collectives that are under way are finished, or else aborted. Stream
+    // calls are finished, since a blocking call too may have left one. Open messages are dropped.
     void close(bool should_finish)
     {
         if (!worker_)
@@ -72,15 +71,25 @@ class Node
             return;
         // The threads need the GIL to run callbacks and to free tensors.
         pybind11::gil_scoped_release released;
-        if (should_finish)
-            shmccl_worker_run(worker_, do_nothing, nullptr);
-        if (comm_.use_count() > 1)
-            abort();
+        if (!should_finish)
+            abort_if_in_use();
+        finish_host_calls();
+        abort_if_in_use();
         while (comm_.use_count() > 1 && getpid() == process_)
             std::this_thread::yield();
-        shmccl_worker_destroy(std::exchange(worker_, nullptr));
+        auto stop = std::bind(shmccl_worker_destroy, std::exchange(worker_, nullptr));
+        // A callback may be on the worker's thread, which cannot wait for itself.
+        if (callback_depth_ > 0)
+            Helpers::start(stop);
+        else
+            stop();
         comm_.reset();
-        forget_ended_messages();
+        Orphans::free_ended();
+    }
+
+    void finish_host_calls()
+    {
+        shmccl_worker_run(worker_, do_nothing, nullptr);
     }
 
     // Runs `body` where the tensors are. Between them, `inputs` and `results` are all the tensors that it
@@ -98,10 +107,7 @@ class Node
             }
         if (device.is_cpu())
             return launch_on_host(kind, inputs, results, is_async, std::move(body));
-        Handle work = launch_on_stream(kind, inputs, results, device, body);
-        if (!is_async)
-            work->synchronize();
-        return work;
+        return launch_on_stream(kind, inputs, results, is_async, body, device);
     }
 
     Handle launch_on_host(Kind kind, const Tensors &inputs, const Tensors &results, bool is_async, Body body)
@@ -126,11 +132,8 @@ class Node
 
     Handle start_message(Kind kind, const at::Tensor &tensor, int peer, int tag)
     {
-        forget_ended_messages();
-        Handle work = c10::make_intrusive<MessageWork>(kind, tensor, peer, tag, share());
-        std::lock_guard lock(messages_mutex_);
-        messages_.push_back(work);
-        return work;
+        Orphans::free_ended();
+        return c10::make_intrusive<MessageWork>(kind, tensor, peer, tag, share());
     }
 
     Handle receive_from_any(const at::Tensor &tensor, int tag)
@@ -151,6 +154,7 @@ class Node
     // Collective, the first time. PyTorch makes the stream, since its allocator has to know it.
     void attach(c10::Device device)
     {
+        std::lock_guard lock(stream_mutex_);
         if (!stream_) {
             pybind11::gil_scoped_acquire gil;
             auto made = pybind11::module::import("torch.cuda").attr("Stream")(int(device.index()), -1);
@@ -158,7 +162,12 @@ class Node
                 c10::Stream::unpack3(made.attr("stream_id").cast<int64_t>(), device.index(), c10::kCUDA);
             raw_stream_ = reinterpret_cast<shmccl_stream>(made.attr("cuda_stream").cast<uintptr_t>());
             pybind11::gil_scoped_release released;
-            check(shmccl_comm_attach_device(comm(), device.index()));
+            shmccl_status status = shmccl_comm_attach_device(comm(), device.index());
+            bool lacks_peer = status == SHMCCL_ERR_TIMEOUT || status == SHMCCL_ERR_PEER_LOST;
+            check(status, lacks_peer
+                              ? ". Without device_id, all ranks of a group must take part in its first "
+                                "call on CUDA tensors"
+                              : "");
             stream_ = stream;
         }
         TORCH_CHECK_VALUE(stream_->device() == device, "shmccl: this rank uses ", stream_->device(),
@@ -168,9 +177,9 @@ class Node
     // Waits for the current stream and for this rank's stream calls, and raises if one of them failed.
     void drain_streams()
     {
+        std::unique_lock lock(stream_mutex_);
         if (!stream_)
             return;
-        std::unique_lock lock(stream_mutex_);
         follow_current_stream();
         std::exception_ptr failure = attempt([&] { check(shmccl_comm_synchronize(comm(), raw_stream_)); });
         lock.unlock();
@@ -194,13 +203,22 @@ class Node
 
         static void end_posted(void *argument)
         {
-            std::unique_ptr<Job> job(static_cast<Job *>(argument));
+            Job *job = static_cast<Job *>(argument);
+            callback_depth_++;
             job->work->end(job->failure);
+            delete job;
+            callback_depth_--;
         }
     };
 
     static void do_nothing(void *)
     {
+    }
+
+    void abort_if_in_use()
+    {
+        if (comm_.use_count() > 1)
+            abort();
     }
 
     // Guarded by the GIL.
@@ -225,42 +243,37 @@ class Node
         reached.block(*stream_);
     }
 
-    Handle launch_on_stream(Kind kind, const Tensors &inputs, const Tensors &results, c10::Device device,
-                            const Body &body)
+    Handle launch_on_stream(Kind kind, const Tensors &inputs, const Tensors &results, bool is_async,
+                            const Body &body, c10::Device device)
     {
-        std::lock_guard lock(stream_mutex_);
         attach(device);
+        std::unique_lock lock(stream_mutex_);
         follow_current_stream();
-        c10::StreamGuard guard(*stream_);
-        // The allocator then keeps a freed tensor's memory until the stream has passed this call.
+        auto work = c10::make_intrusive<StreamWork>(rank, kind, inputs, results, *stream_, comm_);
+        // The allocator then keeps a freed tensor's memory until the stream has passed this call. After a
+        // blocking call the current stream waits, so its memory can serve again at once, as FSDP expects.
         for (const Tensors *tensors : {&inputs, &results})
             for (const at::Tensor &tensor : *tensors)
-                c10::impl::VirtualGuardImpl(c10::kCUDA)
-                    .recordDataPtrOnStream(tensor.storage().data_ptr(), *stream_);
-        auto work = c10::make_intrusive<StreamWork>(rank, kind, inputs, results, *stream_, comm_);
-        perform(body, comm(), raw_stream_);
+                if (is_async)
+                    c10::impl::VirtualGuardImpl(c10::kCUDA)
+                        .recordDataPtrOnStream(tensor.storage().data_ptr(), *stream_);
+        c10::OptionalStreamGuard guard(*stream_);
+        std::exception_ptr failure = attempt([&] { perform(body, comm(), raw_stream_); });
         work->end_queued();
+        guard.reset();
+        lock.unlock();
+        if (!is_async)
+            work->synchronize();
+        if (failure)
+            raise_failure(failure);
         return work;
     }
 
-    // No lock is held while a work ends, since its callbacks may send.
-    void forget_ended_messages()
-    {
-        std::list<Handle> open;
-        std::unique_lock lock(messages_mutex_);
-        open.swap(messages_);
-        lock.unlock();
-        open.remove_if([](const Handle &work) { return work->isCompleted(); });
-        lock.lock();
-        messages_.splice(messages_.begin(), open);
-    }
+    static inline thread_local int callback_depth_;
 
     const pid_t process_ = getpid();
     Comm comm_; // shared with every call that is under way
     shmccl_worker *worker_ = nullptr;
-
-    std::mutex messages_mutex_;
-    std::list<Handle> messages_; // kept for their buffers, since the caller may drop a work
 
     std::mutex stream_mutex_;
     std::optional<c10::Stream> stream_;

@@ -26,28 +26,54 @@ class SpanningBackend : public Backend
         node_.close(false);
     }
 
+    void setTimeout(milliseconds timeout) override
+    {
+        Backend::setTimeout(timeout);
+        for (const Gloo &gloo : {whole_, leaders_})
+            if (gloo)
+                set_timeout(*gloo, timeout);
+    }
+
     Handle reduce(Tensors &tensors, const c10d::ReduceOptions &options) override
     {
-        return whole_->reduce(tensors, options);
+        return into(tensors, [&](Tensors &dense) { return whole_->reduce(dense, options); });
     }
 
+    // In some releases Gloo sums in a reduce-scatter whatever the operation is, so it gets nothing but sums.
     Handle reduce_scatter(Tensors &outputs, Lists &lists, const c10d::ReduceScatterOptions &options) override
     {
-        return whole_->reduce_scatter(outputs, lists, options);
+        if (options.reduceOp.op_ == c10d::ReduceOp::SUM) {
+            Lists sent{plain(only(lists))};
+            return into(outputs,
+                        [&](Tensors &dense) { return whole_->reduce_scatter(dense, sent, options); });
+        }
+        const Tensors &inputs = only(lists);
+        check_list(inputs, only(outputs), size_);
+        check_multiple(outputs[0], inputs[rank_], 1);
+        Body body = [this, output = outputs[0], inputs,
+                     reduction = Reduction(options.reduceOp, outputs)](Call &call) {
+            for (int rank : c10::irange(size_)) {
+                at::Tensor piece = reduced(call, inputs[rank], reduction);
+                if (rank == rank_)
+                    call.both(output).copy_(piece.view(output.sizes()));
+            }
+        };
+        return launch({OpType::REDUCE_SCATTER, "shmccl:reduce_scatter"}, inputs, outputs, options.asyncOp,
+                      body);
     }
 
-    // In some releases Gloo sums here whatever the operation is, so it gets nothing but sums.
     Handle reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inputs,
                                            const c10d::ReduceScatterOptions &options) override
     {
-        if (options.reduceOp.op_ == c10d::ReduceOp::SUM)
-            return whole_->reduce_scatter_tensor_coalesced(outputs, inputs, options);
+        if (options.reduceOp.op_ == c10d::ReduceOp::SUM) {
+            Tensors sent = plain(inputs);
+            return whole_->reduce_scatter_tensor_coalesced(outputs, sent, options);
+        }
         check_multiples(inputs, outputs);
         Body body = [this, outputs, inputs, reduction = Reduction(options.reduceOp, outputs)](Call &call) {
             for (size_t index : c10::irange(outputs.size())) {
                 const at::Tensor &output = outputs[index];
-                at::Tensor all = at::empty(inputs[index].sizes(), output.options()).copy_(inputs[index]);
-                combine(call, all, reduction);
+                at::Tensor all = reduced(call, inputs[index], reduction);
                 output.copy_(all.view({size_, output.numel()})[rank_].view(output.sizes()));
             }
         };
@@ -79,23 +105,31 @@ class SpanningBackend : public Backend
 
     Handle scatter(Tensors &outputs, Lists &lists, const c10d::ScatterOptions &options) override
     {
-        return whole_->scatter(outputs, lists, options);
+        Lists sent;
+        for (const Tensors &list : lists)
+            sent.push_back(plain(list));
+        return into(outputs, [&](Tensors &dense) { return whole_->scatter(dense, sent, options); });
     }
 
     Handle alltoall_base(at::Tensor &output, at::Tensor &input, Sizes &output_rows, Sizes &input_rows,
                          const c10d::AllToAllOptions &options) override
     {
-        return whole_->alltoall_base(output, input, output_rows, input_rows, options);
+        Tensors sent = plain({input});
+        return into({output}, [&](Tensors &dense) {
+            return whole_->alltoall_base(dense[0], sent[0], output_rows, input_rows, options);
+        });
     }
 
     Handle alltoall(Tensors &outputs, Tensors &inputs, const c10d::AllToAllOptions &options) override
     {
-        return whole_->alltoall(outputs, inputs, options);
+        Tensors sent = plain(inputs);
+        return into(outputs, [&](Tensors &dense) { return whole_->alltoall(dense, sent, options); });
     }
 
     Handle send(Tensors &tensors, int peer, int tag) override
     {
-        return whole_->send(on_cpu(tensors), peer, tag);
+        Tensors sent = plain(on_cpu(tensors));
+        return whole_->send(sent, peer, tag);
     }
 
     Handle recv(Tensors &tensors, int peer, int tag) override
@@ -129,6 +163,39 @@ class SpanningBackend : public Backend
         TORCH_CHECK_NOT_IMPLEMENTED(only(tensors).is_cpu(),
                                     "shmccl: this group spans machines, where Gloo sends CPU tensors only");
         return tensors;
+    }
+
+    // Older releases have no such method.
+    static void set_timeout(auto &gloo, milliseconds timeout)
+    {
+        if constexpr (requires { gloo.setTimeout(timeout); })
+            gloo.setTimeout(timeout);
+    }
+
+    // Gloo takes some tensors for dense without looking, so it gets copies of those that are not.
+    static Tensors plain(Tensors inputs)
+    {
+        for (at::Tensor &input : inputs) {
+            check_dense(input);
+            input = input.detach().resolve_conj().resolve_neg().contiguous();
+        }
+        return inputs;
+    }
+
+    // The same for outputs. A call that needs a copy blocks, since that has to be copied back.
+    template <typename Start> static Handle into(Tensors outputs, Start &&start)
+    {
+        Unrecorded unrecorded;
+        Call call(nullptr, SHMCCL_HOST);
+        for (at::Tensor &output : outputs) {
+            check_dense(output);
+            output = call.both(output);
+        }
+        Handle work = start(outputs);
+        if (call.has_deliveries())
+            work->wait();
+        call.deliver();
+        return work;
     }
 
     // Only a leader takes the step. The others of its machine are waiting for it, so its failure is theirs.
@@ -176,14 +243,25 @@ class SpanningBackend : public Backend
 
     void combine(Call &call, const at::Tensor &tensor, const Reduction &reduction) override
     {
+        shmccl_dtype dtype = dtype_of(tensor);
+        TORCH_CHECK_TYPE(dtype != SHMCCL_INT16 && dtype != SHMCCL_UINT32 && dtype != SHMCCL_UINT64,
+                         "shmccl: this group spans machines, where Gloo cannot reduce ",
+                         shmccl_dtype_name(dtype));
         at::Tensor dense = call.both(tensor);
         shmccl_op op =
             reduction.op == SHMCCL_AVG && dense.scalar_type() != at::kBool ? SHMCCL_SUM : call.op(reduction);
-        check(shmccl_reduce(dense.data_ptr(), dense.data_ptr(), count_of(dense), dtype_of(dense), op, 0,
-                            call.comm, call.stream));
+        check(shmccl_reduce(dense.data_ptr(), dense.data_ptr(), count_of(dense), dtype, op, 0, call.comm,
+                            call.stream));
         confirm(call);
         combine_leaders(dense, reduction.op);
         spread_locally(call, dense, 0);
+    }
+
+    at::Tensor reduced(Call &call, const at::Tensor &input, const Reduction &reduction)
+    {
+        at::Tensor copy = at::empty(input.sizes(), input.options()).copy_(input);
+        combine(call, copy, reduction);
+        return copy;
     }
 
     void spread(Call &call, const at::Tensor &tensor, int root) override
@@ -210,22 +288,27 @@ class SpanningBackend : public Backend
     Handle gather_to_root(const Tensors &outputs, const at::Tensor &input,
                           const c10d::GatherOptions &options) override
     {
-        Lists lists;
-        Tensors inputs{input};
-        if (outputs.size() == 1) {
-            lists.push_back(outputs[0].view({size_, input.numel()}).unbind());
-            inputs[0] = input.reshape(-1);
-        } else if (!outputs.empty()) {
-            lists.push_back(outputs);
-        }
-        return whole_->gather(lists, inputs, options);
+        Tensors sent = plain({input});
+        return into(outputs, [&](Tensors &dense) {
+            Lists lists;
+            if (dense.size() == 1) {
+                lists.push_back(dense[0].view({size_, input.numel()}).unbind());
+                sent[0] = sent[0].view(-1);
+            } else if (!dense.empty()) {
+                lists.push_back(dense);
+            }
+            return whole_->gather(lists, sent, options);
+        });
     }
 
     // What a failed call has left on a GPU must not reach the other machines, which would take it as good.
+    // And Gloo pairs calls by their order, so one on a stream must not overtake those on the host.
     void confirm(Call &call)
     {
-        if (leaders_)
-            check(shmccl_comm_synchronize(call.comm, call.stream));
+        if (!leaders_ || call.stream == SHMCCL_HOST)
+            return;
+        check(shmccl_comm_synchronize(call.comm, call.stream));
+        node_.finish_host_calls();
     }
 
     std::vector<int> nodes_;

@@ -11,10 +11,10 @@ namespace shmccl
 
 using Tensors = std::vector<at::Tensor>;
 
-inline void check(shmccl_status status)
+inline void check(shmccl_status status, const char *advice = "")
 {
     if (status != SHMCCL_OK)
-        C10_THROW_ERROR(DistBackendError, c10::str("shmccl: ", shmccl_last_error()));
+        C10_THROW_ERROR(DistBackendError, c10::str("shmccl: ", shmccl_last_error(), advice));
 }
 
 inline std::optional<shmccl_dtype> find_dtype(at::ScalarType type)
@@ -145,14 +145,13 @@ class Call
         return is_plain(tensor) ? tensor.data_ptr() : output(Tensors{tensor});
     }
 
-    // For both reading and writing.
+    // For both reading and writing. It has the same shape.
     at::Tensor both(const at::Tensor &tensor)
     {
         if (is_plain(tensor))
             return tensor;
-        at::Tensor flat = stage({tensor}, results_);
-        results_.back().copy.copy_(tensor);
-        return flat;
+        stage({tensor}, results_);
+        return results_.back().copy.copy_(tensor);
     }
 
     // The tensors of a list lie back to back.
@@ -178,6 +177,11 @@ class Call
             scaled_sum_ = made;
         }
         return scaled_sum_.value_or(reduction.op);
+    }
+
+    bool has_deliveries() const
+    {
+        return !results_.empty();
     }
 
     // Once the library is done with the buffers, or on a GPU has queued its work.

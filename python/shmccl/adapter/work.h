@@ -8,6 +8,7 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
+#include <list>
 #include <thread>
 
 namespace shmccl
@@ -49,7 +50,7 @@ template <typename Function> std::exception_ptr attempt(Function &&function)
                     c10::str("shmccl: wait() timed out after ", timeout.count(), " ms; the call goes on"));
 }
 
-// Threads that each see one message to its end. They may run Python's callbacks, so the exit waits for them.
+// Threads that each wait for one thing to end. They may run Python's callbacks, so the exit waits for them.
 class Helpers
 {
   public:
@@ -57,12 +58,10 @@ class Helpers
     {
         if (process_.exchange(getpid()) != getpid())
             count_ = 0;
-        std::thread thread([task = std::move(task)]() mutable {
-            std::exchange(task, nullptr)();
-            count_--;
-        });
+        // The count falls when the task is gone, also if no thread can be started.
         count_++;
-        thread.detach();
+        std::shared_ptr<void> counted(nullptr, [](void *) { count_--; });
+        std::thread([counted, task = std::move(task)]() mutable { std::exchange(task, nullptr)(); }).detach();
     }
 
     static void join()
@@ -85,16 +84,21 @@ class Work : public c10d::Work
         : c10d::Work(rank, kind.type, kind.title, inputs), results_(std::move(results)),
           future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::move(devices)))
     {
+        // The first callback ends the waits: they find the future done, and a later callback may be one.
+        future_->addCallback([this](c10::ivalue::Future &done) { finish(done.exception_ptr()); }, false);
     }
 
-    // Ends the waits first, so that a callback of the future may itself wait for this work.
     void end(const std::exception_ptr &failure)
     {
-        finish(failure);
         if (failure)
             future_->setError(failure);
         else
             future_->markCompleted(results_);
+    }
+
+    bool isCompleted() override
+    {
+        return future_->completed();
     }
 
     bool wait(milliseconds timeout = kNoTimeout) override
@@ -172,6 +176,11 @@ class StreamWork : public Work
         c10d::Work::synchronize();
     }
 
+    void blockCurrentStream()
+    {
+        synchronize();
+    }
+
     bool wait(milliseconds timeout = kNoTimeout) override
     {
         poll(*this, timeout);
@@ -186,22 +195,91 @@ class StreamWork : public Work
     std::weak_ptr<shmccl_comm> comm_;
 };
 
-// A send or receive of a CPU tensor. It moves in the background, but only a look at it ends this work.
-class MessageWork : public Work
+// A send or receive of a CPU tensor, which moves in the background, and the buffers that it uses.
+class Message
 {
   public:
-    MessageWork(Kind kind, const at::Tensor &tensor, int peer, int tag, const Comm &comm)
-        : Work(shmccl_comm_rank(comm.get()), kind, {tensor}, {tensor}), comm_(comm),
-          call_(comm.get(), SHMCCL_HOST)
+    Message(bool is_send, const at::Tensor &tensor, int peer, int tag, const Comm &comm)
+        : tensor_(tensor), comm_(comm), call_(comm.get(), SHMCCL_HOST)
     {
         Unrecorded unrecorded;
-        source = peer;
-        if (kind.type == c10d::OpType::SEND)
+        if (is_send)
             check(shmccl_isend(call_.input(tensor), count_of(tensor), dtype_of(tensor), peer, tag, call_.comm,
                                &request_));
         else
             check(shmccl_irecv(call_.output(tensor), count_of(tensor), dtype_of(tensor), peer, tag,
                                call_.comm, &request_));
+    }
+
+    bool has_ended() const
+    {
+        Comm in_use = comm_.lock();
+        int has_ended = false;
+        shmccl_request_test(request_, &has_ended);
+        return has_ended;
+    }
+
+    // Once. Returns the failure, if any.
+    std::exception_ptr wait()
+    {
+        Comm in_use = comm_.lock();
+        return attempt([&] {
+            Unrecorded unrecorded;
+            check(shmccl_request_wait(request_));
+            call_.deliver();
+        });
+    }
+
+  private:
+    at::Tensor tensor_;
+    std::weak_ptr<shmccl_comm> comm_;
+    Call call_;
+    shmccl_request *request_;
+};
+
+// Messages whose works were dropped. The library may still be using their buffers.
+class Orphans
+{
+  public:
+    static void adopt(std::unique_ptr<Message> message)
+    {
+        std::lock_guard lock(mutex_);
+        messages_->push_back(std::move(message));
+    }
+
+    // No lock is held while a tensor is freed, which may take the GIL.
+    static void free_ended()
+    {
+        List open;
+        std::unique_lock lock(mutex_);
+        open.swap(*messages_);
+        lock.unlock();
+        open.remove_if([](auto &message) { return message->has_ended() && (message->wait(), true); });
+        lock.lock();
+        messages_->splice(messages_->begin(), open);
+    }
+
+  private:
+    using List = std::list<std::unique_ptr<Message>>;
+    static inline std::mutex mutex_;
+    static inline List *messages_ = new List; // never destroyed, since Python would be gone by then
+};
+
+// Only a look at it ends this work.
+class MessageWork : public Work
+{
+  public:
+    MessageWork(Kind kind, const at::Tensor &tensor, int peer, int tag, const Comm &comm)
+        : Work(shmccl_comm_rank(comm.get()), kind, {tensor}, {tensor}),
+          message_(std::make_unique<Message>(kind.type == c10d::OpType::SEND, tensor, peer, tag, comm))
+    {
+        source = peer;
+    }
+
+    ~MessageWork() override
+    {
+        if (message_)
+            Orphans::adopt(std::move(message_));
     }
 
     bool isCompleted() override
@@ -227,31 +305,19 @@ class MessageWork : public Work
     }
 
   private:
-    // Ends the work if the request has ended, unless another thread is seeing to that.
+    // Ends the work if the message has ended, unless another thread is seeing to that.
     void settle(bool may_block)
     {
-        Comm in_use = comm_.lock();
-        std::unique_lock lock(request_mutex_);
-        int has_ended = may_block;
-        if (request_ && !has_ended)
-            shmccl_request_test(request_, &has_ended);
-        if (!request_ || !has_ended)
+        std::unique_lock lock(message_mutex_);
+        if (!message_ || !(may_block || message_->has_ended()))
             return;
-        shmccl_request *request = std::exchange(request_, nullptr);
+        std::unique_ptr<Message> message = std::move(message_);
         lock.unlock();
-        std::exception_ptr failure = attempt([&] {
-            Unrecorded unrecorded;
-            check(shmccl_request_wait(request));
-            call_.deliver();
-        });
-        in_use.reset();
-        end(failure);
+        end(message->wait());
     }
 
-    std::weak_ptr<shmccl_comm> comm_;
-    Call call_;
-    std::mutex request_mutex_;
-    shmccl_request *request_ = nullptr;
+    std::mutex message_mutex_;
+    std::unique_ptr<Message> message_;
     std::atomic_bool has_waiter_ = false;
 };
 
