@@ -3,6 +3,7 @@
 The test process itself must therefore start no thread, make no group and never call CUDA.
 """
 
+import contextlib
 import faulthandler
 import functools
 import multiprocessing
@@ -10,15 +11,19 @@ import multiprocessing.connection
 import os
 import signal
 import tempfile
+import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import ParamSpec
 
+import pytest
 import torch
 import torch.distributed as dist
+
+import simulated
 
 DEADLINE_SECONDS = 240
 TIMEOUT = timedelta(seconds=120)
@@ -50,6 +55,22 @@ def await_event(event: str) -> None:
 def await_truth(question: Callable[[], bool]) -> None:
     while not question():
         time.sleep(0.002)
+
+
+@contextlib.contextmanager
+def presses_of_ctrl_c() -> Iterator[None]:
+    """Again and again, as a user would, since one that comes before a wait has begun only reaches Python."""
+
+    def press() -> None:
+        while not has_ended.wait(1):
+            os.kill(os.getpid(), signal.SIGINT)
+
+    has_ended = threading.Event()
+    threading.Thread(target=press).start()
+    try:
+        yield
+    finally:
+        has_ended.set()
 
 
 def _be_rank(rank: int, size: int, body: Callable[[], None]) -> None:
@@ -119,10 +140,10 @@ def ranks(
         @functools.wraps(test)
         def wrapper(*positional: Arguments.args, **named: Arguments.kwargs) -> None:
             for device in devices:
-                if device == "cpu" or has_gpu():
+                if has_gpu() if device == "cuda" else not simulated.IS_ACTIVE:
                     run(size, functools.partial(body, device, functools.partial(test, *positional, **named)))
 
-        return wrapper
+        return pytest.mark.cuda(wrapper) if "cuda" in devices else wrapper
 
     return decorate
 

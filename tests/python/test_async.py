@@ -6,8 +6,9 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+from torch.multiprocessing.reductions import StorageWeakRef
 
-from ranks import ANY_DEVICE, announce, await_event, await_truth, has_gpu, ranks
+from ranks import ANY_DEVICE, announce, await_event, await_truth, ranks
 from values import assert_same, everyones, mine, of_rank, strided
 
 LARGE = 1_000_003
@@ -46,6 +47,18 @@ def test_a_callback_may_wait_for_another_collective() -> None:
         dist.all_reduce(mine(LARGE), async_op=True).get_future().then(again).then(lambda done: done.value())
     )
     assert_same(future.wait(), 2 * everyones(LARGE).sum(0))
+
+
+@ranks(1)
+def test_a_work_and_its_future_end_together() -> None:
+    for _ in range(3000):
+        work = dist.all_reduce(torch.zeros(1), async_op=True)
+        future = work.get_future()
+        work.wait()
+        assert future.done()
+        work = dist.all_reduce(torch.zeros(1), async_op=True)
+        work.get_future().then(lambda _, work=work: work.wait()).wait()
+        assert work.is_completed()
 
 
 @ranks(2)
@@ -94,6 +107,15 @@ def test_a_send_outlives_its_tensor_and_its_work() -> None:
 
 
 @ranks(2)
+def test_a_message_that_has_ended_lets_go_of_its_tensor() -> None:
+    tensor = mine(LARGE)
+    storage = StorageWeakRef(tensor.untyped_storage())
+    dist.recv(tensor, 0) if dist.get_rank() else dist.send(tensor, 1)
+    del tensor
+    assert storage.expired()
+
+
+@ranks(2)
 def test_the_future_of_a_receive_ends_by_itself() -> None:
     if dist.get_rank() == 0:
         future = dist.irecv(strided(torch.zeros(2, 3)), 1).get_future()
@@ -134,21 +156,3 @@ def test_the_profiler_sees_the_calls() -> None:
         dist.all_reduce(mine(3))
         dist.broadcast(mine(3), 0, async_op=True).wait()
     assert {"shmccl:all_reduce", "shmccl:broadcast"} <= {event.name for event in profile.function_events}
-
-
-@pytest.mark.skipif(not has_gpu(), reason="PyTorch sees no GPU, so every test ran on CPU tensors alone")
-@ranks(2, devices=("cuda",))
-def test_a_call_follows_the_current_stream_and_a_wait_orders_another() -> None:
-    dist.all_reduce(torch.zeros(1))
-    values, producer, consumer = mine(LARGE), torch.cuda.Stream(), torch.cuda.Stream()
-    tensor = torch.zeros(LARGE)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(producer):
-        torch.cuda._sleep(100_000_000)
-        work = dist.all_reduce(tensor.copy_(values), async_op=True)
-    with torch.cuda.stream(consumer):
-        work.wait()
-        result = tensor.clone()
-    consumer.synchronize()
-    assert work.is_completed()
-    assert_same(result, everyones(LARGE).sum(0))

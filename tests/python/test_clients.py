@@ -75,7 +75,8 @@ def train_experts(backend: str) -> list[torch.Tensor]:
     dist.broadcast_object_list(settings)
     model = Experts(dist.get_rank())
     for parameter in model.parameters():
-        dist.broadcast(parameter, 1)
+        # On a GPU, Gloo cannot write to a tensor that requires grad.
+        dist.broadcast(parameter.detach() if backend == "gloo" else parameter, 1)
     wrapped = DistributedDataParallel(
         model,
         broadcast_buffers=False,

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import threading
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -12,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from ranks import announce, await_event, init, ranks
+from ranks import announce, await_event, init, presses_of_ctrl_c, ranks
 from values import assert_same, everyones, mine
 
 SHORT = timedelta(milliseconds=300)
@@ -69,20 +68,8 @@ def test_ctrl_c_interrupts_a_wait_and_the_peer_learns_of_it(name: str) -> None:
         with pytest.raises(dist.DistBackendError, match=r"rank 0 \(pid \d+\) was interrupted in"):
             dist.barrier()
         return
-
-    # As a user would, since one that comes before the wait has begun only reaches Python.
-    def press_until_the_wait_ends() -> None:
-        while not has_ended.wait(2):
-            os.kill(os.getpid(), signal.SIGINT)
-
-    has_ended = threading.Event()
-    threading.Thread(target=press_until_the_wait_ends).start()
-    with pytest.raises(KeyboardInterrupt):
-        try:
-            wait()
-        finally:
-            has_ended.set()
-    has_ended.set()
+    with pytest.raises(KeyboardInterrupt), presses_of_ctrl_c():
+        wait()
     announce("interrupted")
 
 
@@ -123,12 +110,16 @@ def test_a_group_that_a_rank_never_joins_times_out() -> None:
 
 
 @pytest.mark.skipif(not hasattr(dist, "set_timeout"), reason="this PyTorch cannot change a timeout")
-@ranks(2)
-def test_the_timeout_can_be_changed() -> None:
-    dist.barrier()
-    if dist.get_rank() == 0:
-        dist.set_timeout(SHORT)
-    expect_timeout(dist.barrier, "timed out after 0.3 s")
+@pytest.mark.parametrize(("nodes", "words"), [("aa", "timed out after 0.3 s"), ("ab", "Gloo .*300ms")])
+def test_the_timeout_can_be_changed(nodes: str, words: str) -> None:
+    @ranks(2, nodes=nodes)
+    def check() -> None:
+        dist.barrier()
+        if dist.get_rank() == 0:
+            dist.set_timeout(SHORT)
+        expect_timeout(lambda: dist.all_reduce(mine(3)), words)
+
+    check()
 
 
 @ranks(3)
@@ -147,6 +138,23 @@ def test_an_abort_ends_the_waits_of_all() -> None:
         announce("waiting")
         with pytest.raises(dist.DistBackendError, match=r"rank 0 .*abort"):
             work.wait()
+
+
+@ranks(2)
+def test_a_callback_may_drop_the_last_reference_to_its_group() -> None:
+    def drop(_: object) -> None:
+        await_event("forgotten")
+        groups.clear()
+
+    groups = [dist.new_group()]
+    if dist.get_rank() == 0:
+        works = [dist.barrier(groups[0], async_op=True) for _ in range(2)]
+        works[0].get_future().add_done_callback(drop)
+        dist.distributed_c10d._abort_process_group(groups[0])
+        announce("forgotten")
+        with pytest.raises(dist.DistBackendError, match="abort"):
+            works[1].wait()
+    dist.barrier()
 
 
 @ranks(2)

@@ -1,20 +1,24 @@
 """Subgroups, backend strings, and groups that span machines."""
 
+import locale
 import os
+import subprocess
 import threading
 
 import pytest
 import torch
 import torch.distributed as dist
 
-from ranks import ANY_DEVICE, announce, await_event, await_truth, init, ranks
+from ranks import ANY_DEVICE, announce, await_event, await_truth, folder, init, ranks
 from shmccl.plugin import redirected
 from test_collectives import (
+    Layout,
     all_reduced,
     check_object_forms,
     check_reductions,
     check_rooted_collectives,
     check_tensor_forms,
+    each_layout,
 )
 from values import assert_same, everyones, mine, of_rank, strided
 
@@ -70,6 +74,19 @@ def test_a_store_serves_one_group_after_another_and_nothing_is_left() -> None:
             group.allreduce([torch.zeros(1)])
 
 
+@pytest.mark.skipif(not os.path.exists("/usr/share/i18n/charmaps"), reason="it needs the package locales")
+@ranks(1, with_group=False)
+def test_a_locale_may_have_a_decimal_comma() -> None:
+    source = 'LC_NUMERIC\ndecimal_point ","\nthousands_sep ""\ngrouping -1\nEND LC_NUMERIC\n'
+    # It complains of the categories that are left out, and writes this one.
+    subprocess.run(["localedef", "-c", folder() / "comma"], input=source.encode(), check=False)
+    os.environ["LOCPATH"] = str(folder())
+    locale.setlocale(locale.LC_NUMERIC, "comma")
+    assert locale.localeconv()["decimal_point"] == ","
+    init()
+    assert_same(all_reduced(mine(3)), mine(3))
+
+
 @ranks(2)
 def test_destroying_a_group_finishes_its_collectives() -> None:
     tensor, expected = mine(3), everyones(3).sum(0)
@@ -118,10 +135,34 @@ def test_reductions_span_machines() -> None:
     assert_same(all_reduced(mine(3), dist._make_nccl_premul_sum(0.5)), everyones(3).sum(0) / 2)
 
 
+@ranks(3, nodes="aab")
+def test_a_type_that_gloo_lacks_is_refused_and_does_no_harm() -> None:
+    with pytest.raises(TypeError, match="Gloo cannot reduce int16"):
+        dist.all_reduce(mine(3, dtype=torch.int16))
+    assert_same(all_reduced(mine(3)), everyones(3).sum(0))
+
+
+@each_layout
+@ranks(3, nodes="aab")
+def test_a_reduce_scatter_between_machines_keeps_its_operation(lay: Layout) -> None:
+    everyone = everyones(3, 4, 5)[:, dist.get_rank()]
+    for op, expected in (dist.ReduceOp.SUM, everyone.sum(0)), (dist.ReduceOp.MIN, everyone.amin(0)):
+        piece = lay(torch.zeros(4, 5))
+        dist.reduce_scatter(piece, [lay(part) for part in mine(3, 4, 5)], op)
+        assert_same(piece, expected)
+        piece = lay(torch.zeros(4, 5))
+        dist.reduce_scatter_tensor(piece, lay(mine(3, 4, 5).flatten(0, 1)), op)
+        assert_same(piece, expected)
+
+
+@each_layout
 @ranks(4, nodes="abbb")
-def test_the_other_calls_span_machines_of_unequal_size() -> None:
-    check_rooted_collectives(torch.clone)
-    check_tensor_forms(torch.clone)
+def test_the_other_calls_span_machines_of_unequal_size(lay: Layout) -> None:
+    check_rooted_collectives(lay)
+    check_tensor_forms(lay)
+    pieces = [lay(torch.zeros(4, 5)) for _ in range(4)]
+    dist.all_gather(pieces, lay(mine(4, 5)))
+    assert_same(pieces, list(everyones(4, 5)))
     check_object_forms()
     for members in [1, 3], [0, 3]:
         check_subgroup(dist.new_group(members), members)

@@ -56,13 +56,14 @@ def test_two_torchrun_agents_count_as_two_machines(tmp_path: Path, alone: Weight
         assert re.search(r"\breduce of ", output) and "all_reduce of" not in output
 
 
-def test_a_script_may_end_with_calls_under_way() -> None:
+def test_a_script_may_end_with_calls_under_way_and_use_its_group_at_exit() -> None:
     script = """
-import torch, torch.distributed as dist
+import atexit, threading, torch, torch.distributed as dist
+atexit.register(lambda: dist.barrier() or print("met at exit"))
 dist.init_process_group("shmccl")
-groups = [dist.new_group() for _ in range(2)]
+threading.Thread(target=dist.recv, args=(torch.zeros(1), None, None, 1), daemon=True).start()
+group = dist.new_group()
 dist.irecv(torch.zeros(1), 1 - dist.get_rank()).get_future().then(lambda _: None)
-dist.barrier(groups[0])
-dist.all_reduce(torch.zeros(1), group=groups[1], async_op=True) if dist.get_rank() else None
+dist.all_reduce(torch.zeros(1), group=group, async_op=True) if dist.get_rank() else None
 """
-    output_of(SHMCCL, "run", "-n2", PYTHON, "-c", script)
+    assert output_of(SHMCCL, "run", "-n2", PYTHON, "-c", script).count("met at exit") == 2

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,15 @@ def test_lightning(expected: dict[str, object]) -> None:
     assert find_result(output) == expected
 
 
+def only_loopback() -> list[str]:
+    """The beginning of a command that runs the rest in a network of its own, which reaches nothing."""
+    prefix = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    trial = subprocess.run(["env", *prefix, "true"], capture_output=True, text=True, check=False)
+    if trial.returncode != 0:
+        pytest.skip(f"it runs only in a network namespace, which needs unshare and ip: {trial.stderr}")
+    return prefix
+
+
 def test_ray_train(expected: dict[str, object], tmp_path: Path) -> None:
     # Even with its statistics off, Ray may report that they are off. It asks the clouds' metadata services
     # where it is, unless it finds a cluster's description. With these it stays on loopback.
@@ -53,4 +63,5 @@ def test_ray_train(expected: dict[str, object], tmp_path: Path) -> None:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "XDG_CACHE_HOME": str(compiler.adapter_path().parents[1]),
     }
-    assert find_result(output_of(PYTHON, EXAMPLES / "with_ray.py", **variables)) == expected
+    output = output_of(*only_loopback(), PYTHON, EXAMPLES / "with_ray.py", **variables)
+    assert find_result(output) == expected

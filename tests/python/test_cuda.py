@@ -1,0 +1,200 @@
+"""What only CUDA tensors have: streams, the caching allocator, devices, and errors that come late.
+
+While a stream is held, a test launches no kernel of PyTorch's, since loading one may wait for the GPU.
+"""
+
+import os
+import threading
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from cudart import held
+from ranks import announce, await_event, has_gpu, init, presses_of_ctrl_c, ranks
+from values import assert_same, everyones, mine, of_rank
+
+pytestmark = pytest.mark.skipif(not has_gpu(), reason="PyTorch sees no GPU; see test_simulated.py")
+CUDA = ("cuda",)
+COUNT = 3001
+
+
+@pytest.fixture(autouse=True)
+def _never_gated(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Or a call would block where the ranks share a GPU."""
+    monkeypatch.setenv("SHMCCL_SHARED_GPU", "spin")
+
+
+def attach() -> None:
+    dist.all_reduce(torch.zeros(1))
+    dist.barrier()
+
+
+@ranks(2, devices=CUDA)
+def test_a_call_follows_the_current_stream_and_a_wait_holds_up_only_another() -> None:
+    values, tensor, result = mine(COUNT), torch.zeros(COUNT), torch.zeros(COUNT)
+    producer, consumer = torch.cuda.Stream(), torch.cuda.Stream()
+    attach()
+    with held(producer):
+        with torch.cuda.stream(producer):
+            work = dist.all_reduce(tensor.copy_(values), async_op=True)
+            assert torch.cuda.current_stream() == producer
+        with torch.cuda.stream(consumer):
+            work.wait()
+            result.copy_(tensor)
+        torch.cuda.current_stream().synchronize()
+        assert not work.is_completed() and not consumer.query()
+        with pytest.raises(dist.DistBackendError, match="timed out after 20 ms"):
+            work.wait(timedelta(milliseconds=20))
+    consumer.synchronize()
+    assert work.is_completed()
+    assert_same(result, everyones(COUNT).sum(0))
+
+
+@pytest.mark.parametrize("async_op", [False, True])
+@ranks(2, devices=CUDA)
+def test_only_a_blocking_call_holds_up_the_current_stream(async_op: bool) -> None:
+    tensor = mine(COUNT)
+    attach()
+    if dist.get_rank() == 1:
+        await_event("looked")
+    dist.all_reduce(tensor, async_op=async_op)
+    if dist.get_rank() == 0:
+        threading.Event().wait(0.1)
+        assert torch.cuda.current_stream().query() == async_op
+        announce("looked")
+    dist.barrier()
+    assert_same(tensor, everyones(COUNT).sum(0))
+
+
+@ranks(2, devices=CUDA)
+def test_a_future_is_done_at_once_and_its_callback_follows_the_call() -> None:
+    tensor, copy, result = mine(COUNT), torch.zeros(COUNT), torch.zeros(COUNT)
+    producer = torch.cuda.Stream()
+    attach()
+    with held(producer):
+        with torch.cuda.stream(producer):
+            future = dist.all_reduce(tensor, async_op=True).get_future()
+        copied = future.then(lambda done: copy.copy_(done.value()[0]))
+        assert future.done() and copied.done()
+        result.copy_(copied.wait())
+        assert not torch.cuda.current_stream().query()
+    assert_same(result, everyones(COUNT).sum(0))
+
+
+@pytest.mark.parametrize("async_op", [False, True])
+@ranks(2, devices=CUDA)
+def test_a_freed_tensor_serves_again_only_when_that_is_safe(async_op: bool) -> None:
+    values, garbage, whole = mine(COUNT), torch.full((COUNT,), -1.0), torch.zeros(2, COUNT)
+    attach()
+    with held(torch.cuda.current_stream()):
+        piece = values.clone()
+        address = piece.data_ptr()
+        dist.all_gather_into_tensor(whole.view(-1), piece, async_op=async_op)
+        del piece
+        assert (garbage.clone().data_ptr() == address) != async_op
+    dist.barrier()
+    assert_same(whole, everyones(COUNT))
+
+
+@ranks(2, devices=CUDA)
+def test_a_graph_replays_a_call_with_new_data() -> None:
+    tensor, graph = torch.zeros(COUNT), torch.cuda.CUDAGraph()
+    attach()
+    with torch.cuda.graph(graph):
+        dist.all_reduce(tensor)
+        dist.all_reduce(tensor)
+    for scale in 1, 3:
+        tensor.copy_(scale * mine(COUNT))
+        graph.replay()
+        assert_same(tensor, 2 * scale * everyones(COUNT).sum(0))
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="it needs two GPUs")
+@ranks(2, devices=CUDA)
+def test_a_rank_keeps_the_device_of_its_first_tensor() -> None:
+    current, other = torch.cuda.current_device(), (dist.get_rank() + 1) % torch.cuda.device_count()
+    tensor = mine(5).cpu().to(other)
+    dist.all_reduce(tensor)
+    assert torch.cuda.current_device() == current
+    assert_same(tensor.cpu(), everyones(5).sum(0).cpu())
+    with pytest.raises(ValueError, match=f"uses cuda:{other} .* is on cuda:{current}"):
+        dist.all_reduce(mine(5))
+    with pytest.raises(ValueError, match="one call has tensors on"):
+        dist.all_gather_into_tensor(torch.zeros(10, device="cpu"), tensor)
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+@ranks(3, devices=CUDA, with_group=False)
+def test_two_ranks_may_begin_without_the_third_only_given_a_device(is_bound: bool) -> None:
+    init(device_id=torch.empty(0).device if is_bound else None)
+    if (rank := dist.get_rank()) == 2:
+        return
+    tensor, call = mine(5), dist.recv if rank else dist.send
+    if is_bound:
+        call(tensor, 1 - rank)
+        assert_same(tensor, of_rank(0, 5))
+    else:
+        with pytest.raises(dist.DistBackendError, match=r"rank 2 .*Without device_id"):
+            call(tensor, 1 - rank)
+
+
+@ranks(2, devices=CUDA)
+def test_a_death_frees_the_stream_and_raises_from_then_on() -> None:
+    tensor = mine(COUNT)
+    attach()
+    if dist.get_rank() == 1:
+        await_event("queued")
+        os._exit(0)
+    work = dist.all_reduce(tensor, async_op=True)
+    announce("queued")
+    torch.cuda.synchronize()
+    for call in work.wait, dist.barrier, lambda: dist.all_reduce(tensor):
+        with pytest.raises(dist.DistBackendError, match=r"rank 1 \(pid \d+\) died during stream all_reduce"):
+            call()
+
+
+@ranks(2, devices=CUDA)
+def test_ctrl_c_ends_a_wait_for_the_gpu() -> None:
+    tensor = mine(COUNT)
+    attach()
+    if dist.get_rank() == 1:
+        await_event("interrupted")
+        return
+    dist.all_reduce(tensor)
+    with pytest.raises(KeyboardInterrupt), presses_of_ctrl_c():
+        tensor.cpu()
+    announce("interrupted")
+
+
+@ranks(2, devices=CUDA)
+def test_destroying_a_group_finishes_its_calls() -> None:
+    tensor, expected = mine(COUNT), everyones(COUNT).sum(0)
+    attach()
+    if dist.get_rank() == 1:
+        await_event("queued")
+    dist.all_reduce(tensor, async_op=True)
+    announce("queued")
+    dist.destroy_process_group()
+    assert_same(tensor, expected)
+
+
+@ranks(2, devices=CUDA, nodes="ab")
+def test_between_machines_a_call_on_the_gpu_does_not_overtake_one_on_the_cpu() -> None:
+    on_cpu, on_gpu = mine(5).cpu(), 10 * mine(5)
+    attach()
+    # A callback keeps rank 0's thread from its next job.
+    if dist.get_rank() == 1:
+        await_event("queued")
+    future = dist.barrier(async_op=True).get_future()
+    if dist.get_rank() == 0:
+        future.add_done_callback(lambda _: threading.Event().wait(0.5))
+        announce("queued")
+    work = dist.all_reduce(on_cpu, async_op=True)
+    if dist.get_rank() == 1:
+        work.wait()
+    future.wait()
+    dist.all_reduce(on_gpu)
+    work.wait()
+    assert_same([on_cpu, on_gpu], [everyones(5).sum(0).cpu(), 10 * everyones(5).sum(0)])
