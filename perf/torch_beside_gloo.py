@@ -114,6 +114,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="print seconds as JSON instead of tables")
     options = parser.parse_args()
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "0")  # or Gloo alone would pay for the flight recorder
     dist.init_process_group("shmccl")
     results = measure(options.seconds)
     if dist.get_rank() == 0 and options.json:
