@@ -24,6 +24,8 @@ static void destroys_beside_a_waiting_kernel(struct rank *rank)
 SIMULATED_TEST(freeing, a_model_does_not_wait_for_a_kernel_that_waits_for_a_peer,
                "2x4090 --set blocking_memory_calls=on")
 {
+    if (box_excuses(BLOCKING_LAUNCHES, "every launch blocks"))
+        return;
     ranks_run((struct team){.size = 2, .on_gpu = true, .as_threads = true}, destroys_beside_a_waiting_kernel,
               NULL);
 }

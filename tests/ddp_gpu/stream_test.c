@@ -33,6 +33,8 @@ static void waits_for_the_stream(struct rank *rank)
 
 SIMULATED_TEST(stream, a_bucket_waits_for_the_work_that_was_on_the_stream_at_its_mark, "2x4090")
 {
+    if (box_excuses(BLOCKING_LAUNCHES, "every launch blocks"))
+        return;
     ranks_run((struct team){.size = 2, .on_gpu = true}, waits_for_the_stream, NULL);
 }
 
