@@ -260,7 +260,7 @@ def test_parameters_and_inference_tensors_are_written_in_place(lay: Layout) -> N
 @ranks(2, devices=ANY_DEVICE)
 def test_bad_tensors_are_refused_and_do_no_harm() -> None:
     with pytest.raises(NotImplementedError, match=r"shmccl does not take sparse tensors.*to_dense"):
-        dist.all_reduce(torch.eye(3).to_sparse())
+        dist.all_reduce(torch.eye(3, device="cpu").to_sparse())
     with pytest.raises(ValueError, match="must have 2 times the elements"):
         dist.all_gather_into_tensor(torch.zeros(5), torch.zeros(3))
     with pytest.raises(TypeError, match="Double and Float"):

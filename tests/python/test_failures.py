@@ -147,6 +147,7 @@ def test_a_callback_may_drop_the_last_reference_to_its_group() -> None:
         groups.clear()
 
     groups = [dist.new_group()]
+    dist.barrier()
     if dist.get_rank() == 0:
         works = [dist.barrier(groups[0], async_op=True) for _ in range(2)]
         works[0].get_future().add_done_callback(drop)

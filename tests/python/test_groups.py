@@ -107,7 +107,8 @@ def test_a_backend_string_may_mix_backends(backend: str, on_cpu: str) -> None:
 
 
 @ranks(2, with_group=False)
-def test_the_debug_wrapper_works() -> None:
+def test_the_debug_wrapper_and_the_flight_recorder_work() -> None:
+    getattr(dist.distributed_c10d, "_FR_SELF_RECORDING_BACKENDS", set[str]()).discard("shmccl")
     dist.set_debug_level(dist.DebugLevel.DETAIL)
     init()
     assert_same(all_reduced(mine(3)), everyones(3).sum(0))

@@ -282,7 +282,8 @@ class Backend : public c10d::Backend
     // Every wait of the library names the ranks that it is waiting for.
     void monitoredBarrier(const c10d::BarrierOptions &options, bool) override
     {
-        barrier(options)->wait();
+        if (Handle work = barrier(options))
+            work->wait();
     }
 
     // ---- Messages ----
@@ -402,7 +403,7 @@ class Backend : public c10d::Backend
     Handle count(Handle work)
     {
         calls_++;
-        if (batch_)
+        if (batch_ && work)
             batch_->works.push_back(work);
         return work;
     }

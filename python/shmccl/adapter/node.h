@@ -4,6 +4,7 @@
 #include "work.h"
 
 #include <c10/core/StreamGuard.h>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/csrc/utils/pybind.h>
 
 #include <set>
@@ -112,7 +113,11 @@ class Node
 
     Handle launch_on_host(Kind kind, const Tensors &inputs, const Tensors &results, bool is_async, Body body)
     {
-        Job job{share(), c10::make_intrusive<Work>(rank, kind, inputs, results), std::move(body), nullptr};
+        Job job{share(), nullptr, std::move(body), nullptr};
+        // As with NCCL, a blocking call has no work, which takes longer than a small collective does. But
+        // the profiler and the functional collectives know a call only by its work.
+        if (is_async || at::hasCallbacks() || c10d::allow_inflight_collective_as_graph_input())
+            job.work = c10::make_intrusive<Work>(rank, kind, inputs, results);
         Handle work = job.work;
         if (is_async) {
             auto posted = std::make_unique<Job>(std::move(job));
@@ -123,8 +128,8 @@ class Node
         Comm in_use = job.comm; // and with it the worker
         check(shmccl_worker_run(worker_, Job::run, &job));
         in_use.reset();
-        job.work->end(job.failure);
-        // Some callers take a call that is not asynchronous as done, and never wait.
+        if (job.work)
+            job.work->end(job.failure);
         if (job.failure)
             raise_failure(job.failure);
         return work;
