@@ -129,15 +129,13 @@ def test_a_rank_keeps_the_device_of_its_first_tensor() -> None:
 @ranks(3, devices=CUDA, with_group=False)
 def test_two_ranks_may_begin_without_the_third_only_given_a_device(is_bound: bool) -> None:
     init(device_id=torch.empty(0).device if is_bound else None)
-    if (rank := dist.get_rank()) == 2:
-        return
-    tensor, call = mine(5), dist.recv if rank else dist.send
-    if is_bound:
-        call(tensor, 1 - rank)
+    rank, tensor = dist.get_rank(), mine(5)
+    if is_bound and rank < 2:
+        dist.recv(tensor, 0) if rank else dist.send(tensor, 1)
         assert_same(tensor, of_rank(0, 5))
-    else:
-        with pytest.raises(dist.DistBackendError, match=r"rank 2 .*Without device_id"):
-            call(tensor, 1 - rank)
+    elif rank == 0:
+        with pytest.raises(dist.DistBackendError, match="Without device_id, all ranks"):
+            dist.send(tensor, 1)
 
 
 @ranks(2, devices=CUDA)

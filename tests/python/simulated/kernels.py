@@ -1,8 +1,8 @@
 """Stands in for PyTorch's kernels, which have no PTX and so cannot run in the simulator.
 
 An operation copies its CUDA tensors to the host, computes there, and copies back. All of that happens on the
-current stream, and waits for no other, so a missing wait between streams still shows. Dense copies wait for
-nothing. The allocator, streams, events, futures and autograd are PyTorch's own.
+current stream, and waits for no other, so a missing wait between streams still shows. Dense copies on the GPU
+wait for nothing. The allocator, streams, events, futures and autograd are PyTorch's own.
 """
 
 import functools
@@ -72,14 +72,15 @@ def compute_on_host(operation: Any, *positional: Any, **named: Any) -> Any:
     return tree_map(bring_back, result)
 
 
-def copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
+def copy(target: torch.Tensor, source: torch.Tensor, _non_blocking: bool = False) -> torch.Tensor:
     def form(tensor: torch.Tensor) -> object:
         return tensor.shape, tensor.dtype, tensor.is_contiguous(), tensor.is_conj(), tensor.is_neg()
 
     if not (isinstance(source, torch.Tensor) and target.is_contiguous() and form(target) == form(source)):
         return compute_on_host(torch.ops.aten.copy_.default, target, source)
     transfer(target, source)
-    if not (non_blocking or (target.is_cuda and source.is_cuda)):
+    # Even if it may return early, since the allocator of pinned memory does not know of this copy.
+    if not (target.is_cuda and source.is_cuda):
         torch.cuda.current_stream().synchronize()
     return target
 
