@@ -39,7 +39,8 @@ static shmccl_status map_lane(struct host *host)
     size_t piece = team->settings.piece ? team->settings.piece : PIECE_BYTES;
     size_t largest_piece =
         smaller(larger(piece, tuning_largest_piece(team->settings.tuning, true)), 64 * MIB);
-    size_t broadcast_piece = team->settings.piece ? smaller(piece, largest_piece) : BROADCAST_PIECE_BYTES;
+    size_t broadcast_piece =
+        team->settings.piece || team->size == 1 ? smaller(piece, largest_piece) : BROADCAST_PIECE_BYTES;
     size_t frame_bytes = larger(largest_piece * smaller(team->size, MOST_FRAME_PIECES), broadcast_piece);
     host->lane =
         (struct lane){.header_bytes = round_up(LINE_BYTES + HOST_TINY_BYTES + LABEL_BYTES, LINE_BYTES),

@@ -38,11 +38,17 @@ uint64_t region_free_space(int file)
     return (uint64_t)space.f_bavail * space.f_frsize;
 }
 
+uint64_t region_room_from(uint64_t offset)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0)
+        return UINT64_MAX;
+    return limit.rlim_cur > offset ? limit.rlim_cur - offset : 0;
+}
+
 shmccl_status region_commit(int file, struct extent extent)
 {
-    /* Passing this limit would raise SIGXFSZ. */
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && extent.offset + extent.bytes > limit.rlim_cur)
+    if (extent.bytes > region_room_from(extent.offset))
         return error_set(SHMCCL_ERR_SYSTEM,
                          "this job needs a shared file of %s; raise the limit of ulimit -f",
                          phrase_bytes(extent.offset + extent.bytes).text);

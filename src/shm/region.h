@@ -17,6 +17,8 @@ struct extent {
 
 size_t region_round(size_t bytes); /* up to whole pages */
 uint64_t region_free_space(int file);
+/* Up to this process's limit on the size of files. Passing it would raise SIGXFSZ. */
+uint64_t region_room_from(uint64_t offset);
 
 shmccl_status region_commit(int file, struct extent extent);
 void region_discard(int file, struct extent extent);

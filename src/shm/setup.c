@@ -81,7 +81,8 @@ static shmccl_status share_grant(struct team *team, const char *activity, struct
 uint64_t team_budget(const struct team *team)
 {
     uint64_t share = team->regions[0].offset > 0 ? SUBGROUP_SHARE : FREE_SPACE_SHARE;
-    return smaller(team->settings.memory, region_free_space(team->file) / share);
+    uint64_t room = region_room_from(atomic_load(&team->first_lobby->file_end));
+    return smaller(team->settings.memory, smaller(region_free_space(team->file), room) / share);
 }
 
 static shmccl_status allocate(struct team *team, const struct region_request *request, struct grant *grant)

@@ -203,6 +203,18 @@ Test(space, a_file_size_limit_is_an_error_and_not_a_signal)
     ranks_run((struct team){.size = 2, .without_comm = true}, meet_a_file_size_limit, NULL);
 }
 
+static void fit_under_a_file_size_limit(struct rank *rank)
+{
+    CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){3 * MIB, 3 * MIB}) == 0, "cannot set the limit");
+    CHECK_OK(shmccl_comm_init(rank->job, rank->index, rank->size, NULL, &rank->comm));
+    CHECK_OK(shmccl_barrier(rank->comm));
+}
+
+Test(space, a_file_size_limit_that_leaves_some_room_only_makes_staging_smaller)
+{
+    ranks_run((struct team){.size = 2, .without_comm = true}, fit_under_a_file_size_limit, NULL);
+}
+
 static void isolate_rank_1(struct rank *rank)
 {
     if (rank->index == 1)
