@@ -17,29 +17,24 @@ void watch_open(struct watch *watch, struct team *team, enum lane_kind kind, str
     atomic_store(&place->offset, offset);
 }
 
-static uint64_t load(const shared_word *word)
-{
-    return atomic_load_explicit(word, memory_order_acquire);
-}
-
 static bool has_finished(struct lane lane, int rank, uint64_t sequence)
 {
-    return load(lane_counter(lane, rank, COUNTER_FINISHED)) >= sequence;
+    return word_load(lane_counter(lane, rank, COUNTER_FINISHED)) >= sequence;
 }
 
 /* False if the rank has not published this call. */
 static bool sight(struct lane lane, int rank, uint64_t sequence, struct sighting *sighting)
 {
     const struct header *header = lane_header(lane, rank, sequence);
-    if (load(&header->sequence) != sequence)
+    if (word_load(&header->sequence) != sequence)
         return false;
-    *sighting = (struct sighting){.signature = {.kind.bits = load(&header->kind),
-                                                .count = load(&header->count),
-                                                .balance = load(&header->balance)}};
+    *sighting = (struct sighting){.signature = {.kind.bits = word_load(&header->kind),
+                                                .count = word_load(&header->count),
+                                                .balance = word_load(&header->balance)}};
     bool has_label = sighting->signature.kind.is.collective == COLLECTIVE_BARRIER &&
                      sighting->signature.count > 0 && lane.header_bytes >= sizeof *header + LABEL_BYTES;
     for (int index = 0; has_label && index < LABEL_WORDS; index++) {
-        uint64_t word = load(watch_label(lane, rank, sequence) + index);
+        uint64_t word = word_load(watch_label(lane, rank, sequence) + index);
         memcpy(sighting->label + index * sizeof word, &word, sizeof word);
     }
     return true;
@@ -107,7 +102,7 @@ static uint64_t sum_counters(const struct watch *watch)
     for (int rank = 0; rank < watch->team->size; rank++) {
         sum += lane_latest_sequence(watch->lane, rank);
         for (uint32_t counter = 0; counter < watch->lane.counter_count; counter++)
-            sum += load(lane_counter(watch->lane, rank, (int)counter));
+            sum += word_load(lane_counter(watch->lane, rank, (int)counter));
     }
     return sum;
 }
