@@ -28,7 +28,7 @@ SIZES = {
     "1 MiB": KIB**2,
     "25 MiB": 25 * KIB**2,
 }
-TURNS = 9
+TURNS = 41
 Action = Callable[[], object]
 
 
@@ -110,7 +110,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--seconds", type=float, default=1, help="for each contender and size (default: 1)")
+    parser.add_argument("--seconds", type=float, default=3, help="for each contender and size (default: 3)")
     parser.add_argument("--json", action="store_true", help="print seconds as JSON instead of tables")
     options = parser.parse_args()
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
