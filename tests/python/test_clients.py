@@ -179,13 +179,13 @@ def test_a_dtensor_is_redistributed() -> None:
 
 @ranks(2)
 def test_a_compiled_graph_may_hold_a_collective() -> None:
-    @torch.compile(backend="aot_eager", fullgraph=True)
     def doubled_sum(tensor: torch.Tensor) -> torch.Tensor:
         tensor = 2 * tensor
         dist.all_reduce(tensor)
         return tensor
 
-    assert_same(doubled_sum(mine(5)), 2 * everyones(5).sum(0))
+    compiled = torch.compile(doubled_sum, backend="aot_eager", fullgraph=True)
+    assert_same(compiled(mine(5)), 2 * everyones(5).sum(0))
 
 
 @pytest.mark.parametrize("nodes", ["aaa", "aab"])
