@@ -3,6 +3,7 @@ import os
 
 import pytest
 import torch
+import torch.distributed.tensor  # or every rank would spend seconds on it, in its first assert_close
 
 import simulated
 from shmccl import compiler
@@ -28,3 +29,9 @@ def _adapter() -> None:
     compiler.load_adapter()
     if simulated.IS_ACTIVE:
         ctypes.CDLL(None).gpusim_decode()  # once, rather than in every rank
+
+
+@pytest.fixture
+def never_gated(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Or a call would block where the ranks share a GPU."""
+    monkeypatch.setenv("SHMCCL_SHARED_GPU", "spin")

@@ -15,15 +15,12 @@ from cudart import held
 from ranks import announce, await_event, has_gpu, init, presses_of_ctrl_c, ranks
 from values import assert_same, everyones, mine, of_rank
 
-pytestmark = pytest.mark.skipif(not has_gpu(), reason="PyTorch sees no GPU; see test_simulated.py")
+pytestmark = [
+    pytest.mark.skipif(not has_gpu(), reason="PyTorch sees no GPU; see test_simulated.py"),
+    pytest.mark.usefixtures("never_gated"),
+]
 CUDA = ("cuda",)
 COUNT = 3001
-
-
-@pytest.fixture(autouse=True)
-def _never_gated(monkeypatch: pytest.MonkeyPatch) -> None:
-    """Or a call would block where the ranks share a GPU."""
-    monkeypatch.setenv("SHMCCL_SHARED_GPU", "spin")
 
 
 def attach() -> None:
@@ -164,18 +161,6 @@ def test_ctrl_c_ends_a_wait_for_the_gpu() -> None:
     with pytest.raises(KeyboardInterrupt), presses_of_ctrl_c():
         tensor.cpu()
     announce("interrupted")
-
-
-@ranks(2, devices=CUDA)
-def test_destroying_a_group_finishes_its_calls() -> None:
-    tensor, expected = mine(COUNT), everyones(COUNT).sum(0)
-    attach()
-    if dist.get_rank() == 1:
-        await_event("queued")
-    dist.all_reduce(tensor, async_op=True)
-    announce("queued")
-    dist.destroy_process_group()
-    assert_same(tensor, expected)
 
 
 @ranks(2, devices=CUDA, nodes="ab")

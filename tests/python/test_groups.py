@@ -87,9 +87,11 @@ def test_a_locale_may_have_a_decimal_comma() -> None:
     assert_same(all_reduced(mine(3)), mine(3))
 
 
-@ranks(2)
+@pytest.mark.usefixtures("never_gated")
+@ranks(2, devices=ANY_DEVICE)
 def test_destroying_a_group_finishes_its_collectives() -> None:
-    tensor, expected = mine(3), everyones(3).sum(0)
+    tensor, expected = mine(3001), everyones(3001).sum(0)
+    all_reduced(mine(1))  # the first call on a GPU waits for all ranks
     if dist.get_rank() == 1:
         await_event("queued")
     dist.all_reduce(tensor, async_op=True)
