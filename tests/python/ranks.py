@@ -6,6 +6,7 @@ The test process itself must therefore start no thread, make no group and never 
 import contextlib
 import faulthandler
 import functools
+import itertools
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -116,18 +117,23 @@ def has_gpu() -> bool:
 
 
 def ranks(
-    size: int, *, devices: tuple[str, ...] = ("cpu",), nodes: str = "", with_group: bool = True
+    size: int,
+    *,
+    devices: tuple[str, ...] = ("cpu",),
+    nodes: str | tuple[str, ...] = "",
+    with_group: bool = True,
 ) -> Callable[[Callable[Arguments, None]], Callable[Arguments, None]]:
     """The test runs once with each of `devices` that this machine has as the default device.
 
     `nodes` has a letter for each rank, and ranks with different letters count as on different machines.
+    Given several such strings, the test runs once with each.
     """
 
     def decorate(test: Callable[Arguments, None]) -> Callable[Arguments, None]:
-        def body(device: str, bound_test: Callable[[], None]) -> None:
+        def body(device: str, letters: str, bound_test: Callable[[], None]) -> None:
             rank = int(os.environ["RANK"])
-            if nodes:
-                os.environ["GROUP_RANK"] = nodes[rank]
+            if letters:
+                os.environ["GROUP_RANK"] = letters[rank]
             if device == "cuda":
                 torch.cuda.set_device(rank % torch.cuda.device_count())
                 torch.set_default_device("cuda")
@@ -139,9 +145,10 @@ def ranks(
 
         @functools.wraps(test)
         def wrapper(*positional: Arguments.args, **named: Arguments.kwargs) -> None:
-            for device in devices:
+            bound_test = functools.partial(test, *positional, **named)
+            for device, letters in itertools.product(devices, [nodes] if isinstance(nodes, str) else nodes):
                 if has_gpu() if device == "cuda" else not simulated.IS_ACTIVE:
-                    run(size, functools.partial(body, device, functools.partial(test, *positional, **named)))
+                    run(size, functools.partial(body, device, letters, bound_test))
 
         return pytest.mark.cuda(wrapper) if "cuda" in devices else wrapper
 
@@ -149,3 +156,4 @@ def ranks(
 
 
 ANY_DEVICE = ("cpu", "cuda")
+ANY_SPREAD = ("", "abb")

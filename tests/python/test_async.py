@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ranks import ANY_DEVICE, announce, await_event, await_truth, ranks
+from ranks import ANY_DEVICE, ANY_SPREAD, announce, await_event, await_truth, ranks
 from values import assert_same, everyones, mine, of_rank, strided
 
 LARGE = 1_000_003
@@ -61,7 +61,7 @@ def test_a_work_and_its_future_end_together() -> None:
         assert work.is_completed()
 
 
-@ranks(2)
+@ranks(2, nodes=ANY_SPREAD)
 def test_a_wait_with_a_timeout_leaves_the_call_running() -> None:
     tensor, parcel = mine(3), mine(4)
     if dist.get_rank() == 1:
@@ -78,7 +78,7 @@ def test_a_wait_with_a_timeout_leaves_the_call_running() -> None:
     assert_same([tensor, parcel], [everyones(3).sum(0), of_rank(1, 4)])
 
 
-@ranks(2)
+@ranks(2, nodes=ANY_SPREAD)
 def test_messages_never_block_each_other_or_a_collective() -> None:
     peer = 1 - dist.get_rank()
     sends = [dist.isend(mine(LARGE) + tag, peer, tag=tag) for tag in range(3)]
@@ -91,7 +91,7 @@ def test_messages_never_block_each_other_or_a_collective() -> None:
         send.wait()
 
 
-@ranks(2)
+@ranks(2, nodes=ANY_SPREAD)
 def test_a_send_outlives_its_tensor_and_its_work() -> None:
     if dist.get_rank() == 0:
         dist.isend(mine(LARGE), 1)
@@ -115,7 +115,7 @@ def test_a_message_that_has_ended_lets_go_of_its_tensor() -> None:
     assert storage.expired()
 
 
-@ranks(2)
+@ranks(2, nodes=ANY_SPREAD)
 def test_the_future_of_a_receive_ends_by_itself() -> None:
     if dist.get_rank() == 0:
         future = dist.irecv(strided(torch.zeros(2, 3)), 1).get_future()
@@ -127,7 +127,7 @@ def test_the_future_of_a_receive_ends_by_itself() -> None:
         dist.send(mine(2, 3), 0)
 
 
-@ranks(3)
+@ranks(3, nodes=ANY_SPREAD)
 def test_a_receive_from_any_rank_tells_the_sender() -> None:
     if dist.get_rank() > 0:
         dist.send(mine(LARGE), 0, tag=5)
@@ -148,6 +148,16 @@ def test_a_batch_passes_tensors_both_ways_round_a_ring() -> None:
     for work in dist.batch_isend_irecv(sends + receives):
         work.wait()
     assert_same(received, [of_rank(peer, LARGE) for peer in neighbours])
+
+
+@ranks(2, nodes=ANY_SPREAD)
+def test_a_call_with_an_output_that_is_not_dense_returns_before_the_peer_begins() -> None:
+    column = strided(torch.zeros(2, 3))
+    if dist.get_rank() == 1:
+        await_event("queued")
+    work = dist.all_to_all_single(column, mine(2, 3), async_op=True)
+    announce("queued")
+    assert_same(work.get_future().wait(), [everyones(2, 3)[:, dist.get_rank()]])
 
 
 @ranks(2)

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import ReduceOp
 
-from ranks import ANY_DEVICE, ranks
+from ranks import ANY_DEVICE, ANY_SPREAD, ranks
 from values import assert_same, everyones, mine, of_rank, strided
 
 Layout = Callable[[torch.Tensor], torch.Tensor]
@@ -74,7 +74,7 @@ def test_the_gaps_of_a_view_are_left_alone() -> None:
     assert_same(whole, expected)
 
 
-@ranks(2, devices=ANY_DEVICE)
+@ranks(2, devices=ANY_DEVICE, nodes=ANY_SPREAD)
 def test_complex_numbers_are_summed_and_moved() -> None:
     for dtype in torch.complex64, torch.complex128:
         everyone = everyones(6, dtype=dtype)
@@ -89,13 +89,58 @@ def test_complex_numbers_are_summed_and_moved() -> None:
             dist.reduce_scatter_tensor(piece, mine(6, dtype=dtype), ReduceOp.MAX)
 
 
-@ranks(2, devices=ANY_DEVICE)
+@ranks(2, devices=ANY_DEVICE, nodes=ANY_SPREAD)
 def test_types_without_arithmetic_can_still_be_moved() -> None:
     tensor = mine(7, dtype=torch.float8_e4m3fn)
     dist.broadcast(tensor, 1)
     assert_same(tensor.float(), of_rank(1, 7))
     with pytest.raises(TypeError, match="cannot reduce Float8_e4m3fn"):
         dist.all_reduce(tensor)
+
+
+@ranks(3, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+def test_every_collective_takes_every_kind_of_tensor() -> None:
+    rank = dist.get_rank()
+    for dtype, width in (torch.bool, 4), (torch.bfloat16, 4), (torch.complex64, 4), (torch.float32, 0):
+        # A conjugate view holds other values in memory than it shows.
+        everyone = everyones(3, width, dtype=dtype).conj()
+        total = functools.reduce(torch.add, everyone)
+        tensor, whole = torch.zeros(3, width, dtype=dtype), torch.zeros(3, 3, width, dtype=dtype)
+        dist.gather(everyone[rank], list(whole) if rank == 1 else None, 1)
+        assert_same(whole, everyone if rank == 1 else torch.zeros_like(whole))
+        dist.reduce_scatter_tensor(tensor[:1], everyone[rank])
+        assert_same(tensor[0], total[rank])
+
+        everyone = everyone.resolve_conj()  # PyTorch refuses it for the rest
+        dist.reduce(tensor.copy_(everyone[rank]), 2)
+        assert_same(tensor, total if rank == 2 else everyone[rank])
+        dist.all_to_all_single(tensor, everyone[rank])
+        assert_same(tensor, everyone[:, rank])
+        dist.scatter(tensor, list(everyone) if rank == 0 else None, 0)
+        assert_same(tensor, everyone[rank])
+        dist.all_gather_into_tensor(tensor, everyone[rank, :1])
+        assert_same(tensor, everyone[:, 0])
+
+
+@ranks(3, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+def test_reduce_takes_the_operations_of_all_reduce() -> None:
+    for op, scale in (ReduceOp.AVG, 1), (dist._make_nccl_premul_sum(2.0), 6):
+        dist.reduce(tensor := 3 * mine(5), 1, op)
+        assert_same(tensor, scale * everyones(5).sum(0) if dist.get_rank() == 1 else 3 * mine(5))
+
+
+@ranks(3, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+def test_an_average_is_finite_where_the_sum_is_not() -> None:
+    tensor = torch.full((5,), 40000, dtype=torch.float16)
+    assert_same(all_reduced(tensor.clone(), ReduceOp.AVG), tensor)
+
+
+@ranks(3, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+def test_min_and_max_keep_the_nan_of_any_rank() -> None:
+    for op in ReduceOp.MIN, ReduceOp.MAX:
+        tensor = torch.ones(24)
+        tensor[dist.get_rank() :: 4] = torch.nan
+        assert_same(all_reduced(tensor, op).nan_to_num(7), torch.tensor(6 * [7.0, 7, 7, 1]))
 
 
 @each_layout
@@ -153,7 +198,7 @@ def check_tensor_forms(lay: Layout) -> None:
     assert_same(column, everyone[:, rank])
 
 
-@ranks(3, devices=ANY_DEVICE)
+@ranks(3, devices=ANY_DEVICE, nodes=ANY_SPREAD)
 def test_a_piece_may_be_a_slice_of_the_whole() -> None:
     rank = dist.get_rank()
     whole = torch.zeros(3, 5)
@@ -161,10 +206,13 @@ def test_a_piece_may_be_a_slice_of_the_whole() -> None:
     assert_same(whole, everyones(5))
     dist.reduce_scatter_tensor(whole[rank], whole)
     assert_same(whole[rank], 3 * mine(5))
+    whole = mine(3, 5)
+    dist.all_to_all_single(whole, whole)
+    assert_same(whole, everyones(3, 5)[:, rank])
 
 
 @each_layout
-@ranks(3, devices=ANY_DEVICE)
+@ranks(3, devices=ANY_DEVICE, nodes=ANY_SPREAD)
 def test_list_forms_with_uneven_pieces(lay: Layout) -> None:
     rank, rows = dist.get_rank(), [2, 0, 5]
     pieces = [lay(torch.zeros(count, 3)) for count in rows]
@@ -189,7 +237,7 @@ def test_list_forms_with_uneven_pieces(lay: Layout) -> None:
 
 
 @each_layout
-@ranks(2, devices=ANY_DEVICE)
+@ranks(2, devices=ANY_DEVICE, nodes=ANY_SPREAD)
 def test_coalesced_forms(lay: Layout) -> None:
     shapes = [(2, 3), (4, 1)]
     sums = [everyones(*shape).sum(0) for shape in shapes]
@@ -245,7 +293,7 @@ def check_object_forms() -> None:
 
 
 @each_layout
-@ranks(2, devices=ANY_DEVICE)
+@ranks(2, devices=ANY_DEVICE, nodes=ANY_SPREAD)
 def test_parameters_and_inference_tensors_are_written_in_place(lay: Layout) -> None:
     parameter = torch.nn.Parameter(lay(mine(3, 4)))
     dist.broadcast(parameter, 1, async_op=True).wait()
@@ -255,9 +303,12 @@ def test_parameters_and_inference_tensors_are_written_in_place(lay: Layout) -> N
         tensor = lay(mine(3, 4))
         dist.all_reduce(tensor, async_op=True).wait()
         assert_same(tensor, everyones(3, 4).sum(0))
+        whole = lay(torch.zeros(6, 4))
+        dist.all_gather_into_tensor(whole, mine(3, 4))
+        assert_same(whole, everyones(3, 4).flatten(0, 1))
 
 
-@ranks(2, devices=ANY_DEVICE)
+@ranks(2, devices=ANY_DEVICE, nodes=ANY_SPREAD)
 def test_bad_tensors_are_refused_and_do_no_harm() -> None:
     with pytest.raises(NotImplementedError, match=r"shmccl does not take sparse tensors.*to_dense"):
         dist.all_reduce(torch.eye(3, device="cpu").to_sparse())
@@ -271,6 +322,8 @@ def test_bad_tensors_are_refused_and_do_no_harm() -> None:
         dist.all_to_all_single(torch.zeros(4), torch.zeros(4), [1, 2], [2, 2])
     with pytest.raises(dist.DistBackendError, match="does not apply to dtype float32"):
         dist.all_reduce(torch.zeros(3), ReduceOp.BXOR)
+    with pytest.raises(ValueError, match="the root is rank 2, but the group has 2 ranks"):
+        dist.reduce(torch.zeros(3), group_dst=2)
     assert_same(all_reduced(mine(3)), everyones(3).sum(0))
 
 

@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from ranks import announce, await_event, init, presses_of_ctrl_c, ranks
-from values import assert_same, everyones, mine
+from ranks import ANY_SPREAD, announce, await_event, init, presses_of_ctrl_c, ranks
+from values import assert_same, everyones, exchange, mine, of_rank
 
 SHORT = timedelta(milliseconds=300)
 
@@ -28,6 +28,8 @@ WAITS: dict[str, Callable[[], Callable[[], object]]] = {
     "work": lambda: lambda: dist.all_reduce(mine(3), async_op=True).wait(),
     "recv": lambda: lambda: dist.recv(mine(3), 1),
     "recv_any": lambda: lambda: dist.recv(mine(3)),
+    "batch": lambda: lambda: exchange(mine(3), mine(3)).wait(),
+    "gather": lambda: lambda: dist.all_gather_into_tensor(mine(6), mine(3)),
     "backward": ddp_step,
 }
 each_wait = pytest.mark.parametrize("name", WAITS)
@@ -57,6 +59,78 @@ def test_a_failed_future_has_the_whole_message() -> None:
     future = dist.all_reduce(mine(3 + dist.get_rank()), async_op=True).get_future()
     with pytest.raises(dist.DistBackendError, match="the ranks disagree"):
         future.wait()
+
+
+@each_wait
+@ranks(2, nodes="ab")
+def test_ctrl_c_interrupts_a_wait_for_another_machine(name: str) -> None:
+    wait = WAITS[name]()
+    if dist.get_rank() == 0:
+        with pytest.raises(KeyboardInterrupt), presses_of_ctrl_c():
+            wait()
+        announce("interrupted")
+    await_event("interrupted")
+
+
+@ranks(2, nodes=ANY_SPREAD)
+def test_ctrl_c_interrupts_a_wait_with_a_timeout_and_the_message_goes_on() -> None:
+    if dist.get_rank() == 1:
+        await_event("interrupted")
+        dist.send(mine(3), 0)
+        return
+    work = dist.irecv(received := torch.zeros(3), 1)
+    with pytest.raises(KeyboardInterrupt), presses_of_ctrl_c():
+        work.wait(timedelta(hours=1))
+    announce("interrupted")
+    work.wait()
+    assert_same(received, of_rank(1, 3))
+
+
+@pytest.mark.parametrize("interfaces", ["lo", "lo,lo"])
+@pytest.mark.parametrize("name", ["blocking", "recv", "gather"])
+@ranks(2, nodes="ab", with_group=False)
+def test_an_abort_reaches_another_machine(name: str, interfaces: str) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = interfaces
+    init(timeout=timedelta(hours=1))
+    dist.barrier()
+    if dist.get_rank() == 1:
+        await_event("ready")
+        dist.group.WORLD.abort()
+        await_event("raised")
+    else:
+        announce("ready")
+        with pytest.raises(dist.DistBackendError, match="Gloo failed between machines"):
+            WAITS[name]()()
+        announce("raised")
+
+
+@ranks(3, nodes="aab", with_group=False)
+def test_a_mismatch_on_one_machine_reaches_the_other() -> None:
+    init(timeout=timedelta(hours=1))
+    words = "Gloo failed" if dist.get_rank() == 2 else "the ranks disagree"
+    with pytest.raises(dist.DistBackendError, match=words):
+        dist.all_reduce(mine(3 + dist.get_rank() % 2))
+    announce(f"raised {dist.get_rank()}")
+    await_event("raised 2")
+
+
+@ranks(2, nodes="ab", with_group=False)
+def test_an_abort_ends_this_ranks_waits_for_another_machine() -> None:
+    init(timeout=timedelta(hours=1))
+    if dist.get_rank() == 0:
+        works = [dist.all_reduce(mine(3), async_op=True), dist.irecv(mine(3), 1), dist.irecv(mine(3))]
+        dist.distributed_c10d._abort_process_group()
+        for work in works:
+            with pytest.raises(dist.DistBackendError, match=r"abort|destroyed"):
+                work.wait()
+        announce("ended")
+    await_event("ended")
+
+
+@ranks(2, nodes="ab", with_group=False)
+def test_a_monitored_barrier_keeps_its_timeout_between_machines() -> None:
+    init(timeout=timedelta(hours=1))
+    expect_timeout(lambda: dist.group.WORLD.monitored_barrier(SHORT), "Gloo timed out after 300 ms")
 
 
 @each_wait
@@ -110,7 +184,7 @@ def test_a_group_that_a_rank_never_joins_times_out() -> None:
 
 
 @pytest.mark.skipif(not hasattr(dist, "set_timeout"), reason="this PyTorch cannot change a timeout")
-@pytest.mark.parametrize(("nodes", "words"), [("aa", "timed out after 0.3 s"), ("ab", "Gloo .*300ms")])
+@pytest.mark.parametrize(("nodes", "words"), [("aa", "timed out after 0.3 s"), ("ab", "Gloo .*300 ?ms")])
 def test_the_timeout_can_be_changed(nodes: str, words: str) -> None:
     @ranks(2, nodes=nodes)
     def check() -> None:
@@ -158,7 +232,7 @@ def test_a_callback_may_drop_the_last_reference_to_its_group() -> None:
     dist.barrier()
 
 
-@ranks(2)
+@ranks(2, nodes=ANY_SPREAD)
 def test_a_forked_child_is_refused_and_does_no_harm() -> None:
     if (child := os.fork()) == 0:
         try:

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from ranks import ANY_DEVICE, announce, await_event, await_truth, folder, init, ranks
+from ranks import ANY_DEVICE, ANY_SPREAD, announce, await_event, await_truth, folder, init, ranks
 from shmccl.plugin import redirected
 from test_collectives import (
     Layout,
@@ -51,14 +51,14 @@ def test_groups_may_be_bound_to_a_device() -> None:
 
 
 @pytest.mark.skipif(torch.__version__ < (2, 9), reason="this PyTorch splits only NCCL's groups")
-@ranks(3, with_group=False)
+@ranks(3, nodes=ANY_SPREAD, with_group=False)
 def test_a_group_can_be_split() -> None:
     init(device_id=torch.device("cpu", 0))
     group = dist.split_group(split_ranks=[[0, 2], [1]])
     check_subgroup(group, [1] if dist.get_rank() == 1 else [0, 2])
 
 
-@ranks(2, with_group=False)
+@ranks(2, nodes=ANY_SPREAD, with_group=False)
 def test_a_store_serves_one_group_after_another_and_nothing_is_left() -> None:
     for lap in range(4):
         # A late rank 0 leaves its peer to find what the last group wrote.
@@ -71,7 +71,7 @@ def test_a_store_serves_one_group_after_another_and_nothing_is_left() -> None:
         with open("/proc/self/maps") as maps:
             assert "/dev/shm/shmccl" not in maps.read()
         with pytest.raises(dist.DistBackendError, match="has been destroyed"):
-            group.allreduce([torch.zeros(1)])
+            group.allgather([[torch.zeros(1), torch.zeros(1)]], [torch.zeros(1)])
 
 
 @pytest.mark.skipif(not os.path.exists("/usr/share/i18n/charmaps"), reason="it needs the package locales")
@@ -88,16 +88,43 @@ def test_a_locale_may_have_a_decimal_comma() -> None:
 
 
 @pytest.mark.usefixtures("never_gated")
-@ranks(2, devices=ANY_DEVICE)
+@ranks(2, devices=ANY_DEVICE, nodes=ANY_SPREAD)
 def test_destroying_a_group_finishes_its_collectives() -> None:
     tensor, expected = mine(3001), everyones(3001).sum(0)
     all_reduced(mine(1))  # the first call on a GPU waits for all ranks
-    if dist.get_rank() == 1:
+    # So does every one that goes between machines.
+    if dist.get_rank() == 1 and (tensor.is_cpu or "GROUP_RANK" not in os.environ):
         await_event("queued")
     dist.all_reduce(tensor, async_op=True)
     announce("queued")
     dist.destroy_process_group()
     assert_same(tensor, expected)
+
+
+@ranks(2, nodes=ANY_SPREAD)
+def test_destroying_a_group_ends_its_open_receives() -> None:
+    futures = [dist.irecv(mine(3), source).get_future() for source in (1 - dist.get_rank(), None)]
+    dist.barrier()
+    announce(f"met {dist.get_rank()}")
+    await_event(f"met {1 - dist.get_rank()}")
+    dist.destroy_process_group()
+    for future in futures:
+        with pytest.raises(dist.DistBackendError):
+            future.wait()
+
+
+@ranks(3, nodes="aab")
+def test_a_receive_that_is_left_open_on_another_machine_fails_alone() -> None:
+    rank, tensor = dist.get_rank(), mine(3)
+    work = dist.irecv(mine(3), 2) if rank == 0 else None
+    dist.barrier()
+    if work:
+        await_truth(work.is_completed)
+        assert not work.is_success()
+        dist.send(tensor, 1)
+    elif rank == 1:
+        dist.recv(tensor, 0)
+        assert_same(tensor, of_rank(0, 3))
 
 
 @pytest.mark.parametrize(("backend", "on_cpu"), [("cpu:gloo,cuda:shmccl", "gloo"), ("cpu:shmccl", "shmccl")])

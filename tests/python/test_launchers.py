@@ -56,9 +56,11 @@ def test_two_torchrun_agents_count_as_two_machines(tmp_path: Path, alone: Weight
         assert re.search(r"\breduce of ", output) and "all_reduce of" not in output
 
 
-def test_a_script_may_end_with_calls_under_way_and_use_its_group_at_exit() -> None:
-    script = """
-import atexit, threading, torch, torch.distributed as dist
+@pytest.mark.parametrize("nodes", ["aa", "ab"])
+def test_a_script_may_end_with_calls_under_way_and_use_its_group_at_exit(nodes: str) -> None:
+    script = f"""
+import atexit, os, threading, torch, torch.distributed as dist
+os.environ["GROUP_RANK"] = "{nodes}"[int(os.environ["RANK"])]
 atexit.register(lambda: dist.barrier() or print("met at exit"))
 dist.init_process_group("shmccl")
 threading.Thread(target=dist.recv, args=(torch.zeros(1), None, None, 1), daemon=True).start()

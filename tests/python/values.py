@@ -28,5 +28,14 @@ def strided(tensor: torch.Tensor) -> torch.Tensor:
     return result.copy_(tensor)
 
 
+def exchange(sent: torch.Tensor, received: torch.Tensor) -> dist.Work:
+    """With the other of two ranks."""
+    peer = 1 - dist.get_rank()
+    (work,) = dist.batch_isend_irecv(
+        [dist.P2POp(dist.isend, sent, peer), dist.P2POp(dist.irecv, received, peer)]
+    )
+    return work
+
+
 def assert_same(actual: object, expected: object) -> None:
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)

@@ -113,11 +113,10 @@ class Backend : public c10d::Backend
 
     Handle reduce(Tensors &tensors, const c10d::ReduceOptions &options) override
     {
-        Body body = [tensor = only(tensors), reduction = Reduction(options.reduceOp, tensors),
+        check_root(options.rootRank);
+        Body body = [this, tensor = only(tensors), reduction = Reduction(options.reduceOp, tensors),
                      root = options.rootRank](Call &call) {
-            void *data = call.both(tensor).data_ptr();
-            check(shmccl_reduce(data, data, count_of(tensor), dtype_of(tensor), call.op(reduction), root,
-                                call.comm, call.stream));
+            combine_at(call, call.both(tensor), reduction, root);
         };
         return launch({OpType::REDUCE, "shmccl:reduce"}, tensors, tensors, options.asyncOp, body);
     }
@@ -127,11 +126,9 @@ class Backend : public c10d::Backend
         const Tensors &inputs = only(lists);
         check_list(inputs, only(outputs), size_);
         check_multiple(outputs[0], inputs[rank_], 1);
-        Body body = [output = outputs[0], inputs,
+        Body body = [this, output = outputs[0], inputs,
                      reduction = Reduction(options.reduceOp, outputs)](Call &call) {
-            check(shmccl_reduce_scatter_v(call.input(inputs), call.output(output), counts_of(inputs).data(),
-                                          nullptr, dtype_of(output), call.op(reduction), call.comm,
-                                          call.stream));
+            combine_pieces(call, call.input(inputs), call.output(output), counts_of(inputs), reduction);
         };
         return launch({OpType::REDUCE_SCATTER, "shmccl:reduce_scatter"}, inputs, outputs, options.asyncOp,
                       body);
@@ -148,12 +145,9 @@ class Backend : public c10d::Backend
                                            const c10d::ReduceScatterOptions &options) override
     {
         check_multiples(inputs, outputs);
-        Body body = [outputs, inputs, reduction = Reduction(options.reduceOp, outputs)](Call &call) {
-            for (size_t index : c10::irange(outputs.size())) {
-                const at::Tensor &output = outputs[index];
-                check(shmccl_reduce_scatter(call.input(inputs[index]), call.output(output), count_of(output),
-                                            dtype_of(output), call.op(reduction), call.comm, call.stream));
-            }
+        Body body = [this, outputs, inputs, reduction = Reduction(options.reduceOp, outputs)](Call &call) {
+            for (size_t index : c10::irange(outputs.size()))
+                combine_pieces(call, call.input(inputs[index]), call.output(outputs[index]), {}, reduction);
         };
         return launch({OpType::_REDUCE_SCATTER_BASE, "shmccl:reduce_scatter"}, inputs, outputs,
                       options.asyncOp, body);
@@ -163,10 +157,9 @@ class Backend : public c10d::Backend
 
     Handle broadcast(Tensors &tensors, const c10d::BroadcastOptions &options) override
     {
-        TORCH_CHECK_VALUE(options.rootRank >= 0 && options.rootRank < size_, "shmccl: broadcast from rank ",
-                          options.rootRank, ", but the group has ", size_, " ranks");
+        check_root(options.rootRank);
         Body body = [this, tensor = only(tensors), root = options.rootRank](Call &call) {
-            spread(call, tensor, root);
+            spread(call, rank_ == root ? call.input(tensor) : call.output(tensor), root);
         };
         return launch({OpType::BROADCAST, "shmccl:broadcast"}, tensors, tensors, options.asyncOp, body);
     }
@@ -203,12 +196,9 @@ class Backend : public c10d::Backend
                                            const c10d::AllgatherOptions &options) override
     {
         check_multiples(outputs, inputs);
-        Body body = [outputs, inputs](Call &call) {
-            for (size_t index : c10::irange(inputs.size())) {
-                const at::Tensor &input = inputs[index];
-                check(shmccl_all_gather(call.input(input), call.output(outputs[index]), count_of(input),
-                                        dtype_of(input), call.comm, call.stream));
-            }
+        Body body = [this, outputs, inputs](Call &call) {
+            for (size_t index : c10::irange(inputs.size()))
+                collect(call, call.input(inputs[index]), call.output(outputs[index]), {});
         };
         return launch({OpType::_ALLGATHER_BASE, "shmccl:all_gather"}, inputs, outputs, options.asyncOp, body);
     }
@@ -221,6 +211,7 @@ class Backend : public c10d::Backend
 
     Handle gather_into_tensor(at::Tensor &output, at::Tensor &input, const c10d::GatherOptions &options)
     {
+        check_root(options.rootRank);
         if (rank_ != options.rootRank)
             return gather_to_root({}, input, options);
         check_multiple(output, input, size_);
@@ -230,9 +221,8 @@ class Backend : public c10d::Backend
     Handle scatter(Tensors &outputs, Lists &lists, const c10d::ScatterOptions &options) override
     {
         Tensors inputs = list_of_root(lists, only(outputs), options.rootRank);
-        Body body = [output = outputs[0], inputs, root = options.rootRank](Call &call) {
-            check(shmccl_scatter(inputs.empty() ? nullptr : call.input(inputs), call.output(output),
-                                 count_of(output), dtype_of(output), root, call.comm, call.stream));
+        Body body = [this, output = outputs[0], inputs, root = options.rootRank](Call &call) {
+            deal(call, rank_ == root ? call.input(inputs) : at::Tensor(), call.output(output), root);
         };
         return launch({OpType::SCATTER, "shmccl:scatter"}, inputs, outputs, options.asyncOp, body);
     }
@@ -242,10 +232,9 @@ class Backend : public c10d::Backend
     {
         check_dense(input);
         check_alike(output, input);
-        Body body = [output, input, received = split_counts(output, output_rows),
+        Body body = [this, output, input, received = split_counts(output, output_rows),
                      sent = split_counts(input, input_rows)](Call &call) {
-            check(shmccl_all_to_all_v(call.input(input), sent.data(), nullptr, call.output(output),
-                                      received.data(), nullptr, dtype_of(input), call.comm, call.stream));
+            exchange(call, call.input(input), sent, call.output(output), received);
         };
         return launch({OpType::ALLTOALL_BASE, "shmccl:all_to_all"}, {input}, {output}, options.asyncOp, body);
     }
@@ -254,10 +243,8 @@ class Backend : public c10d::Backend
     {
         check_list(inputs, inputs.at(0), size_);
         check_list(outputs, inputs[0], size_);
-        Body body = [outputs, inputs](Call &call) {
-            check(shmccl_all_to_all_v(call.input(inputs), counts_of(inputs).data(), nullptr,
-                                      call.output(outputs), counts_of(outputs).data(), nullptr,
-                                      dtype_of(inputs[0]), call.comm, call.stream));
+        Body body = [this, outputs, inputs](Call &call) {
+            exchange(call, call.input(inputs), counts_of(inputs), call.output(outputs), counts_of(outputs));
         };
         return launch({OpType::ALLTOALL, "shmccl:all_to_all"}, inputs, outputs, options.asyncOp, body);
     }
@@ -290,27 +277,17 @@ class Backend : public c10d::Backend
 
     Handle send(Tensors &tensors, int peer, int tag) override
     {
-        Body body = [tensor = only(tensors), peer](Call &call) {
-            check(shmccl_send(call.input(tensor), count_of(tensor), dtype_of(tensor), peer, call.comm,
-                              call.stream));
-        };
-        return message({OpType::SEND, "shmccl:send"}, tensors, peer, tag, body);
+        return message({OpType::SEND, "shmccl:send"}, only(tensors), peer, tag);
     }
 
     Handle recv(Tensors &tensors, int peer, int tag) override
     {
-        Body body = [tensor = only(tensors), peer](Call &call) {
-            check(shmccl_recv(call.output(tensor), count_of(tensor), dtype_of(tensor), peer, call.comm,
-                              call.stream));
-        };
-        return message({OpType::RECV, "shmccl:recv"}, tensors, peer, tag, body);
+        return message({OpType::RECV, "shmccl:recv"}, only(tensors), peer, tag);
     }
 
     Handle recvAnysource(Tensors &tensors, int tag) override
     {
-        check_dense(only(tensors));
-        TORCH_CHECK_NOT_IMPLEMENTED(tensors[0].is_cpu(), "shmccl: a receive of a CUDA tensor needs its src");
-        return count(node_.receive_from_any(tensors[0], tag));
+        return message({OpType::RECVANYSOURCE, "shmccl:recvAnySource"}, only(tensors), -1, tag);
     }
 
     bool supportsCoalescing() const override
@@ -348,19 +325,66 @@ class Backend : public c10d::Backend
     }
 
   protected:
-    // ---- The steps that differ when the group spans machines ----
+    // ---- The steps that differ when the group spans machines. Their tensors are dense. ----
 
     virtual void combine(Call &call, const at::Tensor &tensor, const Reduction &reduction)
     {
-        void *data = call.both(tensor).data_ptr();
-        check(shmccl_all_reduce(data, data, count_of(tensor), dtype_of(tensor), call.op(reduction), call.comm,
-                                call.stream));
+        check(shmccl_all_reduce(tensor.data_ptr(), tensor.data_ptr(), count_of(tensor), dtype_of(tensor),
+                                call.op(reduction), call.comm, call.stream));
+    }
+
+    virtual void combine_at(Call &call, const at::Tensor &tensor, const Reduction &reduction, int root)
+    {
+        check(shmccl_reduce(tensor.data_ptr(), tensor.data_ptr(), count_of(tensor), dtype_of(tensor),
+                            call.op(reduction), root, call.comm, call.stream));
+    }
+
+    // Here and in `collect`, no counts mean equal pieces.
+    virtual void combine_pieces(Call &call, const at::Tensor &whole, const at::Tensor &piece,
+                                const Counts &counts, const Reduction &reduction)
+    {
+        if (counts.empty())
+            check(shmccl_reduce_scatter(whole.const_data_ptr(), piece.data_ptr(), count_of(piece),
+                                        dtype_of(piece), call.op(reduction), call.comm, call.stream));
+        else
+            check(shmccl_reduce_scatter_v(whole.const_data_ptr(), piece.data_ptr(), counts.data(), nullptr,
+                                          dtype_of(piece), call.op(reduction), call.comm, call.stream));
     }
 
     virtual void spread(Call &call, const at::Tensor &tensor, int root)
     {
-        void *data = rank_ == root ? const_cast<void *>(call.input(tensor)) : call.output(tensor);
-        check(shmccl_broadcast(data, data, count_of(tensor), dtype_of(tensor), root, call.comm, call.stream));
+        check(shmccl_broadcast(tensor.data_ptr(), tensor.data_ptr(), count_of(tensor), dtype_of(tensor), root,
+                               call.comm, call.stream));
+    }
+
+    virtual void collect(Call &call, const at::Tensor &piece, const at::Tensor &whole, const Counts &counts)
+    {
+        if (counts.empty())
+            check(shmccl_all_gather(piece.const_data_ptr(), whole.data_ptr(), count_of(piece),
+                                    dtype_of(piece), call.comm, call.stream));
+        else
+            check(shmccl_all_gather_v(piece.const_data_ptr(), whole.data_ptr(), counts.data(), nullptr,
+                                      dtype_of(piece), call.comm, call.stream));
+    }
+
+    // Here and in `deal`, only the root has `whole`.
+    virtual void collect_at(Call &call, const at::Tensor &piece, const at::Tensor &whole, int root)
+    {
+        check(shmccl_gather(piece.const_data_ptr(), rank_ == root ? whole.data_ptr() : nullptr,
+                            count_of(piece), dtype_of(piece), root, call.comm, call.stream));
+    }
+
+    virtual void deal(Call &call, const at::Tensor &whole, const at::Tensor &piece, int root)
+    {
+        check(shmccl_scatter(rank_ == root ? whole.const_data_ptr() : nullptr, piece.data_ptr(),
+                             count_of(piece), dtype_of(piece), root, call.comm, call.stream));
+    }
+
+    virtual void exchange(Call &call, const at::Tensor &input, const Counts &sent, const at::Tensor &output,
+                          const Counts &received)
+    {
+        check(shmccl_all_to_all_v(input.const_data_ptr(), sent.data(), nullptr, output.data_ptr(),
+                                  received.data(), nullptr, dtype_of(input), call.comm, call.stream));
     }
 
     virtual void meet(Call &call)
@@ -368,27 +392,27 @@ class Backend : public c10d::Backend
         check(shmccl_barrier(call.comm));
     }
 
-    // `outputs` is a list, or one tensor for all ranks, and is empty except on the root.
-    virtual Handle gather_to_root(const Tensors &outputs, const at::Tensor &input,
-                                  const c10d::GatherOptions &options)
+    // This one takes any tensor. With a CUDA tensor tags count for nothing, as in NCCL.
+    virtual Handle start_message(Kind kind, const at::Tensor &tensor, int peer, int tag)
     {
-        Body body = [outputs, input, root = options.rootRank](Call &call) {
-            check(shmccl_gather(call.input(input), outputs.empty() ? nullptr : call.output(outputs),
-                                count_of(input), dtype_of(input), root, call.comm, call.stream));
+        bool is_from_any = kind.type == OpType::RECVANYSOURCE;
+        if (tensor.is_cpu())
+            return is_from_any ? node_.receive_from_any(kind, tensor, tag)
+                               : node_.start_message(kind, tensor, peer, tag);
+        TORCH_CHECK_NOT_IMPLEMENTED(!is_from_any, "shmccl: a receive of a CUDA tensor needs its src");
+        Body body = [tensor, peer, is_send = kind.type == OpType::SEND](Call &call) {
+            if (is_send)
+                check(shmccl_send(call.input(tensor).const_data_ptr(), count_of(tensor), dtype_of(tensor),
+                                  peer, call.comm, call.stream));
+            else
+                check(shmccl_recv(call.output(tensor).data_ptr(), count_of(tensor), dtype_of(tensor), peer,
+                                  call.comm, call.stream));
         };
-        return launch({OpType::GATHER, "shmccl:gather"}, {input}, outputs, options.asyncOp, body);
-    }
-
-    Handle launch(Kind kind, const Tensors &inputs, const Tensors &results, bool is_async, Body &body)
-    {
-        return count(node_.launch(kind, inputs, results, is_async, std::move(body)));
-    }
-
-    void check_multiples(const Tensors &wholes, const Tensors &pieces) const
-    {
-        TORCH_CHECK_VALUE(wholes.size() == pieces.size(), "shmccl: each input needs one output");
-        for (size_t index : c10::irange(wholes.size()))
-            check_multiple(wholes[index], pieces[index], size_);
+        if (!batch_)
+            return node_.launch(kind, {tensor}, {tensor}, true, body);
+        batch_->messages.push_back(body);
+        batch_->tensors.push_back(tensor);
+        return nullptr;
     }
 
     Node node_;
@@ -408,11 +432,38 @@ class Backend : public c10d::Backend
         return work;
     }
 
+    Handle launch(Kind kind, const Tensors &inputs, const Tensors &results, bool is_async, Body &body)
+    {
+        return count(node_.launch(kind, inputs, results, is_async, std::move(body)));
+    }
+
+    void check_root(int64_t root) const
+    {
+        TORCH_CHECK_VALUE(root >= 0 && root < size_, "shmccl: the root is rank ", root,
+                          ", but the group has ", size_, " ranks");
+    }
+
+    void check_multiples(const Tensors &wholes, const Tensors &pieces) const
+    {
+        TORCH_CHECK_VALUE(wholes.size() == pieces.size(), "shmccl: each input needs one output");
+        for (size_t index : c10::irange(wholes.size()))
+            check_multiple(wholes[index], pieces[index], size_);
+    }
+
+    // `outputs` is a list, or one tensor for all ranks, and is empty except on the root.
+    Handle gather_to_root(const Tensors &outputs, const at::Tensor &input, const c10d::GatherOptions &options)
+    {
+        Body body = [this, outputs, input, root = options.rootRank](Call &call) {
+            collect_at(call, call.input(input), rank_ == root ? call.output(outputs) : at::Tensor(), root);
+        };
+        return launch({OpType::GATHER, "shmccl:gather"}, {input}, outputs, options.asyncOp, body);
+    }
+
     Handle reduce_each(Kind kind, const Tensors &tensors, const c10d::AllreduceOptions &options)
     {
         Body body = [this, tensors, reduction = Reduction(options.reduceOp, tensors)](Call &call) {
             for (const at::Tensor &tensor : tensors)
-                combine(call, tensor, reduction);
+                combine(call, call.both(tensor), reduction);
         };
         return launch(kind, tensors, tensors, options.asyncOp, body);
     }
@@ -425,30 +476,22 @@ class Backend : public c10d::Backend
             check_multiple(lists[index][rank_], inputs[index], 1);
             outputs.insert(outputs.end(), lists[index].begin(), lists[index].end());
         }
-        Body body = [lists, inputs](Call &call) {
+        Body body = [this, lists, inputs](Call &call) {
             for (size_t index : c10::irange(inputs.size()))
-                check(shmccl_all_gather_v(call.input(inputs[index]), call.output(lists[index]),
-                                          counts_of(lists[index]).data(), nullptr, dtype_of(inputs[index]),
-                                          call.comm, call.stream));
+                collect(call, call.input(inputs[index]), call.output(lists[index]), counts_of(lists[index]));
         };
         return launch(kind, inputs, outputs, is_async, body);
     }
 
-    // `on_stream` is for a CUDA tensor, where tags count for nothing, as in NCCL.
-    Handle message(Kind kind, const Tensors &tensors, int peer, int tag, Body &on_stream)
+    Handle message(Kind kind, const at::Tensor &tensor, int peer, int tag)
     {
-        check_dense(tensors[0]);
-        if (tensors[0].is_cpu())
-            return count(node_.start_message(kind, tensors[0], peer, tag));
-        if (!batch_)
-            return launch(kind, tensors, tensors, true, on_stream);
-        batch_->messages.push_back(on_stream);
-        batch_->tensors.push_back(tensors[0]);
-        return nullptr;
+        check_dense(tensor);
+        return count(start_message(kind, tensor, peer, tag));
     }
 
     Tensors list_of_root(const Lists &lists, const at::Tensor &piece, int root) const
     {
+        check_root(root);
         if (rank_ != root)
             return {};
         check_list(only(lists), piece, size_);
@@ -458,10 +501,10 @@ class Backend : public c10d::Backend
     }
 
     // No sizes mean equal pieces.
-    std::vector<size_t> split_counts(const at::Tensor &tensor, const Sizes &rows) const
+    Counts split_counts(const at::Tensor &tensor, const Sizes &rows) const
     {
         c10d::checkSplitSizes(rows, tensor, size_);
-        std::vector<size_t> counts(size_, count_of(tensor) / size_);
+        Counts counts(size_, count_of(tensor) / size_);
         for (size_t rank : c10::irange(rows.size())) {
             TORCH_CHECK_VALUE(rows[rank] >= 0, "shmccl: a split size is negative");
             counts[rank] = rows[rank] ? count_of(tensor) / tensor.size(0) * rows[rank] : 0;

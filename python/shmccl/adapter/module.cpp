@@ -17,6 +17,7 @@ void on_interrupt(int signal)
 {
     int saved = errno;
     shmccl_interrupt();
+    shmccl::interrupts++;
     errno = saved;
     pythons_action.sa_handler(signal);
 }

@@ -19,6 +19,7 @@ class Node
   public:
     const int rank;
     const int size;
+    std::shared_ptr<void> companion; // may use the communicator, and goes just before it
 
     Node(const std::string &job, int rank, int size, milliseconds timeout) : rank(rank), size(size)
     {
@@ -84,6 +85,7 @@ class Node
             Helpers::start(stop);
         else
             stop();
+        companion.reset();
         comm_.reset();
         Orphans::free_ended();
     }
@@ -141,13 +143,12 @@ class Node
         return c10::make_intrusive<MessageWork>(kind, tensor, peer, tag, share());
     }
 
-    Handle receive_from_any(const at::Tensor &tensor, int tag)
+    Handle receive_from_any(Kind kind, const at::Tensor &tensor, int tag)
     {
-        Kind kind{c10d::OpType::RECVANYSOURCE, "shmccl:recvAnySource"};
         auto work = c10::make_intrusive<Work>(rank, kind, Tensors{tensor}, Tensors{tensor});
         Body body = [tensor, tag, source = &work->source](Call &call) {
-            check(shmccl_recv_any(call.output(tensor), count_of(tensor), dtype_of(tensor), tag, call.comm,
-                                  source));
+            check(shmccl_recv_any(call.output(tensor).data_ptr(), count_of(tensor), dtype_of(tensor), tag,
+                                  call.comm, source));
         };
         Helpers::start([job = Job{share(), work, std::move(body), nullptr}]() mutable {
             Job::run(&job);

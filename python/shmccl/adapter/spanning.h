@@ -1,13 +1,12 @@
-// A group on several machines. All-reduce, broadcast and barrier use the library within each, and Gloo
-// between their first ranks. The other calls are Gloo's.
+// A group on several machines. Reductions, broadcast and barrier use the library within each, and Gloo
+// between their first ranks. Gloo moves the data of the other calls, as bytes, since it lacks some types.
 #pragma once
 
 #include "backend.h"
+#include "network.h"
 
 namespace shmccl
 {
-
-using Gloo = c10::intrusive_ptr<c10d::Backend>;
 
 class SpanningBackend : public Backend
 {
@@ -17,8 +16,13 @@ class SpanningBackend : public Backend
                     Gloo whole, std::optional<Gloo> leaders)
         : Backend(rank, nodes.size(), timeout, job, local_rank(nodes, rank),
                   std::count(nodes.begin(), nodes.end(), nodes[rank])),
-          nodes_(std::move(nodes)), whole_(std::move(whole)), leaders_(leaders.value_or(nullptr))
+          nodes_(std::move(nodes)), network_(new Network(node_.share(), whole, leaders.value_or(nullptr)))
     {
+        // A forked child has none of its threads.
+        node_.companion.reset(network_, [process = getpid()](Network *network) {
+            if (getpid() == process)
+                delete network;
+        });
     }
 
     ~SpanningBackend() override
@@ -29,140 +33,15 @@ class SpanningBackend : public Backend
     void setTimeout(milliseconds timeout) override
     {
         Backend::setTimeout(timeout);
-        for (const Gloo &gloo : {whole_, leaders_})
+        for (const Gloo &gloo : {network_->whole, network_->leaders})
             if (gloo)
                 set_timeout(*gloo, timeout);
-    }
-
-    Handle reduce(Tensors &tensors, const c10d::ReduceOptions &options) override
-    {
-        return into(tensors, [&](Tensors &dense) { return whole_->reduce(dense, options); });
-    }
-
-    // In some releases Gloo sums in a reduce-scatter whatever the operation is, so it gets nothing but sums.
-    Handle reduce_scatter(Tensors &outputs, Lists &lists, const c10d::ReduceScatterOptions &options) override
-    {
-        if (options.reduceOp.op_ == c10d::ReduceOp::SUM) {
-            Lists sent{plain(only(lists))};
-            return into(outputs,
-                        [&](Tensors &dense) { return whole_->reduce_scatter(dense, sent, options); });
-        }
-        const Tensors &inputs = only(lists);
-        check_list(inputs, only(outputs), size_);
-        check_multiple(outputs[0], inputs[rank_], 1);
-        Body body = [this, output = outputs[0], inputs,
-                     reduction = Reduction(options.reduceOp, outputs)](Call &call) {
-            for (int rank : c10::irange(size_)) {
-                at::Tensor piece = reduced(call, inputs[rank], reduction);
-                if (rank == rank_)
-                    call.both(output).copy_(piece.view(output.sizes()));
-            }
-        };
-        return launch({OpType::REDUCE_SCATTER, "shmccl:reduce_scatter"}, inputs, outputs, options.asyncOp,
-                      body);
-    }
-
-    Handle reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inputs,
-                                           const c10d::ReduceScatterOptions &options) override
-    {
-        if (options.reduceOp.op_ == c10d::ReduceOp::SUM) {
-            Tensors sent = plain(inputs);
-            return whole_->reduce_scatter_tensor_coalesced(outputs, sent, options);
-        }
-        check_multiples(inputs, outputs);
-        Body body = [this, outputs, inputs, reduction = Reduction(options.reduceOp, outputs)](Call &call) {
-            for (size_t index : c10::irange(outputs.size())) {
-                const at::Tensor &output = outputs[index];
-                at::Tensor all = reduced(call, inputs[index], reduction);
-                output.copy_(all.view({size_, output.numel()})[rank_].view(output.sizes()));
-            }
-        };
-        return launch({OpType::_REDUCE_SCATTER_BASE, "shmccl:reduce_scatter"}, inputs, outputs,
-                      options.asyncOp, body);
-    }
-
-    Handle allgather(Lists &lists, Tensors &inputs, const c10d::AllgatherOptions &options) override
-    {
-        return whole_->allgather(lists, inputs, options);
-    }
-
-    Handle allgather_coalesced(Lists &lists, Tensors &inputs, const c10d::AllgatherOptions &options) override
-    {
-        return whole_->allgather_coalesced(lists, inputs, options);
-    }
-
-    Handle _allgather_base(at::Tensor &output, at::Tensor &input,
-                           const c10d::AllgatherOptions &options) override
-    {
-        return whole_->_allgather_base(output, input, options);
-    }
-
-    Handle allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inputs,
-                                           const c10d::AllgatherOptions &options) override
-    {
-        return whole_->allgather_into_tensor_coalesced(outputs, inputs, options);
-    }
-
-    Handle scatter(Tensors &outputs, Lists &lists, const c10d::ScatterOptions &options) override
-    {
-        Lists sent;
-        for (const Tensors &list : lists)
-            sent.push_back(plain(list));
-        return into(outputs, [&](Tensors &dense) { return whole_->scatter(dense, sent, options); });
-    }
-
-    Handle alltoall_base(at::Tensor &output, at::Tensor &input, Sizes &output_rows, Sizes &input_rows,
-                         const c10d::AllToAllOptions &options) override
-    {
-        Tensors sent = plain({input});
-        return into({output}, [&](Tensors &dense) {
-            return whole_->alltoall_base(dense[0], sent[0], output_rows, input_rows, options);
-        });
-    }
-
-    Handle alltoall(Tensors &outputs, Tensors &inputs, const c10d::AllToAllOptions &options) override
-    {
-        Tensors sent = plain(inputs);
-        return into(outputs, [&](Tensors &dense) { return whole_->alltoall(dense, sent, options); });
-    }
-
-    Handle send(Tensors &tensors, int peer, int tag) override
-    {
-        Tensors sent = plain(on_cpu(tensors));
-        return whole_->send(sent, peer, tag);
-    }
-
-    Handle recv(Tensors &tensors, int peer, int tag) override
-    {
-        return whole_->recv(on_cpu(tensors), peer, tag);
-    }
-
-    Handle recvAnysource(Tensors &tensors, int tag) override
-    {
-        return whole_->recvAnysource(on_cpu(tensors), tag);
-    }
-
-    bool supportsCoalescing() const override
-    {
-        return false;
-    }
-
-    void startCoalescing() override
-    {
-        whole_->startCoalescing();
     }
 
   private:
     static int local_rank(const std::vector<int> &nodes, int rank)
     {
         return std::count(nodes.begin(), nodes.begin() + rank, nodes[rank]);
-    }
-
-    static Tensors &on_cpu(Tensors &tensors)
-    {
-        TORCH_CHECK_NOT_IMPLEMENTED(only(tensors).is_cpu(),
-                                    "shmccl: this group spans machines, where Gloo sends CPU tensors only");
-        return tensors;
     }
 
     // Older releases have no such method.
@@ -172,73 +51,75 @@ class SpanningBackend : public Backend
             gloo.setTimeout(timeout);
     }
 
-    // Gloo takes some tensors for dense without looking, so it gets copies of those that are not.
-    static Tensors plain(Tensors inputs)
+    // The same memory as a plain vector, which Gloo's threads may write whatever autograd thinks of `dense`.
+    static at::Tensor flat(const at::Tensor &dense, at::ScalarType type = at::kByte)
     {
-        for (at::Tensor &input : inputs) {
-            check_dense(input);
-            input = input.detach().resolve_conj().resolve_neg().contiguous();
+        c10::InferenceMode mode(false);
+        int64_t width = c10::elementSize(type);
+        return at::empty({0}, dense.options().dtype(type))
+            .set_(dense.storage(), dense.storage_offset() * dense.element_size() / width,
+                  {int64_t(dense.nbytes()) / width}, {1});
+    }
+
+    // In bytes. No counts mean equal pieces.
+    Sizes sizes_of(const at::Tensor &whole, const Counts &counts) const
+    {
+        Sizes sizes(size_, whole.nbytes() / size_);
+        for (size_t rank : c10::irange(counts.size()))
+            sizes[rank] = counts[rank] * shmccl_dtype_size(dtype_of(whole));
+        return sizes;
+    }
+
+    Tensors pieces_of(const at::Tensor &whole, const Counts &counts = {}) const
+    {
+        return flat(whole).split_with_sizes(sizes_of(whole, counts));
+    }
+
+    // What a failed call has left on a GPU must not reach the other machines, which would take it as good.
+    // And Gloo pairs calls by their order, so one on a stream must not overtake those on the host.
+    template <typename Start> void among(const Gloo &gloo, Call &call, Start &&start)
+    {
+        if (!gloo)
+            return;
+        if (call.stream != SHMCCL_HOST) {
+            check(shmccl_comm_synchronize(call.comm, call.stream));
+            node_.finish_host_calls();
         }
-        return inputs;
+        check(shmccl_comm_status(call.comm));
+        network_->run(call, [&] { return start(*gloo); });
     }
 
-    // The same for outputs. A call that needs a copy blocks, since that has to be copied back.
-    template <typename Start> static Handle into(Tensors outputs, Start &&start)
+    void spread_among(const Gloo &group, Call &call, const at::Tensor &tensor, int root)
     {
-        Unrecorded unrecorded;
-        Call call(nullptr, SHMCCL_HOST);
-        for (at::Tensor &output : outputs) {
-            check_dense(output);
-            output = call.both(output);
-        }
-        Handle work = start(outputs);
-        if (call.has_deliveries())
-            work->wait();
-        call.deliver();
-        return work;
+        Tensors bytes{flat(tensor)};
+        c10d::BroadcastOptions options;
+        options.rootRank = root;
+        among(group, call, [&](auto &gloo) { return gloo.broadcast(bytes, options); });
     }
 
-    // Only a leader takes the step. The others of its machine are waiting for it, so its failure is theirs.
-    template <typename Step> void among_leaders(Step &&step)
-    {
-        try {
-            if (leaders_)
-                step()->wait();
-        } catch (const std::exception &error) {
-            node_.abort();
-            C10_THROW_ERROR(DistBackendError,
-                            c10::str("shmccl: Gloo failed between machines: ", error.what()));
-        }
-    }
-
-    // Gloo lacks some types, so bytes travel as such.
-    static Tensors as_bytes(const at::Tensor &dense)
-    {
-        return {dense.as_strided({dense.numel()}, {1}).view(at::kByte)};
-    }
-
-    static void spread_locally(Call &call, const at::Tensor &dense, int root)
-    {
-        check(shmccl_broadcast(dense.data_ptr(), dense.data_ptr(), count_of(dense), dtype_of(dense), root,
-                               call.comm, call.stream));
-    }
-
-    void combine_leaders(at::Tensor dense, shmccl_op op)
+    void combine_leaders(Call &call, const at::Tensor &reals, shmccl_op op)
     {
         using Op = c10d::ReduceOp;
         // In the order of shmccl_op.
         static constexpr Op::RedOpType ops[] = {Op::SUM, Op::PRODUCT, Op::MIN, Op::MAX,
                                                 Op::SUM, Op::BAND,    Op::BOR, Op::BXOR};
-        bool is_bool = dense.scalar_type() == at::kBool;
+        bool is_bool = reals.scalar_type() == at::kBool;
         c10d::AllreduceOptions options;
         options.reduceOp = is_bool && op == SHMCCL_SUM ? Op::MAX : ops[op];
-        Tensors tensors =
-            is_bool ? as_bytes(dense) : Tensors{dense.is_complex() ? at::view_as_real(dense) : dense};
-        among_leaders([&] { return leaders_->allreduce(tensors, options); });
-        if (leaders_ && op == SHMCCL_AVG && tensors[0].is_floating_point())
-            tensors[0].div_(size_);
-        else if (leaders_ && op == SHMCCL_AVG)
-            tensors[0].div_(size_, "trunc");
+        // Gloo's minimum and maximum may lose a NaN.
+        at::Tensor is_nan;
+        if (reals.is_floating_point() && (op == SHMCCL_MIN || op == SHMCCL_MAX)) {
+            is_nan = reals.isnan();
+            combine_leaders(call, is_nan, SHMCCL_MAX);
+        }
+        Tensors tensors{flat(reals, is_bool ? at::kByte : reals.scalar_type())};
+        among(network_->leaders, call, [&](auto &gloo) { return gloo.allreduce(tensors, options); });
+        if (is_nan.defined())
+            reals.masked_fill_(is_nan, NAN);
+        else if (op == SHMCCL_AVG && reals.is_floating_point())
+            reals.div_(size_);
+        else if (op == SHMCCL_AVG)
+            reals.div_(size_, "trunc");
     }
 
     void combine(Call &call, const at::Tensor &tensor, const Reduction &reduction) override
@@ -247,73 +128,116 @@ class SpanningBackend : public Backend
         TORCH_CHECK_TYPE(dtype != SHMCCL_INT16 && dtype != SHMCCL_UINT32 && dtype != SHMCCL_UINT64,
                          "shmccl: this group spans machines, where Gloo cannot reduce ",
                          shmccl_dtype_name(dtype));
-        at::Tensor dense = call.both(tensor);
-        shmccl_op op =
-            reduction.op == SHMCCL_AVG && dense.scalar_type() != at::kBool ? SHMCCL_SUM : call.op(reduction);
-        check(shmccl_reduce(dense.data_ptr(), dense.data_ptr(), count_of(dense), dtype, op, 0, call.comm,
+        at::Tensor reals = flat(tensor, c10::toRealValueType(tensor.scalar_type()));
+        // The sum may overflow where the average does not.
+        if (dtype == SHMCCL_FLOAT16 && reduction.op == SHMCCL_AVG) {
+            at::Tensor wide = reals.to(at::kFloat);
+            combine(call, wide, reduction);
+            reals.copy_(wide);
+            return;
+        }
+        shmccl_op op = reduction.op == SHMCCL_AVG && dtype != SHMCCL_BOOL ? SHMCCL_SUM : call.op(reduction);
+        check(shmccl_reduce(reals.data_ptr(), reals.data_ptr(), reals.numel(), dtype, op, 0, call.comm,
                             call.stream));
-        confirm(call);
-        combine_leaders(dense, reduction.op);
-        spread_locally(call, dense, 0);
+        if (network_->leaders)
+            combine_leaders(call, reals, reduction.op);
+        Backend::spread(call, reals, 0);
     }
 
-    at::Tensor reduced(Call &call, const at::Tensor &input, const Reduction &reduction)
+    // This and the next are all-reduces, since Gloo's own forms lack operations, or ignore them.
+    void combine_at(Call &call, const at::Tensor &tensor, const Reduction &reduction, int root) override
     {
-        at::Tensor copy = at::empty(input.sizes(), input.options()).copy_(input);
-        combine(call, copy, reduction);
-        return copy;
+        combine(call, rank_ == root ? tensor : tensor.clone(), reduction);
+    }
+
+    void combine_pieces(Call &call, const at::Tensor &whole, const at::Tensor &piece, const Counts &counts,
+                        const Reduction &reduction) override
+    {
+        at::Tensor all = whole.clone();
+        combine(call, all, reduction);
+        flat(piece).copy_(pieces_of(all, counts)[rank_]);
     }
 
     void spread(Call &call, const at::Tensor &tensor, int root) override
     {
-        Tensors bytes = as_bytes(call.both(tensor));
         bool is_at_root = nodes_[rank_] == nodes_[root];
         if (is_at_root)
-            spread_locally(call, bytes[0], local_rank(nodes_, root));
-        confirm(call);
-        c10d::BroadcastOptions options;
-        options.rootRank = nodes_[root];
-        among_leaders([&] { return leaders_->broadcast(bytes, options); });
+            Backend::spread(call, tensor, local_rank(nodes_, root));
+        spread_among(network_->leaders, call, tensor, nodes_[root]);
         if (!is_at_root)
-            spread_locally(call, bytes[0], 0);
+            Backend::spread(call, tensor, 0);
+    }
+
+    void collect(Call &call, const at::Tensor &piece, const at::Tensor &whole, const Counts &counts) override
+    {
+        Tensors inputs{flat(piece)};
+        Lists outputs{pieces_of(whole, counts)};
+        if (std::ranges::adjacent_find(counts, std::not_equal_to()) == counts.end())
+            return among(network_->whole, call, [&](auto &gloo) { return gloo.allgather(outputs, inputs); });
+        // Gloo gathers equal pieces only.
+        outputs[0][rank_].copy_(inputs[0]);
+        for (int rank : c10::irange(size_))
+            spread_among(network_->whole, call, outputs[0][rank], rank);
+    }
+
+    void collect_at(Call &call, const at::Tensor &piece, const at::Tensor &whole, int root) override
+    {
+        Tensors inputs{flat(piece)};
+        Lists outputs = rank_ == root ? Lists{pieces_of(whole)} : Lists{};
+        c10d::GatherOptions options;
+        options.rootRank = root;
+        among(network_->whole, call, [&](auto &gloo) { return gloo.gather(outputs, inputs, options); });
+    }
+
+    void deal(Call &call, const at::Tensor &whole, const at::Tensor &piece, int root) override
+    {
+        Lists inputs = rank_ == root ? Lists{pieces_of(whole)} : Lists{};
+        Tensors outputs{flat(piece)};
+        c10d::ScatterOptions options;
+        options.rootRank = root;
+        among(network_->whole, call, [&](auto &gloo) { return gloo.scatter(outputs, inputs, options); });
+    }
+
+    void exchange(Call &call, const at::Tensor &input, const Counts &sent, const at::Tensor &output,
+                  const Counts &received) override
+    {
+        at::Tensor from = flat(input.is_alias_of(output) ? input.clone() : input), to = flat(output);
+        Sizes from_sizes = sizes_of(input, sent), to_sizes = sizes_of(output, received);
+        among(network_->whole, call,
+              [&](auto &gloo) { return gloo.alltoall_base(to, from, to_sizes, from_sizes); });
     }
 
     void meet(Call &call) override
     {
         check(shmccl_barrier(call.comm));
-        among_leaders([&] { return leaders_->barrier(); });
+        among(network_->leaders, call, [](auto &gloo) { return gloo.barrier(); });
         check(shmccl_barrier(call.comm));
     }
 
-    Handle gather_to_root(const Tensors &outputs, const at::Tensor &input,
-                          const c10d::GatherOptions &options) override
+    Handle start_message(Kind kind, const at::Tensor &tensor, int peer, int tag) override
     {
-        Tensors sent = plain({input});
-        return into(outputs, [&](Tensors &dense) {
-            Lists lists;
-            if (dense.size() == 1) {
-                lists.push_back(dense[0].view({size_, input.numel()}).unbind());
-                sent[0] = sent[0].view(-1);
-            } else if (!dense.empty()) {
-                lists.push_back(dense);
-            }
-            return whole_->gather(lists, sent, options);
+        TORCH_CHECK_NOT_IMPLEMENTED(tensor.is_cpu(),
+                                    "shmccl: this group spans machines, where Gloo sends CPU tensors only");
+        TORCH_CHECK_VALUE(kind.type == OpType::RECVANYSOURCE || (peer >= 0 && peer < size_ && peer != rank_),
+                          "shmccl: the peer is rank ", peer, ", but must be another of the group's ", size_,
+                          " ranks");
+        TORCH_CHECK_VALUE(tag >= 0, "shmccl: this group spans machines, where Gloo takes no negative tag");
+        Comm comm = node_.share();
+        Unrecorded unrecorded;
+        auto call = std::make_shared<Call>(comm.get(), SHMCCL_HOST);
+        Tensors bytes{flat(kind.type == OpType::SEND ? call->input(tensor) : call->output(tensor))};
+        auto work = c10::make_intrusive<NetworkMessageWork>(rank_, kind, tensor, timeout_of(comm.get()));
+        work->source = peer;
+        network_->post(work, call, [&, &gloo = *network_->whole] {
+            if (kind.type == OpType::SEND)
+                return gloo.send(bytes, peer, tag);
+            return kind.type == OpType::RECV ? gloo.recv(bytes, peer, tag) : gloo.recvAnysource(bytes, tag);
         });
-    }
-
-    // What a failed call has left on a GPU must not reach the other machines, which would take it as good.
-    // And Gloo pairs calls by their order, so one on a stream must not overtake those on the host.
-    void confirm(Call &call)
-    {
-        if (!leaders_ || call.stream == SHMCCL_HOST)
-            return;
-        check(shmccl_comm_synchronize(call.comm, call.stream));
-        node_.finish_host_calls();
+        return work;
     }
 
     std::vector<int> nodes_;
-    Gloo whole_;
-    Gloo leaders_;
+    Network *network_; // the node's companion
 };
 
 } // namespace shmccl

@@ -4,12 +4,14 @@
 #include <shmccl/shmccl.h>
 
 #include <ATen/ATen.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/csrc/distributed/c10d/Types.hpp>
 
 namespace shmccl
 {
 
 using Tensors = std::vector<at::Tensor>;
+using Counts = std::vector<size_t>;
 
 inline void check(shmccl_status status, const char *advice = "")
 {
@@ -41,9 +43,9 @@ inline size_t count_of(const at::Tensor &tensor)
     return tensor.nbytes() / shmccl_dtype_size(dtype_of(tensor));
 }
 
-inline std::vector<size_t> counts_of(const Tensors &tensors)
+inline Counts counts_of(const Tensors &tensors)
 {
-    std::vector<size_t> counts;
+    Counts counts;
     for (const at::Tensor &tensor : tensors)
         counts.push_back(count_of(tensor));
     return counts;
@@ -133,19 +135,17 @@ class Call
             shmccl_op_destroy(*scaled_sum_, comm);
     }
 
-    const void *input(const at::Tensor &tensor)
+    at::Tensor input(const at::Tensor &tensor)
     {
-        if (is_plain(tensor))
-            return tensor.const_data_ptr();
-        return input(Tensors{tensor});
+        return is_plain(tensor) ? tensor : input(Tensors{tensor});
     }
 
-    void *output(const at::Tensor &tensor)
+    at::Tensor output(const at::Tensor &tensor)
     {
-        return is_plain(tensor) ? tensor.data_ptr() : output(Tensors{tensor});
+        return is_plain(tensor) ? tensor : output(Tensors{tensor});
     }
 
-    // For both reading and writing. It has the same shape.
+    // For both reading and writing.
     at::Tensor both(const at::Tensor &tensor)
     {
         if (is_plain(tensor))
@@ -155,18 +155,18 @@ class Call
     }
 
     // The tensors of a list lie back to back.
-    const void *input(const Tensors &list)
+    at::Tensor input(const Tensors &list)
     {
         std::vector<Staged> pieces;
         inputs_.push_back(stage(list, pieces));
         for (Staged &piece : pieces)
             piece.copy.copy_(piece.tensor);
-        return inputs_.back().const_data_ptr();
+        return inputs_.back();
     }
 
-    void *output(const Tensors &list)
+    at::Tensor output(const Tensors &list)
     {
-        return stage(list, results_).data_ptr();
+        return stage(list, results_);
     }
 
     shmccl_op op(const Reduction &reduction)
@@ -177,11 +177,6 @@ class Call
             scaled_sum_ = made;
         }
         return scaled_sum_.value_or(reduction.op);
-    }
-
-    bool has_deliveries() const
-    {
-        return !results_.empty();
     }
 
     // Once the library is done with the buffers, or on a GPU has queued its work.

@@ -4,7 +4,6 @@
 #include "tensors.h"
 
 #include <c10/core/Event.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
@@ -136,15 +135,34 @@ class Work : public c10d::Work
     Future future_;
 };
 
-// A work that has to be asked whether it has ended.
+// Counts Ctrl-C, for the waits that are not the library's.
+inline std::atomic_uint interrupts;
+
+// Asks until the answer is yes, and returns false if the time is up first. `has_ended` takes a moment.
+template <typename Question> bool keep_asking(milliseconds timeout, Question &&has_ended)
+{
+    unsigned earlier_interrupts = interrupts;
+    auto deadline = std::chrono::steady_clock::now() + timeout;
+    while (!has_ended()) {
+        TORCH_CHECK_WITH(DistBackendError, interrupts == earlier_interrupts, "shmccl: Ctrl-C ended a wait");
+        if (std::chrono::steady_clock::now() >= deadline)
+            return false;
+    }
+    return true;
+}
+
+// For a work that has to be asked whether it has ended. Without a timeout this does nothing.
 inline void poll(c10d::Work &work, milliseconds timeout)
 {
-    auto deadline = std::chrono::steady_clock::now() + timeout;
-    while (timeout != kNoTimeout && !work.isCompleted()) {
-        if (std::chrono::steady_clock::now() >= deadline)
+    auto has_ended = [&] {
+        return work.isCompleted() || (std::this_thread::sleep_for(std::chrono::microseconds(200)), false);
+    };
+    std::exception_ptr failure = attempt([&] {
+        if (timeout != kNoTimeout && !keep_asking(timeout, has_ended))
             raise_expiry(timeout);
-        std::this_thread::sleep_for(std::chrono::microseconds(200));
-    }
+    });
+    if (failure)
+        raise_failure(failure);
 }
 
 // As NCCL's: it and its future end once the call is queued, and a wait holds up the current stream only.
@@ -204,10 +222,10 @@ class Message
     {
         Unrecorded unrecorded;
         if (is_send)
-            check(shmccl_isend(call_.input(tensor), count_of(tensor), dtype_of(tensor), peer, tag, call_.comm,
-                               &request_));
+            check(shmccl_isend(call_.input(tensor).const_data_ptr(), count_of(tensor), dtype_of(tensor), peer,
+                               tag, call_.comm, &request_));
         else
-            check(shmccl_irecv(call_.output(tensor), count_of(tensor), dtype_of(tensor), peer, tag,
+            check(shmccl_irecv(call_.output(tensor).data_ptr(), count_of(tensor), dtype_of(tensor), peer, tag,
                                call_.comm, &request_));
     }
 
