@@ -1,6 +1,7 @@
 """Overlap is shown by the order of events: a call that blocked would never let the peer begin."""
 
 import gc
+import threading
 from datetime import timedelta
 
 import pytest
@@ -9,7 +10,7 @@ import torch.distributed as dist
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ranks import ANY_DEVICE, ANY_SPREAD, announce, await_event, await_truth, ranks
-from values import assert_same, everyones, mine, of_rank, strided
+from values import assert_same, everyones, exchange, mine, of_rank, strided
 
 LARGE = 1_000_003
 
@@ -158,6 +159,48 @@ def test_a_call_with_an_output_that_is_not_dense_returns_before_the_peer_begins(
     work = dist.all_to_all_single(column, mine(2, 3), async_op=True)
     announce("queued")
     assert_same(work.get_future().wait(), [everyones(2, 3)[:, dist.get_rank()]])
+
+
+@ranks(2, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+def test_the_work_of_a_batch_has_a_future_and_a_result() -> None:
+    tensors = [mine(5), mine(LARGE // 100)]
+    with dist._coalescing_manager(device=tensors[0].device, async_ops=True) as manager:
+        for root, tensor in enumerate(tensors):
+            dist.broadcast(tensor, root, async_op=True)
+    (work,) = manager.works
+    expected = [of_rank(0, 5), of_rank(1, LARGE // 100)]
+    assert_same(work.get_future().wait(), expected)
+    assert_same(work.result(), expected)
+    assert work.is_success()
+
+
+@ranks(2, nodes=ANY_SPREAD)
+def test_the_future_of_a_batch_of_messages_ends_by_itself() -> None:
+    if dist.get_rank() == 1:
+        await_event("posted")
+    future = exchange(mine(3), torch.zeros(3)).get_future()
+    assert dist.get_rank() == 1 or not future.done()
+    announce("posted")
+    await_truth(future.done)
+    assert_same(future.value(), [mine(3), of_rank(1 - dist.get_rank(), 3)])
+
+
+@ranks(2, nodes=ANY_SPREAD)
+def test_a_refused_batch_does_not_swallow_later_calls() -> None:
+    with pytest.raises((ValueError, dist.DistBackendError), match="peer"):
+        dist.batch_isend_irecv([dist.P2POp(dist.isend, mine(3), group_peer=2)])
+    dist.all_reduce(tensor := mine(3))
+    assert_same(tensor, everyones(3).sum(0))
+
+
+@ranks(2)
+def test_a_batch_leaves_out_the_calls_of_other_threads() -> None:
+    with dist._coalescing_manager(device=torch.device("cpu"), async_ops=True) as manager:
+        thread = threading.Thread(target=dist.irecv, args=(torch.zeros(1), 1 - dist.get_rank()))
+        thread.start()
+        thread.join()
+    assert manager.works[0].is_completed()
+    dist.barrier()
 
 
 @ranks(2)

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from ranks import ANY_SPREAD, announce, await_event, init, presses_of_ctrl_c, ranks
+from ranks import ANY_SPREAD, announce, await_event, await_truth, init, presses_of_ctrl_c, ranks
 from values import assert_same, everyones, exchange, mine, of_rank
 
 SHORT = timedelta(milliseconds=300)
@@ -59,6 +59,22 @@ def test_a_failed_future_has_the_whole_message() -> None:
     future = dist.all_reduce(mine(3 + dist.get_rank()), async_op=True).get_future()
     with pytest.raises(dist.DistBackendError, match="the ranks disagree"):
         future.wait()
+
+
+@ranks(2, nodes=ANY_SPREAD)
+def test_a_failed_batch_says_so_and_so_do_later_calls() -> None:
+    dist.barrier()
+    if dist.get_rank() == 1:
+        await_event("posted")
+        os._exit(0)
+    work = exchange(mine(3), mine(3))
+    announce("posted")
+    await_truth(work.is_completed)
+    assert not work.is_success()
+    later_calls = lambda: exchange(mine(3), mine(3)).wait(), lambda: dist.all_reduce(mine(3))
+    for call in work.get_future().wait, work.wait, *later_calls:
+        with pytest.raises(dist.DistBackendError, match=r"died|Gloo failed|abort"):
+            call()
 
 
 @each_wait

@@ -7,6 +7,8 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
+#include <map>
+
 namespace shmccl
 {
 
@@ -297,14 +299,20 @@ class Backend : public c10d::Backend
 
     void startCoalescing() override
     {
-        batch_.emplace();
+        std::lock_guard lock(batches_mutex_);
+        batches_[std::this_thread::get_id()] = {};
     }
 
     // The messages of CUDA tensors go as one group, so that an exchange cannot deadlock on the stream.
     Handle endCoalescing() override
     {
-        TORCH_CHECK(batch_, "shmccl: endCoalescing without startCoalescing");
-        Batch batch = *std::exchange(batch_, std::nullopt);
+        std::unique_lock lock(batches_mutex_);
+        auto entry = batches_.extract(std::this_thread::get_id());
+        lock.unlock();
+        TORCH_CHECK(entry, "shmccl: endCoalescing without startCoalescing");
+        Batch &batch = entry.mapped();
+        if (batch.failure)
+            std::rethrow_exception(batch.failure);
         Body body = [&](Call &call) {
             check(shmccl_group_start());
             std::exception_ptr failure = attempt([&] {
@@ -408,10 +416,11 @@ class Backend : public c10d::Backend
                 check(shmccl_recv(call.output(tensor).data_ptr(), count_of(tensor), dtype_of(tensor), peer,
                                   call.comm, call.stream));
         };
-        if (!batch_)
+        Batch *batch = open_batch();
+        if (!batch)
             return node_.launch(kind, {tensor}, {tensor}, true, body);
-        batch_->messages.push_back(body);
-        batch_->tensors.push_back(tensor);
+        batch->messages.push_back(body);
+        batch->tensors.push_back(tensor);
         return nullptr;
     }
 
@@ -422,13 +431,22 @@ class Backend : public c10d::Backend
         std::vector<Handle> works;
         std::vector<Body> messages; // of CUDA tensors, which have not started
         Tensors tensors;
+        std::exception_ptr failure;
     };
+
+    // This thread's. Others, as in a future's callback, may make calls meanwhile.
+    Batch *open_batch()
+    {
+        std::lock_guard lock(batches_mutex_);
+        auto entry = batches_.find(std::this_thread::get_id());
+        return entry == batches_.end() ? nullptr : &entry->second;
+    }
 
     Handle count(Handle work)
     {
         calls_++;
-        if (batch_ && work)
-            batch_->works.push_back(work);
+        if (Batch *batch = work ? open_batch() : nullptr)
+            batch->works.push_back(work);
         return work;
     }
 
@@ -483,10 +501,21 @@ class Backend : public c10d::Backend
         return launch(kind, inputs, outputs, is_async, body);
     }
 
+    // A batch raises at its end. Were it left open, PyTorch would hold back later collectives without a word.
     Handle message(Kind kind, const at::Tensor &tensor, int peer, int tag)
     {
-        check_dense(tensor);
-        return count(start_message(kind, tensor, peer, tag));
+        Batch *batch = open_batch();
+        if (batch && batch->failure)
+            return nullptr;
+        try {
+            check_dense(tensor);
+            return count(start_message(kind, tensor, peer, tag));
+        } catch (const c10::Error &) {
+            if (!batch)
+                throw;
+            batch->failure = std::current_exception();
+            return nullptr;
+        }
     }
 
     Tensors list_of_root(const Lists &lists, const at::Tensor &piece, int root) const
@@ -514,7 +543,8 @@ class Backend : public c10d::Backend
 
     milliseconds timeout_;
     std::atomic_uint64_t calls_ = 0;
-    std::optional<Batch> batch_;
+    std::mutex batches_mutex_;
+    std::map<std::thread::id, Batch> batches_;
 };
 
 } // namespace shmccl

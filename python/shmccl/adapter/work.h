@@ -95,6 +95,16 @@ class Work : public c10d::Work
             future_->markCompleted(results_);
     }
 
+    std::exception_ptr exception() const override
+    {
+        return future_->exception_ptr();
+    }
+
+    bool isSuccess() const override
+    {
+        return !exception();
+    }
+
     bool isCompleted() override
     {
         return future_->completed();
@@ -354,12 +364,72 @@ class BatchWork : public c10d::Work
                            [](const Handle &part) { return part->isCompleted(); });
     }
 
+    std::exception_ptr exception() const override
+    {
+        for (const Handle &part : parts_)
+            if (std::exception_ptr failure = part->exception())
+                return failure;
+        return nullptr;
+    }
+
+    bool isSuccess() const override
+    {
+        return !exception();
+    }
+
+    void synchronize() override
+    {
+        for (const Handle &part : parts_)
+            part->synchronize();
+    }
+
+    void blockCurrentStream()
+    {
+        wait();
+    }
+
     bool wait(milliseconds timeout = kNoTimeout) override
     {
-        poll(*this, timeout);
-        for (const Handle &part : parts_)
-            part->wait();
+        auto deadline = std::chrono::steady_clock::now() + timeout;
+        for (const Handle &part : parts_) {
+            auto left = std::chrono::ceil<milliseconds>(deadline - std::chrono::steady_clock::now());
+            part->wait(timeout == kNoTimeout ? timeout : std::max(left, milliseconds(1)));
+        }
         return true;
+    }
+
+    Tensors result() override
+    {
+        Tensors results;
+        for (const Handle &part : parts_)
+            std::ranges::copy(part->result(), std::back_inserter(results));
+        return results;
+    }
+
+    // Stream calls run in order, so the last stands for all. Its callback runs on a stream that follows it.
+    Future getFuture() override
+    {
+        c10::List<Future> on_host(c10::FutureType::create(c10::ListType::ofTensors()));
+        Future on_stream;
+        for (const Handle &part : parts_) {
+            Future future = part->getFuture();
+            if (future->devices().empty())
+                on_host.push_back(future);
+            else
+                on_stream = future;
+        }
+        Future hosts_done = c10::collectAll(on_host);
+        Future all = (on_stream ? on_stream : hosts_done)->createInstance(c10::ListType::ofTensors());
+        hosts_done->addCallback([all, on_stream, results = result()](c10::ivalue::Future &done) {
+            if (done.hasError())
+                all->setError(done.exception_ptr());
+            else if (on_stream)
+                on_stream->addCallback(
+                    [all, results](c10::ivalue::Future &) { all->markCompleted(results); });
+            else
+                all->markCompleted(results);
+        });
+        return all;
     }
 
   private:
