@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from cudart import held
 from ranks import announce, await_event, has_gpu, init, presses_of_ctrl_c, ranks
-from values import assert_same, everyones, mine, of_rank
+from values import assert_same, everyones, exchange, mine, of_rank
 
 pytestmark = [
     pytest.mark.skipif(not has_gpu(), reason="PyTorch sees no GPU; see test_simulated.py"),
@@ -108,6 +108,89 @@ def test_a_graph_replays_a_call_with_new_data() -> None:
         assert_same(tensor, 2 * scale * everyones(COUNT).sum(0))
 
 
+def foreign(count: int) -> torch.Tensor:
+    """Unknown to the allocator, which would ask for the nodes of a capture. The simulator has none."""
+    return torch.from_dlpack(torch.zeros(count))
+
+
+@ranks(2, devices=CUDA)
+def test_a_graph_replays_calls_that_overlap() -> None:
+    rank, graph = dist.get_rank(), torch.cuda.CUDAGraph()
+    values, by_work, by_future, received, copy = (foreign(COUNT) for _ in range(5))
+    pieces = [foreign(COUNT) for _ in range(2)]
+    attach()
+    with torch.cuda.graph(graph):
+        works = [
+            dist.all_reduce(by_work.copy_(values), async_op=True),
+            dist.all_gather(pieces, values, async_op=True),
+            exchange(values, received),
+        ]
+        future = dist.all_reduce(by_future.copy_(values), async_op=True).get_future()
+        future.then(lambda done: copy.copy_(done.value()[0])).wait()
+        for work in works:
+            work.wait()
+    for scale in 1, 3:
+        everyone = scale * everyones(COUNT)
+        values.copy_(everyone[rank])
+        graph.replay()
+        dist.all_reduce(eager := values.clone())
+        assert_same([by_work, copy, eager], 3 * [everyone.sum(0)])
+        assert_same([*pieces, received], [*everyone, everyone[1 - rank]])
+
+
+@ranks(2, devices=CUDA)
+def test_a_graph_reads_a_factor_on_the_gpu_at_each_replay() -> None:
+    tensor, factor, graph = torch.zeros(COUNT), foreign(1), torch.cuda.CUDAGraph()
+    attach()
+    with torch.cuda.graph(graph):
+        dist.all_reduce(tensor, dist._make_nccl_premul_sum(factor))
+    for scale in 2, 5:
+        tensor.copy_(mine(COUNT))
+        factor.fill_(scale)
+        graph.replay()
+        assert_same(tensor, scale * everyones(COUNT).sum(0))
+
+
+@ranks(2, devices=CUDA)
+def test_the_future_of_a_call_without_outputs_holds_up_the_current_stream() -> None:
+    piece, producer = mine(COUNT), torch.cuda.Stream()
+    pieces = [torch.zeros(COUNT) for _ in range(2)] if dist.get_rank() == 0 else None
+    attach()
+    with held(producer):
+        with torch.cuda.stream(producer):
+            work = dist.gather(piece, pieces, 0, async_op=True)
+        work.get_future().wait()
+        threading.Event().wait(0.1)
+        assert not torch.cuda.current_stream().query()
+
+
+@ranks(1, devices=CUDA)
+def test_a_barrier_that_names_a_device_waits_for_its_stream() -> None:
+    stream, events = torch.cuda.current_stream(), list[str]()
+
+    def meet() -> None:
+        dist.barrier(device_ids=[stream.device_index])
+        events.append("met")
+
+    meet()
+    with held(stream):
+        (thread := threading.Thread(target=meet)).start()
+        thread.join(0.3)
+        events.append("released")
+    thread.join()
+    assert events == ["met", "released", "met"]
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 9), reason="this PyTorch splits only NCCL's groups")
+@ranks(3, devices=CUDA, with_group=False)
+def test_a_split_group_is_bound_to_the_device_of_its_parent() -> None:
+    init(device_id=torch.empty(0).device)
+    rank, tensor, group = dist.get_rank(), mine(5), dist.split_group(split_ranks=[[0, 1, 2]])
+    if rank < 2:
+        dist.recv(tensor, 0, group) if rank else dist.send(tensor, 1, group)
+        assert_same(tensor, of_rank(0, 5))
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="it needs two GPUs")
 @ranks(2, devices=CUDA)
 def test_a_rank_keeps_the_device_of_its_first_tensor() -> None:
@@ -145,6 +228,7 @@ def test_a_death_frees_the_stream_and_raises_from_then_on() -> None:
     work = dist.all_reduce(tensor, async_op=True)
     announce("queued")
     torch.cuda.synchronize()
+    assert work.is_completed() and not work.is_success()
     for call in work.wait, dist.barrier, lambda: dist.all_reduce(tensor):
         with pytest.raises(dist.DistBackendError, match=r"rank 1 \(pid \d+\) died during stream all_reduce"):
             call()

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from ranks import ANY_DEVICE, ANY_SPREAD, announce, await_event, await_truth, folder, init, ranks
-from shmccl.plugin import redirected
+from shmccl import plugin
 from test_collectives import (
     Layout,
     all_reduced,
@@ -155,7 +155,23 @@ def test_the_debug_wrapper_and_the_flight_recorder_work() -> None:
     ],
 )
 def test_only_the_named_backends_are_redirected(backend: str, names: str, expected: str) -> None:
-    assert redirected(backend, frozenset(names.split())) == expected
+    assert plugin.redirected(backend, frozenset(names.split())) == expected
+
+
+@pytest.mark.skipif(not dist.is_nccl_available(), reason="this PyTorch has no options for NCCL")
+@ranks(2, devices=ANY_DEVICE, with_group=False)
+def test_a_redirected_script_may_pass_what_it_would_to_nccl() -> None:
+    plugin._redirect(dist.distributed_c10d, frozenset(["nccl"]))
+    device = torch.empty(0).device
+    options = dist.ProcessGroupNCCL.Options(is_high_priority_stream=True)
+    init(dist.Backend.NCCL, pg_options=options, device_id=device if device.type == "cuda" else None)
+    dist.barrier(device_ids=[device.index] if device.type == "cuda" else None)
+    assert dist.get_backend() == "shmccl"
+    for members in [0, 1], [1]:
+        check_subgroup(dist.new_group(members, backend="nccl", pg_options=options), members)
+    if device.type == "cuda":
+        check_subgroup(dist.split_group(split_ranks=[[0, 1]], pg_options=options), [0, 1])
+    assert dist.get_backend(dist.new_group(backend="gloo")) == "gloo"
 
 
 @ranks(4, nodes="abab", devices=ANY_DEVICE)

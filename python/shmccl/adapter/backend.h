@@ -76,14 +76,19 @@ class Backend : public c10d::Backend
             return nullptr;
         pybind11::gil_scoped_acquire gil;
         auto create = pybind11::module::import("shmccl.backend").attr("create");
-        return create(store, place - ranks.begin(), ranks.size(), options->timeout)
-            .cast<c10::intrusive_ptr<c10d::Backend>>();
+        auto part = create(store, place - ranks.begin(), ranks.size(), options->timeout)
+                        .cast<c10::intrusive_ptr<c10d::Backend>>();
+        pybind11::gil_scoped_release released;
+        if (bound_device_)
+            part->eagerConnectSingleDevice(*bound_device_);
+        return part;
     }
 
     void eagerConnectSingleDevice(at::Device device) override
     {
         if (device.is_cuda())
             node_.attach(device);
+        bound_device_ = device;
     }
 
     void abort() override
@@ -255,6 +260,10 @@ class Backend : public c10d::Backend
 
     Handle barrier(const c10d::BarrierOptions &options) override
     {
+        if (!options.device_ids.empty() && at::hasCUDA())
+            c10::impl::VirtualGuardImpl(c10::kCUDA)
+                .getStream(at::Device(at::kCUDA, options.device_ids[0]))
+                .synchronize();
         node_.drain_streams();
         Body body = [this, timeout = options.timeout](Call &call) {
             double usual = shmccl_comm_timeout(call.comm);
@@ -543,6 +552,7 @@ class Backend : public c10d::Backend
 
     milliseconds timeout_;
     std::atomic_uint64_t calls_ = 0;
+    std::optional<at::Device> bound_device_;
     std::mutex batches_mutex_;
     std::map<std::thread::id, Batch> batches_;
 };

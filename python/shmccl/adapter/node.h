@@ -168,6 +168,7 @@ class Node
                 c10::Stream::unpack3(made.attr("stream_id").cast<int64_t>(), device.index(), c10::kCUDA);
             raw_stream_ = reinterpret_cast<shmccl_stream>(made.attr("cuda_stream").cast<uintptr_t>());
             pybind11::gil_scoped_release released;
+            Comm in_use = share();
             shmccl_status status = shmccl_comm_attach_device(comm(), device.index());
             bool lacks_peer = status == SHMCCL_ERR_TIMEOUT || status == SHMCCL_ERR_PEER_LOST;
             check(status, lacks_peer
@@ -183,12 +184,14 @@ class Node
     // Waits for the current stream and for this rank's stream calls, and raises if one of them failed.
     void drain_streams()
     {
+        Comm in_use = share();
         std::unique_lock lock(stream_mutex_);
         if (!stream_)
             return;
         follow_current_stream();
         std::exception_ptr failure = attempt([&] { check(shmccl_comm_synchronize(comm(), raw_stream_)); });
         lock.unlock();
+        in_use.reset();
         if (failure)
             raise_failure(failure);
     }
@@ -253,6 +256,7 @@ class Node
                             const Body &body, c10::Device device)
     {
         attach(device);
+        Comm in_use = share();
         std::unique_lock lock(stream_mutex_);
         follow_current_stream();
         auto work = c10::make_intrusive<StreamWork>(rank, kind, inputs, results, *stream_, comm_);
@@ -265,9 +269,10 @@ class Node
                         .recordDataPtrOnStream(tensor.storage().data_ptr(), *stream_);
         c10::OptionalStreamGuard guard(*stream_);
         std::exception_ptr failure = attempt([&] { perform(body, comm(), raw_stream_); });
-        work->end_queued();
+        work->end_queued(inputs);
         guard.reset();
         lock.unlock();
+        in_use.reset();
         if (!is_async)
             work->synchronize();
         if (failure)

@@ -91,10 +91,11 @@ inline void check_list(const Tensors &list, const at::Tensor &model, int ranks)
         check_alike(tensor, model);
 }
 
-// A ReduceOp whose factor, if it has one, has been read.
+// A ReduceOp whose factor, if it has one, has been read, or else is left for the GPU to read, as in NCCL.
 struct Reduction {
     shmccl_op op = SHMCCL_SUM;
     std::optional<double> factor;
+    at::Tensor device_factor;
 
     Reduction(const c10d::ReduceOp &theirs, const Tensors &tensors)
     {
@@ -106,8 +107,16 @@ struct Reduction {
         if (theirs.op_ == c10d::ReduceOp::PREMUL_SUM) {
             auto *given = static_cast<c10d::NCCLPreMulSumSupplement *>(theirs.supplement_.get());
             TORCH_CHECK_VALUE(given, "shmccl: PREMUL_SUM needs a factor");
-            factor =
-                given->tensor_factor.defined() ? given->tensor_factor.item<double>() : given->double_factor;
+            const at::Tensor &held = given->tensor_factor;
+            auto is_alike = [&](const at::Tensor &tensor) {
+                return tensor.device() == held.device() && tensor.scalar_type() == held.scalar_type();
+            };
+            if (!held.defined())
+                factor = given->double_factor;
+            else if (held.is_cuda() && held.is_floating_point() && std::ranges::all_of(tensors, is_alike))
+                device_factor = held;
+            else
+                factor = held.item<double>();
         }
         for (const at::Tensor &tensor : tensors) {
             TORCH_CHECK_TYPE(find_dtype(tensor.scalar_type()), "shmccl cannot reduce ", tensor.scalar_type());
@@ -171,11 +180,8 @@ class Call
 
     shmccl_op op(const Reduction &reduction)
     {
-        if (reduction.factor && !scaled_sum_) {
-            shmccl_op made;
-            check(shmccl_op_create_scaled_sum(&*reduction.factor, SHMCCL_FLOAT64, comm, &made));
-            scaled_sum_ = made;
-        }
+        if (!scaled_sum_ && (reduction.factor || reduction.device_factor.defined()))
+            scaled_sum_ = create_scaled_sum(reduction);
         return scaled_sum_.value_or(reduction.op);
     }
 
@@ -195,6 +201,21 @@ class Call
     static bool is_plain(const at::Tensor &tensor)
     {
         return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
+    }
+
+    shmccl_op create_scaled_sum(const Reduction &reduction)
+    {
+        shmccl_op made;
+        if (reduction.factor) {
+            check(shmccl_op_create_scaled_sum(&*reduction.factor, SHMCCL_FLOAT64, comm, &made));
+            return made;
+        }
+        const at::Tensor &factor = reduction.device_factor;
+        c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
+        cuda.recordDataPtrOnStream(factor.storage().data_ptr(), cuda.getStream(factor.device()));
+        check(shmccl_op_create_device_scaled_sum(input(factor).const_data_ptr(), dtype_of(factor), comm,
+                                                 &made));
+        return made;
     }
 
     static at::Tensor stage(const Tensors &list, std::vector<Staged> &pieces)

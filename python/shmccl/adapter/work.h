@@ -140,7 +140,7 @@ class Work : public c10d::Work
         return source;
     }
 
-  private:
+  protected:
     Tensors results_;
     Future future_;
 };
@@ -186,11 +186,21 @@ class StreamWork : public Work
     {
     }
 
-    // The communication stream is current, which is what the future records.
-    void end_queued()
+    // The communication stream is current. The future records that only if it is given memory on the device.
+    void end_queued(const Tensors &inputs)
     {
         done_.record(stream_);
-        end(nullptr);
+        std::vector<c10::ivalue::Future::WeakStorage> storages;
+        for (const at::Tensor &tensor : results_.empty() ? inputs : results_)
+            storages.push_back(tensor.storage().getWeakStorageImpl());
+        future_->markCompleted(results_, std::move(storages));
+    }
+
+    // Any failure of the communicator, since the library does not tell which calls had ended before it.
+    std::exception_ptr exception() const override
+    {
+        Comm comm = comm_.lock();
+        return comm ? attempt([&] { check(shmccl_comm_status(comm.get())); }) : nullptr;
     }
 
     bool isCompleted() override
@@ -212,8 +222,8 @@ class StreamWork : public Work
     bool wait(milliseconds timeout = kNoTimeout) override
     {
         poll(*this, timeout);
-        if (auto comm = comm_.lock())
-            check(shmccl_comm_status(comm.get()));
+        if (std::exception_ptr failure = exception())
+            raise_failure(failure);
         return Work::wait();
     }
 
