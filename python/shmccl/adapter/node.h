@@ -1,7 +1,7 @@
 // This process as one of a group's ranks on one machine: its communicator, and where its calls run.
 #pragma once
 
-#include "work.h"
+#include "message.h"
 
 #include <c10/core/StreamGuard.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>

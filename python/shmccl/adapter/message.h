@@ -1,0 +1,137 @@
+// Sends and receives of CPU tensors on one machine.
+#pragma once
+
+#include "work.h"
+
+#include <list>
+
+namespace shmccl
+{
+
+// A send or receive of a CPU tensor, which moves in the background, and the buffers that it uses.
+class Message
+{
+  public:
+    Message(bool is_send, const at::Tensor &tensor, int peer, int tag, const Comm &comm)
+        : tensor_(tensor), comm_(comm), call_(comm.get(), SHMCCL_HOST)
+    {
+        Unrecorded unrecorded;
+        if (is_send)
+            check(shmccl_isend(call_.input(tensor).const_data_ptr(), count_of(tensor), dtype_of(tensor), peer,
+                               tag, call_.comm, &request_));
+        else
+            check(shmccl_irecv(call_.output(tensor).data_ptr(), count_of(tensor), dtype_of(tensor), peer, tag,
+                               call_.comm, &request_));
+    }
+
+    bool has_ended() const
+    {
+        Comm in_use = comm_.lock();
+        int has_ended = false;
+        shmccl_request_test(request_, &has_ended);
+        return has_ended;
+    }
+
+    // Once. Returns the failure, if any.
+    std::exception_ptr wait()
+    {
+        Comm in_use = comm_.lock();
+        return attempt([&] {
+            Unrecorded unrecorded;
+            check(shmccl_request_wait(request_));
+            call_.deliver();
+        });
+    }
+
+  private:
+    at::Tensor tensor_;
+    std::weak_ptr<shmccl_comm> comm_;
+    Call call_;
+    shmccl_request *request_;
+};
+
+// Messages whose works were dropped. The library may still be using their buffers.
+class Orphans
+{
+  public:
+    static void adopt(std::unique_ptr<Message> message)
+    {
+        std::lock_guard lock(mutex_);
+        messages_->push_back(std::move(message));
+    }
+
+    // No lock is held while a tensor is freed, which may take the GIL.
+    static void free_ended()
+    {
+        List open;
+        std::unique_lock lock(mutex_);
+        open.swap(*messages_);
+        lock.unlock();
+        open.remove_if([](auto &message) { return message->has_ended() && (message->wait(), true); });
+        lock.lock();
+        messages_->splice(messages_->begin(), open);
+    }
+
+  private:
+    using List = std::list<std::unique_ptr<Message>>;
+    static inline std::mutex mutex_;
+    static inline List *messages_ = new List; // never destroyed, since Python would be gone by then
+};
+
+// Only a look at it ends this work.
+class MessageWork : public Work
+{
+  public:
+    MessageWork(Kind kind, const at::Tensor &tensor, int peer, int tag, const Comm &comm)
+        : Work(shmccl_comm_rank(comm.get()), kind, {tensor}, {tensor}),
+          message_(std::make_unique<Message>(kind.type == c10d::OpType::SEND, tensor, peer, tag, comm))
+    {
+        source = peer;
+    }
+
+    ~MessageWork() override
+    {
+        if (message_)
+            Orphans::adopt(std::move(message_));
+    }
+
+    bool isCompleted() override
+    {
+        settle(false);
+        return Work::isCompleted();
+    }
+
+    bool wait(milliseconds timeout = kNoTimeout) override
+    {
+        poll(*this, timeout);
+        settle(true);
+        return Work::wait();
+    }
+
+    // A future must end by itself, so a thread does the waiting.
+    Future getFuture() override
+    {
+        if (!has_waiter_.exchange(true) && !isCompleted())
+            Helpers::start(
+                [self = c10::intrusive_ptr<MessageWork>::reclaim_copy(this)] { self->settle(true); });
+        return Work::getFuture();
+    }
+
+  private:
+    // Ends the work if the message has ended, unless another thread is seeing to that.
+    void settle(bool may_block)
+    {
+        std::unique_lock lock(message_mutex_);
+        if (!message_ || !(may_block || message_->has_ended()))
+            return;
+        std::unique_ptr<Message> message = std::move(message_);
+        lock.unlock();
+        end(message->wait());
+    }
+
+    std::mutex message_mutex_;
+    std::unique_ptr<Message> message_;
+    std::atomic_bool has_waiter_ = false;
+};
+
+} // namespace shmccl

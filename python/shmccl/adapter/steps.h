@@ -1,0 +1,80 @@
+// The collectives on dense tensors, as the library's calls. A group that spans machines replaces them.
+#pragma once
+
+#include "tensors.h"
+
+namespace shmccl
+{
+
+class Steps
+{
+  protected:
+    ~Steps() = default;
+
+    virtual void combine(Call &call, const at::Tensor &tensor, const Reduction &reduction)
+    {
+        check(shmccl_all_reduce(tensor.data_ptr(), tensor.data_ptr(), count_of(tensor), dtype_of(tensor),
+                                call.op(reduction), call.comm, call.stream));
+    }
+
+    virtual void combine_at(Call &call, const at::Tensor &tensor, const Reduction &reduction, int root)
+    {
+        check(shmccl_reduce(tensor.data_ptr(), tensor.data_ptr(), count_of(tensor), dtype_of(tensor),
+                            call.op(reduction), root, call.comm, call.stream));
+    }
+
+    // Here and in `collect`, no counts mean equal pieces.
+    virtual void combine_pieces(Call &call, const at::Tensor &whole, const at::Tensor &piece,
+                                const Counts &counts, const Reduction &reduction)
+    {
+        if (counts.empty())
+            check(shmccl_reduce_scatter(whole.const_data_ptr(), piece.data_ptr(), count_of(piece),
+                                        dtype_of(piece), call.op(reduction), call.comm, call.stream));
+        else
+            check(shmccl_reduce_scatter_v(whole.const_data_ptr(), piece.data_ptr(), counts.data(), nullptr,
+                                          dtype_of(piece), call.op(reduction), call.comm, call.stream));
+    }
+
+    virtual void spread(Call &call, const at::Tensor &tensor, int root)
+    {
+        check(shmccl_broadcast(tensor.data_ptr(), tensor.data_ptr(), count_of(tensor), dtype_of(tensor), root,
+                               call.comm, call.stream));
+    }
+
+    virtual void collect(Call &call, const at::Tensor &piece, const at::Tensor &whole, const Counts &counts)
+    {
+        if (counts.empty())
+            check(shmccl_all_gather(piece.const_data_ptr(), whole.data_ptr(), count_of(piece),
+                                    dtype_of(piece), call.comm, call.stream));
+        else
+            check(shmccl_all_gather_v(piece.const_data_ptr(), whole.data_ptr(), counts.data(), nullptr,
+                                      dtype_of(piece), call.comm, call.stream));
+    }
+
+    // Here and in `deal`, only the root has `whole`.
+    virtual void collect_at(Call &call, const at::Tensor &piece, const at::Tensor &whole, int root)
+    {
+        check(shmccl_gather(piece.const_data_ptr(), whole.defined() ? whole.data_ptr() : nullptr,
+                            count_of(piece), dtype_of(piece), root, call.comm, call.stream));
+    }
+
+    virtual void deal(Call &call, const at::Tensor &whole, const at::Tensor &piece, int root)
+    {
+        check(shmccl_scatter(whole.defined() ? whole.const_data_ptr() : nullptr, piece.data_ptr(),
+                             count_of(piece), dtype_of(piece), root, call.comm, call.stream));
+    }
+
+    virtual void exchange(Call &call, const at::Tensor &input, const Counts &sent, const at::Tensor &output,
+                          const Counts &received)
+    {
+        check(shmccl_all_to_all_v(input.const_data_ptr(), sent.data(), nullptr, output.data_ptr(),
+                                  received.data(), nullptr, dtype_of(input), call.comm, call.stream));
+    }
+
+    virtual void meet(Call &call)
+    {
+        check(shmccl_barrier(call.comm));
+    }
+};
+
+} // namespace shmccl
