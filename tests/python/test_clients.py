@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterable
 from datetime import timedelta
 
-import pytest
 import torch
 import torch._dynamo  # or every rank would import it, with its first optimizer
 import torch.distributed as dist
@@ -19,7 +18,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
-from ranks import ANY_DEVICE, folder, init, ranks
+from ranks import ANY_DEVICE, ANY_SPREAD, folder, init, ranks
 from values import assert_same, everyones, mine, of_rank, strided
 
 
@@ -188,31 +187,23 @@ def test_a_compiled_graph_may_hold_a_collective() -> None:
     assert_same(compiled(mine(5)), 2 * everyones(5).sum(0))
 
 
-@pytest.mark.parametrize("nodes", ["aaa", "aab"])
-def test_a_sharded_checkpoint_is_saved_in_the_background_and_loads_whole(nodes: str) -> None:
-    @ranks(3, nodes=nodes)
-    def check() -> None:
-        model, loaded = fully_shard(make_model(), mesh=mesh(3)), make_model()
-        train(model, adam(model), mine(3, 4, 6))
-        checkpoint.async_save(model.state_dict(), checkpoint_id=folder() / "checkpoint").result()
-        checkpoint.load(loaded.state_dict(), checkpoint_id=folder() / "checkpoint")
-        assert_close(list(loaded.parameters()), trained_alone())
-
-    check()
+@ranks(3, nodes=ANY_SPREAD)
+def test_a_sharded_checkpoint_is_saved_in_the_background_and_loads_whole() -> None:
+    model, loaded = fully_shard(make_model(), mesh=mesh(3)), make_model()
+    train(model, adam(model), mine(3, 4, 6))
+    checkpoint.async_save(model.state_dict(), checkpoint_id=folder() / "checkpoint").result()
+    checkpoint.load(loaded.state_dict(), checkpoint_id=folder() / "checkpoint")
+    assert_close(list(loaded.parameters()), trained_alone())
 
 
-@pytest.mark.parametrize("nodes", ["aaa", "aab"])
-def test_a_pipeline_has_the_gradients_of_the_whole_model(nodes: str) -> None:
-    @ranks(3, nodes=nodes)
-    def check() -> None:
-        rank, rows, targets = dist.get_rank(), of_rank(0, 8, 6), of_rank(1, 8, 6)
-        torch.manual_seed(0)
-        alone = nn.Sequential(*(nn.Linear(6, 6) for _ in range(3)))
-        layer = copy.deepcopy(alone[rank])
-        stage = pipelining.PipelineStage(layer, rank, 3, torch.device("cpu"))
-        schedule = pipelining.Schedule1F1B(stage, 4, loss_fn=nn.functional.mse_loss)
-        schedule.step(*([rows] if rank == 0 else []), target=targets)
-        nn.functional.mse_loss(alone(rows), targets).backward()
-        assert_close(layer.weight.grad, alone[rank].weight.grad)
-
-    check()
+@ranks(3, nodes=ANY_SPREAD)
+def test_a_pipeline_has_the_gradients_of_the_whole_model() -> None:
+    rank, rows, targets = dist.get_rank(), of_rank(0, 8, 6), of_rank(1, 8, 6)
+    torch.manual_seed(0)
+    alone = nn.Sequential(*(nn.Linear(6, 6) for _ in range(3)))
+    layer = copy.deepcopy(alone[rank])
+    stage = pipelining.PipelineStage(layer, rank, 3, torch.device("cpu"))
+    schedule = pipelining.Schedule1F1B(stage, 4, loss_fn=nn.functional.mse_loss)
+    schedule.step(*([rows] if rank == 0 else []), target=targets)
+    nn.functional.mse_loss(alone(rows), targets).backward()
+    assert_close(layer.weight.grad, alone[rank].weight.grad)

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from ranks import ANY_SPREAD, announce, await_event, await_truth, init, presses_of_ctrl_c, ranks
+from ranks import ANY_SPREAD, announce, await_event, await_truth, folder, init, presses_of_ctrl_c, ranks
 from values import assert_same, everyones, exchange, mine, of_rank
 
 SHORT = timedelta(milliseconds=300)
@@ -128,6 +128,43 @@ def test_a_mismatch_on_one_machine_reaches_the_other() -> None:
         dist.all_reduce(mine(3 + dist.get_rank() % 2))
     announce(f"raised {dist.get_rank()}")
     await_event("raised 2")
+
+
+def gather_zeros(*counts: int) -> None:
+    dist.all_gather([torch.zeros(count) for count in counts], torch.zeros(counts[dist.get_rank()]))
+
+
+def roots_list() -> list[torch.Tensor] | None:
+    return list(mine(3, 3)) if dist.get_rank() == 0 else None
+
+
+# Each takes 1 on the last rank, and 0 on the others. Its key has words for both calls.
+MISMATCHES: dict[str, Callable[[int], object]] = {
+    "3 x float32, sum/4 x float32": lambda odd: dist.all_reduce(mine(3 + odd)),
+    "int32/float32": lambda odd: dist.all_reduce(mine(3).int() if odd else mine(3)),
+    "max/sum": lambda odd: dist.all_reduce(mine(3), dist.ReduceOp.MAX if odd else dist.ReduceOp.SUM),
+    "root 1/root 0": lambda odd: dist.broadcast(mine(3), odd),
+    "barrier/reduction": lambda odd: dist.barrier() if odd else dist.all_reduce(mine(3)),
+    "all_gather/reduction": lambda odd: gather_zeros(3, 3, 3) if odd else dist.all_reduce(mine(3)),
+    "16 bytes/12 bytes": lambda odd: gather_zeros(1, 2, 3 + odd),
+    "gather (4 x/gather (3 x": lambda odd: dist.gather(mine(3 + odd), roots_list()),
+    "scatter (4 x/scatter (3 x": lambda odd: dist.scatter(mine(3 + odd), roots_list()),
+    "8 bytes/4 bytes": lambda odd: dist.all_to_all_single(mine(3), mine(3 + odd), None, [1 + odd, 1, 1]),
+}
+
+
+@pytest.mark.parametrize("words", MISMATCHES)
+@ranks(3, nodes="aab", with_group=False)
+def test_a_mismatch_between_machines_fails_every_rank_and_one_shows_both_calls(words: str) -> None:
+    init(timeout=timedelta(hours=1))
+    with pytest.raises(dist.DistBackendError, match=r"disagree|abort|Gloo failed") as caught:
+        MISMATCHES[words](dist.get_rank() // 2)
+    if all(word in str(caught.value) for word in ["the ranks disagree", "rank 2", *words.split("/")]):
+        announce("explained")
+    announce(f"raised {dist.get_rank()}")
+    for peer in range(3):
+        await_event(f"raised {peer}")
+    assert (folder() / "explained").exists(), caught.value
 
 
 @ranks(2, nodes="ab", with_group=False)

@@ -89,6 +89,47 @@ class SpanningBackend : public Backend
         network_->run(call, [&] { return start(*gloo); });
     }
 
+    // Gloo compares nothing: calls that differ give wrong data, or end the process. So a step begins with
+    // each of its ranks telling the others what it is in. `sent` and `received` add the bytes for each peer.
+    void compare(const Gloo &group, Call &call, const std::string &step, const Sizes &sent = {},
+                 const Sizes &received = {})
+    {
+        if (!group)
+            return;
+        // Or a leader in a step of all would never meet one in a step of the leaders.
+        if (group == network_->whole)
+            compare(network_->leaders, call, step);
+        auto lines = [&](const Sizes &sizes) {
+            at::Tensor table = at::zeros({group->getSize(), LINE_BYTES}, at::kByte);
+            for (int peer : c10::irange(group->getSize()))
+                (sizes.empty() ? step : c10::str(step, " with ", sizes[peer], " bytes for this rank"))
+                    .copy(line(table, peer), LINE_BYTES - 1);
+            return table;
+        };
+        at::Tensor told = lines(sent), expected = lines(received), heard = at::empty_like(told);
+        Sizes equal;
+        among(group, call, [&](auto &gloo) { return gloo.alltoall_base(heard, told, equal, equal); });
+        for (int peer : c10::irange(group->getSize())) {
+            if (strcmp(line(heard, peer), line(expected, peer)) == 0)
+                continue;
+            shmccl_comm_abort(call.comm);
+            int rank = group == network_->whole ? peer : std::ranges::find(nodes_, peer) - nodes_.begin();
+            C10_THROW_ERROR(DistBackendError,
+                            c10::str("shmccl: the ranks disagree: rank ", rank, " is in ", line(heard, peer),
+                                     ", but rank ", rank_, " expects ", line(expected, peer)));
+        }
+    }
+
+    static char *line(const at::Tensor &table, int peer)
+    {
+        return static_cast<char *>(table.data_ptr()) + peer * LINE_BYTES;
+    }
+
+    static std::string describe(const at::Tensor &tensor)
+    {
+        return c10::str(count_of(tensor), " x ", shmccl_dtype_name(dtype_of(tensor)));
+    }
+
     void spread_among(const Gloo &group, Call &call, const at::Tensor &tensor, int root)
     {
         Tensors bytes{flat(tensor)};
@@ -139,6 +180,8 @@ class SpanningBackend : public Backend
         shmccl_op op = reduction.op == SHMCCL_AVG && dtype != SHMCCL_BOOL ? SHMCCL_SUM : call.op(reduction);
         check(shmccl_reduce(reals.data_ptr(), reals.data_ptr(), reals.numel(), dtype, op, 0, call.comm,
                             call.stream));
+        compare(network_->leaders, call,
+                c10::str("a reduction (", describe(reals), ", ", shmccl_op_name(reduction.op), ")"));
         if (network_->leaders)
             combine_leaders(call, reals, reduction.op);
         Backend::spread(call, reals, 0);
@@ -160,6 +203,7 @@ class SpanningBackend : public Backend
 
     void spread(Call &call, const at::Tensor &tensor, int root) override
     {
+        compare(network_->leaders, call, c10::str("broadcast (", describe(tensor), ", root ", root, ")"));
         bool is_at_root = nodes_[rank_] == nodes_[root];
         if (is_at_root)
             Backend::spread(call, tensor, local_rank(nodes_, root));
@@ -170,9 +214,14 @@ class SpanningBackend : public Backend
 
     void collect(Call &call, const at::Tensor &piece, const at::Tensor &whole, const Counts &counts) override
     {
+        Sizes sizes = sizes_of(whole, counts);
+        bool is_even = std::ranges::adjacent_find(sizes, std::not_equal_to()) == sizes.end();
+        compare(network_->whole, call,
+                c10::str(is_even ? "" : "uneven ", "all_gather (", shmccl_dtype_name(dtype_of(piece)), ")"),
+                Sizes(size_, piece.nbytes()), sizes);
         Tensors inputs{flat(piece)};
         Lists outputs{pieces_of(whole, counts)};
-        if (std::ranges::adjacent_find(counts, std::not_equal_to()) == counts.end())
+        if (is_even)
             return among(network_->whole, call, [&](auto &gloo) { return gloo.allgather(outputs, inputs); });
         // Gloo gathers equal pieces only.
         outputs[0][rank_].copy_(inputs[0]);
@@ -182,6 +231,7 @@ class SpanningBackend : public Backend
 
     void collect_at(Call &call, const at::Tensor &piece, const at::Tensor &whole, int root) override
     {
+        compare(network_->whole, call, c10::str("gather (", describe(piece), ", root ", root, ")"));
         Tensors inputs{flat(piece)};
         Lists outputs = rank_ == root ? Lists{pieces_of(whole)} : Lists{};
         c10d::GatherOptions options;
@@ -191,6 +241,7 @@ class SpanningBackend : public Backend
 
     void deal(Call &call, const at::Tensor &whole, const at::Tensor &piece, int root) override
     {
+        compare(network_->whole, call, c10::str("scatter (", describe(piece), ", root ", root, ")"));
         Lists inputs = rank_ == root ? Lists{pieces_of(whole)} : Lists{};
         Tensors outputs{flat(piece)};
         c10d::ScatterOptions options;
@@ -203,6 +254,8 @@ class SpanningBackend : public Backend
     {
         at::Tensor from = flat(input.is_alias_of(output) ? input.clone() : input), to = flat(output);
         Sizes from_sizes = sizes_of(input, sent), to_sizes = sizes_of(output, received);
+        compare(network_->whole, call, c10::str("all_to_all (", shmccl_dtype_name(dtype_of(input)), ")"),
+                from_sizes, to_sizes);
         among(network_->whole, call,
               [&](auto &gloo) { return gloo.alltoall_base(to, from, to_sizes, from_sizes); });
     }
@@ -210,7 +263,7 @@ class SpanningBackend : public Backend
     void meet(Call &call) override
     {
         check(shmccl_barrier(call.comm));
-        among(network_->leaders, call, [](auto &gloo) { return gloo.barrier(); });
+        compare(network_->leaders, call, "barrier"); // which waits for all of them
         check(shmccl_barrier(call.comm));
     }
 
@@ -235,6 +288,8 @@ class SpanningBackend : public Backend
         });
         return work;
     }
+
+    static constexpr int LINE_BYTES = 128;
 
     std::vector<int> nodes_;
     Network *network_; // the node's companion
