@@ -14,7 +14,7 @@ IS_ACTIVE = "GPUSIM_RUN" in os.environ
 GPUS = 4
 
 
-def count_passes(*selection: object) -> int:
+def count_passes(*selection: object, may_skip: bool = False) -> int:
     """Fails unless all pass. Work starts late, so that whatever does not wait for it sees old data."""
     build = Path(os.environ.get("BUILD_DIR", ROOT / "build"))
     runtime = build / f"sim/libcudart.so.{str(torch.version.cuda).split('.')[0]}"
@@ -29,5 +29,5 @@ def count_passes(*selection: object) -> int:
             *[build / "bin/gpusim", "--box", f"{GPUS}x4090", "--set", "start_delay_ms=2", "--"],
             *["env", f"LD_PRELOAD={driver} {runtime}", PYTHON, "-m", "pytest", "-m", "cuda", *selection],
         )
-    assert "skipped" not in output.splitlines()[-1], output
+    assert may_skip or "skipped" not in output.splitlines()[-1], output
     return int(re.findall(r"(\d+) passed", output)[-1])
