@@ -1,6 +1,7 @@
 """Overlap is shown by the order of events: a call that blocked would never let the peer begin."""
 
 import gc
+import os
 import threading
 from datetime import timedelta
 
@@ -107,12 +108,14 @@ def test_a_send_outlives_its_tensor_and_its_work() -> None:
     dist.barrier()
 
 
-@ranks(2)
+@ranks(2, nodes=ANY_SPREAD)
 def test_a_message_that_has_ended_lets_go_of_its_tensor() -> None:
     tensor = mine(LARGE)
     storage = StorageWeakRef(tensor.untyped_storage())
     dist.recv(tensor, 0) if dist.get_rank() else dist.send(tensor, 1)
     del tensor
+    if "GROUP_RANK" in os.environ:
+        await_truth(storage.expired)  # its thread ends a moment after the wait
     assert storage.expired()
 
 

@@ -110,19 +110,21 @@ class Network
     template <typename Start>
     void post(c10::intrusive_ptr<Work> work, std::shared_ptr<Call> call, Start &&start)
     {
-        Handle message;
+        // A weak pointer of PyTorch's kind would keep the work's members, and so the tensor.
+        auto message = std::make_shared<Handle>();
         through_gloo(comm_, [&] {
             std::lock_guard lock(mutex_);
             check(shmccl_comm_status(call->comm));
-            message = start();
+            *message = start();
             std::erase_if(messages_, [](const auto &each) { return each.expired(); });
             messages_.emplace_back(message);
         });
         Helpers::start([work, call, message, comm = comm_] {
             work->end(attempt([&] {
-                through_gloo(comm, [&] { TORCH_CHECK(message->wait(FOREVER), "the message was dropped"); });
+                through_gloo(comm,
+                             [&] { TORCH_CHECK((*message)->wait(FOREVER), "the message was dropped"); });
                 if (work->retrieveOpType() == c10d::OpType::RECVANYSOURCE)
-                    work->source = message->sourceRank();
+                    work->source = (*message)->sourceRank();
                 Unrecorded unrecorded;
                 call->deliver();
             }));
@@ -144,8 +146,8 @@ class Network
             if (gloo)
                 cut(*gloo);
         for (const auto &each : messages)
-            if (Handle message = each.lock())
-                message->abort();
+            if (auto message = each.lock())
+                (*message)->abort();
     }
 
     // Gloo has no abort, but it closes its connections when a receive times out. It has a set of them for
@@ -163,7 +165,7 @@ class Network
     std::mutex mutex_; // guards the next three
     std::condition_variable closed_;
     bool is_closed_ = false;
-    std::vector<c10::weak_intrusive_ptr<c10d::Work>> messages_;
+    std::vector<std::weak_ptr<Handle>> messages_;
     std::thread watcher_;
 };
 
