@@ -249,6 +249,25 @@ def test_the_timeout_can_be_changed(nodes: str, words: str) -> None:
     check()
 
 
+@pytest.mark.skipif(not hasattr(dist, "set_timeout"), reason="this PyTorch cannot change a timeout")
+@ranks(2, nodes=ANY_SPREAD)
+def test_a_barrier_may_have_a_longer_timeout_than_its_group() -> None:
+    dist.set_timeout(SHORT)
+    time.sleep(dist.get_rank())
+    dist.group.WORLD.monitored_barrier(timedelta(minutes=2))
+
+
+@pytest.mark.skipif(not hasattr(dist, "set_timeout"), reason="this PyTorch cannot change a timeout")
+@ranks(2, nodes="ab")
+def test_the_variable_lengthens_the_timeout_between_machines() -> None:
+    os.environ["SHMCCL_TIMEOUT"] = "2min"
+    dist.barrier()
+    group = dist.new_group(timeout=timedelta(seconds=3))
+    time.sleep(4 * dist.get_rank())
+    dist.all_reduce(tensor := mine(3), group=group)
+    assert_same(tensor, everyones(3).sum(0))
+
+
 @ranks(3)
 def test_a_monitored_barrier_names_all_who_are_missing() -> None:
     dist.group.WORLD.monitored_barrier(timedelta(minutes=2))

@@ -30,14 +30,6 @@ class SpanningBackend : public Backend
         node_.close(false);
     }
 
-    void setTimeout(milliseconds timeout) override
-    {
-        Backend::setTimeout(timeout);
-        for (const Gloo &gloo : {network_->whole, network_->leaders})
-            if (gloo)
-                set_timeout(*gloo, timeout);
-    }
-
   private:
     static int local_rank(const std::vector<int> &nodes, int rank)
     {
@@ -86,6 +78,7 @@ class SpanningBackend : public Backend
             node_.finish_host_calls();
         }
         check(shmccl_comm_status(call.comm));
+        set_timeout(*gloo, timeout_of(call.comm));
         network_->run(call, [&] { return start(*gloo); });
     }
 
