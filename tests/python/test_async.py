@@ -143,6 +143,17 @@ def test_a_receive_from_any_rank_tells_the_sender() -> None:
     assert sorted(senders) == [1, 2]
 
 
+@ranks(2, nodes=ANY_SPREAD)
+def test_a_receive_from_any_rank_may_be_empty() -> None:
+    for count in 0, 3:
+        if dist.get_rank() == 1:
+            dist.send(mine(count), 0)
+        else:
+            received = torch.zeros(count)
+            assert dist.recv(received) == 1
+            assert_same(received, of_rank(1, count))
+
+
 @ranks(3, devices=ANY_DEVICE)
 def test_a_batch_passes_tensors_both_ways_round_a_ring() -> None:
     neighbours = [(dist.get_rank() + step) % 3 for step in (1, 2)]

@@ -272,6 +272,9 @@ class SpanningBackend : public Backend
         Unrecorded unrecorded;
         auto call = std::make_shared<Call>(comm.get(), SHMCCL_HOST);
         Tensors bytes{flat(kind.type == OpType::SEND ? call->input(tensor) : call->output(tensor))};
+        // Gloo refuses an empty buffer for this, but takes a message that is shorter than the buffer.
+        if (kind.type == OpType::RECVANYSOURCE && tensor.numel() == 0)
+            bytes = {at::empty({1}, at::kByte)};
         auto work = c10::make_intrusive<NetworkMessageWork>(rank_, kind, tensor, timeout_of(comm.get()));
         work->source = peer;
         network_->post(work, call, [&, &gloo = *network_->whole] {
