@@ -255,9 +255,9 @@ class SpanningBackend : public Backend
 
     void meet(Call &call) override
     {
-        check(shmccl_barrier(call.comm));
+        Backend::meet(call);
         compare(network_->leaders, call, "barrier"); // which waits for all of them
-        check(shmccl_barrier(call.comm));
+        Backend::meet(call);
     }
 
     Handle start_message(Kind kind, const at::Tensor &tensor, int peer, int tag) override
