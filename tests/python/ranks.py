@@ -157,3 +157,4 @@ def ranks(
 
 ANY_DEVICE = ("cpu", "cuda")
 ANY_SPREAD = ("", "abb")
+needs_split = pytest.mark.skipif(torch.__version__ < (2, 9), reason="this PyTorch splits only NCCL's groups")

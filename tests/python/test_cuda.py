@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from cudart import held
-from ranks import announce, await_event, has_gpu, init, presses_of_ctrl_c, ranks
+from ranks import announce, await_event, has_gpu, init, needs_split, presses_of_ctrl_c, ranks
 from values import assert_same, everyones, exchange, mine, of_rank
 
 pytestmark = [
@@ -181,7 +181,7 @@ def test_a_barrier_that_names_a_device_waits_for_its_stream() -> None:
     assert events == ["met", "released", "met"]
 
 
-@pytest.mark.skipif(torch.__version__ < (2, 9), reason="this PyTorch splits only NCCL's groups")
+@needs_split
 @ranks(3, devices=CUDA, with_group=False)
 def test_a_split_group_is_bound_to_the_device_of_its_parent() -> None:
     init(device_id=torch.empty(0).device)

@@ -15,6 +15,9 @@ from ranks import ANY_SPREAD, announce, await_event, await_truth, folder, init, 
 from values import assert_same, everyones, exchange, mine, of_rank
 
 SHORT = timedelta(milliseconds=300)
+needs_set_timeout = pytest.mark.skipif(
+    not hasattr(dist, "set_timeout"), reason="this PyTorch cannot change a timeout"
+)
 
 
 def ddp_step() -> Callable[[], object]:
@@ -236,7 +239,7 @@ def test_a_group_that_a_rank_never_joins_times_out() -> None:
     expect_timeout(lambda: dist.new_group(timeout=SHORT), "0.3 s of waiting for rank 1 to set up")
 
 
-@pytest.mark.skipif(not hasattr(dist, "set_timeout"), reason="this PyTorch cannot change a timeout")
+@needs_set_timeout
 @pytest.mark.parametrize(("nodes", "words"), [("aa", "timed out after 0.3 s"), ("ab", "Gloo .*300 ?ms")])
 def test_the_timeout_can_be_changed(nodes: str, words: str) -> None:
     @ranks(2, nodes=nodes)
@@ -249,7 +252,7 @@ def test_the_timeout_can_be_changed(nodes: str, words: str) -> None:
     check()
 
 
-@pytest.mark.skipif(not hasattr(dist, "set_timeout"), reason="this PyTorch cannot change a timeout")
+@needs_set_timeout
 @ranks(2, nodes=ANY_SPREAD)
 def test_a_barrier_may_have_a_longer_timeout_than_its_group() -> None:
     dist.set_timeout(SHORT)
@@ -257,7 +260,7 @@ def test_a_barrier_may_have_a_longer_timeout_than_its_group() -> None:
     dist.group.WORLD.monitored_barrier(timedelta(minutes=2))
 
 
-@pytest.mark.skipif(not hasattr(dist, "set_timeout"), reason="this PyTorch cannot change a timeout")
+@needs_set_timeout
 @ranks(2, nodes="ab")
 def test_the_variable_lengthens_the_timeout_between_machines() -> None:
     os.environ["SHMCCL_TIMEOUT"] = "2min"

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from ranks import ANY_DEVICE, ANY_SPREAD, announce, await_event, await_truth, folder, init, ranks
+from ranks import ANY_DEVICE, ANY_SPREAD, announce, await_event, await_truth, folder, init, needs_split, ranks
 from shmccl import plugin
 from test_collectives import (
     Layout,
@@ -50,7 +50,7 @@ def test_groups_may_be_bound_to_a_device() -> None:
     check_subgroup(dist.new_group([0, 2]), [0, 2])
 
 
-@pytest.mark.skipif(torch.__version__ < (2, 9), reason="this PyTorch splits only NCCL's groups")
+@needs_split
 @ranks(3, nodes=ANY_SPREAD, with_group=False)
 def test_a_group_can_be_split() -> None:
     init(device_id=torch.device("cpu", 0))
