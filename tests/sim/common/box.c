@@ -79,6 +79,20 @@ static bool parse_text(const char *text, void *field)
     return snprintf(field, BOX_TEXT_SIZE, "%s", text) < BOX_TEXT_SIZE;
 }
 
+static bool parse_waits(const char *text, void *field)
+{
+    static const char *const names[] = {[WAITS_RIGHT] = "right",
+                                        [WAITS_NEVER_BLOCK] = "never_block",
+                                        [WAITS_UNSIGNED] = "unsigned",
+                                        [WAITS_LOW_WORD] = "low_word",
+                                        [WAITS_STUCK] = "stuck"};
+    wait_behaviour *found = field;
+    for (*found = 0; *found < sizeof names / sizeof *names; ++*found)
+        if (strcmp(text, names[*found]) == 0)
+            return true;
+    return false;
+}
+
 /* Fills or clears a set of `size` bytes, and says whether the text asked for no more than that. */
 static bool parse_all_or_none(const char *text, void *field, size_t size)
 {
@@ -144,6 +158,7 @@ static const value_type gpu_count_type = {parse_gpu_count, "a number from 0 to 1
 static const value_type size_type = {parse_size, "a size such as 4096, 64K, 8M or 24G"};
 static const value_type switch_type = {parse_switch, "on or off"};
 static const value_type text_type = {parse_text, "at most 63 characters"};
+static const value_type waits_type = {parse_waits, "right, never_block, unsigned, low_word or stuck"};
 static const value_type gpus_type = {parse_gpus, "all, none, or GPUs such as 0,2"};
 static const value_type links_type = {parse_links, "all, none, or links such as 0-1,2:3"};
 static const value_type bus_ids_type = {parse_bus_ids, "auto, or ids such as 0000:01:00.0,0000:41:00.0"};
@@ -168,16 +183,26 @@ static const option options[] = {
     {FIELD(ipc_export), &switch_type, "on", "off: cudaIpcGetMemHandle fails with error 801"},
     {FIELD(ipc_open), &switch_type, "on", "off: cudaIpcOpenMemHandle fails with error 400"},
     {FIELD(stream_operations), &switch_type, "on", "off: the driver has no stream waits and writes"},
+    {FIELD(stream_waits), &waits_type, "right", "or never_block, unsigned, low_word, stuck"},
+    {FIELD(kernel_images), &switch_type, "on", "off: loading or launching a kernel fails with error 209"},
     {FIELD(host_register), &switch_type, "on", "off: cudaHostRegister fails with error 801"},
+    {FIELD(register_collisions), &switch_type, "off", "registering pages while another does gives error 1"},
+    {FIELD(register_unfaulted), &switch_type, "on", "off: so does registering untouched shared pages"},
+    {FIELD(corrupt_mapped), &gpus_type, "none", "cards whose plain stores to registered memory go wrong"},
+    {FIELD(incoherent_mapped), &gpus_type, "none", "cards that address a private copy of registered memory"},
+    {FIELD(corrupt_copies), &gpus_type, "none", "cards whose copies to or from registered memory go wrong"},
     {FIELD(pinned_limit), &size_type, "0", "what one process can pin; 0 means no limit"},
     {FIELD(display), &gpus_type, "none", "cards that drive a display, and so have a watchdog"},
     {FIELD(watchdog_ms), &number_type, "2000", "how long a kernel on such a card may poll"},
     {FIELD(seed), &number_type, "1", "decides the order of threads, delays and ordinals"},
     {FIELD(weak_memory), &switch_type, "on", "kernels see stale data unless they release and acquire"},
+    {FIELD(late_peer_writes), &switch_type, "off", "stores to the host overtake those to another card"},
     {FIELD(resident_blocks), &number_type, "16", "how many blocks of a kernel run at once"},
     {FIELD(queues), &number_type, "0", "hardware queues that a card's streams share; 0 means one each"},
     {FIELD(queue_depth), &number_type, "1024", "a call blocks while its stream holds this much work"},
     {FIELD(start_delay_ms), &number_type, "0", "work starts up to this late, or at the next wait or query"},
+    {FIELD(slow_stream), &number_type, "0", "a card's Nth oldest stream runs only when nothing else can"},
+    {FIELD(slow_gpus), &gpus_type, "all", "the cards that have such a stream"},
     {FIELD(time_slice_ms), &number_type, "0", "processes on one card take turns this long; 0 means none"},
     {FIELD(blocking_launches), &switch_type, "off", "a launch returns when its kernel has ended"},
     {FIELD(blocking_first_launch), &switch_type, "off", "loading a kernel waits for the card to go idle"},

@@ -23,6 +23,14 @@ typedef struct {
     unsigned domain, bus, device;
 } bus_id;
 
+typedef enum {
+    WAITS_RIGHT,
+    WAITS_NEVER_BLOCK,
+    WAITS_UNSIGNED, /* "greater or equal" is not cyclic */
+    WAITS_LOW_WORD, /* a 64-bit wait compares 32 bits */
+    WAITS_STUCK,    /* one that had to block never ends */
+} wait_behaviour;
+
 /* Plain data, so that it can lie in shared memory. box.c says what each field means. */
 typedef struct {
     char name[BOX_TEXT_SIZE];
@@ -30,13 +38,18 @@ typedef struct {
     bus_id bus_ids[BOX_MAX_GPUS];
     char topology[BOX_TEXT_SIZE];
     link_set p2p, drop_writes, lose_writes, corrupt_writes, read_ones, hang;
-    bool ipc_export, ipc_open, stream_operations, host_register;
+    bool ipc_export, ipc_open, stream_operations, host_register, register_collisions, register_unfaulted;
+    bool kernel_images, late_peer_writes;
+    gpu_set corrupt_mapped, incoherent_mapped, corrupt_copies;
+    wait_behaviour stream_waits;
     uint64_t pinned_limit;
     gpu_set display;
     uint64_t watchdog_ms;
 
     uint64_t seed, resident_blocks, queues, queue_depth, start_delay_ms, time_slice_ms;
     bool weak_memory, blocking_launches, blocking_first_launch, blocking_memory_calls, permute_ordinals;
+    uint64_t slow_stream;
+    gpu_set slow_gpus;
     uint64_t fail_call, fail_call_error;
     char fail_call_name[BOX_TEXT_SIZE];
 } box;

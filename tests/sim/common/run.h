@@ -24,9 +24,22 @@ typedef struct {
     _Atomic uint64_t time_slice; /* who has the card, and until when */
 } run_gpu;
 
+/* A call of cudaHostRegister on some pages of a file. */
+typedef struct {
+    _Atomic uint64_t device, inode, first_page, last_page;
+    _Atomic int64_t lasts_until;
+} run_registration;
+
+enum {
+    RUN_REMEMBERED = 64 /* the latest processes and registrations; each list is a ring */
+};
+
 typedef struct {
     box box;
     _Atomic uint32_t processes; /* how many have initialised CUDA */
+    _Atomic int pids[RUN_REMEMBERED];
+    _Atomic uint32_t registration_count;
+    run_registration registrations[RUN_REMEMBERED];
     _Atomic uint32_t violations;
     _Atomic uint32_t bell,
         sleepers; /* devices that poll sleep on the bell; one that made progress rings it */

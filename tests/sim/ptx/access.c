@@ -1,6 +1,7 @@
 /* Loads and stores. A plain access first finds where each lane's bytes are, in memory or in the block's
  * cache, and then moves them in a loop made for its element size. A strong one goes to memory element by
  * element. */
+#include "flight.h"
 #include "races.h"
 #include "weak.h"
 
@@ -197,6 +198,8 @@ void ptx_execute_load(ptx_warp *warp, const ptx_instruction *instruction, uint32
     ptx_request request;
     ptx_request_begin(&request, warp, instruction, instruction->operands[instruction->access.count], lanes);
     while (ptx_request_next(&request, warp, instruction, false)) {
+        if (ptx_flight_delays(warp->grid, &request.region.range))
+            ptx_flight_land(warp->grid);
         if (instruction->access.strong || (request.region.range.flags & MEMORY_LYING))
             load_elements(warp, instruction, &request);
         else
@@ -215,6 +218,8 @@ static void store_plain(ptx_warp *warp, const ptx_instruction *instruction, cons
     if (request->region.space == SPACE_SHARED && !warp->grid->launch.strong_memory)
         ptx_races_check(warp, instruction, request, true);
     move(warp, instruction, request->lanes, &where, true);
+    if (request->region.range.flags & PTX_MEMORY_CORRUPTS_PLAIN_WRITES)
+        *(where.run ? where.run : where.places[ptx_first_lane(request->lanes)]) ^= 0x10;
     warp->grid->epoch += request->region.space == SPACE_GLOBAL;
 }
 
@@ -237,8 +242,12 @@ static void store_elements(ptx_warp *warp, const ptx_instruction *instruction, c
             /* A waiting loop may say the same thing over and over. */
             warp->grid->epoch += !access->strong || ptx_load_word(place, access->bytes) != value;
             if (i == late_element)
-                place = ptx_weak_store_late(warp, lane, range, address, access->bytes);
-            ptx_store_word(place, access->bytes, value);
+                ptx_store_word(ptx_weak_store_late(warp, lane, range, address, access->bytes), access->bytes,
+                               value);
+            else if (is_weak && ptx_flight_delays(warp->grid, range))
+                ptx_flight_add(warp->grid, address, &value, access->bytes, UINT16_MAX);
+            else
+                ptx_store_word(place, access->bytes, value);
         }
     }
 }

@@ -2,6 +2,7 @@
 #include <fenv.h>
 #include <stdarg.h>
 
+#include "flight.h"
 #include "weak.h"
 
 enum {
@@ -256,6 +257,7 @@ ptx_grid *ptx_grid_create(const ptx_kernel *kernel, const ptx_launch *launch)
     grid->local_stride = (uint32_t)ptx_align_up(kernel->info.local_bytes, 16);
     grid->random_state = launch->seed;
     number_threads(grid);
+    ptx_flight_begin(grid);
 
     uint32_t resident = launch->resident_blocks ? launch->resident_blocks : DEFAULT_RESIDENT_BLOCKS;
     grid->block_count = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
@@ -281,6 +283,7 @@ void ptx_grid_free(ptx_grid *grid)
     for (uint32_t i = 0; i < grid->slot_count; i++)
         free_block(grid->slots[i].block);
     free_block(grid->spare_block);
+    ptx_flight_end(grid);
     g_free(grid->slots);
     g_aligned_free(grid->constants);
     g_aligned_free(grid->parameters);

@@ -89,6 +89,7 @@ struct ptx_grid {
     uint64_t epoch;       /* grows with each slice, and with all that could end someone's wait */
     uint32_t idle_slices; /* in a row */
     ptx_traffic traffic;
+    GArray *in_flight; /* NULL unless stores to peers are being delayed */
 
     ptx_range ranges[RANGE_CACHE_SIZE];
     uint32_t ranges_resolved; /* in this slice */

@@ -88,6 +88,7 @@ enum {
     PTX_MEMORY_DROPS_WRITES = 1 << 5, /* this and the next two model a link that lies */
     PTX_MEMORY_CORRUPTS_WRITES = 1 << 6,
     PTX_MEMORY_READS_ONES = 1 << 7,
+    PTX_MEMORY_CORRUPTS_PLAIN_WRITES = 1 << 8, /* a byte of each warp's store; strong stores are right */
 };
 
 typedef struct {
@@ -121,6 +122,7 @@ typedef struct {
     uint32_t resident_blocks; /* how many blocks may have started and not ended; 0 means 16 */
     uint64_t seed;            /* decides junk, the turns of blocks and warps, and weak-memory choices */
     bool strong_memory;       /* switches off the weak-memory model and the search for races */
+    bool late_peer_writes;    /* see ptx_grid_land_writes; part of the weak-memory model */
     ptx_resolver *resolve;
     void (*on_system_release)(void *context); /* comes before each; may be NULL */
     void *context;                            /* for those two */
@@ -143,8 +145,14 @@ enum {
 ptx_grid *ptx_grid_create(const ptx_kernel *kernel, const ptx_launch *launch);
 
 /* Runs about `budget` warp instructions, or fewer if the grid ends, faults or only polls. After DONE or
- * FAULT the grid can only be asked for its traffic and freed. */
+ * FAULT the grid cannot be run again. */
 ptx_run_result ptx_grid_run(ptx_grid *grid, uint64_t budget, ptx_fault *fault);
+
+/* With late_peer_writes, stores to peers' memory stay in flight after any release, even past the grid's end,
+ * while other stores arrive. They land in order at this call, or when the grid reads a peer's memory, and
+ * from then on none is delayed. */
+void ptx_grid_land_writes(ptx_grid *grid);
+bool ptx_grid_has_writes_in_flight(const ptx_grid *grid);
 
 /* The totals since the grid was made. */
 const ptx_traffic *ptx_grid_traffic(const ptx_grid *grid);

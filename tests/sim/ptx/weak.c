@@ -1,5 +1,7 @@
 #include "weak.h"
 
+#include "flight.h"
+
 #include <inttypes.h>
 
 enum {
@@ -105,7 +107,9 @@ static inline void publish(ptx_block *block, line *cached, unsigned offset, unsi
 
     char *place = (char *)range->backing + (address - range->base);
     const char *data = cached->data + offset;
-    if (dirty == mask && bytes == 16) {
+    if (ptx_flight_delays(warp->grid, range)) {
+        ptx_flight_add(warp->grid, address, data, bytes, (uint16_t)(dirty >> offset));
+    } else if (dirty == mask && bytes == 16) {
         memcpy(place, data, 16); /* a vector, which may tear */
     } else if (dirty == mask) {
         ptx_store_word(place, bytes, ptx_load_word(data, bytes));

@@ -23,28 +23,40 @@ typedef struct {
 
 typedef struct {
     unsigned count, done;
+    bool has_blocked;
     word_access accesses[];
 } batch;
 
 static bool is_satisfied(const word_access *wait, uint64_t found)
 {
-    unsigned unused_bits = 64 - 8 * wait->width;
+    const wait_behaviour behaviour = process.box.stream_waits;
+    unsigned unused_bits = behaviour == WAITS_LOW_WORD ? 32 : 64 - 8 * wait->width;
+    if (behaviour == WAITS_NEVER_BLOCK)
+        return true;
     switch (wait->flags) {
     case CU_STREAM_WAIT_VALUE_GEQ:
-        return (int64_t)((found - wait->value) << unused_bits) >= 0;
+        return behaviour == WAITS_UNSIGNED ? found >= wait->value
+                                           : (int64_t)((found - wait->value) << unused_bits) >= 0;
     case CU_STREAM_WAIT_VALUE_EQ:
-        return found == wait->value;
+        return (found ^ wait->value) << unused_bits == 0;
     case CU_STREAM_WAIT_VALUE_AND:
-        return (found & wait->value) != 0;
+        return (found & wait->value) << unused_bits != 0;
     default:
         return ~(found | wait->value) << unused_bits != 0;
     }
 }
 
-static step_result wait_for_word(run_gpu *counts, const word_access *wait, const region *target,
-                                 link_behaviour link, bool is_peer)
+static void *word_of(int gpu, const word_access *access, const region *target)
 {
-    void *word = region_bytes(target, wait->address, wait->width);
+    return region_backing_for(target, gpu) +
+           (region_bytes(target, access->address, access->width) - target->bytes);
+}
+
+static step_result wait_for_word(int gpu, const word_access *wait, const region *target, link_behaviour link,
+                                 bool is_peer)
+{
+    run_gpu *counts = &process.run->gpus[gpu];
+    void *word = word_of(gpu, wait, target);
     uint64_t found = wait->width == 8 ? *(_Atomic uint64_t *)word : *(_Atomic uint32_t *)word;
     if (link.reads_ones)
         found = wait->width == 8 ? UINT64_MAX : UINT32_MAX;
@@ -56,10 +68,11 @@ static step_result wait_for_word(run_gpu *counts, const word_access *wait, const
     return passes ? STEP_PROGRESSED : STEP_WAITING;
 }
 
-static step_result write_word(run_gpu *counts, const word_access *write, const region *target,
-                              link_behaviour link, bool is_peer)
+static step_result write_word(int gpu, const word_access *write, const region *target, link_behaviour link,
+                              bool is_peer)
 {
-    void *word = region_bytes(target, write->address, write->width);
+    run_gpu *counts = &process.run->gpus[gpu];
+    void *word = word_of(gpu, write, target);
     if (is_peer || target->kind & REGIONS_ON_HOST)
         *(is_peer ? &counts->peer_bytes_written : &counts->bytes_up) += write->width;
     if (link.drops_writes || link.corrupts_writes)
@@ -83,11 +96,13 @@ static step_result step(operation *work)
                               access->address);
     bool is_peer = is_on_other_gpu(work->gpu, target);
     link_behaviour link = link_behaviour_at(work->gpu, is_peer ? target->gpu : work->gpu, access->address);
-    run_gpu *counts = &process.run->gpus[work->gpu];
-    if (link.hangs ||
-        (access->is_wait ? wait_for_word : write_word)(counts, access, target, link, is_peer) == STEP_WAITING)
+    if (link.hangs || (self->has_blocked && process.box.stream_waits == WAITS_STUCK))
         return STEP_WAITING;
-    counts->stream_operations++;
+    self->has_blocked = (access->is_wait ? wait_for_word : write_word)(work->gpu, access, target, link,
+                                                                       is_peer) == STEP_WAITING;
+    if (self->has_blocked)
+        return STEP_WAITING;
+    process.run->gpus[work->gpu].stream_operations++;
     return ++self->done == self->count ? STEP_DONE : STEP_PROGRESSED;
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/engine.h"
 
+#include "runtime/quiet.h"
 #include "runtime/region.h"
 
 #include <inttypes.h>
@@ -177,6 +178,8 @@ static step_result take_step(operation *self)
         return STEP_DONE;
     if (self->not_before && self->sequence > hurried_sequence && now_nanoseconds() < self->not_before)
         return STEP_WAITING;
+    if (self->is_held && (self->type->step || self->type->hand_over))
+        return STEP_WAITING;
     if (!self->type->step)
         return STEP_DONE;
     pthread_mutex_lock(&step_lock);
@@ -227,6 +230,29 @@ static bool run_until_stalled(uint32_t *bell)
     return progressed || sequence != last_sequence;
 }
 
+static operation *first_held(void)
+{
+    operation *each;
+    TAILQ_FOREACH(each, &ready, ready_link)
+    if (each->is_held)
+        return each;
+    return NULL;
+}
+
+/* For a stalled engine: lets one held operation start if the whole run is quiet. Drops the lock meanwhile. */
+static bool release_if_quiet(uint32_t bell)
+{
+    operation *held = first_held();
+    if (!held)
+        return false;
+    const uint64_t sequence = last_sequence;
+    pthread_mutex_unlock(&process.lock);
+    bool is_quiet = run_is_quiet(bell);
+    pthread_mutex_lock(&process.lock);
+    held->is_held = !is_quiet || sequence != last_sequence || bell != process.run->bell;
+    return !held->is_held;
+}
+
 static void *run_engine(void *unused)
 {
     prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NANOSECONDS);
@@ -244,6 +270,10 @@ static void *run_engine(void *unused)
         if (TAILQ_EMPTY(&ready))
             continue;
         is_resting = true;
+        if (release_if_quiet(bell)) {
+            is_resting = false;
+            continue;
+        }
         pthread_mutex_unlock(&process.lock);
         if (yields < YIELDS_BEFORE_SLEEP) {
             yields++;

@@ -42,6 +42,7 @@ struct operation {
     bool is_complete;
     int64_t completed_at;
     uint64_t *backlog; /* if set, a count that is lowered on completion */
+    bool is_held;      /* starts only when nothing else in the run can go on */
     late_write late;   /* a step may leave one, and the engine may pass it on */
 
     /* The engine's own. */

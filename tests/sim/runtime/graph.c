@@ -111,10 +111,12 @@ static cudaError_t destroy(const void *handle, bool is_executable)
 /* Submits a copy of each node between `start` and `end`. Branches share one queue where queues are scarce. */
 static void replay(const graph *self, operation *start, operation *end)
 {
+    const bool is_held = start->is_held;
     operation **copies = allocate_zeroed((self->node_count + 1) * sizeof(operation *));
     for (int i = 0; i < self->node_count; i++) {
         const node *each = &self->nodes[i];
         copies[i] = operation_clone(each->work);
+        copies[i]->is_held = is_held;
         operation_depend_on(copies[i], process.box.queues && i > 0 ? copies[i - 1] : start);
         for (int j = 0; j < 2; j++)
             if (each->dependencies[j] != NO_NODE)

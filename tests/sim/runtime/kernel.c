@@ -6,7 +6,9 @@
 #include <string.h>
 
 enum {
-    LATE_WRITE_NANOSECONDS = 5000000 /* time for a peer's host to see a signal and to start a copy */
+    LATE_WRITE_NANOSECONDS = 5000000, /* time for a peer's host to see a signal and to start a copy */
+    FLIGHT_NANOSECONDS = 2000000,     /* and for a kernel of another process to see one and to read */
+    FLIGHT_STEPS = 8,                 /* the same for a kernel of this process, however busy the machine is */
 };
 
 typedef struct {
@@ -19,7 +21,9 @@ typedef struct {
     const char *refusal; /* why the last address was not resolved */
     bool hangs;
     int64_t polling_since, polled_for;
-    int64_t ends_at; /* set if it has run out with a late write still to land */
+    int64_t ends_at;        /* 0 until it has run out; a late write keeps it for a while after that */
+    int64_t flight_ends_at; /* of its writes to peers */
+    int flight_steps;
     alignas(max_align_t) char parameters[];
 } kernel_run;
 
@@ -32,6 +36,7 @@ static uint32_t flags_of(int gpu, const region *target, link_behaviour link)
         return PTX_MEMORY_HOST;
     if (target->kind == REGION_ALIAS)
         return PTX_MEMORY_HOST | PTX_MEMORY_NO_ATOMICS |
+               (gpu_set_has(process.box.corrupt_mapped, gpu) ? PTX_MEMORY_CORRUPTS_PLAIN_WRITES : 0) |
                (target->host_flags & cudaHostRegisterReadOnly ? PTX_MEMORY_READ_ONLY : 0);
     if (is_on_other_gpu(gpu, target))
         return flags | PTX_MEMORY_PEER | PTX_MEMORY_NO_ATOMICS;
@@ -97,7 +102,7 @@ static bool resolve(void *context, uint64_t address, ptx_range *range)
         end = end - begin < LINK_PAGE_SIZE ? end : begin + LINK_PAGE_SIZE;
     }
     avoid_late_write(work, target, offset, &begin, &end);
-    *range = (ptx_range){target->base + begin, end - begin, target->bytes + begin,
+    *range = (ptx_range){target->base + begin, end - begin, region_backing_for(target, work->gpu) + begin,
                          flags_of(work->gpu, target, link)};
     return true;
 }
@@ -169,14 +174,34 @@ static step_result fail(operation *work, const ptx_fault *fault)
                           fault->message, self->refusal ? "; " : "", self->refusal ? self->refusal : "");
 }
 
+/* Returns whether writes to peers were in flight, and have landed now. */
+static bool land_when_due(kernel_run *self)
+{
+    if (!self->grid || !ptx_grid_has_writes_in_flight(self->grid))
+        return false;
+    if (self->flight_steps++ == 0)
+        self->flight_ends_at = now_nanoseconds() + FLIGHT_NANOSECONDS;
+    if (self->flight_steps <= FLIGHT_STEPS || now_nanoseconds() < self->flight_ends_at)
+        return false;
+    ptx_grid_land_writes(self->grid);
+    return true;
+}
+
+static bool is_complete(const kernel_run *self)
+{
+    return self->ends_at && now_nanoseconds() >= self->ends_at && !ptx_grid_has_writes_in_flight(self->grid);
+}
+
 static step_result step(operation *work)
 {
     kernel_run *self = operation_payload(work);
     run_gpu *card = &process.run->gpus[work->gpu];
     if (self->hangs)
         return keep_waiting(work);
+    if (land_when_due(self))
+        return STEP_PROGRESSED;
     if (self->ends_at)
-        return now_nanoseconds() < self->ends_at ? STEP_WAITING : STEP_DONE;
+        return is_complete(self) ? STEP_DONE : STEP_WAITING;
     if (process.box.time_slice_ms && !has_time_slice(&card->time_slice))
         return STEP_WAITING;
     if (!self->grid) {
@@ -193,9 +218,9 @@ static step_result step(operation *work)
     if (result == PTX_RUN_POLLING && !has_written)
         return keep_waiting(work);
     self->polling_since = 0;
-    if (result == PTX_RUN_DONE && work->late.address)
-        self->ends_at = now_nanoseconds() + LATE_WRITE_NANOSECONDS;
-    return result == PTX_RUN_DONE && !self->ends_at ? STEP_DONE : STEP_PROGRESSED;
+    if (result == PTX_RUN_DONE)
+        self->ends_at = now_nanoseconds() + (work->late.address ? LATE_WRITE_NANOSECONDS : 0);
+    return is_complete(self) ? STEP_DONE : STEP_PROGRESSED;
 }
 
 static void count(operation *work)
@@ -235,6 +260,7 @@ operation *kernel_create(const loaded_kernel *kernel, dim3 grid, dim3 block, siz
         .image_address = kernel->variables,
         .resident_blocks = process.box.resident_blocks,
         .strong_memory = !process.box.weak_memory,
+        .late_peer_writes = process.box.late_peer_writes,
         .resolve = resolve,
         .on_system_release = land_late_write,
     };

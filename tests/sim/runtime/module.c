@@ -82,6 +82,8 @@ static cudaError_t read_code(module *self, const symbol *wanted)
 
 static cudaError_t load(module *self, const symbol *wanted)
 {
+    if (!process.box.kernel_images)
+        return cudaErrorNoKernelImageForDevice;
     cudaError_t error = self->code ? cudaSuccess : read_code(self, wanted);
     if (error || self->variables[current_gpu()] || ptx_module_image_size(self->code) == 0)
         return error;

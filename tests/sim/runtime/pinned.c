@@ -1,7 +1,11 @@
 /* Host memory that devices can address: allocated by CUDA, or registered with it. */
 #include "runtime/call.h"
 #include "runtime/memory.h"
+#include "runtime/shared_pages.h"
 
+#include <stdalign.h>
+#include <stddef.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -43,6 +47,15 @@ static bool is_mapped(char *pointer, size_t size)
     return size <= SIZE_MAX / 2 && msync(pointer - offset, size + offset, MS_ASYNC) == 0;
 }
 
+/* It is aligned like the original. */
+static char *take_snapshot(const char *pointer, size_t size)
+{
+    const size_t alignment = alignof(max_align_t);
+    char *snapshot = allocate_zeroed(size + alignment);
+    memcpy(snapshot + (uintptr_t)pointer % alignment, pointer, size);
+    return snapshot;
+}
+
 static cudaError_t register_range(void *pointer, size_t size, unsigned flags)
 {
     const unsigned known = cudaHostRegisterPortable | cudaHostRegisterMapped | cudaHostRegisterReadOnly;
@@ -53,13 +66,17 @@ static cudaError_t register_range(void *pointer, size_t size, unsigned flags)
     cudaError_t error = memory_call_begin(only_current_gpu());
     if (error)
         return error;
+    if (!shared_pages_pin(pointer, size))
+        return cudaErrorInvalidValue;
     if (regions_overlap((uintptr_t)pointer, size))
         return cudaErrorHostMemoryAlreadyRegistered;
     if (!may_pin(size))
         return cudaErrorMemoryAllocation;
     region model = {
         .kind = REGION_ALIAS, .size = size, .bytes = pointer, .gpu = current_gpu(), .host_flags = flags};
+    model.snapshot = process.box.incoherent_mapped ? take_snapshot(pointer, size) : NULL;
     model.alias = region_add(&model);
+    model.snapshot = NULL;
     model.kind = REGION_REGISTERED;
     model.base = (uintptr_t)pointer;
     region_add(&model);

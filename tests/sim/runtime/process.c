@@ -148,6 +148,7 @@ static cudaError_t join_run(void)
         return cudaErrorInsufficientDriver;
     }
     process.serial = ++process.run->processes;
+    process.run->pids[process.serial % RUN_REMEMBERED] = getpid();
     cudaError_t error = read_options();
     if (error)
         return error;

@@ -76,6 +76,7 @@ void region_remove(region *self)
         slab_close(&self->slab);
     else if (self->kind & (REGION_MANAGED | REGION_PINNED))
         munmap(self->bytes, self->size);
+    free(self->snapshot);
     free(self);
 }
 
@@ -115,6 +116,13 @@ char *region_bytes(const region *self, uint64_t address, uint64_t size)
     if (self->slab.header)
         slab_touch(&self->slab, address - self->base, size);
     return self->bytes + (address - self->base);
+}
+
+char *region_backing_for(const region *self, int gpu)
+{
+    if (!self->snapshot || !gpu_set_has(process.box.incoherent_mapped, gpu))
+        return self->bytes;
+    return self->snapshot + (uintptr_t)self->bytes % alignof(max_align_t);
 }
 
 region *regions_next(size_t *position, unsigned kinds)

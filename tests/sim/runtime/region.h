@@ -32,6 +32,7 @@ typedef struct region {
     int context;         /* the GPU that was current when it was made */
     unsigned host_flags; /* of cudaHostAlloc or cudaHostRegister */
     struct region *alias;
+    char *snapshot; /* of an alias, for the option incoherent_mapped */
     int open_count;
     atomic_bool is_exported;
     atomic_bool is_unborn;     /* its stream has yet to reach the allocation */
@@ -57,6 +58,9 @@ bool is_device_address(uint64_t address);
 
 /* Some bytes of a region, ready for use. */
 char *region_bytes(const region *self, uint64_t address, uint64_t size);
+
+/* Where a GPU's kernels and stream operations find the region's first byte. */
+char *region_backing_for(const region *self, int gpu);
 
 /* For going through all that are not freed: the next one of some kinds, from index `*position` on. */
 region *regions_next(size_t *position, unsigned kinds);

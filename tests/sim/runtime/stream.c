@@ -77,6 +77,17 @@ static void follow_tied_streams(const stream *self, operation *work)
     }
 }
 
+/* The list has the newest stream first. */
+static bool is_slow(const stream *self)
+{
+    if (!process.box.slow_stream || !self->is_created || !gpu_set_has(process.box.slow_gpus, self->gpu))
+        return false;
+    uint64_t position = 0;
+    for (const stream *each = self; each; each = LIST_NEXT(each, link))
+        position += each->gpu == self->gpu && each->is_created && !each->is_destroyed;
+    return position == process.box.slow_stream;
+}
+
 void stream_append(stream *self, operation *work)
 {
     operation_depend_on(work, self->tail);
@@ -87,6 +98,7 @@ void stream_append(stream *self, operation *work)
         operation_depend_on(work, *queue);
         operation_assign(queue, work);
     }
+    work->is_held = is_slow(self);
     self->backlog++;
     work->backlog = &self->backlog;
     operation_assign(&self->tail, work);

@@ -7,6 +7,7 @@
 
 enum {
     PIECE_SIZE = 512 << 10,
+    CORRUPTION_STRIDE = 1024,
     ON_HOST = -1
 };
 
@@ -107,6 +108,18 @@ static void hold_back(operation *work, place *to, place *from, size_t *size)
     *size -= held;
 }
 
+static bool is_registered(place end)
+{
+    return end.region && end.region->kind & (REGION_REGISTERED | REGION_ALIAS);
+}
+
+/* It adds, since a flipped bit would be flipped back by a copy the other way. */
+static void corrupt(char *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i += CORRUPTION_STRIDE)
+        bytes[size - 1 - i]++;
+}
+
 static step_result step(operation *work)
 {
     transfer *self = operation_payload(work);
@@ -118,13 +131,17 @@ static step_result step(operation *work)
         return STEP_DONE;
     if (!to.bytes)
         return operation_fail(work, cudaErrorIllegalAddress, "a copy has no destination");
-    if (offset == 0)
+    bool corrupts = gpu_set_has(process.box.corrupt_copies, work->gpu) && from.bytes &&
+                    (is_registered(to) || is_registered(from));
+    if (offset == 0 && !corrupts)
         hold_back(work, &to, &from, &size);
     int value = (int)(self->source.address & 0xff);
     if (!is_peer_to_peer(to, from))
         move_directly(to, from, value, size);
     else if (!move_between_peers(work->gpu, to, from, value, size))
         return STEP_WAITING;
+    if (corrupts)
+        corrupt(to.bytes, size);
     if (!from.bytes && to.gpu == ON_HOST)
         process.run->gpus[work->gpu].bytes_up += size;
     self->remaining = offset;

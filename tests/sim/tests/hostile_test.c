@@ -236,3 +236,46 @@ Test(hostile, a_kernel_itself_sees_the_copy_before_it)
     OK(cudaStreamSynchronize(stream));
     cr_assert_eq(read_word(sums), 8);
 }
+
+/* The slow stream releases the fast one, and then reads what that counts. */
+Test(hostile, a_slow_stream_runs_only_when_no_other_can)
+{
+    use_box("2x4090", "slow_stream=2 slow_gpus=0");
+    OK(cudaStreamDestroy(new_stream(cudaStreamNonBlocking)));
+    cudaStream_t fast = new_stream(cudaStreamNonBlocking), slow = new_stream(cudaStreamNonBlocking);
+    uint32_t *words = pinned_words(4), *count = words, *seen = words + 1;
+    for (uint32_t round = 1; round <= 10; round++) {
+        OK(stream_wait(fast, words + 2, round));
+        for (int i = 0; i < 20; i++)
+            OK(launch_add(count, count, 1, 1, fast));
+        OK(stream_write(slow, words + 2, round));
+        OK(launch_add(seen, count, 0, 1, slow));
+        OK(cudaDeviceSynchronize());
+        cr_assert_eq(*seen, 20 * round);
+    }
+}
+
+static void work_once_released(void *words)
+{
+    uint32_t *count = register_words(words, 3);
+    OK(stream_wait(NULL, count + 1, 1));
+    for (int i = 0; i < 200; i++)
+        OK(launch_add(count, count, 1, 1, NULL));
+    poke((uint32_t *)words + 2, 1);
+    OK(cudaDeviceSynchronize());
+}
+
+Test(hostile, a_slow_stream_also_waits_for_other_processes)
+{
+    use_box("1x4090", "slow_stream=1");
+    uint32_t *words = shared_words(3);
+    pid_t child = start_child(work_once_released, words);
+    await(words + 2, 1);
+    uint32_t *count = register_words(words, 3), *seen = pinned_words(1);
+    cudaStream_t slow = new_stream(cudaStreamNonBlocking);
+    OK(stream_write(slow, count + 1, 1));
+    OK(launch_add(seen, count, 0, 1, slow));
+    OK(cudaStreamSynchronize(slow));
+    cr_assert_eq(*seen, 200);
+    join_child(child);
+}

@@ -47,6 +47,31 @@ static __global__ void unfenced_message(uint32_t *words)
     wait_for_flag(&words[2], 1);
 }
 
+static __global__ void fenced_message(uint32_t *data, uint32_t *flag_beside, uint32_t *flag, uint32_t value)
+{
+    data[threadIdx.x] = value;
+    __syncthreads();
+    if (threadIdx.x > 0)
+        return;
+    __threadfence_system();
+    store_flag(flag_beside, value);
+    store_flag(flag, value);
+}
+
+static __global__ void receive(uint32_t *to, const uint32_t *data, const uint32_t *flag, uint32_t value)
+{
+    wait_for_flag(flag, value);
+    __threadfence_system();
+    to[threadIdx.x] = data[threadIdx.x];
+}
+
+static __global__ void write_and_read(uint32_t *word, uint32_t *found)
+{
+    *word = 7;
+    __threadfence_system();
+    *found = *static_cast<volatile uint32_t *>(word);
+}
+
 static __global__ void atomic_increment(uint32_t *counter)
 {
     atomicAdd(counter, 1);
@@ -90,6 +115,24 @@ cudaError_t launch_meeting(uint32_t flags[2])
 cudaError_t launch_unfenced_message(uint32_t words[3])
 {
     unfenced_message<<<1, 1>>>(words);
+    return cudaGetLastError();
+}
+
+cudaError_t launch_fenced_message(uint32_t *data, uint32_t *flag_beside, uint32_t *flag, uint32_t value)
+{
+    fenced_message<<<1, MESSAGE_WORDS>>>(data, flag_beside, flag, value);
+    return cudaGetLastError();
+}
+
+cudaError_t launch_receive(uint32_t *to, const uint32_t *data, const uint32_t *flag, uint32_t value)
+{
+    receive<<<1, MESSAGE_WORDS>>>(to, data, flag, value);
+    return cudaGetLastError();
+}
+
+cudaError_t launch_write_and_read(uint32_t *word, uint32_t *found)
+{
+    write_and_read<<<1, 1>>>(word, found);
     return cudaGetLastError();
 }
 

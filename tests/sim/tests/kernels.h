@@ -28,6 +28,17 @@ cudaError_t launch_meeting(uint32_t flags[2]);
 /* Stores 1 in words[0] and, with no fence, in words[1]. Then waits for words[2]. */
 cudaError_t launch_unfenced_message(uint32_t words[3]);
 
+/* The first fills `data` with `value`, and after a system fence stores it in both flags. The second waits
+ * for one flag, and then copies the data. */
+enum {
+    MESSAGE_WORDS = 64
+};
+cudaError_t launch_fenced_message(uint32_t *data, uint32_t *flag_beside, uint32_t *flag, uint32_t value);
+cudaError_t launch_receive(uint32_t *to, const uint32_t *data, const uint32_t *flag, uint32_t value);
+
+/* Stores 7 in *word, and what it then reads there in *found. */
+cudaError_t launch_write_and_read(uint32_t *word, uint32_t *found);
+
 cudaError_t launch_atomic_increment(uint32_t *counter);
 
 /* Adds a __device__ variable, which starts as 41, to *total. */

@@ -136,3 +136,40 @@ Test(link, without_peer_access_a_copy_avoids_the_broken_link)
     }
     cr_assert_eq(wrong_after_copy(0), 0);
 }
+
+/* Card 1 waits for a flag while card 0 writes to its memory. Returns how many messages it got wrong. */
+static int stale_messages(uint32_t count, bool trusts_host_flag)
+{
+    static uint32_t value;
+    uint32_t *host_flag = pinned_words(1), *found = pinned_words(MESSAGE_WORDS);
+    uint32_t *flag_beside = on_card[1] + MESSAGE_WORDS;
+    int stale = 0;
+    while (count-- > 0) {
+        OK(cudaSetDevice(1));
+        OK(launch_receive(found, on_card[1], trusts_host_flag ? host_flag : flag_beside, ++value));
+        OK(cudaSetDevice(0));
+        OK(launch_fenced_message(on_card[1], flag_beside, host_flag, value));
+        OK(cudaDeviceSynchronize());
+        cr_assert_eq(read_word(on_card[1] + MESSAGE_WORDS - 1), value);
+        OK(cudaSetDevice(1));
+        OK(cudaDeviceSynchronize());
+        stale += found[0] != value || found[MESSAGE_WORDS - 1] != value;
+    }
+    return stale;
+}
+
+Test(link, a_flag_in_host_memory_overtakes_the_data_and_one_beside_it_does_not)
+{
+    connect_cards("4x3090-p2p", "late_peer_writes=on");
+    cr_assert_eq(stale_messages(30, true), 30);
+    cr_assert_eq(stale_messages(30, false), 0);
+    CHECK(gpusim_set("late_peer_writes=off"));
+    cr_assert_eq(stale_messages(30, true), 0);
+}
+
+Test(link, a_kernel_reads_its_own_late_writes)
+{
+    connect_cards("4x3090-p2p", "late_peer_writes=on");
+    OK(launch_write_and_read(on_card[1], on_card[0]));
+    cr_assert_eq(read_word(on_card[0]), 7);
+}

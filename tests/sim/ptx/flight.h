@@ -1,0 +1,20 @@
+/* Stores on their way to another GPU. They take another path than stores to the host, which can overtake
+ * them, but they stay in order among themselves. */
+#ifndef SIM_PTX_FLIGHT_H
+#define SIM_PTX_FLIGHT_H
+
+#include "regions.h"
+
+static inline bool ptx_flight_delays(const ptx_grid *grid, const ptx_range *range)
+{
+    return grid->in_flight && range->flags & PTX_MEMORY_PEER;
+}
+
+void ptx_flight_begin(ptx_grid *grid);
+/* A store of up to 16 bytes. `mask` has a bit for each byte that it really writes. */
+void ptx_flight_add(ptx_grid *grid, uint64_t address, const void *data, unsigned bytes, uint16_t mask);
+/* Both end the delays. The second loses what is in flight. */
+void ptx_flight_land(ptx_grid *grid);
+void ptx_flight_end(ptx_grid *grid);
+
+#endif
