@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(shmccl VERSION 0.1.0 LANGUAGES C DESCRIPTION "Collectives for the GPUs and processes of one machine")
+project(shmccl VERSION 0.2.0 LANGUAGES C DESCRIPTION "Collectives for the GPUs and processes of one machine")
 
 option(SHMCCL_COMMAND "Build the shmccl command (needs Jansson)" ON)
 option(SHMCCL_INSTALL "Add the rules that install and package shmccl" ${PROJECT_IS_TOP_LEVEL})

@@ -25,6 +25,11 @@ shmccl_status gpu_check_stream(struct gpu *gpu, shmccl_stream stream, bool *is_c
                          "stream is being captured, but calls are gated on the host, "
                          "which a graph cannot replay: %s",
                          gpu->gating_reason);
+    if (*is_captured && fabric_has_dropped(&gpu->fabric, ROUTE_MAPPED))
+        return error_set(
+            SHMCCL_ERR_UNSUPPORTED,
+            "stream is being captured, but a graph needs the mapped route, which was dropped because %s",
+            gpu->fabric.faults[ROUTE_MAPPED].text);
     return SHMCCL_OK;
 }
 
@@ -47,7 +52,30 @@ shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *bu
         trouble = "is the host address of registered memory; pass the one from cudaHostGetDevicePointer";
     else if (facts.type == cudaMemoryTypeDevice && facts.device != gpu->device && !facts.devicePointer)
         trouble = "is on another GPU, which the attached one cannot address";
+    else if (facts.type != cudaMemoryTypeDevice && facts.type != cudaMemoryTypeManaged &&
+             !gpu->fabric.is_staged && fabric_has_dropped(&gpu->fabric, ROUTE_MAPPED))
+        trouble = "is host memory, which kernels have failed to use on this machine; set SHMCCL_ROUTE=staged";
     return trouble ? error_set(SHMCCL_ERR_ARGUMENT, "%s (%p) %s", name, buffer, trouble) : SHMCCL_OK;
+}
+
+/* A stream that is held never becomes idle, so a failure ends this wait, and the caller can act on it. */
+static shmccl_status await_stream_or_hold(struct gpu *gpu, shmccl_stream stream)
+{
+    struct patience patience = {0};
+    struct task task;
+    gate_nap(gpu, &task);
+    while (hold_is_in_force(gpu)) {
+        bool is_idle;
+        TRY(cuda_poll_stream(stream, &is_idle));
+        if (is_idle)
+            return SHMCCL_OK;
+        if (team_has_failed(gpu->team)) {
+            gpu->hold.is_seen_on_host = true;
+            return SHMCCL_OK;
+        }
+        wait_a_while(&task.awaited, &patience);
+    }
+    return CUDA_CHECK(cudaStreamSynchronize(stream));
 }
 
 shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream)
@@ -60,7 +88,7 @@ shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream)
     struct visit visit;
     TRY(team_spread(gpu->team, status));
     TRY(team_spread(gpu->team, cuda_enter(gpu->device, &visit)));
-    status = CUDA_CHECK(cudaStreamSynchronize(stream));
+    status = await_stream_or_hold(gpu, stream);
     cuda_leave(&visit);
     TRY(team_spread(gpu->team, status));
     return team_status(gpu->team);

@@ -49,13 +49,14 @@ static __device__ void publish_header(const kernel_call &call, uint64_t sequence
 
 /*
  * For thread `rank`, which gives that rank's balance. A header that differs is waited out: the monitor sees
- * it too, writes the account, and stops the kernel.
+ * it too, writes the account, and stops the kernel. The thread of this rank itself looks for a failure
+ * instead, since a failure also ends the stream waits of the copy engines, which then move garbage.
  */
 static __device__ bool await_header(const kernel_call &call, int rank, uint64_t sequence, uint64_t &balance)
 {
     balance = call.balance;
     if (rank == call.self.rank)
-        return true;
+        return load_stop(call.self) == STOP_NONE;
     header *theirs = lane_header(call.self.lane, rank, sequence);
     for (Spin spin(call.self);;) {
         if (load_acquire(&theirs->sequence) == sequence) {
@@ -188,6 +189,7 @@ struct Cursor {
     struct move move;
     bool has_move;
     bool has_news;
+    uint32_t readers;         /* the peers for which the last move wrote P2P data */
     uint64_t progress;        /* to release, if it has news */
     uint64_t seen[GPU_RANKS]; /* each peer's progress when it was last acquired */
 };
@@ -207,9 +209,21 @@ static __device__ void find_move(const kernel_call &call, Cursor &cursor)
 
 static __device__ void pass_move(const kernel_call &call, Cursor &cursor)
 {
+    cursor.readers = 0;
+    for (int index = 0; !call.route.is_shared && index < cursor.move.step->reader_count; index++)
+        cursor.readers |= 1u << walk_reader(&cursor.walk, &cursor.move, index).rank;
     cursor.progress = walk_pass(&cursor.walk);
     cursor.has_news = true;
     find_move(call, cursor);
+}
+
+static __device__ void release_progress(const kernel_call &call, const Cursor &cursor)
+{
+    fence_release();
+    for (int rank = 0; cursor.readers >> rank; rank++)
+        if (cursor.readers >> rank & 1)
+            store_relaxed(flag_of_block(call.route.flags_to[rank]), cursor.progress);
+    store_relaxed(progress_of(call, call.self.rank), cursor.progress);
 }
 
 static __device__ void begin_walk(const kernel_call &call, Cursor &cursor)
@@ -221,9 +235,23 @@ static __device__ void begin_walk(const kernel_call &call, Cursor &cursor)
                              call.self.state->channels[blockIdx.x]);
     cursor.walk.position = call.first;
     cursor.has_news = false;
+    cursor.readers = 0;
     for (int rank = 0; rank < call.self.size; rank++)
         cursor.seen[rank] = cursor.walk.channel.base - CALL_POSITIONS;
     find_move(call, cursor);
+}
+
+/* During the proof, a flag that does not come is noted for the host, and the call goes on without it. */
+static __device__ bool await_p2p_data(const kernel_call &call, need need)
+{
+    constexpr uint64_t PROOF_PATIENCE = 1024;
+    char *flags = call.route.flags_from[need.rank];
+    if (!call.route.is_unproven)
+        return await_flag(call.self, flags, need.target, UINT64_MAX);
+    uint64_t *is_lost = &call.self.state->lost_flags[need.rank];
+    if (!load_relaxed(is_lost) && !await_flag(call.self, flags, need.target, PROOF_PATIENCE))
+        store_relaxed(is_lost, 1);
+    return true;
 }
 
 /* For thread `peer`: meets every need that the move has of that peer. */
@@ -232,8 +260,11 @@ static __device__ bool await_peer(const kernel_call &call, uint64_t sequence, in
 {
     for (int index = 0; index < walk_need_count(&cursor.walk, &cursor.move); index++) {
         need need = walk_need(&cursor.walk, &cursor.move, index);
-        if (need.rank == peer && peer != call.self.rank &&
-            !await_counter(call.self, progress_of(call, peer), need.target, cursor.seen[peer]))
+        if (need.rank != peer || peer == call.self.rank)
+            continue;
+        bool is_for_p2p_data = !call.route.is_shared && index < cursor.move.step->source_count;
+        if (!await_counter(call.self, progress_of(call, peer), need.target, cursor.seen[peer]) ||
+            (is_for_p2p_data && !await_p2p_data(call, need)))
             return false;
     }
     if (call.op != OP_SCALED_SUM || !cursor.move.step->reduces)

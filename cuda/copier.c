@@ -23,15 +23,22 @@ struct job {
     char *output; /* NULL if the step has none */
 };
 
-/* cudaMemcpyAsync between two host buffers would block the caller, so a kernel stands in for it. */
-static shmccl_status copy(const struct gpu *gpu, char *to, const char *from, uint32_t bytes,
-                          cudaStream_t stream)
+shmccl_status copier_copy_any(const struct gpu *gpu, char *to, const char *from, uint32_t bytes,
+                              cudaStream_t stream)
 {
-    if (!gpu->copier.has_host_buffer)
+    if (gpu->fabric.is_staged)
         return CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
     struct kernel_local local = {
         .self = gpu->self, .source_count = 1, .sources = {from}, .target = to, .bytes = bytes};
     return CUDA_CHECK(kernel_launch_local(&local, stream));
+}
+
+static shmccl_status copy(const struct gpu *gpu, char *to, const char *from, uint32_t bytes,
+                          cudaStream_t stream)
+{
+    if (gpu->copier.has_host_buffer)
+        return copier_copy_any(gpu, to, from, bytes, stream);
+    return CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
 }
 
 static char *slot_of(const struct gpu *gpu, int rank, const struct move *move, int slot)

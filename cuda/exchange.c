@@ -50,15 +50,9 @@ static shmccl_status copy_own(struct gpu *gpu, const struct message *send, const
 {
     if (send->count != receive->count || send->dtype != receive->dtype)
         return message_fail_mismatch(gpu->team, receive, send->count, send->dtype);
-    for (uint64_t done = 0; done < send->bytes && send->buffer != receive->buffer;
-         done += LONGEST_LOCAL_COPY) {
-        struct kernel_local local = {.self = gpu->self,
-                                     .source_count = 1,
-                                     .sources = {send->buffer + done},
-                                     .target = receive->buffer + done,
-                                     .bytes = smaller(send->bytes - done, LONGEST_LOCAL_COPY)};
-        CUDA_TRY(kernel_launch_local(&local, gpu->exchange.stream));
-    }
+    for (uint64_t done = 0; done < send->bytes && send->buffer != receive->buffer; done += LONGEST_LOCAL_COPY)
+        TRY(copier_copy_any(gpu, receive->buffer + done, send->buffer + done,
+                            smaller(send->bytes - done, LONGEST_LOCAL_COPY), gpu->exchange.stream));
     return SHMCCL_OK;
 }
 
@@ -104,7 +98,7 @@ static int write_list(struct exchange *exchange, const struct shipment *shipment
             continue;
         exchange->ends[launch->way_count] = number;
         ways[number] = &launch->ways[launch->way_count++];
-        *ways[number] = exchange_way(gpu, number, false);
+        *ways[number] = exchange_way(gpu, number, gpu->fabric.is_staged);
         ways[number]->first = ways[number]->last = length;
     }
     for (size_t index = 0; index < shipment->count; index++) {
@@ -209,7 +203,7 @@ static shmccl_status fork_off(struct gpu *gpu, const struct shipment *shipment, 
 
 static bool is_on_copy_engines(const struct gpu *gpu, const struct shipment *shipment)
 {
-    return gpu->team->settings.route == ROUTE_MEMCPY && !shipment->is_captured;
+    return gpu->exchange.is_on_copy_engines && !shipment->is_captured;
 }
 
 static shmccl_status join(struct gpu *gpu, const struct shipment *shipment)
@@ -275,18 +269,25 @@ static enum task_state advance(struct task *task)
         return task_end(task, team_status(gpu->team));
     if (state == TASK_ENDED)
         return task_end(task, shipment->lonely ? message_refuse_lonely(shipment->lonely) : SHMCCL_OK);
-    /* No one counter tells when to go on, so the wait is a short nap that only a failure cuts short. */
-    task->awaited = (struct awaited){.counter = lane_counter(gpu->staging.lane, gpu->team->rank, STREAM_STOP),
-                                     .target = 1,
-                                     .failure = &gpu->team->lobby->failure,
-                                     .is_crowded = gpu->team->is_crowded};
+    gate_nap(gpu, task);
     return state;
+}
+
+static void hold_streams(const struct task *task)
+{
+    const struct shipment *shipment = task->work;
+    for (size_t index = 0; index < shipment->count; index++)
+        if (index == 0 || shipment->messages[index].stream != shipment->messages[index - 1].stream)
+            gpu_hold_stream(((struct exchange *)task->executor)->gpu, shipment->messages[index].stream);
 }
 
 void gpu_prepare_shipment(struct gpu *gpu, struct shipment *shipment, struct task *task)
 {
-    *task = (struct task){
-        .advance = advance, .executor = &gpu->exchange, .work = shipment, .queue = gpu->device + 1};
+    *task = (struct task){.advance = advance,
+                          .hold_streams = hold_streams,
+                          .executor = &gpu->exchange,
+                          .work = shipment,
+                          .queue = gpu->device + 1};
 }
 
 /* After a failure too: what is already enqueued still touches the caller's buffers. */

@@ -23,6 +23,7 @@ enum exchange_stream {
 /* A rank's ends are numbered peer * WAY_END_COUNT + end. */
 struct exchange {
     struct gpu *gpu;
+    bool is_on_copy_engines; /* unless a call is captured; also on the staged route */
     struct capacity capacity;
     struct way_script scripts[WAY_END_COUNT];
     cudaStream_t streams[EXCHANGE_STREAM_COUNT];
@@ -37,6 +38,7 @@ struct exchange {
     int ends[MOST_WAYS]; /* the number of each of its ways */
     uint64_t news;       /* the sum of the peers' progress before the last launch */
     bool has_states;     /* the copy engines' host has fetched them */
+    uint64_t uploads;    /* on the staged route: the ways whose next piece has been sent to their buffers */
     struct way_cursor cursors[MOST_WAYS];
     struct cargo list[MOST_PAGES * PAGE_CARGOES];
 };
@@ -62,5 +64,10 @@ void exchange_inspect(struct gpu *gpu);
 
 shmccl_status exchange_copies_begin(struct exchange *exchange);
 shmccl_status exchange_copies_advance(struct exchange *exchange, enum task_state *state);
+
+/* ---- staged_messages.c ---- */
+
+/* Takes a turn of a way that is ready, and whose stream has been seen idle since its last turn. */
+shmccl_status staged_messages_move(struct exchange *exchange, int index);
 
 #endif

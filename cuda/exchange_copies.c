@@ -8,6 +8,9 @@
 shmccl_status exchange_copies_begin(struct exchange *exchange)
 {
     exchange->has_states = false;
+    /* Without kernels, the states are always the host's. */
+    if (exchange->gpu->fabric.is_staged)
+        return SHMCCL_OK;
     return CUDA_CHECK(cudaMemcpyAsync(exchange_host_states(exchange->gpu), exchange->states,
                                       exchange_states_bytes(exchange->gpu->team->size),
                                       cudaMemcpyDeviceToHost, exchange->stream));
@@ -38,6 +41,8 @@ static shmccl_status hand_back_states(struct exchange *exchange)
 {
     for (int index = 0; index < exchange->launch.way_count; index++)
         way_close(&exchange->cursors[index]);
+    if (exchange->gpu->fabric.is_staged)
+        return SHMCCL_OK;
     return CUDA_CHECK(cudaMemcpyAsync(exchange->states, exchange_host_states(exchange->gpu),
                                       exchange_states_bytes(exchange->gpu->team->size),
                                       cudaMemcpyHostToDevice, exchange->stream));
@@ -54,12 +59,14 @@ shmccl_status exchange_copies_advance(struct exchange *exchange, enum task_state
         return SHMCCL_OK;
     if (!exchange->has_states)
         open_ways(exchange);
+    bool is_staged = exchange->gpu->fabric.is_staged;
     bool is_done = true;
     for (int index = 0; index < exchange->launch.way_count; index++) {
         is_done &= way_is_done(&exchange->cursors[index]);
-        if (!way_is_ready(&exchange->cursors[index]))
+        bool is_idle = exchange->cursors[index].way.end == WAY_SENDER ? is_up_idle : is_down_idle;
+        if ((is_staged && !is_idle) || !way_is_ready(&exchange->cursors[index]))
             continue;
-        TRY(make_move(exchange, index));
+        TRY(is_staged ? staged_messages_move(exchange, index) : make_move(exchange, index));
         *state = TASK_MOVED;
     }
     if (!is_done)

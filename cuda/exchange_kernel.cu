@@ -16,11 +16,28 @@ static __device__ void copy_in_block(const way_copy &copy)
     }
 }
 
+/* For a move that is ready by the counters. False if the communicator has failed. */
+static __device__ bool await_p2p_data(const kernel_exchange &exchange, const way_cursor &cursor)
+{
+    return !cursor.way.flags || cursor.way.end == WAY_SENDER || cursor.move.bytes == 0 ||
+           await_flag(exchange.self, cursor.way.flags, walk_data_need(&cursor.walk, &cursor.move, 0).target,
+                      UINT64_MAX);
+}
+
+static __device__ void release_move(way_cursor &cursor)
+{
+    uint64_t progress = way_pass(&cursor);
+    fence_release();
+    if (cursor.way.flags && cursor.way.end == WAY_SENDER)
+        store_relaxed(flag_of_block(cursor.way.flags), progress);
+    store_relaxed(&cursor.way.mine[blockIdx.x].progress, progress);
+}
+
 /* Makes the move of every way that is ready. `cursor` is NULL for a thread without one. False if none was. */
 static __device__ bool take_turn(const kernel_exchange &exchange, way_cursor *cursor)
 {
     __shared__ way_copy copies[MOST_WAYS];
-    bool is_ready = cursor && way_is_ready(cursor);
+    bool is_ready = cursor && way_is_ready(cursor) && await_p2p_data(exchange, *cursor);
     if (cursor)
         copies[threadIdx.x] = is_ready ? way_describe_move(cursor, exchange.frame_bytes) : way_copy{};
     if (!__syncthreads_or(is_ready))
@@ -29,13 +46,14 @@ static __device__ bool take_turn(const kernel_exchange &exchange, way_cursor *cu
         copy_in_block(way_copy(copies[way]));
     __syncthreads();
     if (is_ready)
-        store_release(&cursor->way.mine[blockIdx.x].progress, way_pass(cursor));
+        release_move(*cursor);
     return true;
 }
 
-static __global__ void __launch_bounds__(MOST_THREADS)
-    shmccl_exchange(const __grid_constant__ kernel_exchange exchange)
+/* Gives thread 0 the stop word: as it was at the start, or when the block stopped waiting. */
+static __device__ uint64_t run_exchange(const kernel_exchange &exchange)
 {
+    uint64_t stop = threadIdx.x == 0 ? load_stop(exchange.self) : STOP_NONE;
     __shared__ way_cursor cursors[MOST_WAYS];
     way_cursor *cursor = static_cast<int>(threadIdx.x) < exchange.way_count ? &cursors[threadIdx.x] : nullptr;
     if (cursor)
@@ -50,11 +68,22 @@ static __global__ void __launch_bounds__(MOST_THREADS)
             continue;
         }
         bool has_patience = exchange.patience == ENDLESS_PATIENCE || looks++ < exchange.patience;
-        if (!__syncthreads_and(has_patience && (threadIdx.x > 0 || spin.goes_on())))
-            break;
+        if (__syncthreads_and(has_patience && (threadIdx.x > 0 || spin.goes_on())))
+            continue;
+        stop = threadIdx.x == 0 ? load_stop(exchange.self) : STOP_NONE;
+        break;
     }
     if (cursor)
         way_close(cursor);
+    return stop;
+}
+
+/* With limited patience the host follows the exchange, and it is the host that holds the streams. */
+static __global__ void __launch_bounds__(MOST_THREADS)
+    shmccl_exchange(const __grid_constant__ kernel_exchange exchange)
+{
+    if ((has_given_up(exchange.self) || run_exchange(exchange) != STOP_NONE) && threadIdx.x == 0)
+        give_up(exchange.self, exchange.patience == ENDLESS_PATIENCE);
 }
 
 static __global__ void shmccl_page(const __grid_constant__ cargo_page page, cargo_page *target)

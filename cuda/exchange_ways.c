@@ -34,13 +34,28 @@ struct way_state *exchange_host_states(const struct gpu *gpu)
     return (struct way_state *)(lines + lines_bytes(gpu->team->size));
 }
 
+static bool takes_p2p(const struct gpu *gpu, int peer)
+{
+    enum route forced = gpu->team->settings.route;
+    return gpu_has_p2p(gpu, peer) && !gpu->exchange.is_on_copy_engines &&
+           (forced == ROUTE_AUTO || forced == ROUTE_P2P || fabric_has_dropped(&gpu->fabric, forced));
+}
+
+static char *flags_of(const struct gpu *gpu, int peer, enum way_end end)
+{
+    const struct kernel_route *p2p = &gpu->routes[ROUTE_P2P];
+    return takes_p2p(gpu, peer)
+               ? (end == WAY_SENDER ? p2p->flags_to : p2p->flags_from)[peer] + P2P_FLAGS_BYTES
+               : NULL;
+}
+
 /* With P2P they follow the collectives' slots in the receiver's inbox. Else they end the sender's outboxes.
  */
 static char *slots_of(const struct gpu *gpu, char *region, int peer, enum way_end end)
 {
     const struct team *team = gpu->team;
     const struct kernel_route *p2p = &gpu->routes[ROUTE_P2P];
-    if (gpu_has_p2p(gpu, peer) && (team->settings.route == ROUTE_AUTO || team->settings.route == ROUTE_P2P))
+    if (takes_p2p(gpu, peer))
         return (end == WAY_SENDER ? p2p->to[peer] : (char *)p2p->from[peer]) + kernel_outbox_bytes(gpu);
     int sender = end == WAY_SENDER ? team->rank : peer;
     int receiver = end == WAY_SENDER ? peer : team->rank;
@@ -58,6 +73,7 @@ struct way exchange_way(const struct gpu *gpu, int number, bool is_for_host)
                         .theirs = lines_of(gpu, region, peer, gpu->team->rank * WAY_END_COUNT + !end),
                         .states = states + number * CHANNEL_COUNT,
                         .slots = slots_of(gpu, region, peer, end),
+                        .flags = flags_of(gpu, peer, end),
                         .end = end};
 }
 
@@ -82,8 +98,7 @@ static shmccl_status write_script(enum way_end end, struct way_script *script)
 /* A copy costs a few runtime calls whatever its size, so there one channel has all of a way's slots. */
 static struct capacity choose_capacity(const struct gpu *gpu)
 {
-    struct capacity capacity =
-        gpu->team->settings.route == ROUTE_MEMCPY ? gpu->staging.copy : gpu->staging.kernel;
+    struct capacity capacity = gpu->exchange.is_on_copy_engines ? gpu->staging.copy : gpu->staging.kernel;
     capacity.frame_bytes = way_bytes(gpu) / FRAME_COUNT / capacity.channel_count;
     return capacity;
 }
@@ -93,6 +108,9 @@ shmccl_status exchange_open(struct gpu *gpu)
     struct exchange *exchange = &gpu->exchange;
     int size = gpu->team->size;
     exchange->gpu = gpu;
+    exchange->is_on_copy_engines =
+        gpu->fabric.is_staged || fabric_has_dropped(&gpu->fabric, ROUTE_MAPPED) ||
+        (gpu->team->settings.route == ROUTE_MEMCPY && !fabric_has_dropped(&gpu->fabric, ROUTE_MEMCPY));
     exchange->capacity = choose_capacity(gpu);
     for (int end = 0; end < WAY_END_COUNT; end++)
         TRY(write_script(end, &exchange->scripts[end]));
@@ -103,9 +121,10 @@ shmccl_status exchange_open(struct gpu *gpu)
         atomic_store(&lines[index].progress, FIRST_BASE);
         states[index].channel.base = FIRST_BASE;
     }
-    CUDA_TRY(exchange_kernels_load());
     for (int stream = 0; stream < EXCHANGE_STREAM_COUNT; stream++)
         TRY(cuda_create_urgent_stream(&exchange->streams[stream]));
+    if (gpu->fabric.is_staged)
+        return SHMCCL_OK;
     cudaStream_t stream = exchange->streams[EXCHANGE_ASIDE];
     CUDA_TRY(cudaMalloc((void **)&exchange->long_list, MOST_PAGES * sizeof *exchange->long_list));
     CUDA_TRY(cudaMalloc((void **)&exchange->states, exchange_states_bytes(size)));

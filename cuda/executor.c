@@ -167,6 +167,16 @@ static shmccl_status move(struct gpu *gpu, struct task *task, enum task_state *s
     return SHMCCL_OK;
 }
 
+/* After a failure the last kernel of a call holds the stream, but a display's watchdog would kill it. */
+static shmccl_status launch_last(struct gpu *gpu, const struct call *call)
+{
+    struct stream_word held = {lane_counter(gpu->self.lane, gpu->team->rank, STREAM_HELD), 0};
+    gpu->launch.holds = !hold_is_in_force(gpu) || !gpu->cards[gpu->team->rank].has_watchdog ||
+                        !gpu->fabric.has_stream_waits || call->signature.kind.is.is_captured;
+    TRY(launch_up_to(gpu, call, UINT64_MAX, true));
+    return gpu->launch.holds ? SHMCCL_OK : stream_ops_wait(&gpu->stream_ops, call->stream, &held, 1);
+}
+
 static shmccl_status end(struct gpu *gpu, struct task *task, enum task_state *state)
 {
     const struct call *call = task->work;
@@ -178,7 +188,7 @@ static shmccl_status end(struct gpu *gpu, struct task *task, enum task_state *st
     if (gpu->is_call_gated && !gate_is_open(gpu, task, STREAM_ARRIVED, arrivals, count))
         return SHMCCL_OK;
     TRY(gate_hold_stream(gpu, call->stream, STREAM_ARRIVED, arrivals, count));
-    TRY(launch_up_to(gpu, call, UINT64_MAX, true));
+    TRY(launch_last(gpu, call));
     *state = TASK_ENDED;
     return chain_end(gpu, call->stream, call->signature.kind.is.is_captured);
 }
@@ -195,6 +205,8 @@ static shmccl_status nudge(const struct gpu *gpu, const struct call *call)
 static shmccl_status take_step(struct gpu *gpu, struct task *task, enum task_state *state)
 {
     TRY(team_status(gpu->team));
+    if (gpu->fabric.is_staged)
+        return staged_advance(gpu, task, state);
     const struct call *call = task->work;
     *state = TASK_BLOCKED;
     if (gpu->phase == PHASE_BEGIN && call->signature.kind.is.algorithm == ALGORITHM_CPU &&
@@ -209,7 +221,7 @@ static shmccl_status take_step(struct gpu *gpu, struct task *task, enum task_sta
 /* What is already enqueued still touches the caller's buffers, so the stream and the chain must cover it. */
 static void abandon(struct gpu *gpu, const struct call *call)
 {
-    if (gpu->phase == PHASE_MOVE && is_on_copy_engines(call))
+    if (gpu->phase == PHASE_MOVE && (is_on_copy_engines(call) || gpu->fabric.is_staged))
         copier_end(gpu, call);
     if (gpu->phase != PHASE_BEGIN)
         chain_end(gpu, call->stream, call->signature.kind.is.is_captured);
@@ -260,8 +272,18 @@ static bool follows(const struct task *task, const struct task *earlier)
            writes_to_buffers_of(earlier_call, call);
 }
 
+static void hold_streams(const struct task *task)
+{
+    const struct call *call = task->work;
+    gpu_hold_stream(task->executor, call->stream);
+}
+
 void gpu_prepare(struct gpu *gpu, struct call *call, struct task *task)
 {
-    *task = (struct task){
-        .advance = advance, .follows = follows, .executor = gpu, .work = call, .queue = gpu->device + 1};
+    *task = (struct task){.advance = advance,
+                          .follows = follows,
+                          .hold_streams = hold_streams,
+                          .executor = gpu,
+                          .work = call,
+                          .queue = gpu->device + 1};
 }

@@ -29,6 +29,14 @@ bool gate_is_open(const struct gpu *gpu, struct task *task, int counter, const s
     return gate_is_open_for(gpu, gpu->team->rank, &task->awaited, counter, needs, count);
 }
 
+void gate_nap(const struct gpu *gpu, struct task *task)
+{
+    task->awaited = (struct awaited){.counter = lane_counter(gpu->staging.lane, gpu->team->rank, STREAM_STOP),
+                                     .target = STOP_HOLD,
+                                     .failure = &gpu->team->lobby->failure,
+                                     .is_crowded = gpu->team->is_crowded};
+}
+
 shmccl_status gate_hold_stream(const struct gpu *gpu, cudaStream_t stream, int counter,
                                const struct need *needs, int count)
 {
@@ -48,7 +56,7 @@ shmccl_status gate_signal(const struct gpu *gpu, cudaStream_t stream, int counte
 
 shmccl_status gate_store(const struct gpu *gpu, cudaStream_t stream, shared_word *word, uint64_t value)
 {
-    if (gpu->stream_ops.batch)
+    if (gpu->fabric.has_stream_waits)
         return stream_ops_write(&gpu->stream_ops, stream, (struct stream_word){word, value});
     return CUDA_CHECK(kernel_launch_store(word, value, stream));
 }

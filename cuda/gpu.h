@@ -30,6 +30,16 @@ shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *bu
 
 /* The task that puts `call` on its stream. One runs at a time. */
 void gpu_prepare(struct gpu *gpu, struct call *call, struct task *task);
+/*
+ * For a stream call that may have failed or not run. If the communicator has failed and stops (cuda/hold.h),
+ * later work on `stream` does not run. This thread's last error stays as it is.
+ */
+void gpu_hold_stream(struct gpu *gpu, shmccl_stream stream);
+/*
+ * Runs `work`, which destroys a communicator and so waits for the device. While another communicator holds
+ * streams, that would keep the program from destroying the other too; `work` then goes on in the background.
+ */
+void gpu_run_past_holds(void (*work)(void *), void *argument);
 shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream);
 /* From any thread. After a failure of CUDA nothing runs any more, which counts as idle. */
 shmccl_status gpu_query(const struct gpu *gpu, bool *is_idle);

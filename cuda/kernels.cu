@@ -28,7 +28,7 @@ static __device__ bool run_walk(const kernel_call &call, uint64_t sequence, Tran
     for (;;) {
         __syncthreads();
         if (thread == 0 && cursor.has_news)
-            store_release(progress_of(call, call.self.rank), cursor.progress);
+            release_progress(call, cursor);
         if (!cursor.has_move)
             return true;
         if (thread == call.self.rank)
@@ -53,8 +53,8 @@ static __device__ void end_block(const kernel_call &call, uint64_t sequence)
     store_relaxed(lane_counter(call.self.lane, call.self.rank, COUNTER_FINISHED), sequence);
 }
 
-static __global__ void __launch_bounds__(MOST_THREADS)
-    shmccl_collective(const __grid_constant__ kernel_call call)
+/* False, at least for thread 0, if the communicator has failed. */
+static __device__ bool run_call(const kernel_call &call)
 {
     __shared__ Transfer transfer;
     uint64_t sequence = call.self.state->sequence + 1;
@@ -65,13 +65,21 @@ static __global__ void __launch_bounds__(MOST_THREADS)
 
     bool is_well = call.body != BODY_WALK || run_walk(call, sequence, transfer);
     if (!is_well || !call.ends)
-        return;
+        return is_well;
     if (call.body == BODY_TINY)
         is_well = run_tiny(call, sequence, transfer);
     else if (blockIdx.x == 0)
         is_well = match_headers(call, sequence, true);
     if (is_well && threadIdx.x == 0)
         end_block(call, sequence);
+    return is_well;
+}
+
+static __global__ void __launch_bounds__(MOST_THREADS)
+    shmccl_collective(const __grid_constant__ kernel_call call)
+{
+    if ((has_given_up(call.self) || !run_call(call)) && threadIdx.x == 0)
+        give_up(call.self, call.holds);
 }
 
 static __global__ void __launch_bounds__(MOST_THREADS)
@@ -104,11 +112,16 @@ static __global__ void shmccl_store(uint64_t *counter, uint64_t value)
     store_release(counter, value);
 }
 
+static __global__ void shmccl_echo(uint64_t *to, uint64_t *from)
+{
+    store_relaxed(to, load_relaxed(from));
+}
+
 cudaError_t kernels_load(void)
 {
-    const void *kernels[] = {reinterpret_cast<const void *>(shmccl_collective),
-                             reinterpret_cast<const void *>(shmccl_local),
-                             reinterpret_cast<const void *>(shmccl_store)};
+    const void *kernels[] = {
+        reinterpret_cast<const void *>(shmccl_collective), reinterpret_cast<const void *>(shmccl_local),
+        reinterpret_cast<const void *>(shmccl_store), reinterpret_cast<const void *>(shmccl_echo)};
     cudaFuncAttributes attributes;
     for (const void *kernel : kernels)
         if (cudaError_t error = cudaFuncGetAttributes(&attributes, kernel))
@@ -144,4 +157,10 @@ cudaError_t kernel_launch_store(void *counter, uint64_t value, cudaStream_t stre
 {
     void *arguments[] = {&counter, &value};
     return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_store), 1, 1, arguments, 0, stream);
+}
+
+cudaError_t kernel_launch_echo(void *to, void *from, cudaStream_t stream)
+{
+    void *arguments[] = {&to, &from};
+    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_echo), 1, 1, arguments, 0, stream);
 }

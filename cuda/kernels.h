@@ -19,16 +19,32 @@ extern "C" {
 
 /* The counters of each rank in the stream lane. */
 enum stream_counter {
-    STREAM_STOP =
-        COUNTER_FINISHED + 1, /* not 0 once the communicator has failed; the rank's monitor sets it */
-    STREAM_HOLDS_IMPORTS,     /* not 0 while the rank may write to its peers' inboxes */
-    STREAM_ARRIVED,           /* counts the calls whose start a peer waits for outside a kernel */
-    STREAM_POSTED,            /* the copy engines' progress in writing slots */
-    STREAM_CONSUMED,          /* and in reading them */
-    STREAM_REDUCED,           /* the progress of the rank's reducer thread, in both */
-    STREAM_PROGRESS,          /* the kernel's progress, one for each channel */
+    STREAM_STOP = COUNTER_FINISHED + 1, /* an enum stop; monitors set it */
+    STREAM_HELD, /* HELD_MARK from when a kernel gives up a call, until the rank's streams are released */
+    STREAM_HOLDS_IMPORTS, /* not 0 while the rank may write to its peers' inboxes */
+    STREAM_ARRIVED,       /* counts the calls whose start a peer waits for outside a kernel */
+    STREAM_POSTED,        /* the copy engines' progress in writing slots */
+    STREAM_CONSUMED,      /* and in reading them */
+    STREAM_REDUCED,       /* the progress of the rank's reducer thread, in both */
+    STREAM_PROGRESS,      /* the kernel's progress, one for each channel */
     STREAM_COUNTER_COUNT = STREAM_PROGRESS + CHANNEL_COUNT
 };
+
+enum stop {
+    STOP_NONE,
+    STOP_HOLD,   /* the communicator has failed: a kernel gives up its call, but holds its stream */
+    STOP_RELEASE /* and from now on it returns */
+};
+
+/* A stream wait for 0 does not pass this. */
+#define HELD_MARK UINT64_MAX
+
+/*
+ * P2P data goes to the reader's GPU and counters go to the host, so a counter may overtake the data that it
+ * announces. The writer therefore also stores its progress in a flag in the reader's memory, one for each
+ * channel, and the reader waits for the counter and then for the flag.
+ */
+#define P2P_FLAGS_BYTES ((size_t)CHANNEL_COUNT * LINE_BYTES)
 
 /*
  * A tiny all-reduce needs no counter: each 4 bytes of data share an 8-byte word with a flag, which is the low
@@ -43,6 +59,8 @@ enum stream_counter {
 struct kernel_state {
     uint64_t sequence; /* of the last ended call */
     uint64_t tiny_count;
+    uint64_t has_given_up;          /* then later kernels publish nothing: their input may be garbage */
+    uint64_t lost_flags[GPU_RANKS]; /* not 0 if that peer's P2P flag did not come during the proof */
     uint32_t ended_blocks;
     struct channel channels[CHANNEL_COUNT];
 };
@@ -61,7 +79,10 @@ struct kernel_rank {
 struct kernel_route {
     const char *from[GPU_RANKS]; /* each writer's, as this rank reads it */
     char *to[GPU_RANKS];         /* this rank's, as each reader reads it */
-    bool is_shared;              /* all readers read one copy */
+    char *flags_from[GPU_RANKS]; /* the P2P flags that go with each of those */
+    char *flags_to[GPU_RANKS];
+    bool is_shared;   /* all readers read one copy, in host memory, which needs no flags */
+    bool is_unproven; /* a flag may never come, so the wait for it is bounded */
 };
 
 /* How sources are combined. */
@@ -84,6 +105,7 @@ struct kernel_call {
     enum kernel_body body;
     bool begins;      /* publishes the header */
     bool ends;        /* matches the peers' headers, and advances the state */
+    bool holds;       /* if it gives up, it stays until it is released */
     uint64_t arrival; /* if not 0, stored to STREAM_ARRIVED at the beginning */
     uint64_t kind;
     uint64_t count;
@@ -125,6 +147,8 @@ cudaError_t kernel_launch_call(const struct kernel_call *call, cudaStream_t stre
 cudaError_t kernel_launch_local(const struct kernel_local *local, cudaStream_t stream);
 /* Stores a counter after the stream's earlier work, where the driver has no operation for that. */
 cudaError_t kernel_launch_store(void *counter, uint64_t value, cudaStream_t stream);
+/* Copies one counter to another, with the loads and stores that calls use for them. */
+cudaError_t kernel_launch_echo(void *to, void *from, cudaStream_t stream);
 
 #ifdef __cplusplus
 }

@@ -18,7 +18,7 @@ static struct leftover {
     struct leftover *next;
     uint64_t process;
     void *memory;
-    bool is_pinned;
+    void (*release)(void *memory);
     uint64_t holders;
     int file; /* open if there were any */
     off_t words[GPU_RANKS];
@@ -67,21 +67,44 @@ static void add(struct leftover leftover)
     put_on_list(kept);
 }
 
+static void free_device_memory(void *memory)
+{
+    cudaFree(memory);
+}
+
+static void free_host_memory(void *memory)
+{
+    cudaFreeHost(memory);
+}
+
+static void unpin(void *mapping)
+{
+    pinned_close(&(struct pinned){.host = mapping, .is_registered = true});
+}
+
 void leftovers_add_device_memory(void *memory)
 {
-    add((struct leftover){.memory = memory});
+    add((struct leftover){.memory = memory, .release = free_device_memory});
+}
+
+void leftovers_add_host_memory(void *memory)
+{
+    add((struct leftover){.memory = memory, .release = free_host_memory});
 }
 
 void leftovers_add_pinned(void *mapping)
 {
-    add((struct leftover){.memory = mapping, .is_pinned = true});
+    add((struct leftover){.memory = mapping, .release = unpin});
 }
 
 void leftovers_add_slab(struct gpu *gpu)
 {
     struct team *team = gpu->team;
     const struct staging *staging = &gpu->staging;
-    struct leftover slab = {.memory = gpu->peers.slab, .holders = gpu->peers.holders, .file = team->file};
+    struct leftover slab = {.memory = gpu->peers.slab,
+                            .release = free_device_memory,
+                            .holders = gpu->peers.holders,
+                            .file = team->file};
     if (!slab.memory)
         return;
     slab.seats = (off_t)(team->regions[0].offset + offsetof(struct lobby, seats));
@@ -117,10 +140,7 @@ void leftovers_free(void)
             put_on_list(leftover);
             continue;
         }
-        if (leftover->is_pinned)
-            pinned_close(&(struct pinned){.host = leftover->memory, .is_registered = true});
-        else
-            cudaFree(leftover->memory);
+        leftover->release(leftover->memory);
         if (leftover->file >= 0)
             close(leftover->file);
         free(leftover);

@@ -13,6 +13,7 @@ struct gpu;
 
 /* Each takes what is NULL or half made too. */
 void leftovers_add_device_memory(void *memory);
+void leftovers_add_host_memory(void *memory); /* from cudaMallocHost */
 void leftovers_add_pinned(void *mapping);
 void leftovers_add_slab(struct gpu *gpu);
 

@@ -52,7 +52,8 @@ static struct offer make_offer(struct gpu *gpu)
     struct offer offer = {.claims = gpu->team->settings.p2p ? find_claims(gpu) : 0};
     if (!offer.claims)
         return offer;
-    size_t bytes = round_up(gpu->team->size * inbox_bytes(gpu), SLAB_GRAIN_BYTES);
+    size_t bytes =
+        round_up(slab_flags_bytes(gpu->team->size) + gpu->team->size * inbox_bytes(gpu), SLAB_GRAIN_BYTES);
     cudaError_t error = cudaMalloc((void **)&offer.slab, bytes);
     if (error != cudaSuccess) {
         explain(gpu, "cudaMalloc", error);
@@ -131,8 +132,11 @@ static shmccl_status open_claimed(struct gpu *gpu)
         if (!gpu->peers.opened[peer])
             continue;
         opened |= rank_bit(peer);
-        route->from[peer] = gpu->peers.slab + peer * inbox_bytes(gpu);
-        route->to[peer] = gpu->peers.opened[peer] + team->rank * inbox_bytes(gpu);
+        route->flags_from[peer] = gpu->peers.slab + slab_flags_bytes(peer);
+        route->flags_to[peer] = gpu->peers.opened[peer] + slab_flags_bytes(team->rank);
+        route->from[peer] = gpu->peers.slab + slab_flags_bytes(team->size) + peer * inbox_bytes(gpu);
+        route->to[peer] =
+            gpu->peers.opened[peer] + slab_flags_bytes(team->size) + team->rank * inbox_bytes(gpu);
     }
     uint64_t masks[GPU_RANKS];
     return agree(gpu, opened, masks);
@@ -163,10 +167,12 @@ static shmccl_status prove(struct gpu *gpu)
         any |= claimed.p2p[rank];
     if (!any)
         return SHMCCL_OK;
-    uint64_t mine;
+    struct proof proof;
     uint64_t whole[GPU_RANKS];
-    TRY(probe_p2p(gpu, claimed.p2p[gpu->team->rank], &mine));
-    TRY(agree(gpu, mine, whole));
+    /* The flags in the new slabs need their first values. */
+    TRY(staging_reset(gpu));
+    TRY(probe_route(gpu, ROUTE_P2P, claimed.p2p[gpu->team->rank], &proof));
+    TRY(agree(gpu, proof.intact, whole));
     warn_of_lies(gpu, claimed.p2p, whole);
     return SHMCCL_OK;
 }

@@ -1,7 +1,7 @@
 /*
- * Proves P2P on the real data path: an all-to-all over the P2P route, by the kernel and the counters that
- * later calls use, in small pieces so that every channel reuses its slots. Counters live in host memory, so a
- * link that loses or damages writes shows as wrong data at the reader, not as a wait.
+ * Proves a route on the real data path: an all-to-all by the executor and the counters that later calls use,
+ * in small pieces so that every channel reuses its slots. A link that loses or damages writes shows as wrong
+ * data at the reader. A transfer that stalls is called off.
  */
 #include "base/clock.h"
 #include "base/hash.h"
@@ -10,53 +10,73 @@
 
 #include <stdlib.h>
 
-#define PIECE_BYTES KIB
-#define PAIR_BYTES (PIECE_BYTES * CHANNEL_COUNT * (FRAME_COUNT + 2))
+#define CHANNEL_PIECE_BYTES KIB
+#define PAIR_BYTES (CHANNEL_PIECE_BYTES * CHANNEL_COUNT * (FRAME_COUNT + 2))
 #define PAIR_WORDS (PAIR_BYTES / sizeof(uint64_t))
-#define DEADLINE_SECONDS 10.0
+#define CALL_OFF_SECONDS 2.0
+#define LONGEST_LOOK_SECONDS 0.1
 #define POLL_SECONDS 100e-6
 
 struct probe {
+    enum route route;
     uint64_t peers;
     size_t bytes; /* of the input, and of the output */
     uint64_t *patterns;
     char *buffers;
     cudaStream_t stream;
+    struct proof proof;
 };
 
-/* With the writer's token in it, so that what an earlier job left in this memory cannot pass. */
-static uint64_t pattern(const struct gpu *gpu, int writer, int reader, size_t word)
+bool probe_is_late(struct probe_clock *clock, double seconds)
+{
+    double now = clock_now();
+    if (clock->last_look > 0)
+        clock->seconds +=
+            now - clock->last_look < LONGEST_LOOK_SECONDS ? now - clock->last_look : LONGEST_LOOK_SECONDS;
+    clock->last_look = now;
+    return clock->seconds > seconds;
+}
+
+/* With the writer's token and the route in it, so that what an earlier test left in this memory cannot pass.
+ */
+static uint64_t pattern(const struct gpu *gpu, enum route route, int writer, int reader, size_t word)
 {
     uint64_t job = hash_word(gpu->cards[writer].process, gpu->staging.pinned.extent.offset);
-    return hash_word(job, (uint64_t)writer << 48 | (uint64_t)reader << 32 | word);
+    return hash_word(job, (uint64_t)route << 56 | (uint64_t)writer << 48 | (uint64_t)reader << 32 | word);
 }
 
-static shmccl_status blame_link(struct gpu *gpu, shmccl_status status, const char *outcome)
+static shmccl_status blame_route(struct gpu *gpu, enum route route, shmccl_status status, const char *outcome)
 {
-    return team_fail(
-        gpu->team, status,
-        "%s: a P2P test transfer of rank %d with %s did not end%s; set SHMCCL_P2P=off, and see shmccl doctor",
-        team_name_rank(gpu->team, gpu->team->rank).text, gpu->team->rank,
-        phrase_ranks(gpu->fabric.p2p[gpu->team->rank]).text, outcome);
+    struct team *team = gpu->team;
+    struct phrase self = team_name_rank(team, team->rank);
+    if (route == ROUTE_P2P)
+        return team_fail(team, status,
+                         "%s: a P2P test transfer of rank %d with %s did not end%s; set SHMCCL_P2P=off, and "
+                         "see shmccl doctor",
+                         self.text, team->rank, phrase_ranks(gpu->fabric.p2p[team->rank]).text, outcome);
+    return team_fail(team, status, "%s: a test transfer over the %s route did not end%s; %ssee shmccl doctor",
+                     self.text, route_names[route], outcome,
+                     route == ROUTE_STAGED ? "" : "set SHMCCL_ROUTE=staged, and ");
 }
 
-static shmccl_status give_up(struct gpu *gpu)
+static shmccl_status give_up(struct gpu *gpu, enum route route)
 {
     struct phrase outcome;
     struct text text = text_over(outcome.text, sizeof outcome.text);
-    text_add(&text, " within %.0f s, and a GPU cannot take one back", DEADLINE_SECONDS);
-    return blame_link(gpu, SHMCCL_ERR_TIMEOUT, outcome.text);
+    text_add(&text, " within %.0f s, and a GPU cannot take one back", PROBE_SECONDS);
+    gpu->is_wedged = true;
+    return blame_route(gpu, route, SHMCCL_ERR_TIMEOUT, outcome.text);
 }
 
 /* For the status of a CUDA call. A display's watchdog ends a transfer that hangs before the deadline does. */
-static shmccl_status check_transfer(struct gpu *gpu, shmccl_status status)
+static shmccl_status check_transfer(struct gpu *gpu, enum route route, shmccl_status status)
 {
     if (status == SHMCCL_OK)
         return SHMCCL_OK;
     struct phrase outcome;
     struct text text = text_over(outcome.text, sizeof outcome.text);
     text_add(&text, ", since %s", shmccl_last_error());
-    return blame_link(gpu, status, outcome.text);
+    return blame_route(gpu, route, status, outcome.text);
 }
 
 /* All that the launching thread uses, so that it may outlive the communicator. */
@@ -80,122 +100,142 @@ static void *launch(void *argument)
 
 shmccl_status probe_launch_aside(struct gpu *gpu, cudaStream_t stream)
 {
+    enum route route = (union call_kind){gpu->launch.kind}.is.route;
     struct launch_aside *aside = malloc(sizeof *aside);
     if (!aside)
-        return error_system("cannot allocate a launch of the P2P test");
+        return error_system("cannot allocate a launch of a test transfer");
     *aside = (struct launch_aside){gpu->launch, gpu->device, .stream = stream};
     pthread_t thread;
     shmccl_status status = self_start_thread("shmccl-probe", launch, aside, &thread);
     if (status == SHMCCL_OK) {
-        for (double deadline = clock_now() + DEADLINE_SECONDS; !aside->has_returned;
-             clock_sleep(POLL_SECONDS)) {
-            if (clock_now() < deadline)
+        for (struct probe_clock clock = {0}; !aside->has_returned; clock_sleep(POLL_SECONDS)) {
+            if (!probe_is_late(&clock, PROBE_SECONDS))
                 continue;
             pthread_detach(thread);
-            return give_up(gpu);
+            return give_up(gpu, route);
         }
         pthread_join(thread, NULL);
-        status = check_transfer(gpu, cuda_status(aside->error, "kernel_launch_call"));
+        status = check_transfer(gpu, route, cuda_status(aside->error, "kernel_launch_call"));
     }
     free(aside);
     return status;
 }
 
-static shmccl_status run_with_deadline(struct gpu *gpu, struct call *call)
+/* Work that only waits ends once its waits are ended. Work that is stuck in a transfer does not. */
+static shmccl_status call_off(struct gpu *gpu, struct probe *probe)
+{
+    probe->proof.has_stalled = true;
+    for (struct probe_clock clock = {0}; !probe_is_late(&clock, CALL_OFF_SECONDS);
+         clock_sleep(POLL_SECONDS)) {
+        bool is_idle = true;
+        hold_end_waits(gpu);
+        for (int stream = 0; stream < COPY_STREAM_COUNT && is_idle; stream++)
+            TRY(check_transfer(gpu, probe->route, cuda_poll_stream(gpu->copier.streams[stream], &is_idle)));
+        if (is_idle)
+            return team_status(gpu->team);
+    }
+    return give_up(gpu, probe->route);
+}
+
+static shmccl_status run_with_deadline(struct gpu *gpu, struct probe *probe, struct call *call)
 {
     struct task task;
     struct patience patience = {0};
+    struct probe_clock clock = {0};
     gpu_prepare(gpu, call, &task);
     bool is_idle = false;
-    double deadline = clock_now() + DEADLINE_SECONDS;
     for (enum task_state state = TASK_MOVED; state != TASK_ENDED || !is_idle;) {
+        if (gpu->is_wedged)
+            break;
+        if (probe_is_late(&clock, PROBE_SECONDS))
+            return call_off(gpu, probe);
         state = state == TASK_ENDED ? state : task.advance(&task);
-        TRY(check_transfer(gpu, cuda_poll_stream(call->stream, &is_idle)));
+        TRY(check_transfer(gpu, probe->route, cuda_poll_stream(call->stream, &is_idle)));
+        /* Asleep on a bell, this thread would not see the deadline. */
+        task.awaited.bell = NULL;
         if (state == TASK_BLOCKED)
             wait_a_while(&task.awaited, &patience);
         else if (state == TASK_ENDED && !is_idle)
             clock_sleep(POLL_SECONDS);
-        if (clock_now() < deadline)
-            continue;
-        /* Kernels that only wait end once the communicator has failed. One that is stuck in a transfer does
-         * not. */
-        gpu->is_wedged = team_has_failed(gpu->team);
-        if (gpu->is_wedged)
-            break;
-        give_up(gpu);
-        deadline = clock_now() + 1;
     }
     return team_status(gpu->team);
 }
 
-static shmccl_status exchange_patterns(struct gpu *gpu, const struct probe *probe)
+static shmccl_status copy_and_wait(const struct probe *probe, void *to, const void *from, size_t bytes)
 {
+    CUDA_TRY(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, probe->stream));
+    return CUDA_CHECK(cudaStreamSynchronize(probe->stream));
+}
+
+static shmccl_status exchange_patterns(struct gpu *gpu, struct probe *probe)
+{
+    bool has_channels = probe->route == ROUTE_P2P || probe->route == ROUTE_MAPPED;
     struct call call = {.signature.kind.is = {.collective = COLLECTIVE_ALL_TO_ALL,
                                               .dtype = SHMCCL_UINT8,
                                               .is_uneven = true,
                                               .algorithm = ALGORITHM_DIRECT,
-                                              .route = ROUTE_P2P},
+                                              .route = probe->route},
                         .input = probe->buffers,
                         .output = probe->buffers + probe->bytes,
+                        .piece = CHANNEL_PIECE_BYTES * (has_channels ? 1 : CHANNEL_COUNT),
                         .stream = probe->stream};
     for (int peer = 0; peer < gpu->team->size; peer++) {
         call.inputs[peer] = (struct span){peer * PAIR_BYTES, probe->peers & rank_bit(peer) ? PAIR_BYTES : 0};
         call.outputs[peer] = call.inputs[peer];
         for (size_t word = 0; word < PAIR_WORDS; word++)
-            probe->patterns[peer * PAIR_WORDS + word] = pattern(gpu, gpu->team->rank, peer, word);
+            probe->patterns[peer * PAIR_WORDS + word] =
+                pattern(gpu, probe->route, gpu->team->rank, peer, word);
     }
-    CUDA_TRY(cudaMemcpyAsync(probe->buffers, probe->patterns, probe->bytes, cudaMemcpyHostToDevice,
-                             probe->stream));
-    CUDA_TRY(cudaMemsetAsync(call.output, 0, probe->bytes, probe->stream));
-    CUDA_TRY(cudaStreamSynchronize(probe->stream));
+    TRY(copy_and_wait(probe, probe->buffers, probe->patterns, 2 * probe->bytes));
     /* From here to the next exchange, no rank makes a call that could wait for a thread rank's spinning
      * kernel. */
     TRY(team_exchange(gpu->team, ATTACH_ACTIVITY, NULL, 0, NULL));
-
-    struct capacity usual = gpu->staging.kernel;
-    gpu->staging.kernel.piece = PIECE_BYTES;
     gpu->launches_aside = gpu->cards[gpu->team->rank].has_blocking_launches;
-    shmccl_status status = run_with_deadline(gpu, &call);
+    shmccl_status status = run_with_deadline(gpu, probe, &call);
     gpu->launches_aside = false;
-    gpu->staging.kernel = usual;
     TRY(status);
     TRY(team_exchange(gpu->team, ATTACH_ACTIVITY, NULL, 0, NULL));
-    CUDA_TRY(
-        cudaMemcpyAsync(probe->patterns, call.output, probe->bytes, cudaMemcpyDeviceToHost, probe->stream));
-    return CUDA_CHECK(cudaStreamSynchronize(probe->stream));
+    return copy_and_wait(probe, probe->patterns, call.output, probe->bytes);
 }
 
-/* The user's first call is to be number 1. */
-static shmccl_status forget_call(const struct gpu *gpu, cudaStream_t stream)
+static shmccl_status check_patterns(const struct gpu *gpu, struct probe *probe)
 {
-    atomic_store(&lane_header(gpu->staging.lane, gpu->team->rank, 1)->sequence, 0);
-    atomic_store(lane_counter(gpu->staging.lane, gpu->team->rank, COUNTER_FINISHED), 0);
-    CUDA_TRY(cudaMemsetAsync(&gpu->self.state->sequence, 0, sizeof(uint64_t), stream));
-    return CUDA_CHECK(cudaStreamSynchronize(stream));
+    uint64_t lost_flags[GPU_RANKS] = {0};
+    if (probe->route == ROUTE_P2P)
+        TRY(copy_and_wait(probe, lost_flags, gpu->self.state->lost_flags, sizeof lost_flags));
+    for (int peer = 0; peer < gpu->team->size; peer++) {
+        bool is_intact = !probe->proof.has_stalled && !lost_flags[peer];
+        for (size_t word = 0; word < PAIR_WORDS && is_intact; word++)
+            is_intact = probe->patterns[peer * PAIR_WORDS + word] ==
+                        pattern(gpu, probe->route, peer, gpu->team->rank, word);
+        probe->proof.intact |= is_intact ? probe->peers & rank_bit(peer) : 0;
+    }
+    return SHMCCL_OK;
 }
 
-static shmccl_status run_probe(struct gpu *gpu, struct probe *probe, uint64_t *whole)
+static shmccl_status run_probe(struct gpu *gpu, struct probe *probe)
 {
-    probe->patterns = malloc(probe->bytes);
+    /* The second half clears the output. */
+    probe->patterns = calloc(2, probe->bytes);
     if (!probe->patterns)
-        return error_system("cannot allocate the P2P test data");
+        return error_system("cannot allocate the data of a test transfer");
     CUDA_TRY(cudaMalloc((void **)&probe->buffers, 2 * probe->bytes));
     TRY(exchange_patterns(gpu, probe));
-    *whole = probe->peers;
-    for (int peer = 0; peer < gpu->team->size; peer++)
-        for (size_t word = 0; word < PAIR_WORDS; word++)
-            if (probe->patterns[peer * PAIR_WORDS + word] != pattern(gpu, peer, gpu->team->rank, word))
-                *whole &= ~rank_bit(peer);
-    return forget_call(gpu, probe->stream);
+    return check_patterns(gpu, probe);
 }
 
-shmccl_status probe_p2p(struct gpu *gpu, uint64_t peers, uint64_t *whole)
+shmccl_status probe_route(struct gpu *gpu, enum route route, uint64_t peers, struct proof *proof)
 {
-    struct probe probe = {
-        .peers = peers, .bytes = gpu->team->size * PAIR_BYTES, .stream = gpu->copier.streams[COPY_COMPUTE]};
-    shmccl_status status = team_spread(gpu->team, run_probe(gpu, &probe, whole));
+    struct probe probe = {route, peers, .bytes = gpu->team->size * PAIR_BYTES,
+                          .stream = gpu->copier.streams[COPY_COMPUTE]};
+    gpu->routes[route].is_unproven = true;
+    shmccl_status status = team_spread(gpu->team, run_probe(gpu, &probe));
+    gpu->routes[route].is_unproven = false;
     free(probe.patterns);
     if (probe.buffers && !gpu->is_wedged)
         cudaFree(probe.buffers);
-    return status;
+    TRY(status);
+    *proof = probe.proof;
+    /* The user's first call is to be number 1. */
+    return route == ROUTE_STAGED ? host_forget_calls(&gpu->staged.host) : staging_reset(gpu);
 }

@@ -78,15 +78,24 @@ shmccl_status cuda_create_urgent_stream(cudaStream_t *stream)
     return CUDA_CHECK(cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking, greatest));
 }
 
-shmccl_status cuda_poll_stream(cudaStream_t stream, bool *is_idle)
+static shmccl_status check_query(cudaError_t error, const char *call, bool *is_complete)
 {
-    cudaError_t error = cudaStreamQuery(stream);
-    *is_idle = error == cudaSuccess;
+    *is_complete = error == cudaSuccess;
     if (error != cudaErrorNotReady)
-        return cuda_status(error, "cudaStreamQuery");
+        return cuda_status(error, call);
     if (cudaPeekAtLastError() == cudaErrorNotReady)
         (void)cudaGetLastError();
     return SHMCCL_OK;
+}
+
+shmccl_status cuda_poll_stream(cudaStream_t stream, bool *is_idle)
+{
+    return check_query(cudaStreamQuery(stream), "cudaStreamQuery", is_idle);
+}
+
+shmccl_status cuda_poll_event(cudaEvent_t event, bool *is_complete)
+{
+    return check_query(cudaEventQuery(event), "cudaEventQuery", is_complete);
 }
 
 struct errand {

@@ -42,6 +42,7 @@ void *cuda_find_in_driver(const char *name, unsigned version);
 
 /* Also what makes sure that queued work starts: polling memory alone does not. */
 shmccl_status cuda_poll_stream(cudaStream_t stream, bool *is_idle);
+shmccl_status cuda_poll_event(cudaEvent_t event, bool *is_complete);
 
 /*
  * Runs `work` on a thread of its own with `device` current, and returns its status and message. Calls that

@@ -34,6 +34,35 @@ static __device__ inline void store_release(uint64_t *word, uint64_t value)
     system_word(*word).store(value, cuda::memory_order_release);
 }
 
+/* Makes this thread's later relaxed stores releases, for the cost of one. */
+static __device__ inline void fence_release()
+{
+    cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
+}
+
+static __device__ inline uint64_t load_stop(const kernel_rank &self)
+{
+    return load_relaxed(lane_counter(self.lane, self.rank, STREAM_STOP));
+}
+
+/* For the whole block, before it writes anything that a peer could see. */
+static __device__ inline bool has_given_up(const kernel_rank &self)
+{
+    return __syncthreads_or(load_relaxed(&self.state->has_given_up) != 0);
+}
+
+/* For one thread of a block that has seen the communicator fail. Its stream cannot go on until it returns. */
+static __device__ inline void give_up(const kernel_rank &self, bool holds)
+{
+    constexpr unsigned HOLD_NAP_NANOSECONDS = 100000;
+    store_relaxed(&self.state->has_given_up, 1);
+    if (load_stop(self) == STOP_RELEASE)
+        return;
+    store_relaxed(lane_counter(self.lane, self.rank, STREAM_HELD), HELD_MARK);
+    while (holds && load_stop(self) != STOP_RELEASE)
+        __nanosleep(HOLD_NAP_NANOSECONDS);
+}
+
 /* One thread's wait. Every look crosses the link, so a long wait slows down, and only then reads the stop
  * word. */
 class Spin
@@ -49,7 +78,7 @@ class Spin
         if (++looks < EAGER_LOOKS)
             return true;
         __nanosleep(NAP_NANOSECONDS);
-        return looks % LOOKS_PER_STOP_CHECK != 0 || load_relaxed(stop) == 0;
+        return looks % LOOKS_PER_STOP_CHECK != 0 || load_relaxed(stop) == STOP_NONE;
     }
 
   private:
@@ -70,6 +99,26 @@ static __device__ inline bool await_counter(const kernel_rank &self, uint64_t *c
         if (!counter_reached(seen, target) && !spin.goes_on())
             return false;
     }
+    return true;
+}
+
+/* This block's, among the P2P flags of one writer and one reader. */
+static __device__ inline uint64_t *flag_of_block(char *flags)
+{
+    return reinterpret_cast<uint64_t *>(flags + blockIdx.x * LINE_BYTES);
+}
+
+/*
+ * After the writer's counter has reached `target`. A flag stands still while calls take other routes, so an
+ * old value could pass for one after the wrap; a new one is at most a few calls ahead. False if the
+ * communicator failed, or `patience` looks were not enough.
+ */
+static __device__ inline bool await_flag(const kernel_rank &self, char *flags, uint64_t target,
+                                         uint64_t patience)
+{
+    for (Spin spin(self); load_acquire(flag_of_block(flags)) - target >= 4 * CALL_POSITIONS;)
+        if (!spin.goes_on() || --patience == 0)
+            return false;
     return true;
 }
 

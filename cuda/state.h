@@ -4,8 +4,10 @@
 
 #include "cuda/exchange.h"
 #include "cuda/gpu.h"
+#include "cuda/hold.h"
 #include "cuda/kernels.h"
 #include "cuda/reducer.h"
+#include "cuda/staged.h"
 #include "cuda/stream_ops.h"
 #include "plan/book.h"
 #include "plan/ring_order.h"
@@ -37,7 +39,10 @@ struct pinned {
     bool is_registered;
 };
 
-/* The pinned region: the lane, all ranks' tiny words, the messages' board, and then each rank's outboxes. */
+/*
+ * The pinned region: the lane, all ranks' tiny words, the messages' board, and then each rank's outboxes. On
+ * the staged route it is not pinned, and the only outboxes are those of messages.
+ */
 struct staging {
     struct pinned pinned;
     struct lane lane; /* at its host address */
@@ -50,7 +55,9 @@ struct staging {
     struct capacity copy;
 };
 
-/* For P2P: this rank's exported device memory, with an inbox for each writer, and the peers' as opened here.
+/*
+ * For P2P: this rank's exported device memory, and the peers' as opened here. It has the flags of every
+ * writer, and then an inbox for each.
  */
 struct peers {
     char *slab;
@@ -108,7 +115,7 @@ struct gpu {
     const char *gating_reason;
     bool any_has_watchdog;
     bool is_wedged;      /* a kernel never ended, so no CUDA call that waits for the device may be made */
-    bool launches_aside; /* during the proof of P2P, if launches block */
+    bool launches_aside; /* during a test transfer, if launches block */
     struct fabric fabric;
     struct book book;
     struct stream_ops stream_ops;
@@ -119,6 +126,8 @@ struct gpu {
     struct copier copier;
     struct reducer reducer;
     struct exchange exchange;
+    struct staged staged;
+    struct hold hold;
     cudaEvent_t events[EVENT_COUNT];
     struct watch watch;
     struct watcher watcher;
@@ -166,6 +175,12 @@ static inline size_t inbox_bytes(const struct gpu *gpu)
     return kernel_outbox_bytes(gpu) + way_bytes(gpu);
 }
 
+/* A writer has flags for its collectives, and behind them flags for its messages. */
+static inline size_t slab_flags_bytes(int writers)
+{
+    return 2 * P2P_FLAGS_BYTES * writers;
+}
+
 /* Whether a pair of ranks has proven P2P. */
 static inline bool gpu_has_p2p(const struct gpu *gpu, int peer)
 {
@@ -177,21 +192,56 @@ static inline bool gpu_has_p2p(const struct gpu *gpu, int peer)
 shmccl_status sites_find(struct gpu *gpu);       /* collective; once the cards are known */
 shmccl_status sites_order_ring(struct gpu *gpu); /* sets fabric.ring, once P2P is proven */
 
+/* ---- routes.c and fault.c ---- */
+
+/* Collective. Opens and proves every route that it can, and fills in the fabric. */
+shmccl_status routes_open(struct gpu *gpu);
+/* Collective. `fault` becomes the last error of the first rank whose status is one, or else empty. */
+shmccl_status fault_agree(struct team *team, shmccl_status mine, struct phrase *fault);
+
 /* ---- staging.c ---- */
 
 /* Takes one that is zeroed or half made too. */
 void pinned_close(struct pinned *pinned);
 
-shmccl_status staging_open(struct gpu *gpu);
+/* These are collective. If any rank cannot pin the region, the first sets `fault` and leaves none open. */
+shmccl_status staging_open_pinned(struct gpu *gpu, struct phrase *fault);
+shmccl_status staging_open_unpinned(struct gpu *gpu); /* in place of the pinned one, if that is open */
+/* While no call is under way. Gives every counter its first value, and has the monitor watch them. */
+shmccl_status staging_reset(struct gpu *gpu);
+void staging_warn_of_shortage(struct gpu *gpu);
 
-/* ---- peers.c and probe.c ---- */
+/* ---- peers.c ---- */
 
 /* Collective. Opens and proves what P2P there is, and sets fabric.p2p and the P2P route. */
 shmccl_status peers_open(struct gpu *gpu);
 void peers_close(struct gpu *gpu);
 
-/* Collective. Sends patterns to and from the ranks in `peers`, and tells whose arrived whole. */
-shmccl_status probe_p2p(struct gpu *gpu, uint64_t peers, uint64_t *whole);
+/* ---- probe_counters.c and probe.c ---- */
+
+/* These two involve no peer. An error is a fault of this rank's GPU, unless it has failed the communicator.
+ */
+shmccl_status probe_counters(struct gpu *gpu);
+shmccl_status probe_stream_waits(struct gpu *gpu);
+
+/* A test has this long. Its clock starts out zeroed, and leaves out the time for which the process is
+ * stopped. */
+#define PROBE_SECONDS 10.0
+
+struct probe_clock {
+    double seconds;
+    double last_look;
+};
+
+bool probe_is_late(struct probe_clock *clock, double seconds);
+
+struct proof {
+    uint64_t intact; /* the ranks whose pattern arrived */
+    bool has_stalled;
+};
+
+/* Collective. Sends patterns to and from the ranks in `peers`. */
+shmccl_status probe_route(struct gpu *gpu, enum route route, uint64_t peers, struct proof *proof);
 /* Launches gpu->launch from a thread that can be left behind, since a launch that blocks may never return. */
 shmccl_status probe_launch_aside(struct gpu *gpu, cudaStream_t stream);
 
@@ -210,6 +260,8 @@ bool gate_is_open(const struct gpu *gpu, struct task *task, int counter, const s
 /* The same for any walker, such as a reducer, for which its own rank's GPU is a peer. */
 bool gate_is_open_for(const struct gpu *gpu, int self, struct awaited *awaited, int counter,
                       const struct need *needs, int count);
+/* For a task that waits for no one counter: it naps, and only a failure cuts that short. */
+void gate_nap(const struct gpu *gpu, struct task *task);
 /* Makes the stream wait for them, unless the call is gated: then the host has seen the gate open. */
 shmccl_status gate_hold_stream(const struct gpu *gpu, cudaStream_t stream, int counter,
                                const struct need *needs, int count);
@@ -220,6 +272,9 @@ shmccl_status gate_store(const struct gpu *gpu, cudaStream_t stream, shared_word
 
 /* ---- copier.c: the memcpy route, between a call's beginning and its end ---- */
 
+/* Between any buffers that the GPU can address. Unlike cudaMemcpyAsync, a kernel never blocks the caller. */
+shmccl_status copier_copy_any(const struct gpu *gpu, char *to, const char *from, uint32_t bytes,
+                              cudaStream_t stream);
 shmccl_status copier_begin(struct gpu *gpu, struct call *call);
 /* Enqueues up to one tick. `state` is TASK_ENDED after the last. */
 shmccl_status copier_advance(struct gpu *gpu, struct task *task, enum task_state *state);

@@ -17,7 +17,8 @@ struct stream_word {
     uint64_t value;
 };
 
-/* Finds the operations and tries them on `counter`, which it sets to 0. Their absence is no error. */
+/* Finds the operations and sees that the driver accepts them, on `counter`, which it sets to 0. Their absence
+ * is no error. */
 shmccl_status stream_ops_find(cudaStream_t stream, void *counter, struct stream_ops *ops);
 
 /* Later work waits until each of up to SHMCCL_MAX_GPU_RANKS counters has reached its value, by difference. */

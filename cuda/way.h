@@ -81,6 +81,7 @@ struct way {
     struct way_line *theirs;
     struct way_state *states;
     char *slots;
+    char *flags; /* in the receiver's memory, if the slots are there; else NULL */
     uint16_t first;
     uint16_t last; /* not included */
     uint8_t end;

@@ -24,7 +24,8 @@ add_library(shmccl SHARED $<TARGET_OBJECTS:shmccl_internal>)
 add_library(shmccl::shmccl ALIAS shmccl)
 target_include_directories(shmccl PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(shmccl PRIVATE ${dependencies})
-target_link_options(shmccl PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/shmccl.map)
+# The library registers an exit handler, which dlclose would leave dangling.
+target_link_options(shmccl PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/shmccl.map LINKER:-z,nodelete)
 set_target_properties(shmccl PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                       LINKER_LANGUAGE C)
 

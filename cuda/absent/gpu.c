@@ -53,6 +53,14 @@ void gpu_prepare(struct gpu *gpu, struct call *call, struct task *task)
 {
 }
 
+void gpu_hold_stream(struct gpu *gpu, shmccl_stream stream)
+{
+}
+
+void gpu_run_past_holds(void (*work)(void *), void *argument)
+{
+}
+
 shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream)
 {
     return refuse();

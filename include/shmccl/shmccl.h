@@ -17,7 +17,7 @@
 #include <stddef.h>
 
 #define SHMCCL_VERSION_MAJOR 0
-#define SHMCCL_VERSION_MINOR 1
+#define SHMCCL_VERSION_MINOR 2
 #define SHMCCL_VERSION_PATCH 0
 
 #define SHMCCL_MAX_RANKS 64

@@ -116,8 +116,8 @@ void check_pinned_memory(struct doctor *doctor)
     output_progress("Pinning memory");
     if (isolate("pinning memory", SECONDS_TO_START_CUDA, inventory_try_pinning, &bytes, sizeof bytes) !=
         SHMCCL_OK)
-        doctor_add(doctor, LEVEL_PROBLEM, "pinned memory", remedy,
-                   "Shared memory cannot be pinned, and every GPU collective needs some: %s.",
+        doctor_add(doctor, LEVEL_WARNING, "pinned memory", remedy,
+                   "Shared memory cannot be pinned, which leaves only the slower staged route: %s.",
                    shmccl_last_error());
     else if (bytes < wanted)
         doctor_add(doctor, LEVEL_WARNING, "pinned memory", remedy,

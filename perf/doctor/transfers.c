@@ -148,8 +148,32 @@ static void check_avoidance(struct doctor *doctor, const struct fabric *fabric, 
                    phrase_gpus(gpus).text, count_pairs(missed, size));
 }
 
+static void check_routes(struct doctor *doctor, const struct fabric *fabric)
+{
+    char faults[ERROR_TEXT_BYTES];
+    struct text text = text_over(faults, sizeof faults);
+    fabric_describe_faults(fabric, &text);
+    if (text.length > 0)
+        doctor_add(
+            doctor, LEVEL_WARNING, "routes",
+            "Use a current driver on Linux itself, outside WSL2 or a sandbox, and a build for this GPU. If "
+            "data was damaged, check the IOMMU and remove any overclocking.",
+            "At attach %s. Stream calls go over %s.", faults,
+            fabric->is_staged ? "the staged route, which is slower, blocks, and cannot be captured in a graph"
+                              : "the other routes");
+    else if (fabric->is_staged)
+        doctor_add(doctor, LEVEL_NOTE, "routes", "To test the others, run this again without SHMCCL_ROUTE.",
+                   "SHMCCL_ROUTE is staged, so no other route is tried.");
+    else
+        doctor_add(doctor, LEVEL_OK, "routes", NULL,
+                   "Test data crossed the mapped and memcpy routes intact.");
+}
+
 static void check_fabric(struct doctor *doctor, const struct fabric *fabric, int size)
 {
+    check_routes(doctor, fabric);
+    if (fabric->is_staged)
+        return;
     uint64_t unused[SHMCCL_MAX_GPU_RANKS];
     for (int gpu = 0; gpu < size; gpu++)
         unused[gpu] =
@@ -161,7 +185,7 @@ static void check_fabric(struct doctor *doctor, const struct fabric *fabric, int
                    "P2P works within one process, but between processes it does not for %d of the pairs. "
                    "Those go through host memory.",
                    count_pairs(unused, size));
-    if (!fabric->has_stream_waits)
+    if (!fabric->has_stream_waits && !fabric_has_dropped(fabric, ROUTE_MEMCPY))
         doctor_add(
             doctor, LEVEL_NOTE, "stream waits",
             "To get them, use a current driver on Linux itself, outside WSL2.",

@@ -86,18 +86,19 @@ static void consider(struct tuner *tuner, const shmccl_comm *comm, struct tuned_
 static shmccl_status list_candidates(struct tuner *tuner)
 {
     /* ROUTE_AUTO stands for the host. The first piece is the library's own. */
-    static const size_t pieces[ROUTE_COUNT][4] = {[ROUTE_AUTO] = {0, 16 * KIB, 32 * KIB, 256 * KIB},
-                                                  [ROUTE_P2P] = {0, 4 * KIB, 16 * KIB, 64 * KIB},
-                                                  [ROUTE_MAPPED] = {0, 4 * KIB, 16 * KIB, 64 * KIB},
-                                                  [ROUTE_MEMCPY] = {0, 256 * KIB, 1 * MIB, 4 * MIB}};
-    _Static_assert(ALGORITHM_COUNT * (ROUTE_COUNT - 1) * LENGTH_OF(*pieces) <= MOST_CANDIDATES, "all fit");
+    static const size_t pieces[TUNED_ROUTE_COUNT][4] = {[ROUTE_AUTO] = {0, 16 * KIB, 32 * KIB, 256 * KIB},
+                                                        [ROUTE_P2P] = {0, 4 * KIB, 16 * KIB, 64 * KIB},
+                                                        [ROUTE_MAPPED] = {0, 4 * KIB, 16 * KIB, 64 * KIB},
+                                                        [ROUTE_MEMCPY] = {0, 256 * KIB, 1 * MIB, 4 * MIB}};
+    _Static_assert(ALGORITHM_COUNT * (TUNED_ROUTE_COUNT - 1) * LENGTH_OF(*pieces) <= MOST_CANDIDATES,
+                   "all fit");
     struct tuned_range candidate = {.most_bytes = UINT64_MAX, .is_on_host = !tuner->start.wants_gpu};
     double seconds;
     TRY(open_with(tuner, candidate));
     consider(tuner, shmccl_library_comm(), candidate);
     for (candidate.algorithm = ALGORITHM_AUTO + 1; candidate.algorithm < ALGORITHM_COUNT;
          candidate.algorithm++) {
-        for (candidate.route = 0; candidate.route < ROUTE_COUNT; candidate.route++) {
+        for (candidate.route = 0; candidate.route < TUNED_ROUTE_COUNT; candidate.route++) {
             for (size_t index = 0; index < LENGTH_OF(*pieces); index++) {
                 candidate.piece = pieces[candidate.route][index];
                 if (candidate.is_on_host == (candidate.route == ROUTE_AUTO))

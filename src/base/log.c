@@ -8,7 +8,7 @@ void log_write(const struct logger *logger, enum log_level level, const char *fo
 {
     if (level > logger->level)
         return;
-    char buffer[ERROR_TEXT_BYTES];
+    char buffer[ERROR_TEXT_BYTES + sizeof(struct phrase)];
     struct text line = text_over(buffer, sizeof buffer);
     text_add(&line, "shmccl[%d]: %s", logger->rank, level == LOG_WARN ? "warning: " : "");
     va_list arguments;

@@ -14,14 +14,19 @@
 #define FIELD(name) .offset = offsetof(struct settings, name)
 
 const char *const algorithm_names[] = {"auto", "ring", "direct", "oneshot", "cpu", NULL};
-const char *const route_names[] = {"auto", "p2p", "mapped", "memcpy", NULL};
+const char *const route_names[] = {"auto", "p2p", "mapped", "memcpy", "staged", NULL};
 const char *const simd_names[] = {"auto", "portable", "avx2", "avx512", NULL};
+static const char *const on_failure_names[] = {"drain", "stop", NULL};
 static const char *const log_names[] = {"off", "warn", "info", "debug", NULL};
 static const char *const sharing_names[] = {"gated", "spin", NULL};
 
 const struct setting setting_table[] = {
     {"TIMEOUT", SETTING_DURATION, "600", "How long a wait may see no progress before it fails.",
      FIELD(timeout)},
+    {"ON_FAILURE", SETTING_CHOICE, "drain",
+     "What follows a failed stream call: drain runs the work behind it, and stop holds that work and ends "
+     "the process unless the program handles the error.",
+     FIELD(on_failure), .choices = on_failure_names},
     {"LOG", SETTING_CHOICE, "warn",
      "What goes to stderr: info adds each new plan and its reason, debug every call.", FIELD(log),
      .choices = log_names},

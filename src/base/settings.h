@@ -21,11 +21,16 @@ enum route {
     ROUTE_P2P,
     ROUTE_MAPPED,
     ROUTE_MEMCPY,
+    ROUTE_STAGED,
     ROUTE_COUNT
 };
 enum sharing {
     SHARING_GATED,
     SHARING_SPIN
+};
+enum on_failure {
+    ON_FAILURE_DRAIN,
+    ON_FAILURE_STOP
 };
 enum simd {
     SIMD_AUTO,
@@ -43,6 +48,7 @@ extern const char *const simd_names[];
  */
 struct settings {
     uint64_t timeout;
+    uint64_t on_failure;
     uint64_t log; /* enum log_level */
     uint64_t algorithm;
     uint64_t route;

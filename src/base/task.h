@@ -15,6 +15,8 @@ struct task {
     enum task_state (*advance)(struct task *task);
     /* Whether it must also wait for this earlier task of another executor. May be NULL. */
     bool (*follows)(const struct task *task, const struct task *earlier);
+    /* To be called once it has ended, or will not run. Stream calls fail closed through it. May be NULL. */
+    void (*hold_streams)(const struct task *task);
     void *executor; /* tasks with the same one run in the order of the list */
     void *work;
     int queue; /* which GPU it enqueues work for, counted from 1; 0 for none */

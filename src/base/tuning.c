@@ -16,7 +16,7 @@ union packed {
         uint16_t size_power : 5, piece_power : 5, algorithm : 3, route : 2, is_on_host : 1;
     } ranges[TUNING_RANGES];
 };
-_Static_assert(sizeof(union packed) == sizeof(uint64_t) && ALGORITHM_COUNT <= 8 && ROUTE_COUNT <= 4,
+_Static_assert(sizeof(union packed) == sizeof(uint64_t) && ALGORITHM_COUNT <= 8 && TUNED_ROUTE_COUNT <= 4,
                "the ranges fit a word");
 
 static uint64_t power_of_two(int power)
@@ -63,7 +63,7 @@ static bool parse_range(char *text, struct tuned_range *range)
     bool is_on_host = parse_is_word(route_word, "host");
     if (!(parse_is_word(size, "max") || parse_power(size, 2, LARGEST_SIZE, &most_bytes)) ||
         !parse_choice(algorithm_word, algorithm_names, &algorithm) ||
-        !(is_on_host || parse_choice(route_word, route_names, &route)) ||
+        !(is_on_host || parse_choice(route_word, route_names, &route)) || route >= TUNED_ROUTE_COUNT ||
         (text && !parse_power(text, LINE_BYTES, LARGEST_PIECE, &piece)))
         return false;
     *range = (struct tuned_range){most_bytes, algorithm, route, is_on_host, piece};

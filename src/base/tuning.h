@@ -8,6 +8,8 @@
 #include "base/settings.h"
 
 #define TUNING_RANGES 4
+/* The staged route serves all of a communicator's stream calls or none, so no range can name it. */
+#define TUNED_ROUTE_COUNT ROUTE_STAGED
 
 /* A call takes the first range that holds it, among those for its kind of buffers. */
 struct tuned_range {

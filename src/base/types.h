@@ -47,6 +47,9 @@ static inline bool op_applies(shmccl_op op, shmccl_dtype dtype)
     return true;
 }
 
+/* The factor for one value of `dtype`, which lies in the low bytes of `bits` with zeros above it. */
+union factor factor_widen(uint64_t bits, shmccl_dtype dtype);
+
 const char *op_name(shmccl_op op);
 
 #endif

@@ -40,6 +40,8 @@ __attribute__((noinline)) static shmccl_status submit_as_task(shmccl_comm *comm,
     range_push(collective_traits[call->signature.kind.is.collective].name);
     shmccl_status status = task_run(&task);
     range_pop();
+    if (task.hold_streams)
+        task.hold_streams(&task);
     return status;
 }
 
@@ -54,12 +56,19 @@ static inline shmccl_status submit(shmccl_comm *comm, struct call *call, size_t 
     return host_run_tiny(&comm->host, call);
 }
 
+static shmccl_status refuse(shmccl_comm *comm, shmccl_stream stream, shmccl_status status)
+{
+    if (stream != SHMCCL_HOST)
+        comm_hold_stream(comm, stream);
+    return group_note(status);
+}
+
 static inline shmccl_status run(shmccl_comm *comm, const struct arguments *arguments)
 {
     struct call call;
     shmccl_status status = arguments_check_even(comm, arguments, &call);
     if (status != SHMCCL_OK)
-        return group_note(status);
+        return refuse(comm, arguments->stream, status);
     size_t pieces = collective_traits[arguments->collective].input.per_rank ? comm->team.size : 1;
     return submit(comm, &call, call.bytes * pieces);
 }
@@ -69,7 +78,7 @@ static shmccl_status run_uneven(shmccl_comm *comm, const struct pieces *sent, co
 {
     struct call call;
     shmccl_status status = arguments_check_uneven(comm, arguments, sent, received, &call);
-    return status == SHMCCL_OK ? submit_as_task(comm, &call) : group_note(status);
+    return status == SHMCCL_OK ? submit_as_task(comm, &call) : refuse(comm, arguments->stream, status);
 }
 
 /* Such a call gets a copy of the checks in which its collective is a constant. */

@@ -34,6 +34,12 @@ shmccl_status comm_check_attached(const shmccl_comm *comm, const char *name)
                      name);
 }
 
+void comm_hold_stream(shmccl_comm *comm, shmccl_stream stream)
+{
+    if (comm && !is_inherited(comm) && comm->gpu)
+        gpu_hold_stream(comm->gpu, stream);
+}
+
 shmccl_status comm_allocate(shmccl_comm **comm)
 {
     *comm = calloc(1, sizeof **comm);
@@ -50,7 +56,9 @@ shmccl_status comm_open(shmccl_comm *comm)
     bool is_observed = comm->team.logger.level >= LOG_INFO || range_is_heard();
     comm->shortcut_below = is_observed ? 0 : plan_tiny_below(comm->team.size, &comm->team.settings);
     TRY(mail_open(&comm->team, &comm->mail));
-    return host_open(&comm->team, &comm->host);
+    TRY(host_open(&comm->team, LANE_HOST, NULL, &comm->host));
+    comm->team.logs_failure = true;
+    return SHMCCL_OK;
 }
 
 static shmccl_status check_init(const char *job, int rank, int size, shmccl_comm **comm)
@@ -130,7 +138,8 @@ int shmccl_comm_device(const shmccl_comm *comm)
 
 shmccl_status shmccl_comm_synchronize(shmccl_comm *comm, shmccl_stream stream)
 {
-    /* A failed communicator still drains the stream, so that the caller may free the buffers. */
+    /* A failed communicator that drains still waits for the stream, so that the caller may free the buffers.
+     */
     if (!comm || is_inherited(comm) || stream == SHMCCL_HOST)
         return comm_check(comm, "comm_synchronize");
     TRY(comm_check_attached(comm, "comm_synchronize"));
@@ -172,9 +181,25 @@ double shmccl_comm_timeout(const shmccl_comm *comm)
 
 void shmccl_comm_abort(shmccl_comm *comm)
 {
-    if (comm && !is_inherited(comm))
-        team_fail(&comm->team, SHMCCL_ERR_ABORTED, "%s called shmccl_comm_abort",
-                  team_name_rank(&comm->team, comm->team.rank).text);
+    if (!comm || is_inherited(comm))
+        return;
+    /* A rank's own abort is no news to it. */
+    if (!team_has_failed(&comm->team))
+        comm->team.logs_failure = false;
+    team_abandon(&comm->team);
+    team_fail(&comm->team, SHMCCL_ERR_ABORTED, "%s called shmccl_comm_abort",
+              team_name_rank(&comm->team, comm->team.rank).text);
+}
+
+static void free_comm(void *argument)
+{
+    shmccl_comm *comm = argument;
+    gpu_detach(comm->gpu);
+    host_close(&comm->host);
+    mail_close(&comm->mail);
+    team_leave(&comm->team);
+    scaled_sums_free(&comm->scaled_sums);
+    free(comm);
 }
 
 void shmccl_comm_destroy(shmccl_comm *comm)
@@ -183,10 +208,10 @@ void shmccl_comm_destroy(shmccl_comm *comm)
     if (!comm || is_inherited(comm))
         return;
     group_forget(comm);
-    gpu_detach(comm->gpu);
-    host_close(&comm->host);
-    mail_close(&comm->mail);
-    team_leave(&comm->team);
-    scaled_sums_free(&comm->scaled_sums);
-    free(comm);
+    if (comm->gpu) {
+        team_abandon(&comm->team);
+        gpu_run_past_holds(free_comm, comm);
+    } else {
+        free_comm(comm);
+    }
 }

@@ -41,4 +41,7 @@ static inline shmccl_status comm_check(const shmccl_comm *comm, const char *name
 /* For a call with a stream: a device must be attached. */
 shmccl_status comm_check_attached(const shmccl_comm *comm, const char *name);
 
+/* For a stream call that was refused. If the communicator has failed, see gpu_hold_stream. Takes NULL. */
+void comm_hold_stream(shmccl_comm *comm, shmccl_stream stream) __attribute__((cold));
+
 #endif

@@ -82,9 +82,12 @@ shmccl_status group_refuse(const char *name)
 
 void group_forget(const shmccl_comm *comm)
 {
-    for (const struct task *task = group.first; task; task = task->next)
-        if (((const struct entry *)task)->comm == comm)
-            group_note(error_set(SHMCCL_ERR_ARGUMENT, "a comm with calls in the group was destroyed"));
+    for (struct task *task = group.first; task; task = task->next) {
+        if (((const struct entry *)task)->comm != comm)
+            continue;
+        group_note(error_set(SHMCCL_ERR_ARGUMENT, "a comm with calls in the group was destroyed"));
+        task->hold_streams = NULL;
+    }
 }
 
 shmccl_status shmccl_group_start(void)
@@ -113,6 +116,8 @@ shmccl_status shmccl_group_end(void)
     while (ended.first) {
         struct entry *entry = (struct entry *)ended.first;
         ended.first = entry->task.next;
+        if (entry->task.hold_streams)
+            entry->task.hold_streams(&entry->task);
         shmccl_status conclusion = entry->conclude ? entry->conclude(entry->work) : SHMCCL_OK;
         status = conclusion == SHMCCL_OK ? status : conclusion;
         free(entry);

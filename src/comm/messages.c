@@ -88,7 +88,10 @@ static shmccl_status ship(shmccl_comm *comm, const struct message *message, bool
 static shmccl_status submit(shmccl_comm *comm, const char *name, struct message *message)
 {
     bool is_captured;
-    TRY(check(comm, name, message, &is_captured));
+    shmccl_status refusal = check(comm, name, message, &is_captured);
+    if (refusal != SHMCCL_OK && message->stream != SHMCCL_HOST)
+        comm_hold_stream(comm, message->stream);
+    TRY(refusal);
     if (message->stream != SHMCCL_HOST)
         return ship(comm, message, is_captured);
     struct transfer transfer = {.message = *message};

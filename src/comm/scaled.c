@@ -16,22 +16,9 @@ struct scaled_sum {
     shmccl_dtype dtype;
 };
 
-static double widen_float16(uint16_t bits)
-{
-    int exponent = bits >> 10 & 0x1f;
-    int fraction = bits & 0x3ff;
-    double magnitude = exponent == 0     ? ldexp(fraction, -24)
-                       : exponent < 0x1f ? ldexp(fraction + 0x400, exponent - 25)
-                       : fraction        ? NAN
-                                         : INFINITY;
-    return bits >> 15 ? -magnitude : magnitude;
-}
-
 static double read_real(uint64_t bits, shmccl_dtype dtype)
 {
-    if (dtype == SHMCCL_FLOAT16)
-        return widen_float16(bits);
-    union factor factor = {.bits = dtype == SHMCCL_BFLOAT16 ? bits << 16 : bits};
+    union factor factor = factor_widen(bits, dtype);
     return dtype == SHMCCL_FLOAT64 ? factor.float64 : factor.float32;
 }
 

@@ -58,7 +58,9 @@ static void keep_failure(struct averager *averager, shmccl_status status)
         return;
     snprintf(averager->message, sizeof averager->message, "%s", shmccl_last_error());
     averager->failure = status;
-    shmccl_comm_abort(averager->comm);
+    /* An abort of a communicator that has failed already would only release the streams that it holds. */
+    if (shmccl_comm_status(averager->comm) == SHMCCL_OK)
+        shmccl_comm_abort(averager->comm);
 }
 
 static shmccl_status report_failure(const struct averager *averager)

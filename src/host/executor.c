@@ -65,6 +65,17 @@ static inline shmccl_status finish(struct host *host, const struct call *call)
     return SHMCCL_OK;
 }
 
+void host_begin(struct task *task)
+{
+    struct host *host = task->executor;
+    struct call *call = task->work;
+    task->has_started = true;
+    publish(host, call);
+    bell_notify(host->bell);
+    if (!call->is_tiny)
+        moves_begin(host, call);
+}
+
 static enum task_state advance(struct task *task)
 {
     struct host *host = task->executor;
@@ -72,11 +83,7 @@ static enum task_state advance(struct task *task)
     if (!task->has_started) {
         if (team_has_failed(host->team))
             return task_end(task, team_status(host->team));
-        task->has_started = true;
-        publish(host, call);
-        bell_notify(host->bell);
-        if (!call->is_tiny)
-            moves_begin(host, call);
+        host_begin(task);
     }
     if (host->is_walking)
         return moves_advance(task);

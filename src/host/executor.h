@@ -45,15 +45,24 @@ struct host {
     uint64_t balance;
 };
 
-/* Collective. `host` is zeroed; after a failure it must still be closed. */
-shmccl_status host_open(struct team *team, struct host *host);
+/* Collective. `host` is zeroed; after a failure it must still be closed. `ring` is as book_write takes it. */
+shmccl_status host_open(struct team *team, enum lane_kind kind, const uint8_t *ring, struct host *host);
 void host_close(struct host *host);
+/* Collective, between calls. Numbers the next call 1 again. */
+shmccl_status host_forget_calls(struct host *host);
 
 /* The task that runs `call`. One runs at a time. */
 void host_prepare(struct host *host, struct call *call, struct task *task);
 
 /* Runs a tiny call at once. If the peers are on time, that spares it the making of a task. */
 shmccl_status host_run_tiny(struct host *host, struct call *call);
+
+/*
+ * For a caller whose buffers the CPU cannot address, and who therefore makes the moves itself with
+ * moves_try. Publishes the header of the task's call, which is not tiny, and begins host->walk. Once the
+ * moves are made, the task's own `advance` ends the call.
+ */
+void host_begin(struct task *task);
 
 /* ---- For the executor's own files ---- */
 

@@ -9,51 +9,43 @@ static char *slot_of(const struct host *host, const struct move *move, int write
     return host->outboxes + place.outbox * frame_bytes * FRAME_COUNT + place.offset;
 }
 
-static const char *source_of(const struct host *host, const struct call *call, const struct move *move,
-                             int index)
+static const char *source_of(const struct host *host, const struct move *move, const char *input, int index)
 {
     int rank = walk_source(&host->walk, move, index).rank;
-    return rank == host->rank ? call->input + walk_input_offset(&host->walk, move)
-                              : slot_of(host, move, rank, move->step->read_slot);
+    return rank == host->rank ? input : slot_of(host, move, rank, move->step->read_slot);
 }
 
-/* The two destinations of a move. Each is NULL if it has none. */
-
+/* NULL if the move writes none. */
 static char *written_slot_of(const struct host *host, const struct move *move)
 {
     return move->step->write_slot != STEP_NONE ? slot_of(host, move, host->rank, move->step->write_slot)
                                                : NULL;
 }
 
-static char *output_of(const struct host *host, const struct call *call, const struct move *move)
-{
-    return move->step->output != STEP_NONE ? call->output + walk_output_offset(&host->walk, move) : NULL;
-}
-
-static void reduce(const struct host *host, const struct call *call, const struct move *move)
+static void reduce(const struct host *host, const struct call *call, const struct move *move,
+                   struct operands operands)
 {
     const void *sources[SHMCCL_MAX_RANKS];
     uint64_t writers = 0;
     for (int index = 0; index < move->step->source_count; index++) {
-        sources[index] = source_of(host, call, move, index);
+        sources[index] = source_of(host, move, operands.input, index);
         writers |= rank_bit(walk_source(&host->walk, move, index).rank);
     }
     char *slot = written_slot_of(host, move);
-    char *output = output_of(host, call, move);
+    char *output = operands.output;
     host_combine(host, call, writers, move->bytes,
                  &(struct reduction){sources, move->step->source_count, output ? output : slot,
                                      output ? slot : NULL, .divisor = move->step->finishes ? host->size : 1});
 }
 
-static void copy(const struct host *host, const struct call *call, const struct move *move)
+static void copy(const struct host *host, const struct move *move, struct operands operands)
 {
-    const char *source = source_of(host, call, move, 0);
+    const char *source = source_of(host, move, operands.input, 0);
     char *slot = written_slot_of(host, move);
-    char *output = output_of(host, call, move);
     if (slot)
         host->reducers->copy(slot, source, move->bytes);
-    if (output && output != source)
-        host->reducers->copy(output, source, move->bytes);
+    if (operands.output && operands.output != source)
+        host->reducers->copy(operands.output, source, move->bytes);
 }
 
 static bool is_met(struct host *host, struct need need)
@@ -78,7 +70,8 @@ static bool is_ready(struct host *host, const struct move *move, struct need *un
  * If `move` empties a slot and the next move refills it, makes both in one pass: each line is written while
  * it is in the nearest cache, and the reads from the peer overlap those from memory.
  */
-static bool copy_with_next(struct host *host, const struct call *call, const struct move *move)
+static bool copy_with_next(struct host *host, const struct call *call, const struct move *move,
+                           struct operands operands)
 {
     struct move next;
     struct need unmet;
@@ -86,22 +79,24 @@ static bool copy_with_next(struct host *host, const struct call *call, const str
         next.bytes != move->bytes)
         return false;
     char *slot = written_slot_of(host, &next);
-    if (slot != source_of(host, call, move, 0) || !is_ready(host, &next, &unmet))
+    if (slot != source_of(host, move, operands.input, 0) || !is_ready(host, &next, &unmet))
         return false;
-    host->reducers->refill(output_of(host, call, move), slot, source_of(host, call, &next, 0), move->bytes);
+    host->reducers->refill(operands.output, slot, moves_operands(&host->walk, call, &next).input,
+                           move->bytes);
     return true;
 }
 
 /* Returns the progress to signal. */
 static uint64_t make_move(struct host *host, const struct call *call, const struct move *move)
 {
+    struct operands operands = moves_operands(&host->walk, call, move);
     uint64_t progress = walk_pass(&host->walk);
     if (move->step->reduces)
-        reduce(host, call, move);
-    else if (copy_with_next(host, call, move))
+        reduce(host, call, move, operands);
+    else if (copy_with_next(host, call, move, operands))
         return walk_pass(&host->walk);
     else
-        copy(host, call, move);
+        copy(host, move, operands);
     return progress;
 }
 
@@ -109,6 +104,26 @@ static void signal_progress(const struct host *host, uint64_t progress)
 {
     word_store(lane_counter(host->lane, host->rank, HOST_PROGRESS), progress);
     bell_notify(host->bell);
+}
+
+static enum task_state await_need(struct task *task, struct need need)
+{
+    const struct host *host = task->executor;
+    return host_block(task, need.rank, lane_counter(host->lane, need.rank, HOST_PROGRESS), need.target);
+}
+
+enum task_state moves_try(struct task *task, const struct move *move, struct operands operands)
+{
+    struct host *host = task->executor;
+    struct need unmet;
+    if (!is_ready(host, move, &unmet))
+        return await_need(task, unmet);
+    if (move->step->reduces)
+        reduce(host, task->work, move, operands);
+    else
+        copy(host, move, operands);
+    signal_progress(host, walk_pass(&host->walk));
+    return TASK_MOVED;
 }
 
 enum task_state moves_advance(struct task *task)
@@ -124,8 +139,7 @@ enum task_state moves_advance(struct task *task)
         else if (has_moved)
             return TASK_MOVED;
         else
-            return host_block(task, unmet.rank, lane_counter(host->lane, unmet.rank, HOST_PROGRESS),
-                              unmet.target);
+            return await_need(task, unmet);
     }
     places_advance(&host->places, &host->walk);
     host->channel = walk_end(&host->walk);

@@ -31,9 +31,11 @@ static void release(void *subject)
     for (int rank = 0; rank < host->team->size && !host->has_released; rank++)
         bell_ring(host_bell(host, rank));
     host->has_released = true;
+    /* This logs the cause even if the program never asks for it. */
+    team_status(host->team);
 }
 
-static shmccl_status map_lane(struct host *host)
+static shmccl_status map_lane(struct host *host, enum lane_kind kind)
 {
     struct team *team = host->team;
     size_t piece = team->settings.piece ? team->settings.piece : PIECE_BYTES;
@@ -55,7 +57,7 @@ static shmccl_status map_lane(struct host *host)
     size_t units;
     TRY(team_reserve(team, ACTIVITY, &request, &extent, &units));
     TRY(region_map(team->file, extent, (void **)&host->lane.start));
-    watch_open(&host->watch, team, LANE_HOST, host->lane, extent.offset);
+    watch_open(&host->watch, team, kind, host->lane, extent.offset);
     host->outboxes = host->lane.start + request.fixed;
     host->capacity = (struct capacity){.frame_bytes = units * FRAME_UNIT_BYTES,
                                        .piece = piece,
@@ -67,15 +69,15 @@ static shmccl_status map_lane(struct host *host)
     return SHMCCL_OK;
 }
 
-static shmccl_status prepare_here(struct host *host)
+static shmccl_status prepare_here(struct host *host, enum lane_kind kind, const uint8_t *ring)
 {
     struct team *team = host->team;
     host->reducers = reducers_find(team->settings.simd);
     if (!host->reducers)
         return error_set(SHMCCL_ERR_UNSUPPORTED, "SHMCCL_SIMD is %s, which this CPU cannot run",
                          simd_names[team->settings.simd]);
-    TRY(book_write(team->rank, team->size, NULL, &host->book));
-    TRY(map_lane(host));
+    TRY(book_write(team->rank, team->size, ring, &host->book));
+    TRY(map_lane(host, kind));
 
     host->header_stride = lane_rank_bytes(host->lane);
     host->bell = host_bell(host, team->rank);
@@ -87,14 +89,27 @@ static shmccl_status prepare_here(struct host *host)
     return SHMCCL_OK;
 }
 
-shmccl_status host_open(struct team *team, struct host *host)
+shmccl_status host_open(struct team *team, enum lane_kind kind, const uint8_t *ring, struct host *host)
 {
     host->team = team;
     host->rank = team->rank;
     host->size = team->size;
-    TRY(team_spread(team, prepare_here(host)));
+    TRY(team_spread(team, prepare_here(host, kind, ring)));
     /* No counter may be read before its owner has set it. */
     return team_exchange(team, ACTIVITY, NULL, 0, NULL);
+}
+
+shmccl_status host_forget_calls(struct host *host)
+{
+    /* No monitor may take a header from before for one from after. */
+    monitor_remove(&host->team->monitor, &host->watcher);
+    TRY(team_exchange(host->team, ACTIVITY, NULL, 0, NULL));
+    host->sequence = 0;
+    for (int place = 0; place < 2; place++)
+        word_store(&lane_header(host->lane, host->rank, place)->sequence, 0);
+    word_store(host->finished, 0);
+    monitor_add(&host->team->monitor, &host->watcher);
+    return team_exchange(host->team, ACTIVITY, NULL, 0, NULL);
 }
 
 void host_close(struct host *host)

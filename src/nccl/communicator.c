@@ -66,14 +66,14 @@ static int close_between_questions(ncclComm_t comm)
     return holders;
 }
 
-/* Programs that only synchronise their streams learn here, at the latest, that their results are void. */
+/* A failure ends the wait, since it may hold the calls until the communicator is destroyed. */
 static ncclResult_t await_calls(const char *name, ncclComm_t comm)
 {
     NCCL_TRY(handle_outcome(name, comm, true));
     for (;;) {
         int is_idle = 1;
         shmccl_status status = shmccl_comm_query(comm->inner, &is_idle);
-        if (is_idle)
+        if (is_idle || status != SHMCCL_OK)
             return result_from_shmccl(name, status);
         usleep(POLL_MICROSECONDS);
     }

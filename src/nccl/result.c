@@ -10,6 +10,7 @@
 /* NCCL has one last error for the process, and watchdog threads read it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char last_cause[CAUSE_BYTES];
+static char last_logged[CAUSE_BYTES];
 
 /* In any of the ways that the library takes. */
 static bool is_log_off(void)
@@ -32,13 +33,20 @@ ncclResult_t result_fail(const char *name, ncclResult_t result, const char *form
     va_end(arguments);
 
     pthread_mutex_lock(&lock);
-    bool is_new = strcmp(cause, last_cause) != 0; /* a program may poll a failed communicator */
+    bool is_new = strcmp(cause, last_cause) != 0 && !(*last_logged && strstr(cause, last_logged));
     memcpy(last_cause, cause, sizeof cause);
     pthread_mutex_unlock(&lock);
     /* Most programs print only ncclGetErrorString, which cannot name a cause. */
     if (is_new && !is_log_off())
         fprintf(stderr, "shmccl: %s\n", cause);
     return result;
+}
+
+void result_note_logged(void)
+{
+    pthread_mutex_lock(&lock);
+    snprintf(last_logged, sizeof last_logged, "%s", shmccl_last_error());
+    pthread_mutex_unlock(&lock);
 }
 
 ncclResult_t result_of(shmccl_status status)
@@ -65,8 +73,12 @@ ncclResult_t result_of(shmccl_status status)
 
 ncclResult_t result_from_shmccl(const char *name, shmccl_status status)
 {
-    return status == SHMCCL_OK ? ncclSuccess
-                               : result_fail(name, result_of(status), "%s", shmccl_last_error());
+    if (status == SHMCCL_OK)
+        return ncclSuccess;
+    /* The others may be refusals, which leave the communicator as it was. */
+    if (status != SHMCCL_ERR_ARGUMENT && status != SHMCCL_ERR_UNSUPPORTED && status != SHMCCL_ERR_SYSTEM)
+        result_note_logged();
+    return result_fail(name, result_of(status), "%s", shmccl_last_error());
 }
 
 ncclResult_t result_from_cuda(const char *name, cudaError_t error)

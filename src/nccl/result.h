@@ -8,9 +8,15 @@
 /* The longest of shmccl's messages, with the names of two calls in front. */
 #define CAUSE_BYTES 2304
 
-/* Keeps the cause for ncclGetLastError, prints it unless SHMCCL_LOG is off, and returns `result`. */
+/*
+ * Keeps the cause for ncclGetLastError, and returns `result`. It prints the cause too, unless SHMCCL_LOG is
+ * off or shmccl has logged it.
+ */
 ncclResult_t result_fail(const char *name, ncclResult_t result, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* Says that this thread's last error is the failure of a communicator, which shmccl logs itself. */
+void result_note_logged(void);
 
 ncclResult_t result_of(shmccl_status status);
 

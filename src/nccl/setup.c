@@ -29,7 +29,10 @@ struct setup {
 static shmccl_status make_config(shmccl_config **config)
 {
     shmccl_status status = shmccl_config_create(config);
-    return status == SHMCCL_OK ? shmccl_config_set_default(*config, "timeout", DEFAULT_TIMEOUT) : status;
+    if (status == SHMCCL_OK)
+        status = shmccl_config_set_default(*config, "timeout", DEFAULT_TIMEOUT);
+    /* Few NCCL programs ask for the asynchronous error. */
+    return status == SHMCCL_OK ? shmccl_config_set_default(*config, "on_failure", "stop") : status;
 }
 
 static shmccl_status meet(const struct setup *setup, shmccl_comm **inner)
@@ -53,6 +56,9 @@ static void *run_setup(void *argument)
     shmccl_status status = meet(setup, &inner);
     if (status == SHMCCL_OK && inner)
         status = shmccl_comm_attach_device(inner, setup->device);
+    shmccl_comm *involved = inner || !setup->parent ? inner : setup->parent->inner;
+    if (status != SHMCCL_OK && involved && shmccl_comm_status(involved) != SHMCCL_OK)
+        result_note_logged();
     handle_end_setup(setup->comm, setup->parent, inner, status);
     free(setup);
     return NULL;

@@ -3,6 +3,8 @@
 #include "base/tuning.h"
 #include "plan/recipes.h"
 
+#include <string.h>
+
 /* docs/performance.md explains these. In oneshot a rank reads the message once for each rank. */
 #define HOST_TINY_READ_BYTES (32 * KIB)
 #define GPU_TINY_READ_BYTES (32 * KIB)
@@ -39,14 +41,23 @@ static bool allows(uint64_t setting, uint64_t value)
     return setting == 0 || setting == value;
 }
 
+/* Whether the mapped or the memcpy route is proven, and no other is forced. */
+static bool may_take(const struct question *question, enum route route)
+{
+    const struct fabric *fabric = question->fabric;
+    enum route forced = question->settings->route;
+    return !fabric->is_staged && !fabric_has_dropped(fabric, route) &&
+           (allows(forced, route) || fabric_has_dropped(fabric, forced));
+}
+
 static bool can_serve(const struct question *question, enum algorithm algorithm)
 {
     /* A ring's hops add to partial sums, and only raw inputs can be scaled by their own rank's factor. */
     if (algorithm == ALGORITHM_RING && question->kind.is.op == OP_SCALED_SUM)
         return false;
     /* The CPU's threads must hear of each call from the host, as the copy engines must. */
-    if (algorithm == ALGORITHM_CPU && (!question->fabric || question->kind.is.is_captured ||
-                                       !allows(question->settings->route, ROUTE_MEMCPY)))
+    if (algorithm == ALGORITHM_CPU &&
+        (!question->fabric || question->kind.is.is_captured || !may_take(question, ROUTE_MEMCPY)))
         return false;
     return recipe_find(question->kind.is.collective, algorithm, question->size);
 }
@@ -59,7 +70,7 @@ static bool is_tiny(const struct question *question, uint64_t input_bytes)
         return false;
     if (!question->fabric)
         return input_bytes <= HOST_TINY_BYTES && input_bytes * question->size <= HOST_TINY_READ_BYTES;
-    return question->kind.is.collective == COLLECTIVE_ALL_REDUCE && allows(settings->route, ROUTE_MAPPED) &&
+    return question->kind.is.collective == COLLECTIVE_ALL_REDUCE && may_take(question, ROUTE_MAPPED) &&
            input_bytes <= GPU_TINY_BYTES && input_bytes * question->size <= GPU_TINY_READ_BYTES;
 }
 
@@ -70,7 +81,7 @@ static enum algorithm choose_algorithm(const struct question *question, const ch
     if (settings->algorithm != ALGORITHM_AUTO && can_serve(question, settings->algorithm))
         return settings->algorithm;
 
-    if (question->fabric) {
+    if (question->fabric && !question->fabric->is_staged) {
         bool is_small = question->bytes <= GPU_ONESHOT_READ_BYTES / question->size;
         *reason = is_small ? "one hop is quickest for a small message" : "two GPUs need only one hop";
         if ((is_small || question->size <= 2) && can_serve(question, ALGORITHM_ONESHOT))
@@ -92,18 +103,27 @@ static enum route choose_route(const struct question *question, enum algorithm a
     enum route forced = question->settings->route;
     bool has_p2p = algorithm == ALGORITHM_RING ? ring_has_p2p(question) : all_pairs_have_p2p(question);
     bool is_captured = question->kind.is.is_captured;
+    *reason = forced == ROUTE_STAGED ? "SHMCCL_ROUTE asks for the route" : "no other route is proven";
+    if (question->fabric->is_staged)
+        return ROUTE_STAGED;
     *reason = "copy engines feed the CPU";
     if (algorithm == ALGORITHM_CPU)
         return ROUTE_MEMCPY;
     *reason = "SHMCCL_ROUTE asks for the route";
-    if (forced == ROUTE_MAPPED || (forced == ROUTE_P2P && has_p2p) ||
-        (forced == ROUTE_MEMCPY && !is_captured))
+    if (!fabric_has_dropped(question->fabric, forced) &&
+        (forced == ROUTE_MAPPED || (forced == ROUTE_P2P && has_p2p) ||
+         (forced == ROUTE_MEMCPY && !is_captured)))
         return forced;
     *reason = "P2P is proven for every pair that it uses";
     if (has_p2p)
         return ROUTE_P2P;
 
-    if (is_captured)
+    *reason = "P2P is missing and the mapped route was dropped";
+    if (fabric_has_dropped(question->fabric, ROUTE_MAPPED))
+        return ROUTE_MEMCPY;
+    if (fabric_has_dropped(question->fabric, ROUTE_MEMCPY))
+        *reason = "P2P is missing and the memcpy route was dropped";
+    else if (is_captured)
         *reason = "P2P is missing and a graph cannot replay the copy engines' waits";
     else if (!question->fabric->has_stream_waits)
         *reason = "P2P is missing and the driver has no stream waits to pace copy engines";
@@ -202,4 +222,18 @@ struct phrase plan_describe(const struct plan *plan)
     if (plan->route_reason)
         text_add(&text, "; %s", plan->route_reason);
     return phrase;
+}
+
+void fabric_describe_faults(const struct fabric *fabric, struct text *text)
+{
+    const char *mapped = fabric->faults[ROUTE_MAPPED].text;
+    const char *copies = fabric->faults[ROUTE_MEMCPY].text;
+    if (*mapped && strcmp(mapped, copies) == 0) {
+        text_add(text, "the mapped and memcpy routes are dropped, because %s", mapped);
+        return;
+    }
+    if (*mapped)
+        text_add(text, "the mapped route is dropped, because %s%s", mapped, *copies ? "; " : "");
+    if (*copies)
+        text_add(text, "the memcpy route is dropped, because %s", copies);
 }

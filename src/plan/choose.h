@@ -15,7 +15,17 @@ struct fabric {
     uint8_t ring[SHMCCL_MAX_GPU_RANKS]; /* the ranks in ring order */
     bool has_stream_waits;
     bool is_short_of_memory; /* the copy engines' pieces would be too small to be worth a copy each */
+    bool is_staged;          /* every stream call takes the staged route */
+    struct phrase faults[ROUTE_COUNT]; /* why the mapped or the memcpy route was dropped; else empty */
 };
+
+static inline bool fabric_has_dropped(const struct fabric *fabric, enum route route)
+{
+    return fabric->faults[route].text[0] != '\0';
+}
+
+/* "the mapped route is dropped, because ...", for each route that was. Empty if none was. */
+void fabric_describe_faults(const struct fabric *fabric, struct text *text);
 
 struct plan {
     enum algorithm algorithm;

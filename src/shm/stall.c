@@ -23,6 +23,11 @@ void shmccl_interrupt(void)
     last_interrupt = clock_now();
 }
 
+double stall_last_interrupt(void)
+{
+    return last_interrupt;
+}
+
 static bool is_interrupted(const struct stall *stall)
 {
     double moment = last_interrupt;

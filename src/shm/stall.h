@@ -16,6 +16,9 @@ struct stall {
 
 void stall_reset(struct stall *stall);
 
+/* When shmccl_interrupt was last called, by clock_now(); 0 if never. */
+double stall_last_interrupt(void);
+
 /*
  * To be called about every MONITOR_TICK_SECONDS while `activity` makes no progress. `missing` are the ranks
  * that have not begun it, and `unfinished` those that have begun but not ended it.

@@ -1,14 +1,34 @@
 #include "shm/team.h"
 
 #include <sched.h>
+#include <stdio.h>
+
+/* Under stderr's lock, so that no thread returns the failure, and exits, while another is about to log it. */
+static void log_failure(struct team *team)
+{
+    flockfile(stderr);
+    if (team->logs_failure)
+        log_write(&team->logger, LOG_WARN, "the communicator has failed: %s", shmccl_last_error());
+    team->logs_failure = false;
+    funlockfile(stderr);
+}
 
 shmccl_status team_status(const struct team *team)
 {
     uint32_t failure = atomic_load_explicit(&team->lobby->failure, memory_order_acquire);
     if (!failure)
         return SHMCCL_OK;
-    return error_set((shmccl_status)(failure & 0xff), "%.*s", ERROR_TEXT_BYTES - 1,
-                     lobby_account(team->lobby, failure, team->size));
+    error_record("%.*s", ERROR_TEXT_BYTES - 1, lobby_account(team->lobby, failure, team->size));
+    if (team->logs_failure)
+        log_failure((struct team *)team);
+    return (shmccl_status)(failure & 0xff);
+}
+
+void team_abandon(struct team *team)
+{
+    team->is_abandoned = true;
+    if (team_has_failed(team))
+        bell_ring(&team->lobby->seats[team->rank].monitor_bell);
 }
 
 shmccl_status team_fail(struct team *team, shmccl_status status, const char *format, ...)

@@ -31,6 +31,8 @@ struct team {
 
     struct monitor monitor;
     atomic_flag has_failed_here;
+    atomic_bool logs_failure; /* from the end of set-up, until the cause has been logged */
+    atomic_bool is_abandoned; /* this rank's program has aborted the communicator, or is destroying it */
 };
 
 /* ---- Joining and leaving (join.c). Leaving after a failed join, or twice, does nothing. ---- */
@@ -54,8 +56,10 @@ void team_leave(struct team *team);
 shmccl_status team_fail(struct team *team, shmccl_status status, const char *format, ...) PRINTF_LIKE(3);
 /* The same for this thread's last error, if `status` is one. It names this rank to the others. */
 shmccl_status team_spread(struct team *team, shmccl_status status);
-/* Puts the account of a failure into this thread's last error. */
+/* Puts the account of a failure into this thread's last error, and into the log if it is not there yet. */
 shmccl_status team_status(const struct team *team);
+/* Sets `is_abandoned`, and has the monitor act on it at once. */
+void team_abandon(struct team *team);
 
 static inline bool team_has_failed(const struct team *team)
 {

@@ -7,7 +7,7 @@
 
 const char *const algorithms[] = {"ring", "direct", "oneshot"};
 #if ON_GPU
-const char *const routes[] = {"p2p", "mapped", "memcpy"};
+const char *const routes[] = {"p2p", "mapped", "memcpy", "staged"};
 #else
 const char *const routes[] = {"host"};
 #endif
@@ -44,6 +44,12 @@ void run_on_every_route(const char *algorithm, struct team team, rank_function *
 {
     for (int route = 0; route < ROUTES; route++)
         run_plan(algorithm, routes[route], team, body, argument);
+}
+
+void run_on_asynchronous_routes(struct team team, rank_function *body, const void *argument)
+{
+    for (int route = 0; route < ASYNCHRONOUS_ROUTES; route++)
+        run_plan("auto", routes[route], team, body, argument);
 }
 
 void run_on_every_plan(struct team team, rank_function *body, const void *argument)

@@ -26,8 +26,10 @@
 
 #define ALGORITHMS 3
 extern const char *const algorithms[ALGORITHMS];
-/* "host" alone, or the GPUs' three. */
-#define ROUTES (ON_GPU ? 3 : 1)
+/* "host" alone, or the GPUs' four. On all but the last of those, a call can return before its peers have made
+ * theirs. */
+#define ROUTES (ON_GPU ? 4 : 1)
+#define ASYNCHRONOUS_ROUTES (ROUTES - 1)
 extern const char *const routes[];
 
 /* Runs the team with its settings, and a route and an algorithm forced. Either may be "auto". */
@@ -38,6 +40,7 @@ const struct outcome *survive_plan(const char *algorithm, const char *route, str
                                    uint64_t victims, rank_function *body, const void *argument);
 void survive_on_every_route(struct team team, uint64_t victims, rank_function *body, const void *argument);
 void run_on_every_route(const char *algorithm, struct team team, rank_function *body, const void *argument);
+void run_on_asynchronous_routes(struct team team, rank_function *body, const void *argument);
 void run_on_every_plan(struct team team, rank_function *body, const void *argument);
 
 /*

@@ -138,16 +138,18 @@ static void keep_rough_sum(struct rank *rank)
     buffer_free(&buffer);
 }
 
-CASE(plans, ring_gives_the_same_bits_on_every_rank_and_in_every_run)
+CASE(plans, ring_gives_the_same_bits_on_every_rank_and_route_and_in_every_run)
 {
     struct team team = {.size = 3, .settings = SMALL_PIECES};
+    uint32_t *of_first_route = NULL;
     for (int route = 0; route < ROUTES; route++) {
         uint32_t(*results)[ROUGH_COUNT] = shared_memory(6 * sizeof *results);
+        of_first_route = of_first_route ? of_first_route : results[0];
         run_plan("ring", routes[route], team, keep_rough_sum, results);
         run_plan("ring", routes[route], team, keep_rough_sum, results + 3);
         cr_assert_neq(results[0][0], 0);
-        for (int row = 1; row < 6; row++)
-            cr_assert_arr_eq(results[row], results[0], sizeof *results, "rank %d over %s", row % 3,
+        for (int row = 0; row < 6; row++)
+            cr_assert_arr_eq(results[row], of_first_route, sizeof *results, "rank %d over %s", row % 3,
                              routes[route]);
     }
 }

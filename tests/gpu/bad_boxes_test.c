@@ -22,8 +22,7 @@ static const char *log_of_sums(int size, const char *settings)
 
 static void expect_once(const char *log, const char *words)
 {
-    const char *found = strstr(log, words);
-    cr_expect(found && !strstr(found + 1, words), "\"%s\" is not there exactly once in:\n%s", words, log);
+    cr_expect_eq(count_in(log, words), 1, "\"%s\" is not there exactly once in:\n%s", words, log);
 }
 
 /* `proven` has, for each rank, the peers that it still reaches by P2P. */
@@ -98,15 +97,4 @@ SIMULATED_TEST(bad_boxes, scarce_pinned_memory_gives_smaller_staging, "2x4090 --
     const char *log = log_of_sums(2, "log=info");
     cr_expect(strstr(log, "could not be pinned; trying less"), "%s", log);
     cr_expect(strstr(log, "; 4.1 MiB pinned;"), "%s", log);
-}
-
-static void cannot_pin(struct rank *rank)
-{
-    CHECK_ERROR(shmccl_comm_attach_device(rank->comm, device_in_slot(rank->index)), SHMCCL_ERR_CUDA,
-                "cannot pin even");
-}
-
-SIMULATED_TEST(bad_boxes, too_little_pinned_memory_fails_all_ranks, "2x4090 --set pinned_limit=256K")
-{
-    ranks_run((struct team){.size = 2}, cannot_pin, NULL);
 }

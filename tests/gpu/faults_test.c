@@ -141,8 +141,9 @@ SIMULATED_TEST(cuda_errors, from_a_rank_that_then_simply_exits_end_all_waits_wit
     struct ending *ending = shared_memory(sizeof *ending);
     survive_on_every_route((struct team){.size = 3}, rank_bit(VICTIM), exit_after_a_fault, ending);
     ending->has_call_queued = true;
-    if (!box_excuses_blocking())
-        survive_on_every_route((struct team){.size = 3}, rank_bit(VICTIM), exit_after_a_fault, ending);
+    for (int route = 0; route < ASYNCHRONOUS_ROUTES && !box_excuses_blocking(); route++)
+        survive_plan("auto", routes[route], (struct team){.size = 3}, rank_bit(VICTIM), exit_after_a_fault,
+                     ending);
 }
 
 /* ---- Each runtime call fails in turn ---- */
@@ -230,7 +231,7 @@ static void drain_on_every_route(bool is_captured)
 {
     if (box_excuses_blocking())
         return;
-    for (int route = 0; route < ROUTES; route++) {
+    for (int route = 0; route < ASYNCHRONOUS_ROUTES; route++) {
         char settings[64];
         snprintf(settings, sizeof settings, "route=%s algo=direct piece=1K", routes[route]);
         ranks_survive((struct team){3, settings, .on_gpu = true}, rank_bit(VICTIM),

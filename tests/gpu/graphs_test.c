@@ -16,7 +16,7 @@ static void replays_of_each_collective(struct rank *rank)
 GPU_TEST(graphs, every_collective_replays_with_new_data_between_eager_calls, "4x3090-p2p")
 {
     struct team team = {.size = 3, .settings = CAPTURING SMALL_PIECES};
-    for (int route = 0; route < ROUTES; route++)
+    for (int route = 0; route < ASYNCHRONOUS_ROUTES; route++)
         run_plan(algorithms[route], routes[route], team, replays_of_each_collective, NULL);
     run_plan("auto", "auto", (struct team){.size = 1}, replays_of_each_collective, NULL);
 }
@@ -81,7 +81,7 @@ static void graphs_and_eager_calls_back_to_back(struct rank *rank)
 GPU_TEST(graphs, several_graphs_and_eager_calls_may_be_in_flight_together, "4x3090-p2p")
 {
     struct team team = {.size = 3, .settings = CAPTURING SMALL_PIECES};
-    run_on_every_route("auto", team, graphs_and_eager_calls_back_to_back, NULL);
+    run_on_asynchronous_routes(team, graphs_and_eager_calls_back_to_back, NULL);
 }
 
 static void capture_and_discard(struct rank *rank)
@@ -95,7 +95,7 @@ static void capture_and_discard(struct rank *rank)
 
 GPU_TEST(graphs, a_capture_that_is_never_launched_takes_no_part, "4x3090-p2p")
 {
-    run_on_every_route("auto", (struct team){.size = 2, .settings = CAPTURING}, capture_and_discard, NULL);
+    run_on_asynchronous_routes((struct team){.size = 2, .settings = CAPTURING}, capture_and_discard, NULL);
 }
 
 GPU_TEST(graphs, gated_ranks_refuse_capture_and_carry_on, "1x4090")

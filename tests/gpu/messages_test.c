@@ -55,7 +55,9 @@ static void count_traffic(struct rank *rank)
     direct = count_of(rank, "peer_bytes_written") - direct;
     up = count_of(rank, "bytes_up") - up;
     launches = count_of(rank, "launches") - launches;
-    CHECK(direct == (route == 'p' ? 600 * 1024 : 0), "%ld bytes went over P2P", direct);
+    /* Each piece of 60 KiB or more is followed by a flag of 8 bytes. */
+    int64_t flags = direct - 600 * 1024;
+    CHECK(route == 'p' ? flags > 0 && flags <= 80 : direct == 0, "%ld bytes went over P2P", direct);
     CHECK(up / (100 * 1024) == (route == 'p' ? 0 : 6), "%ld bytes went to the host", up);
     CHECK(launches == (route == 'c' ? 0 : 1) || box_excuses_extra_launches(), "the group took %ld launches",
           launches);
@@ -147,7 +149,7 @@ static void replay_groups(struct rank *rank)
 
 GPU_TEST(stream_messages, replay_with_new_data_between_eager_calls, "4x3090-p2p")
 {
-    run_on_every_route("auto", two, replay_groups, NULL);
+    run_on_asynchronous_routes(two, replay_groups, NULL);
 }
 
 static void capture_one_of_two(struct rank *rank)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define ROUNDS 8
@@ -26,6 +27,7 @@ static struct {
 } trace;
 
 static char path[] = P_tmpdir "/shmccl-trace-XXXXXX";
+static off_t *end_of_attach; /* in that file */
 
 static void start_tracing(struct rank *rank)
 {
@@ -36,6 +38,9 @@ static void start_tracing(struct rank *rank)
 static void one_all_reduce(struct rank *rank)
 {
     const size_t *pieces = rank->argument;
+    struct stat file;
+    if (rank->index == 0 && stat(path, &file) == 0)
+        *end_of_attach = file.st_size;
     check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT8, SHMCCL_SUM, ROUNDS * PIECE_BYTES * *pieces,
                                    .in_place = true});
 }
@@ -80,7 +85,9 @@ static int count_overlapped_reductions(int size, size_t pieces, const char *sett
     FILE *file = fdopen(mkstemp(path), "r");
     cr_assert_not_null(file);
     struct team team = {.size = size, .settings = settings, .on_gpu = true, .before = start_tracing};
+    end_of_attach = shared_memory(sizeof *end_of_attach);
     ranks_run(team, one_all_reduce, &pieces);
+    fseeko(file, *end_of_attach, SEEK_SET);
     unlink(path);
     for (json_t *line; (line = json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL)); json_decref(line))
         add_operation(line);

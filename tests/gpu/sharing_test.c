@@ -72,7 +72,7 @@ static void works_as_on_separate_gpus(struct rank *rank)
 SIMULATED_TEST(sharing, gpus_that_are_each_device_0_are_told_apart, "4x3090-p2p")
 {
     struct team team = {.size = 3, .settings = SMALL_PIECES, .before = show_only_own_gpu};
-    run_on_every_route("auto", team, works_as_on_separate_gpus, NULL);
+    run_on_asynchronous_routes(team, works_as_on_separate_gpus, NULL);
 }
 
 static void number_the_first_gpu_as_the_rank(struct rank *rank)

@@ -88,7 +88,7 @@ GPU_TEST(streams, a_call_does_not_block_and_is_independent_of_host_calls, "4x309
     if (box_excuses_blocking())
         return;
     struct team team = {.size = 2, .settings = "shared_gpu=spin " SMALL_PIECES};
-    run_on_every_route("auto", team, host_and_stream_calls_crossed, NULL);
+    run_on_asynchronous_routes(team, host_and_stream_calls_crossed, NULL);
 }
 
 static void destroy_in_flight(struct rank *rank)

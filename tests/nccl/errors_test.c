@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #define INVALID(call, words) CHECK_RESULT(call, ncclInvalidArgument, words)
 
@@ -143,13 +144,48 @@ static void disagree(struct rank *rank)
     ncclComm_t comm = door_join(rank);
     struct call call = {ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 50 + rank->index};
     CHECK_NCCL(door_issue(trial_prepare(rank, call), call, comm, rank->stream));
-    CHECK_CUDA(cudaStreamSynchronize(rank->stream));
+    if (getenv("SHMCCL_ON_FAILURE"))
+        CHECK_CUDA(cudaStreamSynchronize(rank->stream));
     CHECK_RESULT(ncclCommDestroy(comm), ncclInvalidUsage, "51 x int32");
+    CHECK_CUDA(cudaStreamSynchronize(rank->stream));
 }
 
-GPU_TEST(errors, a_program_that_only_synchronises_hears_of_a_mismatch_at_destroy, "2x4090")
+GPU_TEST(errors, destroy_reports_a_mismatch_that_each_rank_logs_once_in_either_mode, "2x4090")
 {
-    door_run((struct team){.size = 2}, disagree);
+    cr_expect_eq(count_in(door_run((struct team){.size = 2}, disagree)->log, "the ranks disagree"), 2);
+    setenv("SHMCCL_ON_FAILURE", "drain", true);
+    cr_expect_eq(count_in(door_run((struct team){.size = 2}, disagree)->log, "the ranks disagree"), 2);
+}
+
+/* As a server does, and like most it never asks for the asynchronous error. Rank 1 is once too late. */
+static void replay_past_a_timeout(struct rank *rank)
+{
+    ncclComm_t comm = door_join(rank);
+    struct trial *trial = trial_prepare(rank, SOME_SUM);
+    cudaGraph_t graph;
+    cudaGraphExec_t replay;
+    CHECK_CUDA(cudaStreamBeginCapture(rank->stream, cudaStreamCaptureModeGlobal));
+    CHECK_NCCL(door_issue(trial, SOME_SUM, comm, rank->stream));
+    CHECK_CUDA(cudaStreamEndCapture(rank->stream, &graph));
+    CHECK_CUDA(cudaGraphInstantiate(&replay, graph, 0));
+    for (int step = 0; step < 3; step++) {
+        trial_refill(trial, step);
+        if (rank->index == 1 && step == 2)
+            door_await_change(comm, ncclSuccess);
+        CHECK_CUDA(cudaGraphLaunch(replay, rank->stream));
+        door_verify(trial, rank->stream);
+    }
+    CHECK(false, "the program went on behind a failed replay");
+}
+
+GPU_TEST(errors, by_default_a_program_that_replays_past_a_timeout_is_ended_with_the_cause, "2x4090")
+{
+    setenv("SHMCCL_TIMEOUT", "3s", true);
+    const struct outcome *outcome = door_try((struct team){.size = 2}, replay_past_a_timeout);
+    cr_assert(!outcome->check_failed && !outcome->timed_out, "%s%s", outcome->account, outcome->log);
+    for (int rank = 0; rank < 2; rank++)
+        cr_expect(WIFEXITED(outcome->statuses[rank]) && WEXITSTATUS(outcome->statuses[rank]) == 1);
+    cr_expect_eq(count_in(outcome->log, "rank 0 timed out after 3 s"), 2, "%s", outcome->log);
 }
 
 static void outlive_a_peer(struct rank *rank)

@@ -26,6 +26,7 @@ Test(doctor, a_sound_box_gets_a_sentence_for_each_check)
         "under WSL2. "
         "-> `shmccl p2p` measures the links.\n"
         "ok The driver offers no P2P, as is normal for GeForce cards. Data goes through pinned host memory.\n"
+        "ok Test data crossed the mapped and memcpy routes intact.\n"
         "ok An all-reduce of 2 ranks on all GPUs " SUMS "\n\n"
         "0 problems\n"
         "status 0\n");
@@ -125,8 +126,18 @@ Test(doctor, an_unusable_driver_is_a_problem)
     expect_findings("2x4090 --set driver_version=11040", 1,
                     "problem The driver supports CUDA 11.4, which is too old",
                     "ok An all-reduce of 2 ranks on host buffers");
-    expect_findings("2x4090 --set host_register=off", 1, "problem Shared memory cannot be pinned",
-                    "problem An all-reduce of 2 ranks on all GPUs failed: ");
+}
+
+#define DROPPED(routes) "warning At attach the " routes " dropped, because on rank "
+
+Test(doctor, says_why_a_route_is_dropped_and_that_the_others_work)
+{
+    expect_findings("2x4090-no-register", 0,
+                    DROPPED("mapped and memcpy routes are") "0 cudaHostRegister failed",
+                    REDUCES(2) " For 1.0 MiB it chose direct over staged");
+    expect_findings("2x4090-bad-mapped", 0, DROPPED("mapped route is") "0 test data from rank 1", REDUCES(2));
+    expect_findings("2x4090-bad-waits", 0, DROPPED("memcpy route is") "0 a stream wait passed before",
+                    REDUCES(2));
 }
 
 Test(doctor, json_gives_every_problem_its_check_and_remedy)

@@ -239,3 +239,11 @@ const struct outcome *ranks_run(struct team team, rank_function *body, const voi
               outcome->log + (length > SHOWN_LOG_BYTES ? length - SHOWN_LOG_BYTES : 0));
     return outcome;
 }
+
+int count_in(const char *log, const char *words)
+{
+    int count = 0;
+    for (; (log = strstr(log, words)); log++)
+        count++;
+    return count;
+}

@@ -67,6 +67,9 @@ const struct outcome *ranks_try(struct team team, rank_function *body, const voi
 /* The same, but fails the Criterion test, with the account and the log, unless all ranks pass. */
 const struct outcome *ranks_run(struct team team, rank_function *body, const void *argument);
 
+/* How often the words stand in a log. */
+int count_in(const char *log, const char *words);
+
 /* A barrier of all ranks that does not use the library. */
 void ranks_meet(void);
 

@@ -122,6 +122,7 @@ static shmccl_status find_fabric(struct survey *survey, const struct settings *s
                  assumes_p2p ? "that P2P is proven for every pair"
                              : "that there is no P2P; --assume-p2p shows the other case");
     survey->fabric.has_stream_waits = true;
+    survey->fabric.is_staged = settings->route == ROUTE_STAGED;
     for (int gpu = 0; assumes_p2p && gpu < survey->ring_size; gpu++)
         survey->fabric.p2p[gpu] = all_ranks(survey->ring_size) & ~rank_bit(gpu);
     struct ring_links links = ring_links_of(&survey->machine, survey->fabric.p2p);
