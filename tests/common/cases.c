@@ -34,6 +34,13 @@ const struct outcome *run_plan(const char *algorithm, const char *route, struct 
     return survive_plan(algorithm, route, team, 0, body, argument);
 }
 
+void run_without_fallback(const char *algorithm, const char *route, struct team team, rank_function *body,
+                          const void *argument)
+{
+    const struct outcome *outcome = run_plan(algorithm, route, team, body, argument);
+    cr_assert(!strstr(outcome->log, "shmccl["), "a warning came from %s%s", outcome->account, outcome->log);
+}
+
 void survive_on_every_route(struct team team, uint64_t victims, rank_function *body, const void *argument)
 {
     for (int route = 0; route < ROUTES; route++)

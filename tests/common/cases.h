@@ -35,7 +35,10 @@ extern const char *const routes[];
 /* Runs the team with its settings, and a route and an algorithm forced. Either may be "auto". */
 const struct outcome *run_plan(const char *algorithm, const char *route, struct team team,
                                rank_function *body, const void *argument);
-/* The same, but the ranks in the mask `victims` may end in any way. */
+/* The same, but fails if the library warns, as it does when it drops a route that it could not prove. */
+void run_without_fallback(const char *algorithm, const char *route, struct team team, rank_function *body,
+                          const void *argument);
+/* Like run_plan, but the ranks in the mask `victims` may end in any way. */
 const struct outcome *survive_plan(const char *algorithm, const char *route, struct team team,
                                    uint64_t victims, rank_function *body, const void *argument);
 void survive_on_every_route(struct team team, uint64_t victims, rank_function *body, const void *argument);

@@ -5,15 +5,21 @@
  */
 #include "base/clock.h"
 #include "common/cases.h"
+#include "cuda/kernels.h"
 #include "support/parcel.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 /* Many a mutant waits for ever. */
 #define DEADLINE_SECONDS 30
 
+static const struct team two_threads = {2, SMALL_PIECES, .as_threads = true, .seconds = DEADLINE_SECONDS};
+
 static void run_threads(const char *route, rank_function *body)
 {
-    struct team team = {.size = 2, .settings = SMALL_PIECES, .as_threads = true, .seconds = DEADLINE_SECONDS};
-    run_plan("direct", route, team, body, NULL);
+    run_without_fallback("direct", route, two_threads, body, NULL);
 }
 
 static void many_rounds(struct rank *rank)
@@ -52,8 +58,9 @@ static void changing_factors(struct rank *rank)
 
 SIMULATED_TEST(ordering, a_tiny_sum_takes_the_factors_of_its_own_call, "2x4090")
 {
-    run_plan("auto", "mapped", (struct team){.size = 2, .as_threads = true, .seconds = DEADLINE_SECONDS},
-             changing_factors, NULL);
+    run_without_fallback("auto", "mapped",
+                         (struct team){.size = 2, .as_threads = true, .seconds = DEADLINE_SECONDS},
+                         changing_factors, NULL);
 }
 
 /* The root needs no data, so only the header can stop it. It is watching that by the time that it changes. */
@@ -66,14 +73,14 @@ static void late_and_different(struct rank *rank)
     struct trial *trial = trial_prepare(rank, call);
     if (rank->index == 1)
         clock_sleep(0.1);
-    CHECK_OK(trial_issue(trial, rank->stream));
+    trial_issue(trial, rank->stream); /* which, if it blocks, may see the failure already */
     CHECK_ERROR(shmccl_comm_synchronize(rank->comm, rank->stream), SHMCCL_ERR_MISMATCH, "disagree");
     trial_free(trial);
 }
 
 SIMULATED_TEST(ordering, a_header_is_not_taken_for_the_one_that_was_in_its_place, "2x4090")
 {
-    run_threads("mapped", late_and_different);
+    run_plan("direct", "mapped", two_threads, late_and_different, NULL);
 }
 
 /* The receiver is already watching for each message. Its monitor sees a wrong label by the next at the
@@ -111,5 +118,63 @@ static void abort_an_exchange(struct rank *rank)
 
 SIMULATED_TEST(ordering, all_threads_leave_an_exchange_that_has_failed, "2x4090")
 {
-    run_threads("mapped", abort_an_exchange);
+    run_plan("direct", "mapped", two_threads, abort_an_exchange, NULL);
+}
+
+/* Each length is a little more than the blocks can share out in whole lines. */
+static void lengths_with_a_remainder(struct rank *rank)
+{
+    for (size_t count = 129; count < MIB; count = 2 * count - 1) {
+        struct parcel ends[] = {
+            parcel_prepare(rank, (struct parcel){SEND, rank->index, count, .seed = count}),
+            parcel_prepare(rank, (struct parcel){RECV, rank->index, count, .seed = count})};
+        check_parcels(ends, 2);
+    }
+    check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 327681});
+}
+
+SIMULATED_TEST(ordering, the_blocks_of_a_local_kernel_leave_no_remainder, "2x4090")
+{
+    struct team team = {
+        .size = 2, .settings = "memory=256M", .as_threads = true, .seconds = DEADLINE_SECONDS};
+    run_without_fallback("direct", "memcpy", team, lengths_with_a_remainder, NULL);
+}
+
+/* In all of the process's registered memory. */
+static size_t count_first_flags(void)
+{
+    size_t count = 0;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    CHECK(maps, "cannot read the mappings");
+    for (char line[512], *rest; fgets(line, sizeof line, maps);) {
+        const uint64_t *word = (const uint64_t *)strtoull(line, &rest, 16);
+        if (!word || !strstr(line, " rw-s "))
+            continue;
+        const uint64_t *end = (const uint64_t *)strtoull(rest + 1, NULL, 16);
+        struct cudaPointerAttributes attributes;
+        CHECK_CUDA(cudaPointerGetAttributes(&attributes, word));
+        for (; attributes.type == cudaMemoryTypeHost && word < end; word++)
+            count += *word == (uint64_t)(TINY_FIRST_COUNT - 1) << 32;
+    }
+    fclose(maps);
+    return count;
+}
+
+/* A flag that stayed would admit stale data 2^32 calls later, which no test can wait for. */
+static void outlive_the_first_flags(struct rank *rank)
+{
+    CHECK(count_first_flags() >= TINY_ROW_WORDS, "the tiny words were not found");
+    ranks_meet();
+    char *word = device_allocate(rank->device, MEMORY_DEVICE, 1);
+    for (int call = 0; call < TINY_ROW_WORDS; call++)
+        CHECK_OK(shmccl_all_reduce(word, word, 1, SHMCCL_INT8, SHMCCL_MAX, rank->comm, rank->stream));
+    CHECK_OK(shmccl_comm_synchronize(rank->comm, rank->stream));
+    ranks_meet();
+    CHECK(count_first_flags() == 0, "%zu flags have not been rewritten", count_first_flags());
+}
+
+SIMULATED_TEST(ordering, every_flag_of_the_tiny_words_is_rewritten_in_turn, "2x4090")
+{
+    run_without_fallback("auto", "mapped", (struct team){.size = 2, .as_threads = true},
+                         outlive_the_first_flags, NULL);
 }

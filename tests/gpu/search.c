@@ -5,6 +5,7 @@
 #include "support/mishap.h"
 
 #include <dlfcn.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -14,6 +15,17 @@ struct search {
     bool was_reached;
     int failures;
 };
+
+void simulator_set(const char *format, ...)
+{
+    char options[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(options, sizeof options, format, arguments);
+    va_end(arguments);
+    gpusim_set_function *set = dlsym(RTLD_DEFAULT, "gpusim_set");
+    CHECK(set && set(options), "cannot set %s", options);
+}
 
 int64_t simulator_count(const char *name)
 {

@@ -28,7 +28,8 @@ int search_faults(struct fault fault, attempt_function *attempt, const char *rou
 /* An attach that gets over the fault, by falling back, must work. */
 attempt_function attempt_attach;
 
-/* Of gpusim_count. */
+/* Of gpusim_set and gpusim_count. */
+__attribute__((format(printf, 1, 2))) void simulator_set(const char *format, ...);
 int64_t simulator_count(const char *name);
 
 #endif

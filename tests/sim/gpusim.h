@@ -11,8 +11,9 @@
 typedef bool gpusim_set_function(const char *assignments);
 
 /* A count of this process: "calls" towards fail_call, or the "allocations" (registrations and imports
- * included), "streams", "events" or "graphs" that exist. Or, for a device, a count of `gpusim --stats`, such
- * as "bytes_up", over all processes so far. Returns -1 if there is no such count. */
+ * included), "streams", "events" or "graphs" that exist, or the kernels, copies and stream operations that
+ * are "pending". Or, for a device, a count of `gpusim --stats`, such as "bytes_up", over all processes so
+ * far. Returns -1 if there is no such count. */
 typedef int64_t gpusim_count_function(const char *name, int device);
 
 /* Decodes the program's kernels now, so that the children that it forks need not each do so. This one does

@@ -36,7 +36,7 @@ static int64_t count(const char *name, int device)
         uint64_t value;
     } counts[] = {{"calls", call_count()},      {"allocations", allocations_count()},
                   {"streams", streams_count()}, {"events", events_count()},
-                  {"graphs", graphs_count()},
+                  {"graphs", graphs_count()},   {"pending", engine_pending_work()},
 #define COUNTER_ROW(counter) {#counter, card->counter},
                   RUN_COUNTERS(COUNTER_ROW)
 #undef COUNTER_ROW

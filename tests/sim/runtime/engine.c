@@ -28,6 +28,7 @@ static pthread_cond_t work_arrived = PTHREAD_COND_INITIALIZER;
 static pthread_cond_t work_completed = PTHREAD_COND_INITIALIZER;
 static pthread_mutex_t step_lock = PTHREAD_MUTEX_INITIALIZER; /* taken after the runtime's lock */
 static uint64_t last_sequence, hurried_sequence;
+static uint64_t pending_work;
 static int threads_waiting_for_room;
 static bool is_running, is_resting;
 
@@ -159,6 +160,7 @@ void engine_complete(operation *self)
         self->type->finish(self);
     if (self->fault)
         engine_break(self->fault);
+    pending_work -= self->type->step != NULL;
     self->is_complete = true;
     self->completed_at = now_nanoseconds();
     if (self->backlog)
@@ -293,6 +295,7 @@ void engine_submit(operation *self)
         start_thread(run_engine, "gpusim engine");
     is_running = true;
     self->sequence = ++last_sequence;
+    pending_work += self->type->step != NULL;
     uint64_t half_delay = process.box.start_delay_ms * 1000000 / 2;
     if (half_delay)
         self->not_before = now_nanoseconds() + half_delay + seeded_number(self->sequence) % half_delay;
@@ -307,6 +310,11 @@ void engine_submit(operation *self)
 uint64_t engine_last_sequence(void)
 {
     return last_sequence;
+}
+
+uint64_t engine_pending_work(void)
+{
+    return pending_work;
 }
 
 static void start_delayed_work(void)

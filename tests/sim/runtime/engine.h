@@ -91,6 +91,7 @@ __attribute__((format(printf, 3, 4))) step_result operation_fail(operation *self
 void engine_submit(operation *self);
 void engine_complete(operation *self);
 uint64_t engine_last_sequence(void);
+uint64_t engine_pending_work(void); /* how many kernels, copies and stream operations have not ended */
 
 /* Sets the sticky error, unless there is one. No call can close an import after that, so all count as closed.
  */

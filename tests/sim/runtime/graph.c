@@ -116,7 +116,7 @@ static void replay(const graph *self, operation *start, operation *end)
     for (int i = 0; i < self->node_count; i++) {
         const node *each = &self->nodes[i];
         copies[i] = operation_clone(each->work);
-        copies[i]->is_held = is_held;
+        copies[i]->is_held = is_held || each->work->is_held;
         operation_depend_on(copies[i], process.box.queues && i > 0 ? copies[i - 1] : start);
         for (int j = 0; j < 2; j++)
             if (each->dependencies[j] != NO_NODE)

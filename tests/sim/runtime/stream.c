@@ -108,6 +108,7 @@ void stream_append(stream *self, operation *work)
 cudaError_t stream_submit(stream *self, operation *work)
 {
     if (self->capture) {
+        work->is_held = is_slow(self);
         capture_add(self, work, NO_NODE);
         return cudaSuccess;
     }

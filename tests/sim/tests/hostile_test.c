@@ -276,6 +276,9 @@ Test(hostile, a_slow_stream_also_waits_for_other_processes)
     OK(stream_write(slow, count + 1, 1));
     OK(launch_add(seen, count, 0, 1, slow));
     OK(cudaStreamSynchronize(slow));
+    cr_assert_eq(gpusim_count("pending", 0), 0);
+    close_gate(slow);
+    cr_assert_eq(gpusim_count("pending", 0), 1);
     cr_assert_eq(*seen, 200);
     join_child(child);
 }
