@@ -101,6 +101,10 @@ if(TARGET train_mnist)
     endif()
 endif()
 
+if(SHMCCL_HAVE_CUDA AND TARGET train_mnist)
+    add_subdirectory(gpu_check)
+endif()
+
 # The PyTorch backend is tested as it is installed: from a wheel, into an environment of its own.
 add_test(NAME python COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-python)
 set_tests_properties(python PROPERTIES LABELS python TIMEOUT 3600 RUN_SERIAL ON

@@ -111,7 +111,7 @@ Test(run, a_program_that_cannot_be_started_is_reported_once)
     cr_assert_str_eq(shell_expect("shmccl run -n 4 no-such-program", 127, "")->err,
                      "shmccl: cannot start no-such-program: No such file or directory\n");
     shell_expect_error("shmccl run -n 2 --tag ./CMakeLists.txt", 126, "./CMakeLists.txt: Permission denied");
-    shell_expect_error("cd " PROGRAM_FOLDER "; PATH=/bin ./shmccl run -n 2 print_launch", 127,
+    shell_expect_error("cd \"${PATH%%:*}\"; PATH=/bin ./shmccl run -n 2 print_launch", 127,
                        "say ./print_launch");
 }
 

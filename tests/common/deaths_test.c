@@ -31,9 +31,20 @@ static void be_killed(struct rank *rank)
     raise(SIGKILL);
 }
 
+static void *note_life(void *moment)
+{
+    for (;; clock_sleep(0.01))
+        *(volatile double *)moment = clock_now();
+    return NULL;
+}
+
+/* A real driver's exit handlers take their time, and the rank has not died until they are done. */
 static void exit_without_destroy(struct rank *rank)
 {
-    (void)rank;
+    pthread_t thread;
+    if (rank->device)
+        CHECK(pthread_create(&thread, NULL, note_life, &((struct scene *)rank->argument)->moment) == 0,
+              "cannot start a thread");
     exit(EXIT_SUCCESS);
 }
 

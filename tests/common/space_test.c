@@ -45,7 +45,7 @@ static void use_several_groups(struct rank *rank)
         CHECK_OK(shmccl_comm_split(rank->comm, rank->index % (index % 2 + 1), 0, NULL, &parts[index]));
         CHECK_OK(try_attach(rank, parts[index]));
     }
-    if (box_is_simulated())
+    if (box_is_slow())
         broadcast_words(rank, *tensor_bytes);
     else
         CHECK_OK(try_sum(rank, rank->comm, *tensor_bytes));
@@ -57,7 +57,7 @@ static void use_several_groups(struct rank *rank)
 
 CASE_ON(space, dockers_64_mb_serve_8_ranks_several_groups_and_a_larger_tensor, "4x3090-p2p --set gpus=8")
 {
-    size_t bytes = at_full_size() ? 256 * MIB : box_is_simulated() ? 256 * KIB : 72 * MIB;
+    size_t bytes = at_full_size() ? 256 * MIB : box_is_slow() ? 256 * KIB : 72 * MIB;
     struct team team = {8, "memory=1G", .before = sandbox_enter, .seconds = 900};
     sandbox_create("64m");
     run_on_every_route("auto", team, use_several_groups, &bytes);

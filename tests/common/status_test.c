@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "common/cases.h"
 #include "support/mishap.h"
+#include "support/shell.h"
 
 #include <jansson.h>
 #include <pthread.h>
@@ -22,7 +23,7 @@ static struct printed run_status(const char *options)
 {
     char command[512];
     struct printed printed = {""};
-    snprintf(command, sizeof command, "'" PROGRAM_FOLDER "/shmccl' status %s %d", options, getppid());
+    snprintf(command, sizeof command, "'%s/shmccl' status %s %d", program_folder(), options, getppid());
     FILE *output = popen(command, "re");
     CHECK(output && fread(printed.text, 1, sizeof printed.text - 1, output) > 0 && pclose(output) == 0,
           "%s failed", command);

@@ -293,7 +293,9 @@ static void work_apart_and_on_one_gpu(void)
 {
     run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_PIECES}, work_between_collectives,
                        NULL);
-    run_on_every_route("auto", (struct team){2, SMALL_PIECES, .as_threads = true, .gpu_limit = 1},
+    /* A thread that allocates would wait for ever for the spinning kernel of another. */
+    run_on_every_route("auto",
+                       (struct team){2, SMALL_PIECES " shared_gpu=gated", .as_threads = true, .gpu_limit = 1},
                        work_between_collectives, NULL);
 }
 

@@ -100,5 +100,6 @@ GPU_TEST(graphs, a_capture_that_is_never_launched_takes_no_part, "4x3090-p2p")
 
 GPU_TEST(graphs, gated_ranks_refuse_capture_and_carry_on, "1x4090")
 {
-    run_plan("auto", "auto", (struct team){.size = 2, .gpu_limit = 1}, check_capture_is_refused, NULL);
+    run_plan("auto", "auto", (struct team){2, "shared_gpu=gated", .gpu_limit = 1}, check_capture_is_refused,
+             NULL);
 }

@@ -13,6 +13,8 @@
 #define LARGE (20 * KIB + 3) /* more than a pair's slots hold, with small pieces */
 
 static const struct team two = {.size = 2, .settings = SMALL_PIECES};
+/* These can capture even if they share a GPU. */
+static const struct team two_spinning = {.size = 2, .settings = SMALL_PIECES " shared_gpu=spin"};
 
 /* A send to the next rank, and a receive from the previous one. */
 static void prepare_ring(const struct rank *rank, struct parcel like, struct parcel *parcels)
@@ -149,7 +151,7 @@ static void replay_groups(struct rank *rank)
 
 GPU_TEST(stream_messages, replay_with_new_data_between_eager_calls, "4x3090-p2p")
 {
-    run_on_asynchronous_routes(two, replay_groups, NULL);
+    run_on_asynchronous_routes(two_spinning, replay_groups, NULL);
 }
 
 static void capture_one_of_two(struct rank *rank)
@@ -170,8 +172,8 @@ static void capture_one_of_two(struct rank *rank)
 
 GPU_TEST(stream_messages, refuse_a_capture_of_half_a_group_or_of_gated_ranks, "2x4090")
 {
-    run_plan("auto", "auto", two, capture_one_of_two, NULL);
-    run_plan("auto", "auto", (struct team){.size = 2, .gpu_limit = 1}, capture_one_of_two, NULL);
+    run_plan("auto", "auto", two_spinning, capture_one_of_two, NULL);
+    run_plan("auto", "auto", (struct team){2, "shared_gpu=gated", .gpu_limit = 1}, capture_one_of_two, NULL);
 }
 
 /* ---- Streams and groups ---- */

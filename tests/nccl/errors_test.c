@@ -221,6 +221,7 @@ static void abort_a_pending_call(struct rank *rank)
 
 GPU_TEST(errors, abort_ends_a_call_that_waits_for_a_peer, "2x4090")
 {
+    setenv("SHMCCL_SHARED_GPU", "spin", true); /* or the call would not return */
     door_run((struct team){.size = 2}, abort_a_pending_call);
 }
 

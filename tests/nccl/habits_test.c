@@ -114,6 +114,7 @@ static void capture_a_group(struct rank *rank)
 
 GPU_TEST(habits, a_captured_group_replays, "2x4090")
 {
+    setenv("SHMCCL_SHARED_GPU", "spin", true);
     door_run((struct team){.size = 2}, capture_a_group);
 }
 

@@ -9,8 +9,9 @@ add_subdirectory(runtime)
 
 add_executable(gpusim gpusim/command.c gpusim/main.c gpusim/run_file.c)
 target_link_libraries(gpusim PRIVATE sim_box PkgConfig::JANSSON)
-target_compile_definitions(gpusim PRIVATE GPUSIM_BOXES="${CMAKE_CURRENT_SOURCE_DIR}/boxes"
-                           GPUSIM_RUNTIME="$<TARGET_FILE_DIR:sim_cudart>")
+# gpusim finds the stand-in and the boxes in ../sim.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/boxes ${PROJECT_BINARY_DIR}/sim/boxes SYMBOLIC)
 add_dependencies(gpusim sim_cudart)
 
 add_subdirectory(tests)

@@ -113,7 +113,7 @@ static void huge_calls(struct rank *rank)
         whole_message(rank, words);
     }
     /* A simulated kernel would take hours over it. */
-    if (*moves_all && !box_is_simulated())
+    if (*moves_all && !box_is_slow())
         whole_all_reduce(rank, words);
     if (rank->device)
         device_free(rank->device, MEMORY_DEVICE, words);
@@ -145,6 +145,6 @@ Test(huge, host_buffers_beyond_4_gibibytes_are_right_in_every_position)
 GPU_TEST(huge, gpu_buffers_beyond_4_gibibytes_are_right_in_every_position, "2x4090")
 {
     run_huge(true, "route=memcpy", true);
-    run_huge(true, "route=mapped", !box_is_simulated());
+    run_huge(true, "route=mapped", !box_is_slow());
 }
 #endif

@@ -12,7 +12,6 @@ endif()
 # For the suites that run commands.
 add_library(test_shell STATIC shell.c)
 target_include_directories(test_shell PUBLIC .. ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_compile_definitions(test_shell PUBLIC PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
-                           SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(test_shell PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_shell PUBLIC PkgConfig::CRITERION PkgConfig::JANSSON)
 add_dependencies(test_shell shmccl_command)

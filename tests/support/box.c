@@ -4,6 +4,8 @@
 #include "sim/gpusim.h"
 #include "support/device.h"
 
+#include <criterion/hooks.h>
+#include <criterion/internal/ordered-set.h>
 #include <ctype.h>
 #include <dlfcn.h>
 #include <limits.h>
@@ -25,6 +27,12 @@ static const char *mode(void)
     return words ? words : "";
 }
 
+static bool insists_on_gpus(void)
+{
+    const char *simulated = getenv("TEST_SIMULATED");
+    return simulated && strcmp(simulated, "0") == 0;
+}
+
 bool box_excuses(const char *option, const char *reason)
 {
     const char *found = strstr(mode(), option);
@@ -39,16 +47,21 @@ bool box_excuses(const char *option, const char *reason)
 void box_skip(const char *reason)
 {
     const char *token = getenv(TOKEN_VARIABLE);
-    if (token) {
+    if (token || insists_on_gpus())
         dprintf(STDOUT_FILENO, SKIP_OPENING "%s\n", reason);
+    if (token)
         unlink(token);
-    }
     cr_skip_test("%s", reason);
 }
 
 bool box_is_simulated(void)
 {
     return getenv(TOKEN_VARIABLE) != NULL;
+}
+
+bool box_is_slow(void)
+{
+    return dlsym(RTLD_DEFAULT, "gpusim_set") != NULL;
 }
 
 static bool succeeds(pid_t child)
@@ -61,6 +74,8 @@ static bool succeeds(pid_t child)
 static bool has_real_gpus(void)
 {
     const char *simulated = getenv("TEST_SIMULATED");
+    if (insists_on_gpus())
+        return true;
     if (*mode() || (simulated && strcmp(simulated, "1") == 0))
         return false;
     pid_t child = fork();
@@ -149,4 +164,19 @@ void box_run(const char *box, bool takes_real_gpus, void (*test)(void))
     test();
     if (token)
         unlink(token);
+}
+
+ReportHook(PRE_ALL)(struct criterion_test_set *tests)
+{
+    if (!getenv("TEST_LIST_GPU_TESTS"))
+        return;
+    FOREACH_SET(const struct criterion_suite_set *suite, tests->suites)
+    {
+        if (!suite->tests)
+            continue;
+        FOREACH_SET(const struct criterion_test *test, suite->tests)
+        if (test->data->description && strcmp(test->data->description, TAKES_REAL_GPUS) == 0)
+            printf("%s/%s\n", test->category, test->name);
+    }
+    exit(EXIT_SUCCESS);
 }

@@ -9,6 +9,9 @@
  * The box is gpusim's --box, and may be followed by further options of gpusim, with blanks between. Setting
  * TEST_SIMULATED=1 leaves a machine's real GPUs alone. So does TEST_MODE, whose words, such as "queues=1
  * seed=7", are options for every box. Those in capitals are variables of the environment.
+ *
+ * With TEST_SIMULATED=0 a GPU_TEST takes the GPUs that CUDA shows, and fails if there are none. With
+ * TEST_LIST_GPU_TESTS set, the program prints "suite/name" for each GPU_TEST and runs nothing.
  */
 #ifndef SHMCCL_TESTS_BOX_H
 #define SHMCCL_TESTS_BOX_H
@@ -21,7 +24,10 @@
 /* Needs this very box, and so is always simulated. */
 #define SIMULATED_TEST(suite, name, box) BOX_TEST(suite, name, box, false)
 
+/* Whether the test has the box that it names. */
 bool box_is_simulated(void);
+/* Whether kernels are interpreted, and so slow: on that box, or under a gpusim around the whole program. */
+bool box_is_slow(void);
 
 /*
  * Whether TEST_MODE has this option, with this value if one is given. The test then leaves out what cannot
@@ -66,12 +72,14 @@ static inline bool box_excuses_concurrency(void)
 
 void box_run(const char *box, bool takes_real_gpus, void (*test)(void));
 
-#define BOX_TEST(suite, name, box, takes_real_gpus)             \
-    static void suite##_##name##_in_box(void);                  \
-    Test(suite, name)                                           \
-    {                                                           \
-        box_run(box, takes_real_gpus, suite##_##name##_in_box); \
-    }                                                           \
+#define TAKES_REAL_GPUS "takes real GPUs"
+
+#define BOX_TEST(suite, name, box, takes_real_gpus)                              \
+    static void suite##_##name##_in_box(void);                                   \
+    Test(suite, name, .description = (takes_real_gpus) ? TAKES_REAL_GPUS : NULL) \
+    {                                                                            \
+        box_run(box, takes_real_gpus, suite##_##name##_in_box);                  \
+    }                                                                            \
     static void suite##_##name##_in_box(void)
 
 #endif

@@ -102,6 +102,9 @@ static void *be_rank(void *index)
         rank.device = device_open(device_in_slot(slot));
         rank.stream = rank.device->stream;
     }
+    /* A real driver makes one context at a time, for seconds each, which must not count towards a timeout. */
+    if (team->on_gpu && !team->before)
+        ranks_meet();
     if (!team->without_comm)
         CHECK_OK(shmccl_comm_init(rank.job, rank.index, rank.size, config, &rank.comm));
     if (!team->without_comm && rank.device)
@@ -143,7 +146,9 @@ static pid_t start_process(intptr_t index, int log)
 
 static void wait_for(pid_t *pids, int count, struct outcome *outcome)
 {
-    double deadline = clock_now() + (run->team.seconds > 0 ? run->team.seconds : DEFAULT_SECONDS);
+    const char *given = getenv("TEST_TEAM_SECONDS");
+    double usual = given ? strtod(given, NULL) : DEFAULT_SECONDS;
+    double deadline = clock_now() + (run->team.seconds > 0 ? run->team.seconds : usual);
     for (int running = count; running > 0; clock_sleep(0.001)) {
         if (run->check_failed && !outcome->check_failed)
             deadline = clock_now() + GRACE_SECONDS;

@@ -50,7 +50,7 @@ struct team {
     int gpu_limit;         /* uses only this many GPUs; 0 for all */
     bool without_comm;     /* the body makes its own, from rank->job and rank->config */
     rank_function *before; /* runs first in each rank, before CUDA and shmccl; may be NULL */
-    double seconds;        /* the deadline; 0 for two minutes */
+    double seconds;        /* the deadline; 0 for TEST_TEAM_SECONDS, or two minutes */
 };
 
 struct outcome {

@@ -4,8 +4,11 @@
 
 #include <criterion/criterion.h>
 #include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -18,6 +21,12 @@
 static struct shell shells[MAX_SHELLS];
 static int shell_count;
 
+const char *program_folder(void)
+{
+    static _Thread_local char program[PATH_MAX];
+    return realpath("/proc/self/exe", program) ? dirname(program) : ".";
+}
+
 static _Noreturn void become_shell(const char *command, const char *terminal, int out, int err)
 {
     sigset_t none;
@@ -29,8 +38,11 @@ static _Noreturn void become_shell(const char *command, const char *terminal, in
     dup2(open(terminal, O_RDWR | O_CLOEXEC), STDIN_FILENO);
     dup2(out, STDOUT_FILENO);
     dup2(err, STDERR_FILENO);
-    char *variables[] = {"PATH=" PROGRAM_FOLDER ":/usr/bin:/bin", "HOME=/nonexistent", NULL};
-    if (chdir(SOURCE_FOLDER) == 0)
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "PATH=%s:/usr/bin:/bin", program_folder());
+    char *variables[] = {path, "HOME=/nonexistent", NULL};
+    /* A program that was copied to another machine has no source tree. */
+    if (chdir(SOURCE_FOLDER) == 0 || chdir("/") == 0)
         execle("/bin/sh", "sh", "-c", command, NULL, variables);
     _exit(EXIT_FAILURE);
 }

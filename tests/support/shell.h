@@ -18,6 +18,9 @@ struct shell {
     int status; /* once finished: the exit status, or minus the signal */
 };
 
+/* Where this program and the others of its build lie now. */
+const char *program_folder(void);
+
 struct shell *shell_start(const char *command);
 /* Reads until stdout holds the text. */
 void shell_await(struct shell *shell, const char *text);

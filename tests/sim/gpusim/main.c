@@ -2,11 +2,13 @@
 #include "gpusim/command.h"
 #include "gpusim/run_file.h"
 
+#include <dirent.h>
 #include <err.h>
+#include <fnmatch.h>
 #include <getopt.h>
-#include <glob.h>
 #include <inttypes.h>
 #include <jansson.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -23,16 +25,30 @@ typedef struct {
     char **command;
 } request;
 
+/* It holds the stand-in and the boxes, and lies beside this program's folder wherever both are moved. */
+static char *sim_folder;
+
+static void find_sim_folder(void)
+{
+    char program[PATH_MAX];
+    if (!realpath("/proc/self/exe", program) ||
+        asprintf(&sim_folder, "%s/sim", dirname(dirname(program))) < 0)
+        err(STATUS_SIMULATOR, "cannot find this program's own file");
+}
+
 static void print_boxes(FILE *output)
 {
-    glob_t found;
-    if (glob(GPUSIM_BOXES "/*.box", 0, NULL, &found) != 0)
-        return;
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        const char *name = basename(found.gl_pathv[i]);
-        fprintf(output, "  %.*s\n", (int)(strlen(name) - strlen(".box")), name);
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s/boxes", sim_folder);
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, NULL, alphasort);
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        if (fnmatch("*.box", name, 0) == 0)
+            fprintf(output, "  %.*s\n", (int)(strlen(name) - strlen(".box")), name);
+        free(entries[i]);
     }
-    globfree(&found);
+    free(entries);
 }
 
 static void print_help(void)
@@ -55,7 +71,7 @@ static void print_help(void)
 static void load_box(box *self, const char *name)
 {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s.box", GPUSIM_BOXES, name);
+    snprintf(path, sizeof path, "%s/boxes/%s.box", sim_folder, name);
     bool is_built_in = access(path, F_OK) == 0;
     if (!is_built_in && !strchr(name, '/') && access(name, F_OK) != 0) {
         warnx("there is no box '%s'. Give the path of a box file, or one of:", name);
@@ -125,7 +141,7 @@ static bool set_environment(const char *run_path)
     const char *inherited = getenv("LD_LIBRARY_PATH");
     bool inherits = inherited && *inherited;
     char *path;
-    if (asprintf(&path, "%s%s%s", GPUSIM_RUNTIME, inherits ? ":" : "", inherits ? inherited : "") < 0)
+    if (asprintf(&path, "%s%s%s", sim_folder, inherits ? ":" : "", inherits ? inherited : "") < 0)
         return false;
     bool done = setenv("LD_LIBRARY_PATH", path, 1) == 0 && setenv(RUN_VARIABLE, run_path, 1) == 0;
     free(path);
@@ -138,7 +154,7 @@ static void set_topology(const char *name)
     if (!*name)
         return;
     char beside[PATH_MAX], path[PATH_MAX];
-    snprintf(beside, sizeof beside, "%s/%s", GPUSIM_BOXES, name);
+    snprintf(beside, sizeof beside, "%s/boxes/%s", sim_folder, name);
     if (!realpath(access(beside, F_OK) == 0 ? beside : name, path) || setenv("HWLOC_XMLFILE", path, 1) != 0)
         err(STATUS_USAGE, "cannot use the topology %s", name);
 }
@@ -185,6 +201,7 @@ static int run(const request *wanted, const run_file *file)
 int main(int count, char **arguments)
 {
     request wanted = {0};
+    find_sim_folder();
     parse_arguments(count, arguments, &wanted);
     set_topology(wanted.box.topology);
     run_file file;

@@ -3,6 +3,7 @@
 #include "runtime/call.h"
 #include "runtime/peer.h"
 #include "runtime/stream.h"
+#include "runtime/virtual_memory.h"
 
 #include <cuda.h>
 #include <inttypes.h>
@@ -258,12 +259,12 @@ static cudaError_t look_up(const char *symbol, void **function, unsigned version
     size_t i = 0;
     while (i < count && strcmp(symbol, functions[i].name) != 0)
         i++;
-    *function = NULL;
-    if (i == count)
+    *function = virtual_memory_function(symbol);
+    if (i == count && !*function)
         violation(cudaSuccess, "the driver function %s is not simulated", symbol);
-    else if (!functions[i].is_stream_operation)
+    else if (i < count && !functions[i].is_stream_operation)
         *function = functions[i].function;
-    else if (process.box.stream_operations)
+    else if (i < count && process.box.stream_operations)
         *function = version < STREAM_OPERATIONS_VERSION ? (void *)refuse_version_1 : functions[i].function;
     if (status)
         *status = *function ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;

@@ -15,7 +15,7 @@ cudaError_t memory_call_begin(gpu_set gpus)
 
 static uint64_t free_device_memory(void)
 {
-    uint64_t used = regions_total_size(REGION_DEVICE | REGION_POOL | REGION_VARIABLES, only_current_gpu());
+    uint64_t used = regions_total_size(REGIONS_ON_DEVICE & ~REGION_IMPORTED, only_current_gpu());
     return used < process.box.memory ? process.box.memory - used : 0;
 }
 

@@ -26,6 +26,8 @@ const char *why_out_of_reach(int gpu, const region *target)
         return target->context == gpu ? NULL : "that IPC handle was opened with another device current";
     if (!is_on_other_gpu(gpu, target))
         return NULL;
+    if (target->kind == REGION_VIRTUAL)
+        return "cuMemSetAccess has not given this GPU access to it";
     if (target->kind == REGION_POOL)
         return "that is another GPU's stream-ordered memory, which peer access does not cover";
     return gpu_set_has(enabled_from[gpu], target->gpu)

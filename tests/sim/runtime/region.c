@@ -32,6 +32,11 @@ static uint64_t take_device_address(const char *bytes, uint64_t size)
     return address;
 }
 
+uint64_t region_reserve(uint64_t size)
+{
+    return take_device_address(NULL, size);
+}
+
 /* The index of the first region that ends after an address. */
 static size_t index_from(uint64_t address)
 {

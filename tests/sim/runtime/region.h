@@ -16,10 +16,11 @@ typedef enum {
     REGION_PINNED = 1 << 5,     /* cudaHostAlloc; the same address for host and device */
     REGION_REGISTERED = 1 << 6, /* cudaHostRegister, at the host's address */
     REGION_ALIAS = 1 << 7,      /* the same, at the device's */
+    REGION_VIRTUAL = 1 << 8,    /* cuMemMap */
 } region_kind;
 
 enum {
-    REGIONS_ON_DEVICE = REGION_DEVICE | REGION_POOL | REGION_VARIABLES | REGION_IMPORTED,
+    REGIONS_ON_DEVICE = REGION_DEVICE | REGION_POOL | REGION_VARIABLES | REGION_IMPORTED | REGION_VIRTUAL,
     REGIONS_ON_HOST = REGION_PINNED | REGION_REGISTERED | REGION_ALIAS,
 };
 
@@ -35,12 +36,15 @@ typedef struct region {
     char *snapshot; /* of an alias, for the option incoherent_mapped */
     int open_count;
     atomic_bool is_exported;
-    atomic_bool is_unborn;     /* its stream has yet to reach the allocation */
+    atomic_bool is_unborn;     /* its stream has yet to reach the allocation, or its access is not set */
     _Atomic uint64_t freed_at; /* 0, or the first sequence number that comes too late to use it */
 } region;
 
 /* Adds a copy of `model`. It gets a device address, aligned like its bytes, if its base is 0. */
 region *region_add(const region *model);
+
+/* Device addresses that no region gets unless it names them. */
+uint64_t region_reserve(uint64_t size);
 
 /* Forgets a region, and its alias, at once, and gives back its bytes. */
 void region_remove(region *self);

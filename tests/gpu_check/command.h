@@ -1,0 +1,37 @@
+/* Runs one program under a deadline, and leaves none of its processes behind. */
+#ifndef SHMCCL_GPU_CHECK_COMMAND_H
+#define SHMCCL_GPU_CHECK_COMMAND_H
+
+#include <stdbool.h>
+
+#define STATUS_NOT_FOUND 127
+
+struct command {
+    const char *arguments[40]; /* up to the first NULL */
+    const char *variables[8];  /* "NAME=VALUE"; any may be NULL */
+    const char *libraries;     /* a folder to search before all others; may be NULL */
+    /* The program is the machine's own, and so must not find the bundle's libraries. */
+    bool is_foreign;
+    double seconds;
+    bool may_need_longer; /* so missing that deadline is no failure */
+};
+
+struct ending {
+    int status; /* the exit status, or 128 plus the signal */
+    bool was_cut_off;
+    char *out, *err;
+};
+
+/* From now on a signal that asks this program to end cuts off the command, and is remembered. */
+void commands_prepare(void);
+bool commands_are_interrupted(void);
+
+/* In a rehearsal the program runs under gpusim. */
+struct ending command_run(const struct command *command, double seconds);
+/* As a shell would take it. */
+const char *command_text(const struct command *command);
+
+/* The path of one of the bundle's programs. */
+const char *bundled(const char *program);
+
+#endif
