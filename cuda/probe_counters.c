@@ -9,6 +9,7 @@
 
 #define WORD STREAM_POSTED
 #define MARKER STREAM_CONSUMED
+#define MARKER_SECONDS 2.0 /* after which the marker may be lost, and the wait must be satisfied anyway */
 #define BLOCKED_SECONDS 500e-6
 #define POLL_SECONDS 50e-6
 
@@ -54,7 +55,6 @@ enum marker {
 struct wait_test {
     const struct gpu *gpu;
     uint64_t target;
-    atomic_bool is_over;
     bool has_passed_early;
 };
 
@@ -63,7 +63,8 @@ struct wait_test {
 static void *satisfy_wait(void *argument)
 {
     struct wait_test *test = argument;
-    while (atomic_load(on_host(test->gpu, MARKER)) == MARKER_NONE && !test->is_over)
+    struct probe_clock clock = {0};
+    while (atomic_load(on_host(test->gpu, MARKER)) == MARKER_NONE && !probe_is_late(&clock, MARKER_SECONDS))
         clock_sleep(POLL_SECONDS);
     clock_sleep(BLOCKED_SECONDS);
     test->has_passed_early = atomic_load(on_host(test->gpu, MARKER)) == MARKER_PASSED;
@@ -101,7 +102,6 @@ static shmccl_status test_wait_across(struct gpu *gpu, uint64_t boundary)
     atomic_store(on_host(gpu, MARKER), MARKER_NONE);
     TRY(team_spread(gpu->team, self_start_thread("shmccl-probe", satisfy_wait, &test, &thread)));
     shmccl_status status = run_wait(gpu, test.target);
-    test.is_over = true;
     pthread_join(thread, NULL);
     TRY(gpu->is_wedged ? status : drain(gpu));
     TRY(status);

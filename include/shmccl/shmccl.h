@@ -9,7 +9,9 @@
  *
  * A call that fails returns a status, and shmccl_last_error() has the full account. SHMCCL_ERR_ARGUMENT and
  * SHMCCL_ERR_UNSUPPORTED leave the communicator as it was. After a failure that involves peers, outputs are
- * undefined and the communicator stays failed on all ranks.
+ * undefined and the communicator stays failed on all ranks. Work behind a failed stream call still runs,
+ * unless SHMCCL_ON_FAILURE is stop: then its stream is held, and the process ends within ten seconds unless
+ * the communicator is aborted or destroyed.
  */
 #ifndef SHMCCL_SHMCCL_H
 #define SHMCCL_SHMCCL_H
@@ -124,7 +126,8 @@ int shmccl_comm_rank(const shmccl_comm *comm);   /* -1 for NULL */
 int shmccl_comm_size(const shmccl_comm *comm);   /* 0 for NULL */
 int shmccl_comm_device(const shmccl_comm *comm); /* -1 if none is attached */
 
-/* Waits for the stream. Results on a GPU are valid only if this returns SHMCCL_OK. */
+/* Waits for the stream, unless a failure holds it. Results on a GPU are valid only if this returns SHMCCL_OK.
+ */
 shmccl_status shmccl_comm_synchronize(shmccl_comm *comm, shmccl_stream stream);
 /* Tells from any thread, without waiting, whether this rank's stream calls so far have all ended. */
 shmccl_status shmccl_comm_query(shmccl_comm *comm, int *is_idle);

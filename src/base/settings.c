@@ -23,10 +23,6 @@ static const char *const sharing_names[] = {"gated", "spin", NULL};
 const struct setting setting_table[] = {
     {"TIMEOUT", SETTING_DURATION, "600", "How long a wait may see no progress before it fails.",
      FIELD(timeout)},
-    {"ON_FAILURE", SETTING_CHOICE, "drain",
-     "What follows a failed stream call: drain runs the work behind it, and stop holds that work and ends "
-     "the process unless the program handles the error.",
-     FIELD(on_failure), .choices = on_failure_names},
     {"LOG", SETTING_CHOICE, "warn",
      "What goes to stderr: info adds each new plan and its reason, debug every call.", FIELD(log),
      .choices = log_names},
@@ -50,6 +46,10 @@ const struct setting setting_table[] = {
      FIELD(tuning), .shared = true},
     {"SIMD", SETTING_CHOICE, "auto", "The instructions that reduce host buffers.", FIELD(simd),
      .choices = simd_names},
+    {"ON_FAILURE", SETTING_CHOICE, "drain",
+     "What follows a failed stream call: drain runs the work behind it, and stop holds that work and ends "
+     "the process unless the program handles the error.",
+     FIELD(on_failure), .choices = on_failure_names},
 };
 const size_t setting_count = LENGTH_OF(setting_table);
 

@@ -48,7 +48,6 @@ extern const char *const simd_names[];
  */
 struct settings {
     uint64_t timeout;
-    uint64_t on_failure;
     uint64_t log; /* enum log_level */
     uint64_t algorithm;
     uint64_t route;
@@ -58,6 +57,7 @@ struct settings {
     uint64_t piece;  /* 0 leaves it to the library */
     uint64_t tuning; /* see tuning.h */
     uint64_t simd;
+    uint64_t on_failure;
 };
 
 enum setting_kind {

@@ -49,11 +49,18 @@ Test(settings, values_are_read_as_people_type_them)
 Test(settings, nonsense_names_the_setting_and_what_it_takes)
 {
     const char *cases[][3] = {
-        {"SHMCCL_TIMEOUT", "0", "seconds above 0"},  {"SHMCCL_TIMEOUT", "off", "seconds above 0"},
-        {"SHMCCL_TIMEOUT", "-1", "seconds above 0"}, {"SHMCCL_TIMEOUT", "1,5", "seconds above 0"},
-        {"SHMCCL_MEMORY", "4", "64.0 KiB or more"},  {"SHMCCL_MEMORY", "99999999999T", "a size"},
-        {"SHMCCL_MEMORY", "4 MiBs", "a size"},       {"SHMCCL_P2P", "2", "on or off"},
-        {"SHMCCL_ALGO", "tree", "auto, ring, "},     {"SHMCCL_ROUTE", "TRUE", "mapped or memcpy"},
+        {"SHMCCL_TIMEOUT", "0", "seconds above 0"},
+        {"SHMCCL_TIMEOUT", "off", "seconds above 0"},
+        {"SHMCCL_TIMEOUT", "-1", "seconds above 0"},
+        {"SHMCCL_TIMEOUT", "1,5", "seconds above 0"},
+        {"SHMCCL_MEMORY", "4", "64.0 KiB or more"},
+        {"SHMCCL_MEMORY", "99999999999T", "a size"},
+        {"SHMCCL_MEMORY", "4 MiBs", "a size"},
+        {"SHMCCL_P2P", "2", "on or off"},
+        {"SHMCCL_ALGO", "tree", "auto, ring, "},
+        {"SHMCCL_ROUTE", "TRUE", "memcpy or staged"},
+        {"SHMCCL_ON_FAILURE", "exit", "drain or stop"},
+        {"SHMCCL_TUNE", "max:direct:staged", "SIZE:ALGO:ROUTE"},
     };
     for (size_t index = 0; index < LENGTH_OF(cases); index++) {
         struct settings settings;

@@ -97,6 +97,25 @@ SIMULATED_TEST(routes, and_those_that_compare_32_bits, "2x4090 --set stream_wait
     expect_only("over mapped", EARLY TO_OTHERS);
 }
 
+static void expect_memcpy_dropped(const char *cause)
+{
+    const struct outcome *outcome =
+        run_plan("auto", "memcpy", (struct team){2, .settings = "log=info"}, use_each_default_plan, NULL);
+    expect_plan(outcome, "all_reduce", "over mapped");
+    cr_expect_eq(count_in(outcome->log, cause), 1, "%s", outcome->log);
+}
+
+SIMULATED_TEST(routes, and_stream_writes_that_are_lost, "2x4090 --set stream_write_limit=1")
+{
+    expect_memcpy_dropped("the memcpy route is dropped, because on rank 0 a stream write did not arrive");
+}
+
+/* The writes are lost only after the test of the stream waits. */
+SIMULATED_TEST(routes, a_test_transfer_that_stalls_is_called_off, "2x4090 --set stream_write_limit=12")
+{
+    expect_memcpy_dropped("the memcpy route is dropped, because on rank 0 ");
+}
+
 static void refuse_what_needs_mapped(struct rank *rank)
 {
     check_capture_is_refused(rank);

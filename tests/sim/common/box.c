@@ -184,6 +184,7 @@ static const option options[] = {
     {FIELD(ipc_open), &switch_type, "on", "off: cudaIpcOpenMemHandle fails with error 400"},
     {FIELD(stream_operations), &switch_type, "on", "off: the driver has no stream waits and writes"},
     {FIELD(stream_waits), &waits_type, "right", "or never_block, unsigned, low_word, stuck"},
+    {FIELD(stream_write_limit), &number_type, "0", "a process's later stream writes are lost; 0 means none"},
     {FIELD(kernel_images), &switch_type, "on", "off: loading or launching a kernel fails with error 209"},
     {FIELD(host_register), &switch_type, "on", "off: cudaHostRegister fails with error 801"},
     {FIELD(register_collisions), &switch_type, "on", "registering pages while another does gives error 1"},

@@ -42,7 +42,7 @@ typedef struct {
     bool kernel_images, late_peer_writes;
     gpu_set corrupt_mapped, incoherent_mapped, corrupt_copies;
     wait_behaviour stream_waits;
-    uint64_t pinned_limit;
+    uint64_t pinned_limit, stream_write_limit;
     gpu_set display;
     uint64_t watchdog_ms;
 

@@ -76,6 +76,9 @@ static step_result write_word(int gpu, const word_access *write, const region *t
     void *word = word_of(gpu, write, target);
     if (is_peer || target->kind & REGIONS_ON_HOST)
         *(is_peer ? &counts->peer_bytes_written : &counts->bytes_up) += write->width;
+    static uint64_t writes;
+    if (process.box.stream_write_limit && ++writes > process.box.stream_write_limit)
+        return STEP_PROGRESSED;
     if (link.drops_writes || link.corrupts_writes)
         link_write(link, word, (const char *)&write->value, write->width);
     else if (write->width == 8)
