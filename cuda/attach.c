@@ -119,6 +119,7 @@ void gpu_detach(struct gpu *gpu)
         monitor_remove(&gpu->team->monitor, &gpu->watcher);
         if (gpu->staging.lane.start && team_has_failed(gpu->team))
             hold_watch(gpu);
+        team_withhold_regions(gpu->team);
         leftovers_count_thread_rank(-gpu->is_thread_rank);
     }
     if (!gpu->staging.pinned.is_registered)

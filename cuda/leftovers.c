@@ -12,8 +12,10 @@
 #define GRACE_SECONDS 0.1
 #define POLL_SECONDS 200e-6
 
-/* The holders' words are read from the file, not from a mapping: once all have left, the region reads as
- * zeros. */
+/*
+ * The holders' words are read from the file, not from a mapping. Once all have left, the regions read as
+ * zeros or belong to another communicator, and the lobby's identity is gone.
+ */
 static struct leftover {
     struct leftover *next;
     uint64_t process;
@@ -22,19 +24,29 @@ static struct leftover {
     uint64_t holders;
     int file; /* open if there were any */
     off_t words[GPU_RANKS];
-    off_t seats;
+    off_t lobby;
+    uint64_t identity;
 } * list;
 
 static _Atomic int thread_ranks;
+
+static bool read_at(const struct leftover *leftover, off_t offset, void *copy, size_t bytes)
+{
+    return pread(leftover->file, copy, bytes, offset) == (ssize_t)bytes;
+}
 
 static bool may_hold(const struct leftover *leftover, int rank)
 {
     uint64_t holds;
     struct seat seat;
-    if (pread(leftover->file, &holds, sizeof holds, leftover->words[rank]) != sizeof holds ||
-        pread(leftover->file, &seat, sizeof seat, leftover->seats + rank * (off_t)sizeof seat) != sizeof seat)
+    uint64_t identity;
+    off_t seats = leftover->lobby + (off_t)offsetof(struct lobby, seats);
+    if (!read_at(leftover, leftover->words[rank], &holds, sizeof holds) ||
+        !read_at(leftover, seats + rank * (off_t)sizeof seat, &seat, sizeof seat) ||
+        !read_at(leftover, leftover->lobby + (off_t)offsetof(struct lobby, identity), &identity,
+                 sizeof identity))
         return true;
-    return holds && seat_presence(&seat) == PRESENCE_HERE;
+    return identity == leftover->identity && holds && seat_presence(&seat) == PRESENCE_HERE;
 }
 
 static uint64_t find_holders(const struct leftover *leftover)
@@ -107,7 +119,8 @@ void leftovers_add_slab(struct gpu *gpu)
                             .file = team->file};
     if (!slab.memory)
         return;
-    slab.seats = (off_t)(team->regions[0].offset + offsetof(struct lobby, seats));
+    slab.lobby = (off_t)team->lobby_extent.offset;
+    slab.identity = team->lobby->identity;
     uint64_t other_processes = 0;
     for (int rank = 0; rank < team->size; rank++) {
         const char *word = (const char *)lane_counter(staging->lane, rank, STREAM_HOLDS_IMPORTS);

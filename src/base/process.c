@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 /* Fields of /proc/PID/stat, numbered as in proc(5). */
 enum {
@@ -58,13 +58,22 @@ bool process_is_dying(pid_t process)
     return (stat_field(process, FIELD_FLAGS) & FLAGS_DYING) != 0;
 }
 
+/* The number in the link's text, "pid:[4026531836]". gVisor gives the link's target a new inode at each look.
+ */
+static uint64_t namespace_of(pid_t process)
+{
+    char link[64] = "";
+    if (readlink(proc_path(process, "ns/pid").text, link, sizeof link - 1) < 0)
+        return 0;
+    return strtoull(link + strcspn(link, "0123456789"), NULL, 10);
+}
+
 uint64_t process_identity(pid_t process)
 {
     uint64_t id = stat_field(process, FIELD_ID);
     if (id == 0)
         return 0;
-    struct stat space;
-    uint64_t digest = hash_word(0, stat(proc_path(process, "ns/pid").text, &space) == 0 ? space.st_ino : 0);
+    uint64_t digest = hash_word(0, namespace_of(process));
     return hash_word(hash_word(digest, id), stat_field(process, FIELD_START_TIME));
 }
 

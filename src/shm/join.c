@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -25,8 +26,7 @@ static void prepare(const char *job, int rank, int size, const struct settings *
 static shmccl_status map_lobbies(struct team *team, struct extent first, struct extent own)
 {
     team->first_extent = first;
-    team->regions[0] = own;
-    team->region_count = 1;
+    team->lobby_extent = own;
     TRY(region_map(team->file, first, (void **)&team->first_lobby));
     return region_map(team->file, own, (void **)&team->lobby);
 }
@@ -183,22 +183,47 @@ shmccl_status team_take_part(const struct team *parent, struct extent where, int
     return status;
 }
 
+void team_withhold_regions(struct team *team)
+{
+    atomic_store(&team->lobby->is_withheld, true);
+}
+
+/*
+ * A dead rank's other threads and its GPU may still write for a moment. So after a death, as when the regions
+ * are withheld, their memory is returned but their place in the file is not used again.
+ */
+static void free_regions(struct team *team, bool has_deaths)
+{
+    const struct lobby *lobby = team->lobby;
+    struct extent extents[MOST_REGIONS + 1];
+    size_t count = smaller(lobby->region_count, MOST_REGIONS);
+    memcpy(extents, lobby->regions, sizeof lobby->regions);
+    bool is_reusable = !has_deaths && !atomic_load(&lobby->is_withheld);
+    /* The file's first lobby stays, for the teams that were split off. */
+    if (team->lobby_extent.offset > 0) {
+        lobby_relist_part(team->first_lobby, team->lobby_extent.offset, 0);
+        extents[count++] = team->lobby_extent;
+    }
+    for (size_t index = 0; index < count; index++) {
+        if (is_reusable)
+            team_give_back(team, extents[index]);
+        else
+            region_discard(team->file, extents[index]);
+    }
+}
+
 void team_leave(struct team *team)
 {
     if (team->monitor.is_running) {
         monitor_stop(&team->monitor);
-        uint64_t over = rank_bit(team->rank);
+        uint64_t dead = 0;
         for (int rank = 0; rank < team->size; rank++)
             if (seat_presence(&team->lobby->seats[rank]) == PRESENCE_DEAD)
-                over |= rank_bit(rank);
+                dead |= rank_bit(rank);
         bell_ring(&team->lobby->bell);
-        over |= atomic_fetch_or(&team->lobby->departed, rank_bit(team->rank));
-        if (over == all_ranks(team->size) && team->regions[0].offset > 0)
-            lobby_relist_part(team->first_lobby, team->regions[0].offset, 0);
-        /* The file's first lobby stays, for the teams that were split off. */
-        for (int index = 0; index < team->region_count && over == all_ranks(team->size); index++)
-            if (team->regions[index].offset > 0)
-                region_discard(team->file, team->regions[index]);
+        uint64_t departed = atomic_fetch_or(&team->lobby->departed, rank_bit(team->rank));
+        if ((departed | dead | rank_bit(team->rank)) == all_ranks(team->size))
+            free_regions(team, dead != 0);
     }
     close_file(team);
 }

@@ -1,5 +1,8 @@
 #include "shm/lobby.h"
 
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/self.h"
 #include "base/text.h"
 
 #include <linux/futex.h>
@@ -21,6 +24,7 @@ void lobby_furnish(struct lobby *lobby, const char *job, int size)
     strncpy(lobby->plate.version, shmccl_version(), sizeof lobby->plate.version - 1);
     lobby->size = size;
     lobby->seat_bytes = sizeof(struct seat);
+    lobby->identity = hash_word(self_token(), (uint64_t)(clock_now() * 1e9));
     atomic_store(&lobby->file_end, lobby_bytes(size));
 }
 

@@ -6,12 +6,14 @@
 #include "base/wait.h"
 #include "shm/notice.h"
 #include "shm/region.h"
+#include "shm/spares.h"
 
 #include <pthread.h>
 #include <stdalign.h>
 
 #define NOTE_BYTES 512
 #define JOB_NAME_BYTES 128
+#define MOST_REGIONS 8
 #define MOST_LISTED_PARTS 256
 
 /* Every release keeps this layout, so that ranks of different versions can refuse each other. */
@@ -51,7 +53,14 @@ struct lobby {
     struct doorplate plate;
     uint32_t size;
     uint32_t seat_bytes;
-    _Atomic uint64_t file_end; /* in the file's first lobby: where the next region goes */
+    uint64_t identity; /* tells it from whatever lies at its place in the file later */
+    /* In the file's first lobby: where the next region goes, unless a spare has room for it. */
+    _Atomic uint64_t file_end;
+    struct spares spares;
+    /* What rank 0 has reserved, for the last rank that leaves to give back. */
+    struct extent regions[MOST_REGIONS];
+    uint32_t region_count;
+    _Atomic bool is_withheld;  /* a GPU may go on writing to the regions */
     _Atomic uint64_t departed; /* ranks that will not touch shared memory again */
     struct bell bell;          /* rung for each note */
     /* For onlookers. The file's first lobby lists where the lobbies of subgroups are, as far as there is

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -71,12 +72,34 @@ shmccl_status region_commit(int file, struct extent extent)
     return SHMCCL_OK;
 }
 
-void region_discard(int file, struct extent extent)
+bool region_discard(int file, struct extent extent)
 {
-    /* If this fails, the pages go when the file is closed. */
-    if (extent.bytes > 0)
-        (void)fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)extent.offset,
-                        (off_t)extent.bytes);
+    return extent.bytes == 0 || fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                          (off_t)extent.offset, (off_t)extent.bytes) == 0;
+}
+
+/* Only pages that hold something are written, since a write to any other might allocate it. */
+static bool write_zeros(int file, struct extent extent)
+{
+    static const char zeros[4 * KIB];
+    char block[16 * sizeof zeros];
+    for (uint64_t done = 0; done < extent.bytes; done += sizeof block) {
+        off_t start = (off_t)(extent.offset + done);
+        ssize_t bytes = pread(file, block, smaller(sizeof block, extent.bytes - done), start);
+        if (bytes < 0)
+            return false;
+        for (ssize_t page = 0; page < bytes; page += sizeof zeros)
+            if (memcmp(block + page, zeros, sizeof zeros) != 0 &&
+                pwrite(file, zeros, sizeof zeros, start + page) != sizeof zeros)
+                return false;
+    }
+    return true;
+}
+
+bool region_clear(int file, struct extent extent)
+{
+    return region_discard(file, extent) ||
+           (extent.bytes <= region_room_from(extent.offset) && write_zeros(file, extent));
 }
 
 static bool can_share(const struct mapping *a, const struct mapping *b)

@@ -8,6 +8,7 @@
 
 #include <shmccl/shmccl.h>
 
+#include <stdbool.h>
 #include <stdint.h>
 
 struct extent {
@@ -21,7 +22,10 @@ uint64_t region_free_space(int file);
 uint64_t region_room_from(uint64_t offset);
 
 shmccl_status region_commit(int file, struct extent extent);
-void region_discard(int file, struct extent extent);
+/* Punches a hole. False where that cannot be done; the pages then stay until the file is closed. */
+bool region_discard(int file, struct extent extent);
+/* Makes it read as zeros, by a hole if that can be punched. It allocates nothing. */
+bool region_clear(int file, struct extent extent);
 
 /* Ranks that are threads of one process get the same address, so that race detectors see one memory. */
 shmccl_status region_map(int file, struct extent extent, void **address);

@@ -58,8 +58,16 @@ shmccl_status team_exchange(struct team *team, const char *activity, const void 
 
 struct extent team_claim(struct team *team, size_t bytes)
 {
-    bytes = region_round(bytes);
-    return (struct extent){atomic_fetch_add(&team->first_lobby->file_end, bytes), bytes};
+    struct extent extent = {.bytes = region_round(bytes)};
+    if (!spares_take(&team->first_lobby->spares, extent.bytes, &extent))
+        extent.offset = atomic_fetch_add(&team->first_lobby->file_end, extent.bytes);
+    return extent;
+}
+
+void team_give_back(struct team *team, struct extent extent)
+{
+    if (region_clear(team->file, extent))
+        spares_add(&team->first_lobby->spares, extent);
 }
 
 struct grant {
@@ -69,18 +77,20 @@ struct grant {
 
 static shmccl_status share_grant(struct team *team, const char *activity, struct grant *grant)
 {
+    struct lobby *lobby = team->lobby;
     struct grant grants[SHMCCL_MAX_RANKS];
-    if (team->region_count == MOST_REGIONS)
+    if (team->rank == 0 && lobby->region_count >= MOST_REGIONS)
         return team_fail(team, SHMCCL_ERR_SYSTEM, "%s needs more than %d regions", activity, MOST_REGIONS);
+    if (team->rank == 0)
+        lobby->regions[lobby->region_count++] = grant->extent;
     TRY(team_exchange(team, activity, grant, sizeof *grant, grants));
     *grant = grants[0];
-    team->regions[team->region_count++] = grant->extent;
     return SHMCCL_OK;
 }
 
 uint64_t team_budget(const struct team *team)
 {
-    uint64_t share = team->regions[0].offset > 0 ? SUBGROUP_SHARE : FREE_SPACE_SHARE;
+    uint64_t share = team->lobby_extent.offset > 0 ? SUBGROUP_SHARE : FREE_SPACE_SHARE;
     uint64_t room = region_room_from(atomic_load(&team->first_lobby->file_end));
     return smaller(team->settings.memory, smaller(region_free_space(team->file), room) / share);
 }
@@ -93,6 +103,8 @@ static shmccl_status allocate(struct team *team, const struct region_request *re
     for (;;) {
         grant->extent = team_claim(team, request->fixed + grant->units * request->unit);
         shmccl_status status = region_commit(team->file, grant->extent);
+        if (status != SHMCCL_OK)
+            team_give_back(team, grant->extent);
         /* Somebody else may have taken the space since we looked. */
         if (status == SHMCCL_OK || grant->units == request->least_units)
             return status;
@@ -125,7 +137,6 @@ shmccl_status team_reserve_sparse(struct team *team, const char *activity, size_
 
 void team_unreserve(struct team *team)
 {
-    struct extent extent = team->regions[--team->region_count];
     if (team->rank == 0)
-        region_discard(team->file, extent);
+        team_give_back(team, team->lobby->regions[--team->lobby->region_count]);
 }

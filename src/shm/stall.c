@@ -134,7 +134,7 @@ static void add_while_room(const struct view *view, uint64_t ranks, size_t spare
 /* What `shmccl status` would show of the stragglers, and of the `blamed` who wait for them in turn. */
 static void add_account(const struct team *team, uint64_t stopped, uint64_t blamed, struct text *text)
 {
-    struct view view = view_take(team->file, team->regions[0].offset);
+    struct view view = view_take(team->file, team->lobby_extent.offset);
     /* Without a size that is the team's, the copy may lack seats. */
     if (!view.lobby || (int)view.lobby->size != team->size) {
         free(view.lobby);

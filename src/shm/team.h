@@ -10,8 +10,6 @@
 #include "shm/lobby.h"
 #include "shm/monitor.h"
 
-#define MOST_REGIONS 8
-
 struct team {
     int rank;
     int size;
@@ -26,8 +24,7 @@ struct team {
     struct lobby *lobby;
     struct lobby *first_lobby; /* of the file; another one if this team was split off */
     struct extent first_extent;
-    struct extent regions[MOST_REGIONS]; /* the lobby's is the first */
-    int region_count;
+    struct extent lobby_extent;
 
     struct monitor monitor;
     atomic_flag has_failed_here;
@@ -49,6 +46,8 @@ shmccl_status team_take_part(const struct team *parent, struct extent where, int
 shmccl_status team_greet(struct team *team);
 /* The last rank to leave returns the regions' memory. */
 void team_leave(struct team *team);
+/* Before that, if this rank's GPU may go on using the regions: they will never be reused. */
+void team_withhold_regions(struct team *team);
 
 /* ---- Failure (team.c) ---- */
 
@@ -102,7 +101,9 @@ void team_unreserve(struct team *team);
 /* The most that one region should take, by the settings and the free space as this rank sees them now. */
 uint64_t team_budget(const struct team *team);
 
-/* A new stretch of the file, known to this rank alone. */
+/* A stretch of the file that reads as zeros, known to this rank alone. */
 struct extent team_claim(struct team *team, size_t bytes);
+/* Frees one for later claims. No rank may touch it any more. */
+void team_give_back(struct team *team, struct extent extent);
 
 #endif

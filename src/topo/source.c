@@ -4,6 +4,8 @@
 #include "base/numbers.h"
 #include "base/parse.h"
 
+#include <glob.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -98,17 +100,32 @@ static shmccl_status load_file(hwloc_topology_t topology, const char *path)
     return status;
 }
 
-shmccl_status source_load(const char *xml_file, hwloc_topology_t *topology)
+/* Under gVisor it does not. hwloc then only counts the CPUs, but complains on stderr if it has looked. */
+static bool sysfs_describes_cpus(void)
+{
+    const char *root = getenv("HWLOC_FSROOT");
+    char pattern[PATH_MAX];
+    snprintf(pattern, sizeof pattern, "%s/sys/devices/system/cpu/cpu*/topology", root ? root : "");
+    glob_t found = {0};
+    bool is_found = glob(pattern, GLOB_NOSORT, NULL, &found) != GLOB_NOMATCH;
+    globfree(&found);
+    return is_found;
+}
+
+static shmccl_status load(const char *xml_file, enum hwloc_type_filter_e devices, hwloc_topology_t *topology)
 {
     hwloc_topology_t loaded;
     if (hwloc_topology_init(&loaded) != 0)
         return error_system("cannot start hwloc");
+    /* The x86 back end moves the thread from CPU to CPU. Where that has no effect, the whole load fails. */
     hwloc_topology_set_flags(loaded, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED |
                                          HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
-    hwloc_topology_set_type_filter(loaded, HWLOC_OBJ_BRIDGE, HWLOC_TYPE_FILTER_KEEP_ALL);
-    hwloc_topology_set_type_filter(loaded, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
+    hwloc_topology_set_type_filter(loaded, HWLOC_OBJ_BRIDGE, devices);
+    hwloc_topology_set_type_filter(loaded, HWLOC_OBJ_PCI_DEVICE, devices);
     /* sysfs has the same devices. This plug-in adds only their names, and leaks memory on every load. */
     hwloc_topology_set_components(loaded, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "pci");
+    if (!xml_file && !sysfs_describes_cpus())
+        hwloc_topology_set_components(loaded, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "linux:cpu");
 
     shmccl_status status = SHMCCL_OK;
     if (xml_file)
@@ -120,4 +137,14 @@ shmccl_status source_load(const char *xml_file, hwloc_topology_t *topology)
     else
         hwloc_topology_destroy(loaded);
     return status;
+}
+
+shmccl_status source_load(const char *xml_file, hwloc_topology_t *topology)
+{
+    return load(xml_file, HWLOC_TYPE_FILTER_KEEP_ALL, topology);
+}
+
+shmccl_status source_load_cpus(hwloc_topology_t *topology)
+{
+    return load(NULL, HWLOC_TYPE_FILTER_KEEP_NONE, topology);
 }

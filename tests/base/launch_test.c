@@ -2,9 +2,11 @@
 #include "base/numbers.h"
 
 #include <criterion/criterion.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -192,6 +194,23 @@ Test(launch, ranks_started_by_hand_meet_by_their_port_or_else_their_parent)
     cr_assert_not(same_job(first, read_with("RANK=1 WORLD_SIZE=2 MASTER_PORT=1235")));
     cr_assert(same_job(read_with("RANK=0 WORLD_SIZE=2"), read_with("RANK=1 WORLD_SIZE=2")));
     cr_assert_not(same_job(read_with("RANK=0 WORLD_SIZE=2"), read_elsewhere("RANK=1 WORLD_SIZE=2")));
+}
+
+/* This stands in for the C library's in this program. gVisor gives a namespace a new inode at each look. */
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+int stat(const char *path, struct stat *facts)
+{
+    static ino_t looks;
+    int result = fstatat(AT_FDCWD, path, facts, 0);
+    if (result == 0 && strstr(path, "/ns/"))
+        facts->st_ino += ++looks;
+    return result;
+}
+
+Test(launch, ranks_get_one_job_name_though_a_namespace_has_no_lasting_inode)
+{
+    struct launch first = read_with(TORCHRUN "RANK=0");
+    cr_assert(same_job(first, read_with(TORCHRUN "RANK=1")));
 }
 
 Test(launch, the_user_can_name_the_job)

@@ -12,10 +12,11 @@ TestSuite(binding, .timeout = 30);
 #define SOCKET_1 "4-7,12-15"
 
 /* Each rank's CPUs ("any" if it is not bound) and, after the x, its number of threads. */
-static void expect_shares(const char *allowed, const char *const *wishes, int size, const char *expected)
+static void expect_shares_of(const char *description, const char *allowed, const char *const *wishes,
+                             int size, const char *expected)
 {
     hwloc_topology_t machine;
-    cr_assert(hwloc_topology_init(&machine) == 0 && hwloc_topology_set_synthetic(machine, MACHINE) == 0 &&
+    cr_assert(hwloc_topology_init(&machine) == 0 && hwloc_topology_set_synthetic(machine, description) == 0 &&
               hwloc_topology_load(machine) == 0);
     hwloc_bitmap_t bitmap = hwloc_bitmap_alloc();
     cpu_set_t sets[1 + SHMCCL_MAX_RANKS];
@@ -38,6 +39,16 @@ static void expect_shares(const char *allowed, const char *const *wishes, int si
     cr_expect_str_eq(buffer, expected);
     hwloc_bitmap_free(bitmap);
     hwloc_topology_destroy(machine);
+}
+
+static void expect_shares(const char *allowed, const char *const *wishes, int size, const char *expected)
+{
+    expect_shares_of(MACHINE, allowed, wishes, size, expected);
+}
+
+Test(binding, each_cpu_counts_as_a_core_where_the_cores_are_unknown)
+{
+    expect_shares_of("pu:8", "0-7", NULL, 2, "0-3 x4 | 4-7 x4");
 }
 
 Test(binding, ranks_get_whole_neighbouring_cores)

@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "support/gvisor.h"
 #include "support/shell.h"
 
 #include <criterion/criterion.h>
@@ -40,6 +41,18 @@ Test(run, ranks_get_the_variables_of_torchrun)
                  0, "0 2 0 2 0 127.0.0.1 False\n1 2 1 2 0 127.0.0.1 False\n");
     shell_expect("shmccl run -n 3 printenv MASTER_PORT | uniq | grep -c '^[1-9][0-9]*$'", 0, "1\n");
     shell_expect("OMP_NUM_THREADS=5 shmccl run -n 2 printenv OMP_NUM_THREADS", 0, "5\n5\n");
+}
+
+/* As under gVisor: /sys describes no CPU, and hwloc's x86 back end finds itself on one CPU at every look. */
+Test(run, starts_quietly_where_the_cpus_cannot_be_examined)
+{
+    if (shell_run("unshare -rm mount -t tmpfs none /sys/devices/system")->status != 0)
+        cr_skip_test("no namespace for a /sys of its own");
+    gvisor_ignore_affinity();
+    const struct shell *shell = shell_expect("unshare -rm sh -c 'mount -t tmpfs none /sys/devices/system && "
+                                             "shmccl topo >/dev/null && shmccl run -n 2 echo started'",
+                                             0, "started\nstarted\n");
+    cr_expect_str_empty(shell->err, "%s", shell->err);
 }
 
 Test(run, options_after_the_program_are_the_programs)

@@ -1,6 +1,7 @@
 /* A /dev/shm that is small, swept, private or left behind. */
 #include "base/clock.h"
 #include "common/cases.h"
+#include "support/gvisor.h"
 #include "support/mishap.h"
 #include "support/parcel.h"
 #include "support/random.h"
@@ -132,6 +133,31 @@ CASE(space, of_a_destroyed_subgroup_is_returned)
     run_plan("auto", "auto", (struct team){.size = 4, .before = sandbox_enter}, split_and_destroy, NULL);
 }
 
+/* Each subgroup leaves sums and messages in its memory, which the next one must not find there. */
+static void split_in_the_same_space(struct rank *rank)
+{
+    uint64_t after_first = 0;
+    for (int turn = 0; turn < (ON_GPU ? 3 : 30); turn++) {
+        struct rank member = *rank;
+        CHECK_OK(try_split(rank, 0, &member.comm));
+        CHECK_OK(try_sum(rank, member.comm, BYTES));
+        check_parcel(&member, (struct parcel){rank->index ? SEND : RECV, !rank->index, .count = 100});
+        shmccl_comm_destroy(member.comm);
+        ranks_meet();
+        after_first = turn == 0 ? sandbox_used_bytes() : after_first;
+        CHECK(sandbox_used_bytes() == after_first, "subgroup %d took more of /dev/shm", turn);
+        ranks_meet();
+    }
+}
+
+CASE(space, of_a_destroyed_subgroup_is_reused_where_holes_cannot_be_punched)
+{
+    sandbox_create("1g");
+    gvisor_refuse_holes();
+    run_plan("auto", "auto", (struct team){.size = 2, .before = sandbox_enter}, split_in_the_same_space,
+             NULL);
+}
+
 static void work_without_names(struct rank *rank)
 {
     CHECK(sandbox_file_count() == 0, "a running job has a name that could be removed");
@@ -213,6 +239,21 @@ static void fit_under_a_file_size_limit(struct rank *rank)
 Test(space, a_file_size_limit_that_leaves_some_room_only_makes_staging_smaller)
 {
     ranks_run((struct team){.size = 2, .without_comm = true}, fit_under_a_file_size_limit, NULL);
+}
+
+static void split_under_a_file_size_limit(struct rank *rank)
+{
+    CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){16 * MIB, 16 * MIB}) == 0, "cannot set the limit");
+    for (int turn = 0; turn < 100; turn++) {
+        shmccl_comm *part;
+        CHECK_OK(try_split(rank, rank->index < turn % 4, &part));
+        shmccl_comm_destroy(part);
+    }
+}
+
+Test(space, subgroups_that_come_and_go_do_not_grow_the_file)
+{
+    ranks_run((struct team){4, .settings = "memory=1M"}, split_under_a_file_size_limit, NULL);
 }
 
 static void isolate_rank_1(struct rank *rank)

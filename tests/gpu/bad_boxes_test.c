@@ -1,5 +1,7 @@
 /* Attaching on boxes whose P2P lies, or that can pin little memory. */
 #include "common/cases.h"
+#include "support/gvisor.h"
+#include "support/sandbox.h"
 
 #include <cuda_runtime_api.h>
 #include <stdio.h>
@@ -97,4 +99,28 @@ SIMULATED_TEST(bad_boxes, scarce_pinned_memory_gives_smaller_staging, "2x4090 --
     const char *log = log_of_sums(2, "log=info");
     cr_expect(strstr(log, "could not be pinned; trying less"), "%s", log);
     cr_expect(strstr(log, "; 4.1 MiB pinned;"), "%s", log);
+}
+
+static void measure_attach(struct rank *rank)
+{
+    uint64_t before = sandbox_used_bytes();
+    ranks_meet();
+    CHECK_OK(shmccl_comm_attach_device(rank->comm, device_in_slot(rank->index)));
+    ((uint64_t *)rank->argument)[rank->index] = sandbox_used_bytes() - before;
+    ranks_meet();
+}
+
+SIMULATED_TEST(bad_boxes, the_retry_with_less_pinned_memory_reuses_the_space_of_the_first_try,
+               "2x4090 --set pinned_limit=8M")
+{
+    uint64_t *taken = shared_memory(2 * sizeof *taken);
+    sandbox_create("1g");
+    gvisor_refuse_holes();
+    const char *log =
+        ranks_run((struct team){2, "log=info", .before = sandbox_enter}, measure_attach, taken)->log;
+    const char *first_try = strstr(log, " MiB could not be pinned");
+    cr_assert(first_try, "%s", log);
+    while (first_try[-1] != ' ')
+        first_try--;
+    cr_expect_float_eq((double)taken[1] / MIB, strtod(first_try, NULL), 0.1, "%s", log);
 }

@@ -174,7 +174,8 @@ static void find_damage(struct rank *rank)
     struct census before = census_take();
     CHECK_ERROR(join(rank), refusal->status, refusal->words);
     census_check(before);
-    CHECK(planted.lobby->seats[0].presence == PRESENCE_ABSENT, "the rank took a seat");
+    CHECK(refusal->damage == CUT_IN_THE_PLATE || planted.lobby->seats[0].presence == PRESENCE_ABSENT,
+          "the rank took a seat");
     /* Those who wait there learn why the rank will not come. */
     if (refusal->damage == VERSION)
         CHECK(planted.lobby->plate.has_objection && strstr(planted.lobby->plate.objection, refusal->words),

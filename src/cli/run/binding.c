@@ -1,7 +1,5 @@
 #include "cli/run/binding.h"
 
-#include "base/numbers.h"
-
 #include <hwloc/glibc-sched.h>
 
 /*
@@ -41,7 +39,9 @@ static struct share share_of(hwloc_topology_t machine, const cpu_set_t *pool, in
         return (struct share){.cpus = *pool, .threads = 1};
     struct share share = {0};
     pick(machine, unit, pool, units * position / sharers, units * (position + 1) / sharers, &share.cpus);
-    share.threads = (int)larger(count_in(machine, HWLOC_OBJ_CORE, &share.cpus), 1);
+    /* A sandbox may not tell which CPUs share a core. */
+    int cores = count_in(machine, HWLOC_OBJ_CORE, &share.cpus);
+    share.threads = cores > 0 ? cores : CPU_COUNT(&share.cpus);
     return share;
 }
 

@@ -6,6 +6,7 @@
 #include "cli/run/as_nccl.h"
 #include "cli/run/launcher.h"
 #include "cuda/cards.h"
+#include "topo/source.h"
 
 #include <hwloc/glibc-sched.h>
 #include <stdlib.h>
@@ -105,10 +106,9 @@ int run_command(int argc, char **argv)
     job.grace = (double)grace * 1e-9;
 
     hwloc_topology_t topology;
-    if (hwloc_topology_init(&topology) != 0)
-        return output_error("cannot start hwloc");
-    int status = hwloc_topology_load(topology) == 0 ? fit_to_machine(&job, topology, !unbound)
-                                                    : output_error("hwloc cannot read this machine");
+    if (source_load_cpus(&topology) != SHMCCL_OK)
+        return output_error("%s", shmccl_last_error());
+    int status = fit_to_machine(&job, topology, !unbound);
     hwloc_topology_destroy(topology);
     if (status != EXIT_SUCCESS)
         return status;

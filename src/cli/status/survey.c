@@ -25,7 +25,9 @@ static uint64_t find_stopped(const struct view *view)
     for (int tick = 0; tick < SILENT_TICKS && silent; tick++) {
         clock_sleep(MONITOR_TICK_SECONDS);
         struct lobby *later = view_take(view->file, view->offset).lobby;
-        silent &= later && later->size == view->lobby->size ? ranks_here(later) : 0;
+        silent &= later && later->identity == view->lobby->identity && later->size == view->lobby->size
+                      ? ranks_here(later)
+                      : 0;
         for (uint32_t rank = 0; silent && rank < view->lobby->size; rank++)
             if (later->seats[rank].heartbeat != view->lobby->seats[rank].heartbeat)
                 silent &= ~rank_bit((int)rank);
