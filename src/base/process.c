@@ -13,6 +13,7 @@
 enum {
     FIELD_ID = 1,
     FIELD_NAME = 2,
+    FIELD_STATE = 3,
     FIELD_PARENT = 4,
     FIELD_FLAGS = 9,
     FIELD_START_TIME = 22
@@ -32,6 +33,7 @@ static struct phrase proc_path(pid_t process, const char *file)
     return path;
 }
 
+/* A number, or the letter of the state. 0 if the process is gone. */
 static uint64_t stat_field(pid_t process, int wanted)
 {
     FILE *file = fopen(proc_path(process, "stat").text, "re");
@@ -45,7 +47,9 @@ static uint64_t stat_field(pid_t process, int wanted)
     const char *field = wanted == FIELD_ID ? line : strrchr(line, ')');
     for (int number = FIELD_NAME; field && number < wanted; number++)
         field = strchr(field + 1, ' ');
-    return field ? strtoull(field, NULL, 10) : 0;
+    if (!field)
+        return 0;
+    return wanted == FIELD_STATE ? (unsigned char)field[1] : strtoull(field, NULL, 10);
 }
 
 pid_t process_parent(pid_t process)
@@ -55,7 +59,8 @@ pid_t process_parent(pid_t process)
 
 bool process_is_dying(pid_t process)
 {
-    return (stat_field(process, FIELD_FLAGS) & FLAGS_DYING) != 0;
+    /* gVisor shows no flags. */
+    return (stat_field(process, FIELD_FLAGS) & FLAGS_DYING) || stat_field(process, FIELD_STATE) == 'Z';
 }
 
 /* The number in the link's text, "pid:[4026531836]". gVisor gives the link's target a new inode at each look.

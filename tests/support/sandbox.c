@@ -13,12 +13,11 @@
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-static int user_namespace = -1; /* only if the user needs one to mount */
+static int user_namespace = -1; /* the test's own, unless the user needs another to mount */
 static int mount_namespace = -1;
 static int folder = -1;
 
@@ -78,20 +77,13 @@ void sandbox_create(const char *size)
     folder = open_of(builder, "root/dev/shm");
     kill(builder, SIGKILL);
     waitpid(builder, NULL, 0);
-
-    struct stat ours;
-    struct stat theirs;
-    cr_assert(mount_namespace >= 0 && folder >= 0 && fstat(user_namespace, &theirs) == 0 &&
-              stat("/proc/self/ns/user", &ours) == 0);
-    if (ours.st_ino == theirs.st_ino) {
-        close(user_namespace);
-        user_namespace = -1;
-    }
+    cr_assert(user_namespace >= 0 && mount_namespace >= 0 && folder >= 0);
 }
 
 void sandbox_enter(struct rank *rank)
 {
-    CHECK((user_namespace < 0 || setns(user_namespace, CLONE_NEWUSER) == 0) &&
+    /* EINVAL means that the rank is in that user namespace already. */
+    CHECK((setns(user_namespace, CLONE_NEWUSER) == 0 || errno == EINVAL) &&
               setns(mount_namespace, CLONE_NEWNS) == 0,
           "rank %d cannot enter the sandbox: %s", rank->index, strerror(errno));
 }

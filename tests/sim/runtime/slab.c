@@ -52,10 +52,12 @@ static pid_t pid_in_proc(void)
     return readlink("/proc/self", text, sizeof text - 1) > 0 ? (pid_t)strtol(text, NULL, 10) : getpid();
 }
 
+/* The number in the link's text, since gVisor gives its target a new inode at each look. */
 static uint64_t pid_namespace(void)
 {
-    struct stat status;
-    return stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
+    char text[64] = "";
+    return readlink("/proc/self/ns/pid", text, sizeof text - 1) > 0 ? strtoull(text + sizeof "pid:", NULL, 10)
+                                                                    : 0;
 }
 
 static uint64_t inode_of(int descriptor)
