@@ -14,17 +14,34 @@ void cuda_record(cudaError_t error, const char *call)
                  (int)error);
 }
 
+/*
+ * The program may have loaded a libcudart.so.12 from before 12.5, which lacks the call by version. The older
+ * call gives a function in the form of the runtime's own version, and none that we use has changed
+ * since 12.0.
+ */
+#if CUDART_VERSION >= 12050
+#pragma weak cudaGetDriverEntryPointByVersion
+#endif
+
+static cudaError_t find_entry_point(const char *name, unsigned version, void **function,
+                                    enum cudaDriverEntryPointQueryResult *found)
+{
+#if CUDART_VERSION >= 12050
+    if (cudaGetDriverEntryPointByVersion)
+        return cudaGetDriverEntryPointByVersion(name, function, version, cudaEnableLegacyStream, found);
+#endif
+    (void)version;
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    return cudaGetDriverEntryPoint(name, function, cudaEnableLegacyStream, found);
+#pragma GCC diagnostic pop
+}
+
 void *cuda_find_in_driver(const char *name, unsigned version)
 {
     void *function = NULL;
     enum cudaDriverEntryPointQueryResult found = cudaDriverEntryPointSymbolNotFound;
-#if CUDART_VERSION >= 12050
-    cudaError_t error =
-        cudaGetDriverEntryPointByVersion(name, &function, version, cudaEnableLegacyStream, &found);
-#else
-    (void)version;
-    cudaError_t error = cudaGetDriverEntryPoint(name, &function, cudaEnableLegacyStream, &found);
-#endif
+    cudaError_t error = find_entry_point(name, version, &function, &found);
     if (error != cudaSuccess)
         (void)cudaGetLastError();
     return error == cudaSuccess && found == cudaDriverEntryPointSuccess ? function : NULL;

@@ -12,5 +12,5 @@ target_compile_definitions(cli_tests PRIVATE PROJECT_VERSION="${PROJECT_VERSION}
 
 # The same command on simulated boxes.
 if(SHMCCL_HAVE_CUDA)
-    add_dependencies(cli_gpu_tests gpusim)
+    add_dependencies(cli_gpu_tests gpusim sim_old_cudart shmccl_nccl)
 endif()

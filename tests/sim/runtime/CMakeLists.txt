@@ -35,3 +35,18 @@ target_link_options(sim_cudart PRIVATE LINKER:--version-script=${CMAKE_CURRENT_B
                     LINKER:-Bsymbolic LINKER:-z,nodelete)
 set_target_properties(sim_cudart PROPERTIES OUTPUT_NAME cudart SOVERSION ${CUDAToolkit_VERSION_MAJOR}
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
+
+# The same in the folder sim/old, without the calls that NVIDIA added between CUDA 12.0 and 12.9.
+set(later_calls cudaGetDriverEntryPointByVersion cudaGetKernel cudaFuncGetName cudaFuncGetParamInfo
+    cudaStreamGetDevice cudaStreamBeginCaptureToGraph cudaMemcpyBatchAsync cudaMemcpy3DBatchAsync cudaGraphAddNode
+    cudaGraphNodeSetParams cudaGraphExecNodeSetParams cudaGraphConditionalHandleCreate cudaLibraryLoadData
+    cudaLibraryLoadFromFile cudaKernelSetAttributeForDevice cudaDeviceRegisterAsyncNotification)
+list(TRANSFORM later_calls APPEND _ptsz OUTPUT_VARIABLE per_thread)
+file(CONFIGURE OUTPUT old_symbols.map CONTENT "libcudart.so.${CUDAToolkit_VERSION_MAJOR} {
+    global: cuda*; __cuda*; gpusim_*; local: ${later_calls};${per_thread}; *; };\n")
+add_library(sim_old_cudart SHARED $<TARGET_OBJECTS:sim_cudart>)
+target_link_libraries(sim_old_cudart PRIVATE $<TARGET_PROPERTY:sim_cudart,LINK_LIBRARIES>)
+target_link_options(sim_old_cudart PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/old_symbols.map
+                    LINKER:-Bsymbolic LINKER:-z,nodelete)
+set_target_properties(sim_old_cudart PROPERTIES OUTPUT_NAME cudart SOVERSION ${CUDAToolkit_VERSION_MAJOR}
+                      LINKER_LANGUAGE C LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim/old)
