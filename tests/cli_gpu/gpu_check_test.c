@@ -136,6 +136,14 @@ Test(gpu_check, believes_the_sanitizer_only_with_its_summary_and_keeps_its_libra
         "FAILED   sanitizer: racecheck", "gave no summary");
 }
 
+Test(gpu_check, fails_a_step_that_misses_its_deadline)
+{
+    EXPECT_REPORT("script bin/shmccl '[ $1 = doctor ] || { echo so far; sleep 100; }' && "
+                  "CUDA_VISIBLE_DEVICES= ./gpu-check",
+                  1, "passed   doctor: shmccl doctor", "FAILED   doctor: shmccl topo",
+                  "did not end within 10 s", "| so far");
+}
+
 /* It ignores SIGTERM, and has a child in another session. Both hold the shell's stderr, as descriptor 9. */
 #define HANGING "exec 9>&2 && " SANITIZER("trap \"\" TERM; setsid sleep 100 & touch hangs; sleep 100")
 

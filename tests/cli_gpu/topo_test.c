@@ -68,6 +68,7 @@ Test(topo_on_boxes, every_box_gets_its_ring, .timeout = 600)
         const char *box, *ring;
     } cases[] = {
         {"1x4090", ""},
+        {"1xh100", ""},
         {"2x4090", TWO_WITHOUT_P2P},
         {"2x4090-broken-p2p", TWO_WITHOUT_P2P},
         {"2x4090-dead-p2p", TWO_WITHOUT_P2P},

@@ -193,6 +193,8 @@ static void prepare(void)
     static const char *const misleading[] = {"TEST_MODE", "TEST_BOX_TOKEN", "SHMCCL_ROUTE", "SHMCCL_JOB"};
     for (size_t index = 0; index < LENGTH_OF(misleading); index++)
         unsetenv(misleading[index]);
+    if (check.is_simulated)
+        unsetenv("CUDA_VISIBLE_DEVICES"); /* it names the machine's GPUs, and not the box's */
     commands_prepare();
 }
 

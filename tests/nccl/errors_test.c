@@ -181,6 +181,7 @@ static void replay_past_a_timeout(struct rank *rank)
 GPU_TEST(errors, by_default_a_program_that_replays_past_a_timeout_is_ended_with_the_cause, "2x4090")
 {
     setenv("SHMCCL_TIMEOUT", "3s", true);
+    setenv("SHMCCL_SHARED_GPU", "spin", true);
     const struct outcome *outcome = door_try((struct team){.size = 2}, replay_past_a_timeout);
     cr_assert(!outcome->check_failed && !outcome->timed_out, "%s%s", outcome->account, outcome->log);
     for (int rank = 0; rank < 2; rank++)

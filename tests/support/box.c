@@ -95,6 +95,7 @@ static _Noreturn void become_simulated_run(const char *box, const char *token, i
     snprintf(options, sizeof options, "--box %s", box);
     snprintf(words, sizeof words, "%s", mode());
 
+    unsetenv("CUDA_VISIBLE_DEVICES"); /* it names the machine's GPUs, and not the box's */
     char *arguments[64] = {gpusim};
     size_t count = 1;
     for (char *word = strtok(words, " "); word && count < LENGTH_OF(arguments) / 2;

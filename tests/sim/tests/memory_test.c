@@ -202,3 +202,28 @@ Test(memory, unregistering_under_a_pending_copy_is_a_fault)
     open_gate(closed);
     FAILS(700, cudaDeviceSynchronize());
 }
+
+#define DRIVER(name) ((PFN_##name##_v10020)driver_function(#name))
+
+Test(memory, a_mapping_of_the_drivers_holds_data_and_cannot_be_exported_or_freed)
+{
+    use_box("1x4090", "");
+    const CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = location};
+    size_t bytes;
+    CUdeviceptr address;
+    CUmemGenericAllocationHandle allocation;
+    cudaIpcMemHandle_t handle;
+    OK(DRIVER(cuMemGetAllocationGranularity)(&bytes, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+    FAILS(1, DRIVER(cuMemCreate)(&allocation, bytes / 2, &properties, 0));
+    OK(DRIVER(cuMemCreate)(&allocation, bytes, &properties, 0));
+    OK(DRIVER(cuMemAddressReserve)(&address, bytes, 0, 0, 0));
+    FAILS(1, DRIVER(cuMemMap)(address + 4096, bytes, 0, allocation, 0));
+    OK(DRIVER(cuMemMap)(address, bytes, 0, allocation, 0));
+    const CUmemAccessDesc access = {location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    OK(DRIVER(cuMemSetAccess)(address, bytes, &access, 1));
+    OK(cudaMemset((void *)address, 1, bytes));
+    cr_assert_eq(read_word((uint32_t *)(address + bytes) - 1), 0x01010101);
+    FAILS(1, cudaIpcGetMemHandle(&handle, (void *)address));
+    FAILS(1, cudaFree((void *)address));
+}
