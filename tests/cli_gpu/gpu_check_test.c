@@ -76,6 +76,13 @@ Test(gpu_check, marks_every_figure_of_a_rehearsal)
     json_decref(report);
 }
 
+Test(gpu_check, starts_its_own_ranks_in_the_shell_of_a_launcher)
+{
+    EXPECT_REPORT(
+        "SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_NTASKS=1 RANK=0 WORLD_SIZE=1 ./gpu-check --simulated nccl", 0,
+        "passed   nccl: 2 ranks of NCCL");
+}
+
 /* In the place of the trainer: its losses, and the library's line on the plan. */
 #define TRAINER(lines)                                                                             \
     "script bin/train_mnist 'case \"$*\" in *cpu*) loss=2.0;; *) " lines ";; esac; "               \

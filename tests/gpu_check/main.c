@@ -5,7 +5,7 @@
 #include "gpu_check/step.h"
 
 #include <err.h>
-#include <errno.h>
+#include <fnmatch.h>
 #include <ftw.h>
 #include <getopt.h>
 #include <libgen.h>
@@ -167,6 +167,26 @@ static void remove_scratch(void)
     nftw(check.scratch, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
+static void unset_all(const char *pattern)
+{
+    for (size_t index = 0; environ[index];) {
+        const char *name = formatted("%.*s", (int)strcspn(environ[index], "="), environ[index]);
+        bool is_removed =
+            strchr(environ[index], '=') && fnmatch(pattern, name, FNM_EXTMATCH) == 0 && unsetenv(name) == 0;
+        index += !is_removed;
+    }
+}
+
+static void clean_environment(void)
+{
+    /* In a shell of `srun --pty`, say, each program would take itself for a rank of that launcher's job. */
+    unset_all("@(?(LOCAL_)@(RANK|WORLD_SIZE)|@(MASTER|TORCHELASTIC|SLURM|OMPI|PMI|PMIX|MPI)_*|SHMCCL_JOB)");
+    /* With these a step would run otherwise than its name says. */
+    unset_all("@(TEST_MODE|TEST_BOX_TOKEN|SHMCCL_ROUTE)");
+    if (check.is_simulated)
+        unsetenv("CUDA_VISIBLE_DEVICES"); /* it names the machine's GPUs, and not the box's */
+}
+
 static void prepare(void)
 {
     char *program = realpath("/proc/self/exe", NULL);
@@ -189,12 +209,7 @@ static void prepare(void)
     if (!report_stem && !report_open("gpu-check") && !report_open(check.scratch))
         err(EXIT_FAILURE, "cannot write a report, here or in %s", temporary);
 
-    /* With these a test would run elsewhere or otherwise than its step says, or a rank join a job outside. */
-    static const char *const misleading[] = {"TEST_MODE", "TEST_BOX_TOKEN", "SHMCCL_ROUTE", "SHMCCL_JOB"};
-    for (size_t index = 0; index < LENGTH_OF(misleading); index++)
-        unsetenv(misleading[index]);
-    if (check.is_simulated)
-        unsetenv("CUDA_VISIBLE_DEVICES"); /* it names the machine's GPUs, and not the box's */
+    clean_environment();
     commands_prepare();
 }
 
