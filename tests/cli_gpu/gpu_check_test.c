@@ -104,6 +104,8 @@ Test(gpu_check, does_not_credit_a_route_that_was_not_taken)
     EXPECT_REPORT(TRAINER("loss=2.0; route=staged") "./gpu-check --simulated --box 2x4090 train", 1,
                   "FAILED   train: 2 ranks over mapped", "did not take that route",
                   "passed   train: 2 ranks over staged", "not run  train: 2 ranks over p2p");
+    EXPECT_REPORT("./gpu-check --simulated --box 2x4090-bad-mapped bench", 1,
+                  "FAILED   bench: 2 ranks over mapped", "passed   bench: 2 ranks over staged");
     EXPECT_REPORT("./gpu-check --simulated --box 2x4090 bench", 0, "passed   bench: 2 ranks over memcpy",
                   "not run  bench: 2 ranks over p2p", "P2P is not proven here");
 }

@@ -168,7 +168,8 @@ static void replay_past_a_timeout(struct rank *rank)
     CHECK_NCCL(door_issue(trial, SOME_SUM, comm, rank->stream));
     CHECK_CUDA(cudaStreamEndCapture(rank->stream, &graph));
     CHECK_CUDA(cudaGraphInstantiate(&replay, graph, 0));
-    for (int step = 0; step < 3; step++) {
+    /* The late replay may still end with the right sum, if rank 0's kernel has yet to look at the failure. */
+    for (int step = 0; step < 4; step++) {
         trial_refill(trial, step);
         if (rank->index == 1 && step == 2)
             door_await_change(comm, ncclSuccess);

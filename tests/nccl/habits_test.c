@@ -68,7 +68,9 @@ static void two_streams(struct rank *rank)
         {ALL_REDUCE, SHMCCL_FLOAT32, SHMCCL_AVG, 1, .in_place = true, .memory = MEMORY_MANAGED},
         {ALL_GATHER, SHMCCL_BFLOAT16, .count = 5000, .in_place = true},
     };
-    cudaStream_t streams[] = {rank->stream, NULL, rank->stream};
+    /* Threads on one GPU share its default stream, in which one's kernel would wait for the other's behind
+     * it. */
+    cudaStream_t streams[] = {rank->stream, device_count() > 1 ? NULL : cudaStreamPerThread, rank->stream};
     struct trial *trials[LENGTH_OF(calls)];
     for (size_t index = 0; index < LENGTH_OF(calls); index++)
         trials[index] = trial_prepare(rank, calls[index]);
