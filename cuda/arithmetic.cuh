@@ -81,17 +81,52 @@ template <typename T> static __device__ __forceinline__ T element_of(int whole, 
     return static_cast<T>(whole);
 }
 
+static __device__ __forceinline__ void rotate(Tile &tile, const Pack &last)
+{
+#pragma unroll
+    for (int pack = 0; pack < TILE_PACKS - 1; pack++)
+        tile.packs[pack] = tile.packs[pack + 1];
+    tile.packs[TILE_PACKS - 1] = last;
+}
+
+template <typename Op, typename T, typename Operand>
+static __device__ __forceinline__ Pack apply_to_pack(const Tile &tile, const Operand &operand, int pack)
+{
+    T lanes[PACK_BYTES / sizeof(T)];
+    memcpy(lanes, &tile.packs[pack], PACK_BYTES);
+#pragma unroll
+    for (int lane = 0; lane < static_cast<int>(PACK_BYTES / sizeof(T)); lane++)
+        lanes[lane] = Op::apply(lanes[lane], element_of<T>(operand, pack, lane));
+    Pack result;
+    memcpy(&result, lanes, PACK_BYTES);
+    return result;
+}
+
+/*
+ * For integers of 8 and 16 bits. Each lane takes a register of its own, and a whole tile of them at once
+ * makes ptxas spill. So this loop is not unrolled, and the packs rotate: an index would move them to local
+ * memory.
+ */
+template <typename Op, typename T, typename Operand>
+static __device__ __forceinline__ void apply_pack_by_pack(Tile &tile, Operand operand)
+{
+#pragma unroll 1
+    for (int turn = 0; turn < TILE_PACKS; turn++) {
+        rotate(tile, apply_to_pack<Op, T>(tile, operand, 0));
+        if constexpr (cuda::std::is_same<Operand, Tile>::value)
+            rotate(operand, Pack{});
+    }
+}
+
 template <typename Op, typename T, typename Operand>
 static __device__ __forceinline__ void apply_as(Tile &tile, const Operand &operand, int first = 0)
 {
+    if constexpr (sizeof(T) < sizeof(uint32_t)) {
+        apply_pack_by_pack<Op, T>(tile, operand);
+    } else {
 #pragma unroll
-    for (int pack = first; pack < first + TILE_PACKS; pack++) {
-        T lanes[PACK_BYTES / sizeof(T)];
-        memcpy(lanes, &tile.packs[pack], PACK_BYTES);
-#pragma unroll
-        for (int lane = 0; lane < static_cast<int>(PACK_BYTES / sizeof(T)); lane++)
-            lanes[lane] = Op::apply(lanes[lane], element_of<T>(operand, pack, lane));
-        memcpy(&tile.packs[pack], lanes, PACK_BYTES);
+        for (int pack = first; pack < first + TILE_PACKS; pack++)
+            tile.packs[pack] = apply_to_pack<Op, T>(tile, operand, pack);
     }
 }
 

@@ -1,13 +1,8 @@
 /* Writes the PTX of each fat binary in a dump of the section .nv_fatbin to FOLDER/1.ptx, 2.ptx and so on. */
-#include "runtime/fat_binary.h"
+#include "section.h"
 
-#include <err.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 
 #define OLDEST_CARD 75
 
@@ -29,17 +24,9 @@ int main(int count, char **arguments)
 {
     if (count != 3)
         errx(2, "usage: extract_ptx SECTION FOLDER");
-    struct stat status;
-    int descriptor = open(arguments[1], O_RDONLY);
-    if (descriptor < 0 || fstat(descriptor, &status) != 0)
-        err(EXIT_FAILURE, "cannot open %s", arguments[1]);
-    const char *section = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (section == MAP_FAILED)
-        err(EXIT_FAILURE, "cannot read %s", arguments[1]);
+    struct section section = section_open(arguments[1]);
     int number = 0;
-    for (const char *next = section; next < section + status.st_size;
-         next += *next ? fat_binary_size(next) : 1)
-        if (*next)
-            write_ptx(next, arguments[2], ++number);
+    for (const char *binary; (binary = section_next_module(&section));)
+        write_ptx(binary, arguments[2], ++number);
     return EXIT_SUCCESS;
 }

@@ -26,6 +26,28 @@ extern "C" __global__ void indexes_an_array(int *words)
     words[0] = own[words[64]];
 }
 
+static __device__ __forceinline__ void reverse_many_words(volatile int *words)
+{
+    constexpr int COUNT = 100;
+    int own[COUNT];
+#pragma unroll
+    for (int index = 0; index < COUNT; index++)
+        own[index] = words[index];
+#pragma unroll
+    for (int index = 0; index < COUNT; index++)
+        words[index] = own[COUNT - 1 - index];
+}
+
+extern "C" __global__ void __launch_bounds__(1024, 1) spills(int *words)
+{
+    reverse_many_words(words);
+}
+
+extern "C" __global__ void lacks_a_launch_bound(int *words)
+{
+    reverse_many_words(words);
+}
+
 extern "C" __global__ void waits_for_each_load(const uint4 *from, uint4 *to)
 {
     for (int index = 0; index < 4; index++)

@@ -29,6 +29,7 @@ static const uint32_t file_magic = 0xba55ed50;
 
 enum {
     KIND_PTX = 1,
+    KIND_CUBIN = 2,
     FLAG_LZ4 = 0x2000,
     FLAG_ZSTD = 0x8000
 };
@@ -94,4 +95,17 @@ char *fat_binary_extract_ptx(const void *binary, unsigned compute_capability, co
         return refuse(problem, "it has no PTX for this card or an older one; build with -arch=compute_75");
     char *text = unpack(entry);
     return text ? text : refuse(problem, "its PTX cannot be decompressed");
+}
+
+char *fat_binary_extract_cubin(const void *binary, int index, unsigned *architecture)
+{
+    const char *next = (const char *)binary + ((const file_header *)binary)->header_size;
+    while (next < (const char *)binary + fat_binary_size(binary)) {
+        const entry_header *entry = (const entry_header *)next;
+        *architecture = entry->architecture;
+        if (entry->kind == KIND_CUBIN && index-- == 0)
+            return unpack(entry);
+        next += entry->header_size + entry->body_size;
+    }
+    return NULL;
 }
