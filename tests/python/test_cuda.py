@@ -3,8 +3,11 @@
 While a stream is held, a test launches no kernel of PyTorch's, since loading one may wait for the GPU.
 """
 
+import ctypes
 import os
+import re
 import threading
+from collections.abc import Callable
 from datetime import timedelta
 
 import pytest
@@ -12,7 +15,8 @@ import torch
 import torch.distributed as dist
 
 from cudart import held
-from ranks import announce, await_event, has_gpu, init, needs_split, presses_of_ctrl_c, ranks
+from ranks import announce, await_event, await_truth, folder, has_gpu, init, needs_split, presses_of_ctrl_c, ranks
+from shmccl import plugin
 from values import assert_same, everyones, exchange, mine, of_rank
 
 pytestmark = [
@@ -218,20 +222,94 @@ def test_two_ranks_may_begin_without_the_third_only_given_a_device(is_bound: boo
             dist.send(tensor, 1)
 
 
-@ranks(2, devices=CUDA)
-def test_a_death_frees_the_stream_and_raises_from_then_on() -> None:
-    tensor = mine(COUNT)
+DEATH = r"rank 1 \(pid \d+\) died during stream all_reduce"
+
+
+def call_a_dying_peer(tensor: torch.Tensor) -> dist.Work:
     attach()
     if dist.get_rank() == 1:
         await_event("queued")
         os._exit(0)
     work = dist.all_reduce(tensor, async_op=True)
     announce("queued")
+    return work
+
+
+@ranks(2, devices=CUDA, with_group=False)
+def test_a_death_frees_a_stream_that_drains_and_raises_from_then_on() -> None:
+    os.environ["SHMCCL_ON_FAILURE"] = "drain"
+    init()
+    work = call_a_dying_peer(tensor := mine(COUNT))
     torch.cuda.synchronize()
     assert work.is_completed() and not work.is_success()
     for call in work.wait, dist.barrier, lambda: dist.all_reduce(tensor):
-        with pytest.raises(dist.DistBackendError, match=r"rank 1 \(pid \d+\) died during stream all_reduce"):
+        with pytest.raises(dist.DistBackendError, match=DEATH):
             call()
+
+
+@ranks(2, devices=CUDA)
+def test_by_default_a_death_holds_the_stream_until_a_watchful_script_has_destroyed_the_group() -> None:
+    backend = dist.group.WORLD._get_backend(torch.device("cuda"))
+    assert backend.get_error().name == "SUCCESS"
+    work = call_a_dying_peer(tensor := mine(COUNT))
+    await_truth(work.is_completed)
+    assert not work.is_success() and backend.get_error().name == "REMOTE_ERROR"
+    for call in work.wait, dist.barrier, lambda: dist.all_reduce(tensor):
+        with pytest.raises(dist.DistBackendError, match=DEATH):
+            call()
+    threading.Event().wait(0.2)
+    assert not torch.cuda.current_stream().query()
+    dist.destroy_process_group()
+    torch.cuda.synchronize()
+
+
+@pytest.mark.parametrize("mode", ["stop", "drain"])
+@ranks(2, devices=CUDA, with_group=False)
+def test_destroying_the_group_raises_a_failure_that_the_script_has_missed(mode: str) -> None:
+    os.environ["SHMCCL_ON_FAILURE"] = mode
+    init()
+    call_a_dying_peer(mine(COUNT))
+    with pytest.raises(dist.DistBackendError, match=DEATH):
+        dist.destroy_process_group()
+
+
+def expect_an_ending(script: Callable[[], None], reason: str, capfd: pytest.CaptureFixture[str]) -> None:
+    with pytest.raises(AssertionError, match=r"the ranks ended with \[1, 0\][^\n]*\n$"):
+        ranks(2, devices=CUDA)(script)()
+    log = capfd.readouterr().err
+    assert len(re.findall(DEATH, log)) == 1 and reason in log
+
+
+@pytest.mark.cuda
+def test_a_script_that_trains_on_is_ended_before_it_saves(capfd: pytest.CaptureFixture[str]) -> None:
+    def train() -> None:
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1, foreach=False)
+        for step in range(3):
+            loss = model(mine(2, 4)).sum()
+            if step == 2 and dist.get_rank() == 1:
+                await_event("last step")
+                threading.Event().wait(1)
+                os._exit(0)
+            if step == 2:
+                announce("last step")
+            loss.backward()
+            optimizer.step()
+        torch.save(model.state_dict(), folder() / "weights")
+        os._exit(2)
+
+    expect_an_ending(train, "neither aborted nor destroyed", capfd)
+
+
+@pytest.mark.cuda
+def test_a_script_that_just_exits_does_so_with_a_failure(capfd: pytest.CaptureFixture[str]) -> None:
+    def leave() -> None:
+        call_a_dying_peer(mine(COUNT))
+        for close in plugin.closers:
+            close()
+        ctypes.CDLL(None).exit(0)
+
+    expect_an_ending(leave, "exited without aborting or destroying", capfd)
 
 
 @ranks(2, devices=CUDA)

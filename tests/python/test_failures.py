@@ -58,6 +58,13 @@ def test_a_dead_peer_is_named(name: str) -> None:
 
 
 @ranks(2)
+def test_destroying_the_group_raises_the_failure_of_a_call_that_nobody_waited_for() -> None:
+    dist.all_reduce(mine(3 + dist.get_rank()), async_op=True)
+    with pytest.raises(dist.DistBackendError, match="the ranks disagree"):
+        dist.destroy_process_group()
+
+
+@ranks(2)
 def test_a_failed_future_has_the_whole_message() -> None:
     future = dist.all_reduce(mine(3 + dist.get_rank()), async_op=True).get_future()
     with pytest.raises(dist.DistBackendError, match="the ranks disagree"):

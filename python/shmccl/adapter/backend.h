@@ -97,6 +97,21 @@ class Backend : public c10d::Backend, protected Steps
         node_.abort();
     }
 
+    c10d::ErrorType getError() override
+    {
+        switch (node_.status()) {
+        case SHMCCL_OK:
+            return c10d::ErrorType::SUCCESS;
+        case SHMCCL_ERR_TIMEOUT:
+            return c10d::ErrorType::TIMEOUT;
+        case SHMCCL_ERR_PEER_LOST:
+        case SHMCCL_ERR_ABORTED:
+            return c10d::ErrorType::REMOTE_ERROR;
+        default:
+            return c10d::ErrorType::COMM_ERROR;
+        }
+    }
+
     void shutdown() override
     {
         node_.close(true);
@@ -261,11 +276,12 @@ class Backend : public c10d::Backend, protected Steps
 
     Handle barrier(const c10d::BarrierOptions &options) override
     {
+        // First, since it raises where a failed call holds the stream.
+        node_.drain_streams();
         if (!options.device_ids.empty() && at::hasCUDA())
             c10::impl::VirtualGuardImpl(c10::kCUDA)
                 .getStream(at::Device(at::kCUDA, options.device_ids[0]))
                 .synchronize();
-        node_.drain_streams();
         Body body = [this, timeout = options.timeout](Call &call) {
             double usual = shmccl_comm_timeout(call.comm);
             if (timeout.count() > 0)

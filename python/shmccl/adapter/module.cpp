@@ -52,6 +52,7 @@ PYBIND11_MODULE(shmccl_adapter, module)
     });
 
     py::class_<Backend, c10d::Backend, Pointer>(module, "Backend")
+        .def("get_error", &Backend::getError)
         // new_group calls this on the ranks that it leaves out, which have nothing to do here.
         .def("perform_nocolor_split", [](Backend &, py::object) {});
 

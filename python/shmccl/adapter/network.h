@@ -99,9 +99,8 @@ class Network
                 await_end(*work, timeout_of(call.comm));
                 work->wait();
             });
-        } catch (const c10::Error &) {
-            shmccl_comm_abort(call.comm);
-            throw;
+        } catch (const c10::Error &error) {
+            fail_group(call.comm, error.msg());
         }
     }
 

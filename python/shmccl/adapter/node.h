@@ -27,6 +27,8 @@ class Node
         check(shmccl_config_create(&config));
         std::unique_ptr<shmccl_config, void (*)(shmccl_config *)> owner(config, shmccl_config_destroy);
         check(shmccl_config_set_default(config, "timeout", (std::to_string(timeout.count()) + "ms").c_str()));
+        // It concerns only stream calls, and so only CUDA tensors.
+        check(shmccl_config_set_default(config, "on_failure", "stop"));
         shmccl_comm *made;
         check(shmccl_comm_init(job.c_str(), rank, size, config, &made));
         comm_.reset(made, shmccl_comm_destroy);
@@ -59,12 +61,24 @@ class Node
 
     void abort()
     {
+        is_aborted_ = true;
         shmccl_comm_abort(comm_.get());
     }
 
-    // Its owner must call this. Host collectives that are under way are finished, or else aborted. Stream
-    // calls are finished, since a blocking call too may have left one. Open messages are dropped.
-    void close(bool should_finish)
+    // SHMCCL_OK once it is closed.
+    shmccl_status status() const
+    {
+        Comm comm = comm_;
+        if (!comm)
+            return SHMCCL_OK;
+        Reports::note(failure_of(comm.get()));
+        return shmccl_comm_status(comm.get());
+    }
+
+    // Its owner must call this. Stream calls are finished, since a blocking call too may have left one, and
+    // open messages are dropped. If the program has asked for it, host collectives are finished too, and a
+    // failure that it has missed is raised. If not, they are aborted, and streams that are held stay so.
+    void close(bool is_asked_for)
     {
         if (!worker_)
             return;
@@ -73,10 +87,7 @@ class Node
             return;
         // The threads need the GIL to run callbacks and to free tensors.
         pybind11::gil_scoped_release released;
-        if (!should_finish)
-            abort_if_in_use();
-        finish_host_calls();
-        abort_if_in_use();
+        std::exception_ptr failure = finish_calls(is_asked_for);
         while (comm_.use_count() > 1 && getpid() == process_)
             std::this_thread::yield();
         auto stop = std::bind(shmccl_worker_destroy, std::exchange(worker_, nullptr));
@@ -86,8 +97,13 @@ class Node
         else
             stop();
         companion.reset();
+        // The library then ends the process, at its exit or in ten seconds, if it holds a stream.
+        if (failure && stream_ && !is_asked_for)
+            new Comm(comm_);
         comm_.reset();
         Orphans::free_ended();
+        if (failure && is_asked_for && !Reports::cover(failure))
+            raise_failure(failure);
     }
 
     void finish_host_calls()
@@ -99,7 +115,6 @@ class Node
     // uses.
     Handle launch(Kind kind, const Tensors &inputs, const Tensors &results, bool is_async, Body body)
     {
-        check(shmccl_comm_status(comm()));
         TORCH_CHECK_VALUE(!inputs.empty() || !results.empty(), "shmccl: the call has no tensor");
         c10::Device device = (inputs.empty() ? results : inputs)[0].device();
         for (const Tensors *tensors : {&inputs, &results})
@@ -108,14 +123,17 @@ class Node
                 TORCH_CHECK_VALUE(tensor.device() == device, "shmccl: one call has tensors on ",
                                   tensor.device(), " and on ", device);
             }
-        if (device.is_cpu())
-            return launch_on_host(kind, inputs, results, is_async, std::move(body));
-        return launch_on_stream(kind, inputs, results, is_async, body, device);
+        // After a failure too, so that the library holds the stream.
+        if (!device.is_cpu())
+            return launch_on_stream(kind, inputs, results, is_async, body, device);
+        if (shmccl_comm_status(comm()) != SHMCCL_OK)
+            raise_failure(failure_of(comm()));
+        return launch_on_host(kind, inputs, results, is_async, std::move(body));
     }
 
     Handle launch_on_host(Kind kind, const Tensors &inputs, const Tensors &results, bool is_async, Body body)
     {
-        Job job{share(), nullptr, std::move(body), nullptr};
+        Job job{share(), nullptr, std::move(body), nullptr, &has_failed_call_};
         // As with NCCL, a blocking call has no work, which takes longer than a small collective does. But
         // the profiler and the functional collectives know a call only by its work.
         if (is_async || at::hasCallbacks() || c10d::allow_inflight_collective_as_graph_input())
@@ -150,7 +168,7 @@ class Node
             check(shmccl_recv_any(call.output(tensor).data_ptr(), count_of(tensor), dtype_of(tensor), tag,
                                   call.comm, source));
         };
-        Helpers::start([job = Job{share(), work, std::move(body), nullptr}]() mutable {
+        Helpers::start([job = Job{share(), work, std::move(body), nullptr, &has_failed_call_}]() mutable {
             Job::run(&job);
             job.work->end(job.failure);
         });
@@ -171,10 +189,11 @@ class Node
             Comm in_use = share();
             shmccl_status status = shmccl_comm_attach_device(comm(), device.index());
             bool lacks_peer = status == SHMCCL_ERR_TIMEOUT || status == SHMCCL_ERR_PEER_LOST;
-            check(status, lacks_peer
-                              ? ". Without device_id, all ranks of a group must take part in its first "
-                                "call on CUDA tensors"
-                              : "");
+            const char *advice = ". Without device_id, all ranks of a group must take part in its first "
+                                 "call on CUDA tensors";
+            if (status != SHMCCL_OK)
+                std::rethrow_exception(
+                    Reports::note(attempt([&] { check(status, lacks_peer ? advice : ""); })));
             stream_ = stream;
         }
         TORCH_CHECK_VALUE(stream_->device() == device, "shmccl: this rank uses ", stream_->device(),
@@ -202,11 +221,14 @@ class Node
         c10::intrusive_ptr<Work> work;
         Body body;
         std::exception_ptr failure;
+        std::atomic_bool *has_failed_call; // the node's, which outlives every use of `comm`
 
         static void run(void *argument)
         {
             Job &job = *static_cast<Job *>(argument);
             job.failure = attempt([&] { perform(job.body, job.comm.get(), SHMCCL_HOST); });
+            if (job.failure)
+                *job.has_failed_call = true;
             job.comm.reset();
         }
 
@@ -224,10 +246,26 @@ class Node
     {
     }
 
+    // A communicator that has failed ends its waits by itself, and an abort would release its streams.
     void abort_if_in_use()
     {
-        if (comm_.use_count() > 1)
+        if (comm_.use_count() > 1 && shmccl_comm_status(comm_.get()) == SHMCCL_OK)
             abort();
+    }
+
+    // Returns the failure of the group, if a call of this rank may have suffered from it.
+    std::exception_ptr finish_calls(bool should_finish_on_host)
+    {
+        if (!should_finish_on_host)
+            abort_if_in_use();
+        finish_host_calls();
+        std::exception_ptr failure;
+        if (stream_ && getpid() == process_)
+            shmccl_comm_synchronize(comm_.get(), raw_stream_);
+        if (!is_aborted_ && (stream_ || has_failed_call_) && getpid() == process_)
+            failure = failure_of(comm_.get());
+        abort_if_in_use();
+        return failure;
     }
 
     // Guarded by the GIL.
@@ -273,7 +311,7 @@ class Node
         guard.reset();
         lock.unlock();
         in_use.reset();
-        if (!is_async)
+        if (!is_async || failure)
             work->synchronize();
         if (failure)
             raise_failure(failure);
@@ -285,6 +323,8 @@ class Node
     const pid_t process_ = getpid();
     Comm comm_; // shared with every call that is under way
     shmccl_worker *worker_ = nullptr;
+    std::atomic_bool is_aborted_ = false;
+    std::atomic_bool has_failed_call_ = false; // on the host
 
     std::mutex stream_mutex_;
     std::optional<c10::Stream> stream_;

@@ -105,11 +105,10 @@ class SpanningBackend : public Backend
         for (int peer : c10::irange(group->getSize())) {
             if (strcmp(line(heard, peer), line(expected, peer)) == 0)
                 continue;
-            shmccl_comm_abort(call.comm);
             int rank = group == network_->whole ? peer : std::ranges::find(nodes_, peer) - nodes_.begin();
-            C10_THROW_ERROR(DistBackendError,
-                            c10::str("shmccl: the ranks disagree: rank ", rank, " is in ", line(heard, peer),
-                                     ", but rank ", rank_, " expects ", line(expected, peer)));
+            fail_group(call.comm,
+                       c10::str("shmccl: the ranks disagree: rank ", rank, " is in ", line(heard, peer),
+                                ", but rank ", rank_, " expects ", line(expected, peer)));
         }
     }
 

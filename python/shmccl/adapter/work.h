@@ -1,7 +1,7 @@
 // The handles that calls return: for a call on the host, for one on a stream, and for several.
 #pragma once
 
-#include "tensors.h"
+#include "reports.h"
 
 #include <c10/core/Event.h>
 #include <torch/csrc/Exceptions.h>
@@ -33,9 +33,15 @@ template <typename Function> std::exception_ptr attempt(Function &&function)
     }
 }
 
+inline std::exception_ptr failure_of(const shmccl_comm *comm)
+{
+    return attempt([&] { check(shmccl_comm_status(comm)); });
+}
+
 // A wait that Ctrl-C has ended raises KeyboardInterrupt, which Python has kept pending.
 [[noreturn]] inline void raise_failure(const std::exception_ptr &failure)
 {
+    Reports::note(failure);
     pybind11::gil_scoped_acquire gil;
     if (PyErr_CheckSignals() != 0)
         throw pybind11::error_already_set();
@@ -88,6 +94,8 @@ class Work : public c10d::Work
 
     void end(const std::exception_ptr &failure)
     {
+        if (failure && has_given_future_)
+            Reports::note(failure);
         if (failure)
             future_->setError(failure);
         else
@@ -96,7 +104,7 @@ class Work : public c10d::Work
 
     std::exception_ptr exception() const override
     {
-        return future_->exception_ptr();
+        return Reports::note(future_->exception_ptr());
     }
 
     bool isSuccess() const override
@@ -129,8 +137,11 @@ class Work : public c10d::Work
         return results_;
     }
 
+    // Whoever takes the future finds a failure there.
     Future getFuture() override
     {
+        has_given_future_ = true;
+        Reports::note(future_->exception_ptr());
         return future_;
     }
 
@@ -142,6 +153,9 @@ class Work : public c10d::Work
   protected:
     Tensors results_;
     Future future_;
+
+  private:
+    std::atomic_bool has_given_future_ = false;
 };
 
 // Counts Ctrl-C, for the waits that are not the library's.
@@ -198,13 +212,19 @@ class StreamWork : public Work
     // Any failure of the communicator, since the library does not tell which calls had ended before it.
     std::exception_ptr exception() const override
     {
-        Comm comm = comm_.lock();
-        return comm ? attempt([&] { check(shmccl_comm_status(comm.get())); }) : nullptr;
+        return Reports::note(find_failure());
     }
 
+    // A failed call holds its stream and so never completes. It counts as ended, and holds the current stream
+    // too, since the caller may now use the tensors there without a wait.
     bool isCompleted() override
     {
-        return done_.query();
+        if (done_.query())
+            return true;
+        if (!find_failure())
+            return false;
+        synchronize();
+        return true;
     }
 
     void synchronize() override
@@ -221,12 +241,19 @@ class StreamWork : public Work
     bool wait(milliseconds timeout = kNoTimeout) override
     {
         poll(*this, timeout);
-        if (std::exception_ptr failure = exception())
+        Work::wait();
+        if (std::exception_ptr failure = find_failure())
             raise_failure(failure);
-        return Work::wait();
+        return true;
     }
 
   private:
+    std::exception_ptr find_failure() const
+    {
+        Comm comm = comm_.lock();
+        return comm ? failure_of(comm.get()) : nullptr;
+    }
+
     c10::Stream stream_;
     c10::Event done_{c10::kCUDA};
     std::weak_ptr<shmccl_comm> comm_;
