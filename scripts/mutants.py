@@ -8,19 +8,32 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SEEDS = 3
 LIBRARY_TIMEOUT = "2"  # seconds; many a mutant waits for ever
-TEST_SECONDS = 15
 
-# The tests that must catch a mutant, as a program and a pattern of its tests' names.
-KERNEL_TESTS = [("gpu_tests", "ordering/")]
-HOST_TESTS = [("gpu_tests", "slow_stream/|ordering/|sharing/gated_threads"), ("ddp_gpu_tests", "stream/")]
+PROGRAMS = ["gpu_tests", "ddp_gpu_tests"]
+# A mutant must fail a test of the first row that matches its name. All are regular expressions.
+TESTS = [
+    (r"^(shmccl_|post_words)", r"ordering/"),
+    (r"^queue\.c", r"stream/a_bucket|step/gradients_start"),
+    (r"launch_last", r"stop/holds_a_display"),
+    (r"reducer_has_room", r"cpu_algorithm/lets_the_caller"),
+    (r"end gate_hold_stream", r"watchdog/spares_a_display"),
+    (r"^probe\.c .* done", r"bad_boxes/p2p_that_hangs_fails_all_ranks_with"),
+    (r"run_wait .* done", r"routes/a_stream_wait_that_never_ends"),
+    (r"stream_ops_find", r"ordering/the_host_paces"),
+    (r"follow_stream cudaMemcpy", r"device_factor/scales"),
+    (r"^(attach|probe\w*|staging)\.c|_open cudaStream|abandon", r"slow_stream/(fails_no|has_no)|ordering/(slots|p2p)"),
+    (r"^staged", r"slow_stream/.*staged"),
+    (r"", r"slow_stream/(spoils|does_not)|ordering/(a_gated|a_signal|local)|sharing/gated_threads"),
+]
 
 # ---- Mutants of the PTX ----
 
@@ -57,8 +70,31 @@ KERNEL_EDITS = [
     ("post_words flags never scrubbed", r"store_pair\(row \+ scrubbed, 0, 0, count\)", "(void)row"),
 ]
 
-# Mutants that change nothing that a program can see, each with the reason.
-EQUIVALENT: dict[str, str] = {}
+# Mutants that no test can fail, each with the reason. The first kind changes no result anywhere.
+EQUIVALENT = {
+    "exchange.c join cuda_poll_stream 1 done": "the turn that found all moves made has asked already",
+    "probe.c copy_and_wait cudaStreamSynchronize 1 removed": (
+        "a copy to pageable memory has ended on return, and what follows one from there is in its stream"
+    ),
+    "probe.c exchange_patterns copy_and_wait 1 short": "that byte only clears output that is written next",
+    "queue.c dispose cudaStreamSynchronize 1 removed": "cudaFree waits for earlier work itself",
+    "stream_ops.c stream_ops_find cudaStreamSynchronize 1 removed": "the next steps wait for that stream",
+}
+# The second is a real fault, or may be one, that cannot show in the simulator.
+OWN_MEMORY = "an acquire at device scope serves a card's own memory, whoever wrote it"
+GIVING_UP = "another block would have to give up between the first loads of this block's warps"
+OUT_OF_REACH = {
+    "attach.c create_streams cudaEventRecord 1 removed": "a graph may wait for an event that has no record",
+    "copier.c copier_advance gate_signal 1 removed": "the counter would be misread only after 2^23 calls",
+    "executor.c nudge cuda_poll_stream 1 done": "a query of any stream starts the work of all",
+    "probe.c check_patterns copy_and_wait 1 short": "no box loses the flags of a link and none of its data",
+    "staging.c reset_channels cudaMemsetAsync 1 short": "new device memory never holds an earlier job's flags",
+    "shmccl_collective acquire 2 narrowed": OWN_MEMORY,
+    "shmccl_collective acquire 3 narrowed": OWN_MEMORY,
+    "shmccl_collective barrier 1 removed": GIVING_UP,
+    "shmccl_exchange acquire 2 narrowed": OWN_MEMORY,
+    "shmccl_exchange barrier 1 removed": GIVING_UP,
+}
 
 
 @dataclass
@@ -123,9 +159,10 @@ def edit_call(name: str, arguments: list[str]) -> Iterator[tuple[str, str]]:
         yield "early", with_argument(1, "cudaStreamPerThread")
     lengths = [index for index, argument in enumerate(arguments) if re.search(r"bytes|size", argument)]
     if re.fullmatch(COPIES, name) and lengths:
-        # Data loses one byte. A structure loses half, since its last byte is mostly zero.
+        # Data loses one byte. Structures and fills lose half, since they mostly end in zeros or padding.
         length = arguments[lengths[-1]]
-        shorter = f"({length}) / 2" if re.search(r"sizeof|states_bytes", length) else f"({length}) - 1"
+        is_halved = re.search(r"sizeof|states_bytes|Memset", name + length)
+        shorter = f"({length}) / 2" if is_halved else f"({length}) - 1"
         yield "short", with_argument(lengths[-1], f"({length}) ? {shorter} : 0")
 
 
@@ -184,17 +221,16 @@ class Bench:
         }
         self.library = min(build.glob("lib/libshmccl.so.*"))
         self.needed = re.findall(r"=> (/\S+)", output_of(["ldd", str(self.library)], build))
-        self.kernel_tests, self.host_tests = self.list_tests(KERNEL_TESTS), self.list_tests(HOST_TESTS)
+        self.programs = {test: program for program in PROGRAMS for test in self.list_tests(program)}
+        self.seconds: dict[str, float] = {}  # that each test took without a mutant, in the order to try them
 
-    def list_tests(self, wanted: list[tuple[str, str]]) -> list[tuple[str, str]]:
-        tests = []
-        for program, pattern in wanted:
-            suite = ""
-            for line in output_of([f"bin/{program}", "--list"], self.build).splitlines():
-                suite = line.split(":")[0] if ":" in line else suite
-                if ":" not in line and re.match(pattern, f"{suite}/{line.split()[-1]}"):
-                    tests.append((program, f"{suite}/{line.split()[-1]}"))
-        return tests
+    def list_tests(self, program: str) -> Iterator[str]:
+        suite = ""
+        for line in output_of([f"bin/{program}", "--list"], self.build).splitlines():
+            if ":" in line:
+                suite = line.split(":")[0]
+            else:
+                yield f"{suite}/{line.split()[-1]}"
 
     def object_of(self, source: Path, mutant: Mutant) -> str:
         """Compiles a source again if it is the mutant, or a kernel and the mutant is a header."""
@@ -221,13 +257,12 @@ class Bench:
         output_of(["cc", "-shared", "-o", self.library.name, exports, *objects, *self.needed], self.scratch)
         return {"LD_LIBRARY_PATH": str(self.scratch)}
 
-    def fails(self, program: str, test: str, variables: dict[str, str]) -> str | None:
+    def fails(self, test: str, seed: int, variables: dict[str, str]) -> str | None:
         """Says how the test fails, if it does."""
-        command = ["timeout", str(TEST_SECONDS), f"bin/{program}", "--filter", test, "--color=never"]
-        environment = {**os.environ, "SHMCCL_TIMEOUT": LIBRARY_TIMEOUT, **variables}
-        result = subprocess.run(
-            command, cwd=self.build, env=environment, text=True, capture_output=True, check=False
-        )
+        limit = 5 + 4 * self.seconds.get(test, 60)
+        command = ["timeout", str(limit), f"bin/{self.programs[test]}", "--filter", test, "--color=never"]
+        environment = {**os.environ, "TEST_MODE": f"seed={seed}", "SHMCCL_TIMEOUT": LIBRARY_TIMEOUT, **variables}
+        result = subprocess.run(command, cwd=self.build, env=environment, text=True, capture_output=True, check=False)
         if "VIOLATION" in result.stderr and "GPUSIM_PTX" in variables:
             sys.exit(f"mutate: the simulator refused the PTX:\n{result.stderr}")
         if result.returncode == 124:
@@ -236,15 +271,26 @@ class Bench:
             sys.exit(f"mutate: {test} did not run:\n{result.stderr}")
         return "fails" if result.returncode else None
 
+    def tests_for(self, mutant: Mutant) -> list[str]:
+        """Each must first pass on the mutant's file as it really is."""
+        pattern = next(tests for names, tests in TESTS if re.search(names, mutant.name))
+        new = [test for test in self.programs if re.match(pattern, test) and test not in self.seconds]
+        variables = self.prepare(replace(mutant, text=mutant.file.read_text())) if new else {}
+        for test in new:
+            start = time.monotonic()
+            if how := self.fails(test, 1, variables):
+                sys.exit(f"mutate: without any mutation, the library {how} {test}")
+            self.seconds[test] = time.monotonic() - start
+        return [test for test in self.seconds if re.match(pattern, test)]
+
     def find_failure(self, mutant: Mutant) -> str | None:
         """The test that caught the last mutant goes first. Only what kernels do depends on the seed."""
+        tests = self.tests_for(mutant)
         variables = self.prepare(mutant)
-        is_host = mutant.file.suffix == ".c"
-        tests = self.host_tests if is_host else self.kernel_tests
-        for seed in range(1, 2 if is_host else SEEDS + 1):
-            for index, (program, test) in enumerate(tests):
-                if how := self.fails(program, test, {"TEST_MODE": f"seed={seed}", **variables}):
-                    tests.insert(0, tests.pop(index))
+        for seed in range(1, 2 if mutant.file.suffix == ".c" else SEEDS + 1):
+            for test in tests:
+                if how := self.fails(test, seed, variables):
+                    self.seconds = {test: self.seconds[test], **self.seconds}
                     return f"{how} {test}, seed {seed}"
         return None
 
@@ -255,24 +301,22 @@ def main(build: Path, pattern: str, scratch: Path) -> bool:
         *ptx_mutants(build),
         *(each for each in source_mutants() if each.file.suffix != ".c" or each.file in bench.units),
     ]
-    if stale := EQUIVALENT.keys() - {each.name for each in mutants}:
-        sys.exit(f"mutate: listed as equivalent, but no longer there: {', '.join(sorted(stale))}")
+    if stale := (EQUIVALENT | OUT_OF_REACH).keys() - {each.name for each in mutants}:
+        sys.exit(f"mutate: listed, but no longer there: {', '.join(sorted(stale))}")
     chosen = [each for each in mutants if re.search(pattern, each.name)]
-    for original in {each.file.suffix == ".c": each.file for each in chosen}.values():
-        if failure := bench.find_failure(Mutant("", original, 0, original.read_text())):
-            sys.exit(f"mutate: without any mutation, the library {failure}")
-
     counts: Counter[str] = Counter()
     for mutant in chosen:
         if mutant.name in EQUIVALENT:
             outcome, verdict = "equivalent", f"is equivalent: {EQUIVALENT[mutant.name]}"
+        elif mutant.name in OUT_OF_REACH:
+            outcome, verdict = "out of reach", f"is out of reach: {OUT_OF_REACH[mutant.name]}"
         elif failure := bench.find_failure(mutant):
             outcome, verdict = "killed", failure
         else:
             outcome, verdict = "survived", "SURVIVES"
         counts[outcome] += 1
         print(f"{mutant.name:66} {mutant.file.name + ':' + str(mutant.line):22} {verdict}", flush=True)
-    print(", ".join(f"{counts[each]} {each}" for each in ("killed", "equivalent", "survived")))
+    print(", ".join(f"{counts[each]} {each}" for each in ("killed", "equivalent", "out of reach", "survived")))
     return bool(chosen) and not counts["survived"]
 
 

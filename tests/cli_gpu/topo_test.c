@@ -70,6 +70,11 @@ Test(topo_on_boxes, every_box_gets_its_ring, .timeout = 600)
         {"1x4090", ""},
         {"1xh100", ""},
         {"2x4090", TWO_WITHOUT_P2P},
+        {"2x4090-bad-copies", TWO_WITHOUT_P2P},
+        {"2x4090-bad-mapped", TWO_WITHOUT_P2P},
+        {"2x4090-bad-waits", TWO_WITHOUT_P2P},
+        {"2x4090-incoherent", TWO_WITHOUT_P2P},
+        {"2x4090-no-register", TWO_WITHOUT_P2P},
         {"2x4090-broken-p2p", TWO_WITHOUT_P2P},
         {"2x4090-dead-p2p", TWO_WITHOUT_P2P},
         {"2x4090-desktop", TWO_WITHOUT_P2P},
@@ -99,8 +104,10 @@ Test(topo_on_boxes, every_box_gets_its_ring, .timeout = 600)
 Test(topo_on_boxes, a_trial_that_fails_is_noted)
 {
     shell_expect(
-        ON_BOX("2x4090 --set host_register=off") "shmccl topo | grep -c -e 'A trial job on these GPUs "
-                                                 "failed' -e 'assume that there is no P2P'",
+        ON_BOX("2x4090 --set fail_call=1 --set fail_call_name=cudaMalloc") "shmccl topo | grep -c -e 'A "
+                                                                           "trial job on these GPUs "
+                                                                           "failed' -e 'assume that there is "
+                                                                           "no P2P'",
         0, "2\n");
 }
 

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "common/cases.h"
 #include "cuda/kernels.h"
+#include "gpu/search.h"
 #include "support/parcel.h"
 
 #include <stdio.h>
@@ -32,6 +33,11 @@ SIMULATED_TEST(ordering, slots_are_used_again_only_when_both_sides_are_done, "2x
 {
     run_threads("mapped", many_rounds);
     run_threads("memcpy", many_rounds);
+}
+
+SIMULATED_TEST(ordering, p2p_data_is_read_only_after_the_flag_beside_it, "4x3090-p2p")
+{
+    run_threads("p2p", many_rounds);
 }
 
 /* The reader uploads nothing, so no work of its own holds up its download. */
@@ -100,6 +106,50 @@ SIMULATED_TEST(ordering, messages_use_slots_again_only_when_both_sides_are_done,
     run_threads("mapped", send_many_rounds);
 }
 
+SIMULATED_TEST(ordering, a_p2p_message_is_read_only_after_the_flag_beside_it, "4x3090-p2p")
+{
+    run_threads("p2p", send_many_rounds);
+}
+
+/* Rank 0 leaves its stream alone until its peer has the data. */
+static void send_and_look_away(struct rank *rank)
+{
+    struct trial *trial = trial_prepare(rank, (struct call){BROADCAST, SHMCCL_INT8, .count = 9});
+    struct parcel parcel =
+        parcel_prepare(rank, (struct parcel){rank->index ? RECV : SEND, !rank->index, .count = 9});
+    CHECK_OK(trial_issue(trial, rank->stream));
+    if (rank->index == 1)
+        trial_verify(trial, rank->stream);
+    ranks_meet();
+    CHECK_OK(parcel_issue(&parcel, rank->stream));
+    if (rank->index == 1)
+        parcel_verify(&parcel);
+    ranks_meet();
+    parcel_finish(&parcel);
+    trial_free(trial);
+}
+
+SIMULATED_TEST(ordering, a_gated_call_starts_its_work_where_the_driver_would_wait_to_be_asked,
+               "1x4090 --set start_delay_ms=1000000")
+{
+    struct team team = {.size = 2, .seconds = DEADLINE_SECONDS};
+    run_without_fallback("direct", "memcpy", team, send_and_look_away, NULL);
+    run_without_fallback("direct", "mapped", team, send_and_look_away, NULL);
+}
+
+static void refuse_a_stream_operation(struct rank *rank)
+{
+    simulator_set("fail_call_name=cuStreamBatchMemOp fail_call_error=801 fail_call=%d",
+                  *(const int *)rank->argument);
+}
+
+SIMULATED_TEST(ordering, the_host_paces_the_copies_if_the_driver_refuses_writes_or_waits, "2x4090")
+{
+    struct team team = {2, SMALL_PIECES, .before = refuse_a_stream_operation, .seconds = DEADLINE_SECONDS};
+    for (int call = 1; call <= 2; call++)
+        run_without_fallback("direct", "memcpy", team, check_usable, &call);
+}
+
 /* One thread of a block reads the stop word, and another has the way that is waiting. */
 static void abort_an_exchange(struct rank *rank)
 {
@@ -131,13 +181,15 @@ static void lengths_with_a_remainder(struct rank *rank)
         check_parcels(ends, 2);
     }
     check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 327681});
+    check_call(rank, (struct call){ALL_GATHER, SHMCCL_INT8, .count = 32769, .memory = MEMORY_PINNED});
 }
 
-SIMULATED_TEST(ordering, the_blocks_of_a_local_kernel_leave_no_remainder, "2x4090")
+SIMULATED_TEST(ordering, local_copies_and_sums_leave_no_remainder, "2x4090")
 {
     struct team team = {
         .size = 2, .settings = "memory=256M", .as_threads = true, .seconds = DEADLINE_SECONDS};
     run_without_fallback("direct", "memcpy", team, lengths_with_a_remainder, NULL);
+    run_without_fallback("direct", "staged", team, lengths_with_a_remainder, NULL);
 }
 
 /* In all of the process's registered memory. */

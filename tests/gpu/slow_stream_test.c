@@ -3,12 +3,14 @@
  * the library's alike. Whatever should wait for that stream, and does not, then runs too early every time.
  * The ranks are threads, so that one engine of the simulator sees all their work.
  */
+#include "base/clock.h"
 #include "common/cases.h"
 #include "gpu/capture.h"
 #include "gpu/search.h"
 #include "support/parcel.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #define STREAMS 4
 #define MOST_ITEMS 10
@@ -27,9 +29,10 @@ struct item {
 struct scenario {
     const struct item *items;
     int count;
+    bool stops_on_failure;
 };
 
-#define SCENARIO(items) (&(struct scenario){items, LENGTH_OF(items)})
+#define SCENARIO(items, ...) (&(struct scenario){items, .count = LENGTH_OF(items), __VA_ARGS__})
 
 /*
  * A call's buffers hold junk, but for the stretch of its stream between a copy from the stash and a copy
@@ -205,7 +208,8 @@ static void with_each_stream_held(struct rank *rank)
 /* Each test's box has as many GPUs as it has ranks, or one. */
 static void run_scenario(int size, const char *algorithm, const char *route, const struct scenario *scenario)
 {
-    struct team team = {.size = size, .settings = SMALL_PIECES, .as_threads = true};
+    const char *settings = scenario->stops_on_failure ? SMALL_PIECES " on_failure=stop" : SMALL_PIECES;
+    struct team team = {size, settings, .as_threads = true};
     run_without_fallback(algorithm, route, team, with_each_stream_held, scenario);
 }
 
@@ -256,6 +260,17 @@ SIMULATED_TEST(slow_stream, spoils_no_sum_on_the_cpu, "2x4090")
     run_scenario(2, "cpu", "memcpy", SCENARIO(reductions));
 }
 
+/* These have more moves than the route has buffers. */
+static const struct item long_calls[] = {
+    {.call = CALL_OF(ALL_REDUCE, 4 * LONG_COUNT, .in_place = true)},
+    {.call = CALL_OF(BROADCAST, 2 * LONG_COUNT, .root = 1)},
+};
+
+SIMULATED_TEST(slow_stream, spoils_no_call_on_the_staged_route, "2x4090")
+{
+    run_scenario(2, "direct", "staged", SCENARIO(long_calls));
+}
+
 /* Each call is on another stream than the one before. */
 static const struct item chained[] = {
     {.call = CALL_OF(ALL_REDUCE, 70, .in_place = true), .stream = 0},
@@ -270,8 +285,13 @@ static const struct item chained[] = {
 
 SIMULATED_TEST(slow_stream, does_not_reorder_calls_messages_and_groups, "4x3090-p2p --set gpus=2")
 {
-    for (int route = 0; route < ROUTES; route++)
-        run_scenario(2, "auto", routes[route], SCENARIO(chained));
+    run_scenario(2, "auto", "p2p", SCENARIO(chained, .stops_on_failure = true));
+    run_scenario(2, "auto", "memcpy", SCENARIO(chained));
+}
+
+SIMULATED_TEST(slow_stream, does_not_reorder_the_calls_of_the_staged_route, "2x4090")
+{
+    run_scenario(2, "auto", "staged", SCENARIO(chained));
 }
 
 SIMULATED_TEST(slow_stream, does_not_reorder_the_calls_of_gated_ranks, "1x4090")
@@ -288,6 +308,7 @@ static const struct item captured[] = {
     {.call = CALL_OF(BROADCAST, 7, .root = 1), .stream = 1, .graph = 2},
     {.message_bytes = 8, .stream = 2, .graph = 2},
     {.call = CALL_OF(ALL_REDUCE, 9, .root = 0), .stream = 1},
+    {.message_bytes = 10, .stream = 3},
 };
 
 SIMULATED_TEST(slow_stream, does_not_reorder_graphs_and_eager_calls, "2x4090")
@@ -296,9 +317,58 @@ SIMULATED_TEST(slow_stream, does_not_reorder_graphs_and_eager_calls, "2x4090")
     run_scenario(2, "auto", "memcpy", SCENARIO(captured));
 }
 
-/* ---- What a rank leaves behind. It is alone, and so never sleeps while it has a call to make ---- */
+/* Rank 1 gates both. Rank 0's own launches do not block, so its replay is still held at its next call. */
+static void hold_one_rank_and_block_the_other(struct rank *rank)
+{
+    if (rank->index == 1)
+        setenv("CUDA_LAUNCH_BLOCKING", "1", 1);
+    else
+        simulator_set("slow_stream=1");
+}
 
-#define MOST_STREAMS 8
+/* A host that followed the channels from before the replay would launch a kernel that spins for the peer. */
+static void replay_and_call_again(struct rank *rank)
+{
+    struct trial *trial = trial_prepare(rank, (struct call)CALL_OF(ALL_REDUCE, 100, .root = 0));
+    cudaGraphExec_t graph = capture_trials(rank, &trial, 1);
+    CHECK_CUDA(cudaGraphLaunch(graph, rank->stream));
+    if (rank->index == 1) {
+        CHECK_CUDA(cudaStreamSynchronize(rank->stream));
+        clock_sleep(0.1);
+        int64_t polled = simulator_count("bytes_polled");
+        clock_sleep(0.2);
+        CHECK(simulator_count("bytes_polled") - polled < 256, "a kernel of rank 0 is spinning");
+    }
+    CHECK_OK(trial_issue(trial, rank->stream));
+    trial_verify(trial, rank->stream);
+    CHECK_CUDA(cudaGraphExecDestroy(graph));
+    trial_free(trial);
+}
+
+SIMULATED_TEST(slow_stream, does_not_let_a_gated_call_run_ahead_of_a_replay,
+               "2x4090 --set permute_ordinals=off")
+{
+    struct team team = {2, SMALL_PIECES, .before = hold_one_rank_and_block_the_other};
+    run_without_fallback("direct", "mapped", team, replay_and_call_again, NULL);
+}
+
+/* ---- Set-up. The rank's own stream is the oldest, and attach works on the next four ---- */
+
+#define LAST_STREAM 5
+
+static void hold_from_the_start(struct rank *rank)
+{
+    simulator_set("slow_stream=%d", *(const int *)rank->argument);
+}
+
+SIMULATED_TEST(slow_stream, fails_no_proof_of_an_attach, "4x3090-p2p")
+{
+    struct team team = {2, SMALL_PIECES, .as_threads = true, .before = hold_from_the_start};
+    for (int stream = 2; stream <= LAST_STREAM; stream++)
+        run_without_fallback("auto", "p2p", team, check_usable, &stream);
+}
+
+/* A rank that is alone has no peer to sleep for, which would let the held stream run. */
 
 static void check_all_work_has_ended(const char *moment, int stream, int step)
 {
@@ -322,15 +392,15 @@ static bool attach_alone(struct rank *rank, int stream, int step)
 
 static void attach_and_fail_at_each_wait(struct rank *rank)
 {
-    for (int stream = 2; stream <= MOST_STREAMS; stream++)
+    for (int stream = 2; stream <= LAST_STREAM; stream++)
         for (int step = 1; attach_alone(rank, stream, step); step++)
             continue;
 }
 
 static void run_alone(const char *route, rank_function *body)
 {
-    run_plan("direct", route, (struct team){.size = 1, .settings = "log=off", .without_comm = true}, body,
-             NULL);
+    run_plan("direct", route, (struct team){.size = 1, .settings = "log=off memory=1M", .without_comm = true},
+             body, NULL);
 }
 
 SIMULATED_TEST(slow_stream, has_no_work_left_after_an_attach_that_works_or_fails, "1x4090")
@@ -362,7 +432,7 @@ static bool call_alone(struct rank *rank, int stream, int step)
 
 static void call_and_fail_at_each_step(struct rank *rank)
 {
-    for (int stream = 1; stream <= MOST_STREAMS / 2; stream++) /* the caller's and the collectives' */
+    for (int stream = 1; stream < LAST_STREAM; stream++)
         for (int step = 1; call_alone(rank, stream, step); step++)
             continue;
 }
@@ -370,4 +440,5 @@ static void call_and_fail_at_each_step(struct rank *rank)
 SIMULATED_TEST(slow_stream, has_no_work_left_behind_a_call_that_works_or_fails, "1x4090")
 {
     run_alone("memcpy", call_and_fail_at_each_step);
+    run_alone("staged", call_and_fail_at_each_step);
 }

@@ -161,7 +161,8 @@ static uint64_t load_element(ptx_warp *warp, const ptx_access *access, const ptx
 static void load_elements(ptx_warp *warp, const ptx_instruction *instruction, const ptx_request *request)
 {
     const ptx_access *access = &instruction->access;
-    if (!access->acquires && ptx_weak_governs(warp->grid, &request->region.range))
+    if (!(access->acquires && access->scope == SCOPE_SYSTEM) &&
+        ptx_weak_governs(warp->grid, &request->region.range))
         ptx_weak_prefetch(warp->block);
     ptx_polls_begin(warp);
     for (int i = access->count - 1; i >= 0; i--) {
@@ -198,8 +199,8 @@ void ptx_execute_load(ptx_warp *warp, const ptx_instruction *instruction, uint32
     ptx_request request;
     ptx_request_begin(&request, warp, instruction, instruction->operands[instruction->access.count], lanes);
     while (ptx_request_next(&request, warp, instruction, false)) {
-        if (ptx_flight_delays(warp->grid, &request.region.range))
-            ptx_flight_land(warp->grid);
+        if (request.region.range.flags & PTX_MEMORY_PEER)
+            ptx_flight_land_for_good(warp->grid);
         if (instruction->access.strong || (request.region.range.flags & MEMORY_LYING))
             load_elements(warp, instruction, &request);
         else
@@ -273,6 +274,8 @@ void ptx_execute_fence(ptx_warp *warp, const ptx_instruction *instruction, uint3
     const ptx_launch *launch = &warp->grid->launch;
     if (access->releases && access->scope == SCOPE_SYSTEM && launch->on_system_release)
         launch->on_system_release(launch->context);
+    if (access->releases && access->scope == SCOPE_SYSTEM)
+        ptx_flight_count_release(warp->grid);
     if (access->releases)
         ptx_weak_release(warp, lanes, access->scope);
     if (access->releases && access->acquires)

@@ -1,5 +1,12 @@
 #include "flight.h"
 
+/* Delays take time, so they come ever more rarely. The later ones meet readers that have used a line before.
+ */
+enum {
+    SECOND_DELAYED_RELEASE = 40,
+    DELAY_SPACING = 4
+};
+
 typedef struct {
     uint64_t data[2];
     uint64_t address;
@@ -8,8 +15,18 @@ typedef struct {
 
 void ptx_flight_begin(ptx_grid *grid)
 {
-    if (grid->launch.late_peer_writes && !grid->launch.strong_memory)
+    grid->is_delaying = grid->launch.late_peer_writes && !grid->launch.strong_memory;
+    grid->next_delayed_release = SECOND_DELAYED_RELEASE;
+    if (grid->is_delaying)
         grid->in_flight = g_array_new(false, false, sizeof(flying_store));
+}
+
+void ptx_flight_count_release(ptx_grid *grid)
+{
+    if (++grid->releases < grid->next_delayed_release || grid->is_delaying || !grid->in_flight)
+        return;
+    grid->is_delaying = true;
+    grid->next_delayed_release *= DELAY_SPACING;
 }
 
 void ptx_flight_add(ptx_grid *grid, uint64_t address, const void *data, unsigned bytes, uint16_t mask)
@@ -31,14 +48,22 @@ static void land(const flying_store *store, char *place)
 }
 
 /* The memory was there when the store left the block. If it has been closed since, the store is lost. */
-void ptx_flight_land(ptx_grid *grid)
+static void land_all(ptx_grid *grid)
 {
-    for (guint i = 0; grid->in_flight && i < grid->in_flight->len; i++) {
+    for (guint i = 0; i < grid->in_flight->len; i++) {
         const flying_store *store = &g_array_index(grid->in_flight, flying_store, i);
         const ptx_range *range = ptx_find_range(grid, store->address);
         if (range)
             land(store, (char *)range->backing + (store->address - range->base));
     }
+    g_array_set_size(grid->in_flight, 0);
+    grid->is_delaying = false;
+}
+
+void ptx_flight_land_for_good(ptx_grid *grid)
+{
+    if (grid->in_flight)
+        land_all(grid);
     ptx_flight_end(grid);
 }
 
@@ -51,7 +76,8 @@ void ptx_flight_end(ptx_grid *grid)
 void ptx_grid_land_writes(ptx_grid *grid)
 {
     grid->ranges_resolved = 0;
-    ptx_flight_land(grid);
+    if (grid->in_flight)
+        land_all(grid);
 }
 
 bool ptx_grid_has_writes_in_flight(const ptx_grid *grid)

@@ -7,14 +7,16 @@
 
 static inline bool ptx_flight_delays(const ptx_grid *grid, const ptx_range *range)
 {
-    return grid->in_flight && range->flags & PTX_MEMORY_PEER;
+    return grid->is_delaying && range->flags & PTX_MEMORY_PEER;
 }
 
 void ptx_flight_begin(ptx_grid *grid);
 /* A store of up to 16 bytes. `mask` has a bit for each byte that it really writes. */
 void ptx_flight_add(ptx_grid *grid, uint64_t address, const void *data, unsigned bytes, uint16_t mask);
-/* Both end the delays. The second loses what is in flight. */
-void ptx_flight_land(ptx_grid *grid);
+/* Comes before each release at system scope. */
+void ptx_flight_count_release(ptx_grid *grid);
+/* Both end all delays. The second loses what is in flight. */
+void ptx_flight_land_for_good(ptx_grid *grid);
 void ptx_flight_end(ptx_grid *grid);
 
 #endif

@@ -89,7 +89,9 @@ struct ptx_grid {
     uint64_t epoch;       /* grows with each slice, and with all that could end someone's wait */
     uint32_t idle_slices; /* in a row */
     ptx_traffic traffic;
-    GArray *in_flight; /* NULL unless stores to peers are being delayed */
+    GArray *in_flight; /* NULL unless stores to peers may be delayed */
+    uint64_t releases, next_delayed_release;
+    bool is_delaying;
 
     ptx_range ranges[RANGE_CACHE_SIZE];
     uint32_t ranges_resolved; /* in this slice */

@@ -149,8 +149,8 @@ ptx_grid *ptx_grid_create(const ptx_kernel *kernel, const ptx_launch *launch);
 ptx_run_result ptx_grid_run(ptx_grid *grid, uint64_t budget, ptx_fault *fault);
 
 /* With late_peer_writes, stores to peers' memory stay in flight after any release, even past the grid's end,
- * while other stores arrive. They land in order at this call, or when the grid reads a peer's memory, and
- * from then on none is delayed. */
+ * while other stores arrive. They land in order at this call, and then none is delayed for many releases.
+ * A read of a peer's memory also lands them, and ends the delays. */
 void ptx_grid_land_writes(ptx_grid *grid);
 bool ptx_grid_has_writes_in_flight(const ptx_grid *grid);
 

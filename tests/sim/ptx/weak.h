@@ -29,8 +29,8 @@ void ptx_weak_settle(ptx_block *block, uint64_t address, unsigned bytes);
 const char *ptx_weak_load_strong(ptx_warp *warp, const ptx_access *access, const ptx_range *range,
                                  uint64_t address, uint32_t lanes);
 
-/* Comes before a relaxed load. Refills lines that an acquire has outdated, so that they can be stale again
- * by the time that the load sees a flag. */
+/* Comes before a strong load that does not acquire at system scope. Refills lines that an acquire has
+ * outdated, so that they can be stale again by the time that the load sees a flag. */
 void ptx_weak_prefetch(ptx_block *block);
 
 /* Returns the element that is to arrive late, through ptx_weak_store_late, or -1. That tears vectors, and

@@ -184,6 +184,7 @@ static bool land_when_due(kernel_run *self)
     if (self->flight_steps <= FLIGHT_STEPS || now_nanoseconds() < self->flight_ends_at)
         return false;
     ptx_grid_land_writes(self->grid);
+    self->flight_steps = 0;
     return true;
 }
 

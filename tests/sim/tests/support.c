@@ -1,9 +1,11 @@
 #include "support.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -84,7 +86,11 @@ uint32_t *shared_words(size_t count)
 uint32_t *register_words(uint32_t *words, size_t count)
 {
     void *alias;
+    /* Processes that register the same pages at once fail each other, so they take turns. */
+    int turn = open("/proc/self/exe", O_RDONLY);
+    flock(turn, LOCK_EX);
     OK(cudaHostRegister(words, count * sizeof *words, cudaHostRegisterMapped | cudaHostRegisterPortable));
+    close(turn);
     OK(cudaHostGetDevicePointer(&alias, words, 0));
     return alias;
 }
