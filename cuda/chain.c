@@ -52,7 +52,7 @@ static shmccl_status query_event(void *argument)
     return query->is_pending ? SHMCCL_OK : cuda_status(error, "cudaEventQuery");
 }
 
-shmccl_status gpu_query(const struct gpu *gpu, bool *is_idle)
+shmccl_status chain_query(const struct gpu *gpu, bool *is_idle)
 {
     struct query query = {.event = gpu->events[EVENT_CHAIN]};
     shmccl_status status = cuda_run_aside(gpu->device, query_event, &query);

@@ -69,6 +69,7 @@ static shmccl_status await_stream_or_hold(struct gpu *gpu, shmccl_stream stream)
         TRY(cuda_poll_stream(stream, &is_idle));
         if (is_idle)
             return SHMCCL_OK;
+        hold_fail_if_blocked(gpu);
         if (team_has_failed(gpu->team)) {
             gpu->hold.is_seen_on_host = true;
             return SHMCCL_OK;
@@ -76,6 +77,14 @@ static shmccl_status await_stream_or_hold(struct gpu *gpu, shmccl_stream stream)
         wait_a_while(&task.awaited, &patience);
     }
     return CUDA_CHECK(cudaStreamSynchronize(stream));
+}
+
+shmccl_status gpu_query(struct gpu *gpu, bool *is_idle)
+{
+    TRY(chain_query(gpu, is_idle));
+    if (!*is_idle)
+        hold_fail_if_blocked(gpu);
+    return SHMCCL_OK;
 }
 
 shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream)

@@ -64,7 +64,7 @@ static __device__ bool await_header(const kernel_call &call, int rank, uint64_t 
             uint64_t count = load_relaxed(&theirs->count);
             balance = load_relaxed(&theirs->balance);
             if (kind == call.kind && count == call.count)
-                return true;
+                return spin.has_ended_well();
         }
         if (!spin.goes_on())
             return false;

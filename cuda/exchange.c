@@ -278,7 +278,8 @@ static void hold_streams(const struct task *task)
     const struct shipment *shipment = task->work;
     for (size_t index = 0; index < shipment->count; index++)
         if (index == 0 || shipment->messages[index].stream != shipment->messages[index - 1].stream)
-            gpu_hold_stream(((struct exchange *)task->executor)->gpu, shipment->messages[index].stream);
+            hold_stream_of_task(((struct exchange *)task->executor)->gpu, task,
+                                shipment->messages[index].stream);
 }
 
 void gpu_prepare_shipment(struct gpu *gpu, struct shipment *shipment, struct task *task)

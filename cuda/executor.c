@@ -275,7 +275,7 @@ static bool follows(const struct task *task, const struct task *earlier)
 static void hold_streams(const struct task *task)
 {
     const struct call *call = task->work;
-    gpu_hold_stream(task->executor, call->stream);
+    hold_stream_of_task(task->executor, task, call->stream);
 }
 
 void gpu_prepare(struct gpu *gpu, struct call *call, struct task *task)

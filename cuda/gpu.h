@@ -36,13 +36,20 @@ void gpu_prepare(struct gpu *gpu, struct call *call, struct task *task);
  */
 void gpu_hold_stream(struct gpu *gpu, shmccl_stream stream);
 /*
+ * To be called before an abort or a destroy releases this communicator's streams. Calls of other
+ * communicators may be queued behind its own, and would then send wrong data to healthy peers. So those
+ * communicators fail.
+ */
+void gpu_fail_dependents(struct gpu *gpu);
+
+/*
  * Runs `work`, which destroys a communicator and so waits for the device. While another communicator holds
  * streams, that would keep the program from destroying the other too; `work` then goes on in the background.
  */
 void gpu_run_past_holds(void (*work)(void *), void *argument);
 shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream);
 /* From any thread. After a failure of CUDA nothing runs any more, which counts as idle. */
-shmccl_status gpu_query(const struct gpu *gpu, bool *is_idle);
+shmccl_status gpu_query(struct gpu *gpu, bool *is_idle);
 
 /* A group's sends and receives on one communicator, which run together. It starts out zeroed. */
 struct shipment {

@@ -8,6 +8,7 @@
 
 #define GRACE_SECONDS 10.0
 #define INTERRUPT_SECONDS 1.0
+#define BLOCKED_SECONDS 1.0
 #define POLL_SECONDS 200e-6
 
 /* The communicators that stop, under self_lock. A forked child inherits the list, but not their memory. */
@@ -122,22 +123,78 @@ void hold_end_waits(struct gpu *gpu)
     }
 }
 
-/* Every rank's stop word is set before any counter, so the kernel behind a wait that was ended sees it. */
-void hold_watch(struct gpu *gpu)
+static void set_stop_words(struct gpu *gpu)
 {
     for (int rank = 0; rank < gpu->team->size; rank++)
         atomic_compare_exchange_strong(lane_counter(gpu->staging.lane, rank, STREAM_STOP),
                                        &(uint64_t){STOP_NONE}, STOP_HOLD);
+}
+
+/* An interrupt is the program's own abort, unless it comes when a stream is held already for another cause.
+ */
+static bool is_interrupted(const struct gpu *gpu)
+{
+    double interrupt = stall_last_interrupt();
+    return interrupt > gpu->hold.since - INTERRUPT_SECONDS &&
+           (interrupt < gpu->hold.since || team_status(gpu->team) == SHMCCL_ERR_ABORTED);
+}
+
+/* Every rank's stop word is set before any counter, so the kernel behind a wait that was ended sees it. */
+void hold_watch(struct gpu *gpu)
+{
+    set_stop_words(gpu);
     hold_end_waits(gpu);
     if (!is_holding(gpu))
         return;
     if (gpu->hold.since == 0)
         gpu->hold.since = clock_now();
-    /* An interrupt is the program's own abort, also if a peer's has failed the communicator first. */
-    if (stall_last_interrupt() > gpu->hold.since - INTERRUPT_SECONDS)
+    if (is_interrupted(gpu))
         team_abandon(gpu->team);
     else if (clock_now() - gpu->hold.since > GRACE_SECONDS)
         end_process(gpu, "has neither aborted nor destroyed the communicator within ten seconds");
+}
+
+/* ---- Other communicators on the same device ---- */
+
+static void fail_behind(struct gpu *gpu)
+{
+    team_fail(gpu->team, SHMCCL_ERR_ABORTED,
+              "%s has stream calls that may be queued behind a failed call of another communicator",
+              team_name_rank(gpu->team, gpu->team->rank).text);
+    set_stop_words(gpu);
+}
+
+static bool is_idle(const struct gpu *gpu)
+{
+    bool has_ended;
+    return chain_query(gpu, &has_ended) != SHMCCL_OK || has_ended;
+}
+
+static bool is_neighbour(const struct gpu *gpu, const struct gpu *other)
+{
+    return other != gpu && other->device == gpu->device && hold_is_in_force(other) &&
+           !team_has_failed(other->team);
+}
+
+void gpu_fail_dependents(struct gpu *gpu)
+{
+    if (!hold_is_in_force(gpu))
+        return;
+    self_lock();
+    for (struct gpu *other = first_stopping(); other; other = other->hold.next)
+        if (is_neighbour(gpu, other) && (is_holding(gpu) || !is_idle(gpu)) && !is_idle(other))
+            fail_behind(other);
+    self_unlock();
+}
+
+void hold_fail_if_blocked(struct gpu *gpu)
+{
+    self_lock();
+    for (const struct gpu *other = first_stopping(); other; other = other->hold.next)
+        if (is_neighbour(other, gpu) && is_holding(other) && other->hold.since > 0 &&
+            clock_now() - other->hold.since > BLOCKED_SECONDS)
+            fail_behind(gpu);
+    self_unlock();
 }
 
 /* ---- Calls that fail on the host ---- */
@@ -158,19 +215,30 @@ static void await_release(void *id)
 }
 
 /* If CUDA refuses the host function, a fault has usually broken it, and then nothing runs anyway. */
-void gpu_hold_stream(struct gpu *gpu, shmccl_stream stream)
+static void hold_stream(struct gpu *gpu, cudaStream_t stream, shmccl_status status)
 {
-    if (!team_has_failed(gpu->team) || !hold_is_in_force(gpu))
+    if (!hold_is_in_force(gpu) || (status == SHMCCL_OK && !team_has_failed(gpu->team)))
         return;
-    gpu->hold.is_seen_on_host = true;
     char message[ERROR_TEXT_BYTES];
     snprintf(message, sizeof message, "%s", shmccl_last_error());
+    team_spread(gpu->team, status);
+    gpu->hold.is_seen_on_host = true;
     struct visit visit;
     if (cuda_enter(gpu->device, &visit) == SHMCCL_OK) {
         CUDA_CHECK(cudaLaunchHostFunc(stream, await_release, (void *)gpu->hold.id)); // NOLINT(*-int-to-ptr)
         cuda_leave(&visit);
     }
     error_record("%s", message);
+}
+
+void gpu_hold_stream(struct gpu *gpu, shmccl_stream stream)
+{
+    hold_stream(gpu, stream, SHMCCL_OK);
+}
+
+void hold_stream_of_task(struct gpu *gpu, const struct task *task, cudaStream_t stream)
+{
+    hold_stream(gpu, stream, task->has_ended ? SHMCCL_OK : task->status);
 }
 
 /* ---- Destroying a communicator while another holds its streams ---- */

@@ -12,6 +12,9 @@
 #ifndef SHMCCL_CUDA_HOLD_H
 #define SHMCCL_CUDA_HOLD_H
 
+#include "base/task.h"
+
+#include <cuda_runtime_api.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -22,7 +25,7 @@ struct hold {
     _Atomic uintptr_t id; /* 0 unless the communicator is attached and stops */
     struct gpu *next;
     atomic_bool is_seen_on_host; /* the host knows of a failed call; a kernel sets STREAM_HELD instead */
-    double since;                /* the monitor's */
+    _Atomic double since;        /* when the monitor first saw a stream held; else 0 */
 };
 
 /* At the end of an attach. Closing takes one that was not opened too. */
@@ -31,6 +34,13 @@ void hold_close(struct gpu *gpu);
 
 /* Whether a call that fails now holds its stream. */
 bool hold_is_in_force(const struct gpu *gpu);
+
+/* For a wait on unfinished calls: fails the communicator if another one has held the device for a second. */
+void hold_fail_if_blocked(struct gpu *gpu);
+
+/* A task's `hold_streams` for one stream. A task that was dropped with a status fails the communicator first.
+ */
+void hold_stream_of_task(struct gpu *gpu, const struct task *task, cudaStream_t stream);
 
 /*
  * Ends the library's waits on this rank's GPU, and the stream waits of all ranks. It is to be repeated until

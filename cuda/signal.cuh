@@ -81,6 +81,12 @@ class Spin
         return looks % LOOKS_PER_STOP_CHECK != 0 || load_relaxed(stop) == STOP_NONE;
     }
 
+    /* For a wait that has ended. A peer that was held may have sent wrong data since its release. */
+    __device__ bool has_ended_well() const
+    {
+        return looks < EAGER_LOOKS || load_relaxed(stop) == STOP_NONE;
+    }
+
   private:
     static constexpr unsigned EAGER_LOOKS = 64;
     static constexpr unsigned LOOKS_PER_STOP_CHECK = 8;

@@ -249,6 +249,7 @@ shmccl_status probe_launch_aside(struct gpu *gpu, cudaStream_t stream);
 
 shmccl_status chain_begin(struct gpu *gpu, cudaStream_t stream, bool is_captured);
 shmccl_status chain_end(struct gpu *gpu, cudaStream_t stream, bool is_captured);
+shmccl_status chain_query(const struct gpu *gpu, bool *is_idle);
 /* Later work on `to` waits for the work so far on `from`. */
 shmccl_status chain_hand_over(const struct gpu *gpu, cudaStream_t from, cudaStream_t to);
 

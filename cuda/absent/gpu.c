@@ -57,6 +57,11 @@ void gpu_hold_stream(struct gpu *gpu, shmccl_stream stream)
 {
 }
 
+void gpu_fail_dependents(struct gpu *gpu)
+{
+    (void)gpu;
+}
+
 void gpu_run_past_holds(void (*work)(void *), void *argument)
 {
 }
@@ -80,7 +85,7 @@ shmccl_status gpu_conclude_shipment(void *work)
     return refuse();
 }
 
-shmccl_status gpu_query(const struct gpu *gpu, bool *is_idle)
+shmccl_status gpu_query(struct gpu *gpu, bool *is_idle)
 {
     return refuse();
 }

@@ -186,9 +186,11 @@ void shmccl_comm_abort(shmccl_comm *comm)
     /* A rank's own abort is no news to it. */
     if (!team_has_failed(&comm->team))
         comm->team.logs_failure = false;
-    team_abandon(&comm->team);
     team_fail(&comm->team, SHMCCL_ERR_ABORTED, "%s called shmccl_comm_abort",
               team_name_rank(&comm->team, comm->team.rank).text);
+    if (comm->gpu)
+        gpu_fail_dependents(comm->gpu);
+    team_abandon(&comm->team);
 }
 
 static void free_comm(void *argument)
@@ -209,6 +211,8 @@ void shmccl_comm_destroy(shmccl_comm *comm)
         return;
     group_forget(comm);
     if (comm->gpu) {
+        if (team_has_failed(&comm->team))
+            gpu_fail_dependents(comm->gpu);
         team_abandon(&comm->team);
         gpu_run_past_holds(free_comm, comm);
     } else {

@@ -113,9 +113,14 @@ shmccl_status shmccl_group_end(void)
                      ended.refusal_text ? ended.refusal_text : shmccl_status_name(status));
     range_pop();
     free(ended.refusal_text);
+    bool has_failed_communicator = ended.refusal != SHMCCL_OK && ended.refusal != SHMCCL_ERR_ARGUMENT &&
+                                   ended.refusal != SHMCCL_ERR_UNSUPPORTED &&
+                                   ended.refusal != SHMCCL_ERR_SYSTEM;
     while (ended.first) {
         struct entry *entry = (struct entry *)ended.first;
         ended.first = entry->task.next;
+        if (has_failed_communicator)
+            entry->task.status = ended.refusal;
         if (entry->task.hold_streams)
             entry->task.hold_streams(&entry->task);
         shmccl_status conclusion = entry->conclude ? entry->conclude(entry->work) : SHMCCL_OK;

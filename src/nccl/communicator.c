@@ -67,13 +67,12 @@ static int close_between_questions(ncclComm_t comm)
 }
 
 /* A failure ends the wait, since it may hold the calls until the communicator is destroyed. */
-static ncclResult_t await_calls(const char *name, ncclComm_t comm)
+static ncclResult_t await_calls(const char *name, ncclComm_t comm, int *is_idle)
 {
     NCCL_TRY(handle_outcome(name, comm, true));
     for (;;) {
-        int is_idle = 1;
-        shmccl_status status = shmccl_comm_query(comm->inner, &is_idle);
-        if (is_idle || status != SHMCCL_OK)
+        shmccl_status status = shmccl_comm_query(comm->inner, is_idle);
+        if (*is_idle || status != SHMCCL_OK)
             return result_from_shmccl(name, status);
         usleep(POLL_MICROSECONDS);
     }
@@ -84,8 +83,11 @@ static ncclResult_t finish(const char *name, ncclComm_t comm, bool should_close)
     if (!comm)
         return ncclSuccess;
     NCCL_TRY(handle_hold(name, comm));
-    ncclResult_t result = await_calls(name, comm);
-    if (should_close)
+    bool was_aware = result_has_told_of_failure();
+    int is_idle = 1;
+    ncclResult_t result = await_calls(name, comm, &is_idle);
+    /* Closing would release the streams of a program that knows of no failure, and may ignore this result. */
+    if (should_close && (is_idle || was_aware))
         close_between_questions(comm);
     handle_release(comm);
     return result;
@@ -110,7 +112,8 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
     bool is_in_use = close_between_questions(comm) > 1;
     if (handle_outcome(__func__, comm, false) == ncclSuccess) {
         int is_idle = 0;
-        if (!is_in_use)
+        /* After a failure no CUDA call is made, since it might wait for a stream that is held. */
+        if (!is_in_use && shmccl_comm_status(comm->inner) == SHMCCL_OK)
             shmccl_comm_query(comm->inner, &is_idle);
         if (!is_idle)
             shmccl_comm_abort(comm->inner);

@@ -49,6 +49,14 @@ void result_note_logged(void)
     pthread_mutex_unlock(&lock);
 }
 
+bool result_has_told_of_failure(void)
+{
+    pthread_mutex_lock(&lock);
+    bool has_told = *last_logged;
+    pthread_mutex_unlock(&lock);
+    return has_told;
+}
+
 ncclResult_t result_of(shmccl_status status)
 {
     switch (status) {

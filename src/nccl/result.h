@@ -4,6 +4,7 @@
 
 #include <nccl.h>
 #include <shmccl/shmccl.h>
+#include <stdbool.h>
 
 /* The longest of shmccl's messages, with the names of two calls in front. */
 #define CAUSE_BYTES 2304
@@ -17,6 +18,9 @@ ncclResult_t result_fail(const char *name, ncclResult_t result, const char *form
 
 /* Says that this thread's last error is the failure of a communicator, which shmccl logs itself. */
 void result_note_logged(void);
+
+/* Whether any call has returned such a failure to the program. */
+bool result_has_told_of_failure(void);
 
 ncclResult_t result_of(shmccl_status status);
 

@@ -281,6 +281,63 @@ GPU_TEST(stop, lets_one_communicator_be_destroyed_while_another_holds_the_device
                  destroy_one_after_the_other, NULL);
 }
 
+/* Rank 0 shares one communicator with the victim and another with rank 2, and has a call in each. */
+enum discovery {
+    BY_ABORT,
+    BY_QUERY,
+    BY_GROUP,
+    DISCOVERIES
+};
+
+static shmccl_comm *split_without(struct rank *rank, int absent)
+{
+    shmccl_comm *comm;
+    CHECK_OK(shmccl_comm_split(rank->comm, rank->index == absent ? -1 : 0, 0, NULL, &comm));
+    if (comm)
+        CHECK_OK(try_attach(rank, comm));
+    return comm;
+}
+
+static void call_behind_a_failed_call(struct rank *rank)
+{
+    enum discovery discovery = *(const enum discovery *)rank->argument;
+    volatile char *witness = make_witness(rank);
+    int *data = device_allocate(rank->device, MEMORY_DEVICE, sizeof *data);
+    shmccl_comm *doomed = split_without(rank, 2);
+    shmccl_comm *healthy = split_without(rank, VICTIM);
+    ranks_meet();
+    if (rank->index == VICTIM)
+        raise(SIGKILL);
+    if (doomed && discovery == BY_GROUP) {
+        CHECK_ERROR(shmccl_barrier(doomed), SHMCCL_ERR_PEER_LOST, "rank 1");
+        CHECK_OK(shmccl_group_start());
+    }
+    if (doomed)
+        (void)shmccl_all_reduce(data, data, 1, SHMCCL_INT32, SHMCCL_SUM, doomed, rank->stream);
+    (void)shmccl_all_reduce(data, data, 1, SHMCCL_INT32, SHMCCL_SUM, healthy, rank->stream);
+    if (doomed && discovery == BY_GROUP)
+        CHECK_ERROR(shmccl_group_end(), SHMCCL_ERR_PEER_LOST, "none of the group's calls ran");
+    enqueue_witness(witness, rank->stream);
+    if (doomed) {
+        await_failure(doomed);
+        for (int is_idle; discovery == BY_QUERY && shmccl_comm_query(healthy, &is_idle) == SHMCCL_OK;)
+            clock_sleep(1e-2);
+        shmccl_comm_abort(doomed);
+    }
+    await_failure(healthy);
+    check_held(witness, rank->stream, A_WHILE);
+    shmccl_comm_destroy(healthy);
+    shmccl_comm_destroy(doomed);
+    check_released(witness, rank->stream);
+}
+
+GPU_TEST(stop, fails_a_healthy_communicator_whose_calls_depend_on_a_failed_one, "4x4090")
+{
+    for (enum discovery discovery = 0; discovery < DISCOVERIES && !box_excuses_blocking(); discovery++)
+        survive_plan("auto", "auto", (struct team){.size = 3, .settings = STOP}, rank_bit(VICTIM),
+                     call_behind_a_failed_call, &discovery);
+}
+
 /* ---- How the process ends ---- */
 
 enum conduct {
@@ -288,6 +345,7 @@ enum conduct {
     EXITS,
     EXITS_WITH_3,
     IS_INTERRUPTED,
+    IS_INTERRUPTED_LATER,
     MAKES_NO_CALL
 };
 
@@ -299,6 +357,10 @@ static void go_on_regardless(struct rank *rank)
     ranks_meet();
     if (rank->index == VICTIM)
         raise(SIGKILL);
+    if (conduct == IS_INTERRUPTED) {
+        CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_PEER_LOST, "rank 1");
+        shmccl_interrupt();
+    }
     if (conduct == MAKES_NO_CALL) {
         CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_PEER_LOST, "rank 1");
         clock_sleep(11);
@@ -311,9 +373,12 @@ static void go_on_regardless(struct rank *rank)
         exit(EXIT_SUCCESS);
     }
     CHECK_ERROR(shmccl_comm_synchronize(rank->comm, rank->stream), SHMCCL_ERR_PEER_LOST, "rank 1");
-    if (conduct == IS_INTERRUPTED) {
-        shmccl_interrupt();
+    if (conduct == IS_INTERRUPTED)
         check_released(witness, rank->stream);
+    if (conduct == IS_INTERRUPTED_LATER) {
+        check_held(witness, rank->stream, 1);
+        shmccl_interrupt();
+        check_held(witness, rank->stream, A_WHILE);
     }
     exit(conduct == EXITS_WITH_3 ? 3 : EXIT_SUCCESS);
 }
@@ -342,9 +407,10 @@ GPU_TEST(stop, turns_a_clean_exit_into_a_failure_and_keeps_any_other_status, "2x
     expect_status(EXITS_WITH_3, STOP, 3);
 }
 
-GPU_TEST(stop, takes_an_interrupt_for_an_abort, "2x4090")
+GPU_TEST(stop, takes_an_interrupt_for_an_abort_unless_a_stream_was_held_before, "2x4090")
 {
     expect_status(IS_INTERRUPTED, STOP, 0);
+    expect_status(IS_INTERRUPTED_LATER, STOP, 1);
 }
 
 GPU_TEST(stop, spares_a_rank_none_of_whose_stream_calls_failed, "2x4090")

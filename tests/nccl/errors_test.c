@@ -1,3 +1,4 @@
+#include "base/clock.h"
 #include "nccl/door.h"
 #include "nccl/later.h"
 
@@ -147,6 +148,11 @@ static void disagree(struct rank *rank)
     if (getenv("SHMCCL_ON_FAILURE"))
         CHECK_CUDA(cudaStreamSynchronize(rank->stream));
     CHECK_RESULT(ncclCommDestroy(comm), ncclInvalidUsage, "51 x int32");
+    if (!getenv("SHMCCL_ON_FAILURE")) {
+        clock_sleep(0.1);
+        CHECK(cudaStreamQuery(rank->stream) == cudaErrorNotReady, "a destroy released an unseen failure");
+        CHECK_RESULT(ncclCommDestroy(comm), ncclInvalidUsage, "51 x int32");
+    }
     CHECK_CUDA(cudaStreamSynchronize(rank->stream));
 }
 
