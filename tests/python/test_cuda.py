@@ -318,6 +318,8 @@ def test_ctrl_c_ends_a_wait_for_the_gpu() -> None:
     attach()
     if dist.get_rank() == 1:
         await_event("interrupted")
+        with pytest.raises(dist.DistBackendError, match=r"rank 0 \(pid \d+\) was interrupted in"):
+            dist.barrier()
         return
     dist.all_reduce(tensor)
     with pytest.raises(KeyboardInterrupt), presses_of_ctrl_c():

@@ -262,7 +262,9 @@ class Node
         std::exception_ptr failure;
         if (stream_ && getpid() == process_)
             shmccl_comm_synchronize(comm_.get(), raw_stream_);
-        if (!is_aborted_ && (stream_ || has_failed_call_) && getpid() == process_)
+        // The script has had a KeyboardInterrupt for it, which an error from its clean-up would hide.
+        bool is_interrupted = interrupts > 0 && shmccl_comm_status(comm_.get()) == SHMCCL_ERR_ABORTED;
+        if (!is_aborted_ && !is_interrupted && (stream_ || has_failed_call_) && getpid() == process_)
             failure = failure_of(comm_.get());
         abort_if_in_use();
         return failure;
