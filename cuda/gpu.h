@@ -6,9 +6,9 @@
 #define SHMCCL_CUDA_GPU_H
 
 #include "base/task.h"
+#include "monitor/message.h"
 #include "plan/call.h"
 #include "plan/choose.h"
-#include "shm/message.h"
 
 struct gpu;
 
@@ -31,8 +31,8 @@ shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *bu
 /* The task that puts `call` on its stream. One runs at a time. */
 void gpu_prepare(struct gpu *gpu, struct call *call, struct task *task);
 /*
- * For a stream call that may have failed or not run. If the communicator has failed and stops (cuda/hold.h),
- * later work on `stream` does not run. This thread's last error stays as it is.
+ * For a stream call that may have failed or not run. If the communicator has failed and stops
+ * (cuda/runtime/hold.h), later work on `stream` does not run. This thread's last error stays as it is.
  */
 void gpu_hold_stream(struct gpu *gpu, shmccl_stream stream);
 /*

@@ -1,16 +1,17 @@
 # shmccl_internal is the library's code with every symbol in reach, for the command and the unit tests.
 # The shared library is made of the same objects, and exports the public API alone.
-file(GLOB sources CONFIGURE_DEPENDS base/*.c shm/*.c topo/*.c plan/*.c host/*.c comm/*.c ddp/*.c)
+file(GLOB sources CONFIGURE_DEPENDS base/*.c topo/*.c plan/*.c bootstrap/*.c monitor/*.c host/*/*.c comm/*.c ddp/*.c)
 if(SHMCCL_HAVE_CUDA)
-    file(GLOB gpu_sources CONFIGURE_DEPENDS ../cuda/*.c ../cuda/*.cu)
+    file(GLOB gpu_sources CONFIGURE_DEPENDS ../cuda/*/*.c ../cuda/*/*.cu)
+    list(FILTER gpu_sources EXCLUDE REGEX "/cuda/stub/")
 else()
-    file(GLOB gpu_sources CONFIGURE_DEPENDS ../cuda/absent/*.c)
+    file(GLOB gpu_sources CONFIGURE_DEPENDS ../cuda/stub/*.c)
 endif()
 
 # These two run only on CPUs that have the instructions.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    set_source_files_properties(host/reduce_avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
-    set_source_files_properties(host/reduce_avx512.c PROPERTIES COMPILE_OPTIONS
+    set_source_files_properties(host/reduce/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
+    set_source_files_properties(host/reduce/avx512.c PROPERTIES COMPILE_OPTIONS
                                 "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")
 endif()
 

@@ -1,6 +1,6 @@
 /* The floor: each rank reads and writes its own buffer once, with the library's SIMD code, and talks to
  * nobody. */
-#include "host/reduce.h"
+#include "host/reduce/reduce.h"
 #include "perf/peers/peer.h"
 
 static const struct reducers *reducers;

@@ -1,7 +1,7 @@
 #include "base/parse.h"
-#include "cli/output.h"
-#include "perf/bench/bench.h"
 #include "perf/peers/peer.h"
+#include "tools/bench/bench.h"
+#include "tools/common/output.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 #ifndef SHMCCL_PERF_PEERS_PEER_H
 #define SHMCCL_PERF_PEERS_PEER_H
 
-#include "perf/loop/session.h"
+#include "tools/common/loop/session.h"
 
 extern const struct library peer_library;
 

@@ -2,7 +2,7 @@
 #include "base/hash.h"
 #include "comm/arguments.h"
 #include "comm/group.h"
-#include "cuda/ranges.h"
+#include "cuda/nvtx.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 
 #include "base/launch.h"
 #include "comm/group.h"
-#include "cuda/ranges.h"
+#include "cuda/nvtx.h"
 
 #include <stdlib.h>
 

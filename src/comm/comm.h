@@ -5,8 +5,8 @@
 #include "base/self.h"
 #include "comm/scaled.h"
 #include "cuda/gpu.h"
-#include "host/executor.h"
-#include "host/mail.h"
+#include "host/collective/executor.h"
+#include "host/sendrecv/sendrecv.h"
 
 struct shmccl_comm {
     struct team team;

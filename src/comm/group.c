@@ -1,6 +1,6 @@
 #include "comm/group.h"
 
-#include "cuda/ranges.h"
+#include "cuda/nvtx.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The public calls of topo.h. */
 #include <shmccl/topo.h>
 
-#include "cuda/cards.h"
+#include "cuda/devices.h"
 #include "plan/ring_order.h"
 
 #include <stdlib.h>

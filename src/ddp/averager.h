@@ -8,7 +8,7 @@
 #ifndef SHMCCL_DDP_AVERAGER_H
 #define SHMCCL_DDP_AVERAGER_H
 
-#include "cuda/queue.h"
+#include "cuda/side_stream.h"
 
 #include <stdbool.h>
 

@@ -2,7 +2,7 @@
 #ifndef SHMCCL_DDP_MEMORY_H
 #define SHMCCL_DDP_MEMORY_H
 
-#include "cuda/queue.h"
+#include "cuda/side_stream.h"
 
 #define GRADIENT_ALIGNMENT 128
 

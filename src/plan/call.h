@@ -2,7 +2,7 @@
 #ifndef SHMCCL_PLAN_CALL_H
 #define SHMCCL_PLAN_CALL_H
 
-#include "base/signature.h"
+#include "plan/signature.h"
 #include "plan/walk.h"
 
 struct call {

@@ -1,7 +1,7 @@
 #include "plan/choose.h"
 
-#include "base/tuning.h"
 #include "plan/recipes.h"
+#include "plan/tuning.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #define SHMCCL_PLAN_CHOOSE_H
 
 #include "base/numbers.h"
-#include "base/signature.h"
+#include "plan/signature.h"
 
 /* The most input that travels with a header on the host, and with its flags on a GPU. */
 #define HOST_TINY_BYTES (8 * KIB)

@@ -2,8 +2,8 @@
 #ifndef SHMCCL_PLAN_RECIPES_H
 #define SHMCCL_PLAN_RECIPES_H
 
-#include "base/signature.h"
 #include "plan/schedule.h"
+#include "plan/signature.h"
 
 struct seating {
     int rank;

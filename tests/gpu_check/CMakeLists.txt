@@ -14,7 +14,8 @@ target_link_libraries(bench_any_nccl PRIVATE shmccl_cli shmccl::nccl)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(gpu_check ${sources})
 set_target_properties(gpu_check PROPERTIES OUTPUT_NAME gpu-check RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_include_directories(gpu_check PRIVATE .. ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(gpu_check PRIVATE .. ${PROJECT_SOURCE_DIR}
+                           ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 # It takes a few plain C files from these archives, and needs none of their shared libraries.
 target_link_libraries(gpu_check PRIVATE $<TARGET_FILE:shmccl_cli> $<TARGET_FILE:shmccl_internal> m
                       $<IF:$<BOOL:${SHMCCL_STATIC_GPU_CHECK}>,jansson,PkgConfig::JANSSON>)

@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "cli/run/descendants.h"
 #include "gpu_check/check.h"
+#include "tools/run/descendants.h"
 
 #include <err.h>
 #include <fcntl.h>

@@ -1,0 +1,44 @@
+#include "cuda/nvtx.h"
+
+#if __has_include(<nvtx3/nvToolsExt.h>)
+
+#include <nvtx3/nvToolsExt.h>
+#include <pthread.h>
+
+static nvtxDomainHandle_t domain; /* NULL unless a profiler listens */
+
+static void create_domain(void)
+{
+    domain = nvtxDomainCreateA("shmccl");
+}
+
+bool range_is_heard(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, create_domain);
+    return domain;
+}
+
+void range_push(const char *name)
+{
+    if (!range_is_heard())
+        return;
+    nvtxEventAttributes_t attributes = {.version = NVTX_VERSION,
+                                        .size = sizeof attributes,
+                                        .messageType = NVTX_MESSAGE_TYPE_ASCII,
+                                        .message.ascii = name};
+    nvtxDomainRangePushEx(domain, &attributes);
+}
+
+void range_pop(void)
+{
+    if (domain)
+        nvtxDomainRangePop(domain);
+}
+
+#else
+
+/* Some packagings of the toolkit leave NVTX out. */
+#include "cuda/stub/nvtx.c" // NOLINT(bugprone-suspicious-include)
+
+#endif

@@ -1,0 +1,180 @@
+#include "cuda/runtime/runtime.h"
+
+#include "base/self.h"
+#include "base/text.h"
+#include "cuda/gpu.h"
+
+#include <cudaTypedefs.h>
+#include <string.h>
+
+void cuda_record(cudaError_t error, const char *call)
+{
+    (void)cudaGetLastError();
+    error_record("%.*s failed: %s (CUDA error %d)", (int)strcspn(call, "("), call, cudaGetErrorString(error),
+                 (int)error);
+}
+
+/*
+ * The program may have loaded a libcudart.so.12 from before 12.5, which lacks the call by version. The older
+ * call gives a function in the form of the runtime's own version, and none that we use has changed
+ * since 12.0.
+ */
+#if CUDART_VERSION >= 12050
+#pragma weak cudaGetDriverEntryPointByVersion
+#endif
+
+static cudaError_t find_entry_point(const char *name, unsigned version, void **function,
+                                    enum cudaDriverEntryPointQueryResult *found)
+{
+#if CUDART_VERSION >= 12050
+    if (cudaGetDriverEntryPointByVersion)
+        return cudaGetDriverEntryPointByVersion(name, function, version, cudaEnableLegacyStream, found);
+#endif
+    (void)version;
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    return cudaGetDriverEntryPoint(name, function, cudaEnableLegacyStream, found);
+#pragma GCC diagnostic pop
+}
+
+void *cuda_find_in_driver(const char *name, unsigned version)
+{
+    void *function = NULL;
+    enum cudaDriverEntryPointQueryResult found = cudaDriverEntryPointSymbolNotFound;
+    cudaError_t error = find_entry_point(name, version, &function, &found);
+    if (error != cudaSuccess)
+        (void)cudaGetLastError();
+    return error == cudaSuccess && found == cudaDriverEntryPointSuccess ? function : NULL;
+}
+
+static PFN_cuCtxGetCurrent_v4000 get_context;
+static PFN_cuCtxSetCurrent_v4000 set_context;
+
+static void find_context_calls(void)
+{
+    get_context = cuda_find_in_driver("cuCtxGetCurrent", 4000);
+    set_context = cuda_find_in_driver("cuCtxSetCurrent", 4000);
+}
+
+static bool has_context(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    CUcontext context = NULL;
+    pthread_once(&once, find_context_calls);
+    return !get_context || !set_context || get_context(&context) != CUDA_SUCCESS || context;
+}
+
+shmccl_status cuda_enter(int device, struct visit *visit)
+{
+    visit->device = device;
+    CUDA_TRY(cudaGetDevice(&visit->previous));
+    if (visit->previous == device)
+        return SHMCCL_OK;
+    visit->had_context = has_context();
+    return CUDA_CHECK(cudaSetDevice(device));
+}
+
+void cuda_leave(const struct visit *visit)
+{
+    if (visit->previous == visit->device)
+        return;
+    /* cudaSetDevice would make a context there, at hundreds of MiB of that GPU's memory for each rank. */
+    int current = -1;
+    if (!visit->had_context && set_context(NULL) == CUDA_SUCCESS && cudaGetDevice(&current) == cudaSuccess &&
+        current == visit->previous)
+        return;
+    if (cudaSetDevice(visit->previous) != cudaSuccess)
+        (void)cudaGetLastError();
+}
+
+shmccl_status cuda_create_urgent_stream(cudaStream_t *stream)
+{
+    int least;
+    int greatest;
+    CUDA_TRY(cudaDeviceGetStreamPriorityRange(&least, &greatest));
+    return CUDA_CHECK(cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking, greatest));
+}
+
+static shmccl_status check_query(cudaError_t error, const char *call, bool *is_complete)
+{
+    *is_complete = error == cudaSuccess;
+    if (error != cudaErrorNotReady)
+        return cuda_status(error, call);
+    if (cudaPeekAtLastError() == cudaErrorNotReady)
+        (void)cudaGetLastError();
+    return SHMCCL_OK;
+}
+
+shmccl_status cuda_poll_stream(cudaStream_t stream, bool *is_idle)
+{
+    return check_query(cudaStreamQuery(stream), "cudaStreamQuery", is_idle);
+}
+
+shmccl_status cuda_poll_event(cudaEvent_t event, bool *is_complete)
+{
+    return check_query(cudaEventQuery(event), "cudaEventQuery", is_complete);
+}
+
+struct errand {
+    int device;
+    shmccl_status (*work)(void *);
+    void *argument;
+    shmccl_status status;
+    char message[ERROR_TEXT_BYTES];
+};
+
+static shmccl_status do_errand(struct errand *errand)
+{
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    CUDA_TRY(cudaSetDevice(errand->device));
+    CUDA_TRY(cudaThreadExchangeStreamCaptureMode(&mode));
+    return errand->work(errand->argument);
+}
+
+static void *run_errand(void *argument)
+{
+    struct errand *errand = argument;
+    errand->status = do_errand(errand);
+    struct text message = text_over(errand->message, sizeof errand->message);
+    text_add(&message, "%s", shmccl_last_error());
+    return NULL;
+}
+
+shmccl_status cuda_run_aside(int device, shmccl_status (*work)(void *), void *argument)
+{
+    struct errand errand = {.device = device, .work = work, .argument = argument};
+    pthread_t thread;
+    TRY(self_start_thread("shmccl-cuda", run_errand, &errand, &thread));
+    pthread_join(thread, NULL);
+    return errand.status == SHMCCL_OK ? SHMCCL_OK : error_set(errand.status, "%s", errand.message);
+}
+
+int shmccl_device_count(void)
+{
+    int count = 0;
+    if (cudaGetDeviceCount(&count) == cudaSuccess)
+        return count;
+    (void)cudaGetLastError();
+    return 0;
+}
+
+shmccl_status gpu_check_device(int device)
+{
+    int count = 0;
+    cudaError_t error = cudaGetDeviceCount(&count);
+    if (error != cudaSuccess) {
+        (void)cudaGetLastError();
+        return error_set(
+            SHMCCL_ERR_UNSUPPORTED, "device %d cannot be used: %s (CUDA error %d)%s", device,
+            cudaGetErrorString(error), (int)error,
+            error == cudaErrorInsufficientDriver
+                ? "; either no NVIDIA driver is installed, or it is older than this build's toolkit"
+            : error == cudaErrorInitializationError
+                ? "; was this process forked after its parent had used CUDA?"
+                : "");
+    }
+    if (device < 0 || device >= count)
+        return error_set(SHMCCL_ERR_ARGUMENT, "device is %d, but this process sees %d GPU%s", device, count,
+                         count == 1 ? "" : "s");
+    return SHMCCL_OK;
+}

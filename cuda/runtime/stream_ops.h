@@ -1,0 +1,30 @@
+/* Stream waits and writes on 64-bit counters. They are the driver's, found at run time, and may be missing.
+ */
+#ifndef SHMCCL_CUDA_STREAM_OPS_H
+#define SHMCCL_CUDA_STREAM_OPS_H
+
+#include "cuda/runtime/runtime.h"
+
+#include <stdint.h>
+
+struct stream_ops {
+    void *batch; /* cuStreamBatchMemOp; NULL if it is missing or does not work */
+};
+
+/* A counter at its device address, and a value for it. */
+struct stream_word {
+    const void *counter;
+    uint64_t value;
+};
+
+/* Finds the operations and sees that the driver accepts them, on `counter`, which it sets to 0. Their absence
+ * is no error. */
+shmccl_status stream_ops_find(cudaStream_t stream, void *counter, struct stream_ops *ops);
+
+/* Later work waits until each of up to SHMCCL_MAX_GPU_RANKS counters has reached its value, by difference. */
+shmccl_status stream_ops_wait(const struct stream_ops *ops, cudaStream_t stream,
+                              const struct stream_word *words, int count);
+/* Stores after all earlier work of the stream is visible. */
+shmccl_status stream_ops_write(const struct stream_ops *ops, cudaStream_t stream, struct stream_word word);
+
+#endif

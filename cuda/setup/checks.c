@@ -1,0 +1,104 @@
+/* What can be known of a caller's streams and buffers before anything is enqueued. */
+#include "cuda/runtime/context.h"
+
+static shmccl_status find_if_captured(const struct gpu *gpu, shmccl_stream stream, bool *is_captured)
+{
+    struct visit visit;
+    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    TRY(cuda_enter(gpu->device, &visit));
+    shmccl_status status = CUDA_CHECK(cudaStreamIsCapturing(stream, &capture));
+    cuda_leave(&visit);
+    *is_captured = capture != cudaStreamCaptureStatusNone;
+    if (capture == cudaStreamCaptureStatusInvalidated)
+        return error_set(SHMCCL_ERR_ARGUMENT, "stream is in a capture that an earlier error has invalidated");
+    return status;
+}
+
+shmccl_status gpu_check_stream(struct gpu *gpu, shmccl_stream stream, bool *is_captured)
+{
+    shmccl_status status = find_if_captured(gpu, stream, is_captured);
+    /* The usual cause is a fault that has broken CUDA for this process, and the peers must hear of it. */
+    TRY(status == SHMCCL_ERR_CUDA ? team_spread(gpu->team, status) : status);
+    gpu->is_capturing = *is_captured;
+    if (*is_captured && !gpu->may_capture)
+        return error_set(SHMCCL_ERR_UNSUPPORTED,
+                         "stream is being captured, but calls are gated on the host, "
+                         "which a graph cannot replay: %s",
+                         gpu->gating_reason);
+    if (*is_captured && fabric_has_dropped(&gpu->fabric, ROUTE_MAPPED))
+        return error_set(
+            SHMCCL_ERR_UNSUPPORTED,
+            "stream is being captured, but a graph needs the mapped route, which was dropped because %s",
+            gpu->fabric.faults[ROUTE_MAPPED].text);
+    return SHMCCL_OK;
+}
+
+shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *buffer)
+{
+    /* Memory that a graph allocates does not exist until it runs. */
+    if (gpu->is_capturing)
+        return SHMCCL_OK;
+    struct visit visit;
+    struct cudaPointerAttributes facts;
+    TRY(team_spread(gpu->team, cuda_enter(gpu->device, &visit)));
+    shmccl_status status = CUDA_CHECK(cudaPointerGetAttributes(&facts, buffer));
+    cuda_leave(&visit);
+    TRY(team_spread(gpu->team, status));
+
+    const char *trouble = NULL;
+    if (facts.type == cudaMemoryTypeUnregistered && !gpu->reads_pageable_memory)
+        trouble = "is memory that CUDA does not know; for host buffers, pass SHMCCL_HOST as the stream";
+    else if (facts.type == cudaMemoryTypeHost && facts.devicePointer != buffer)
+        trouble = "is the host address of registered memory; pass the one from cudaHostGetDevicePointer";
+    else if (facts.type == cudaMemoryTypeDevice && facts.device != gpu->device && !facts.devicePointer)
+        trouble = "is on another GPU, which the attached one cannot address";
+    else if (facts.type != cudaMemoryTypeDevice && facts.type != cudaMemoryTypeManaged &&
+             !gpu->fabric.is_staged && fabric_has_dropped(&gpu->fabric, ROUTE_MAPPED))
+        trouble = "is host memory, which kernels have failed to use on this machine; set SHMCCL_ROUTE=staged";
+    return trouble ? error_set(SHMCCL_ERR_ARGUMENT, "%s (%p) %s", name, buffer, trouble) : SHMCCL_OK;
+}
+
+/* A stream that is held never becomes idle, so a failure ends this wait, and the caller can act on it. */
+static shmccl_status await_stream_or_hold(struct gpu *gpu, shmccl_stream stream)
+{
+    struct patience patience = {0};
+    struct task task;
+    gate_nap(gpu, &task);
+    while (hold_is_in_force(gpu)) {
+        bool is_idle;
+        TRY(cuda_poll_stream(stream, &is_idle));
+        if (is_idle)
+            return SHMCCL_OK;
+        hold_fail_if_blocked(gpu);
+        if (team_has_failed(gpu->team)) {
+            gpu->hold.is_seen_on_host = true;
+            return SHMCCL_OK;
+        }
+        wait_a_while(&task.awaited, &patience);
+    }
+    return CUDA_CHECK(cudaStreamSynchronize(stream));
+}
+
+shmccl_status gpu_query(struct gpu *gpu, bool *is_idle)
+{
+    TRY(chain_query(gpu, is_idle));
+    if (!*is_idle)
+        hold_fail_if_blocked(gpu);
+    return SHMCCL_OK;
+}
+
+shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream)
+{
+    bool is_captured = false;
+    shmccl_status status = find_if_captured(gpu, stream, &is_captured);
+    if (is_captured)
+        return error_set(SHMCCL_ERR_ARGUMENT,
+                         "comm_synchronize: stream is being captured, and has nothing to wait for");
+    struct visit visit;
+    TRY(team_spread(gpu->team, status));
+    TRY(team_spread(gpu->team, cuda_enter(gpu->device, &visit)));
+    status = await_stream_or_hold(gpu, stream);
+    cuda_leave(&visit);
+    TRY(team_spread(gpu->team, status));
+    return team_status(gpu->team);
+}

@@ -1,0 +1,102 @@
+/* The first region of a communicator: who is here, whether they live, and what went wrong. */
+#ifndef SHMCCL_SHM_LOBBY_H
+#define SHMCCL_SHM_LOBBY_H
+
+#include "base/error.h"
+#include "base/wait.h"
+#include "bootstrap/free_list.h"
+#include "bootstrap/region.h"
+#include "bootstrap/status_record.h"
+
+#include <pthread.h>
+#include <stdalign.h>
+
+#define NOTE_BYTES 512
+#define JOB_NAME_BYTES 128
+#define MOST_REGIONS 8
+#define MOST_LISTED_PARTS 256
+
+/* Every release keeps this layout, so that ranks of different versions can refuse each other. */
+struct doorplate {
+    char magic[8];
+    char version[24];
+    _Atomic uint32_t has_objection;
+    char objection[476]; /* from a rank that came and could not take a seat */
+};
+
+enum presence {
+    PRESENCE_ABSENT,
+    PRESENCE_HERE,
+    PRESENCE_LEFT,
+    PRESENCE_DEAD
+};
+
+struct seat {
+    /*
+     * A robust mutex that the rank's monitor thread holds. The kernel marks it when the thread goes: before
+     * the process's memory is torn down, whether or not it stays a zombie, in any PID namespace, and whatever
+     * its forked children still hold open.
+     */
+    alignas(LINE_BYTES) pthread_mutex_t life;
+    _Atomic uint32_t presence;
+    _Atomic uint64_t heartbeat; /* stands still while the process is stopped */
+    struct bell monitor_bell;
+    int32_t pid;
+    uint64_t process;
+    _Atomic uint64_t stage; /* how many notes it has posted */
+    unsigned char notes[2][NOTE_BYTES];
+    char account[ERROR_TEXT_BYTES]; /* of the failure, if this rank found it */
+    struct notice notice;
+};
+
+struct lobby {
+    struct doorplate plate;
+    uint32_t size;
+    uint32_t seat_bytes;
+    uint64_t identity; /* tells it from whatever lies at its place in the file later */
+    /* In the file's first lobby: where the next region goes, unless a spare has room for it. */
+    _Atomic uint64_t file_end;
+    struct spares spares;
+    /* What rank 0 has reserved, for the last rank that leaves to give back. */
+    struct extent regions[MOST_REGIONS];
+    uint32_t region_count;
+    _Atomic bool is_withheld;  /* a GPU may go on writing to the regions */
+    _Atomic uint64_t departed; /* ranks that will not touch shared memory again */
+    struct bell bell;          /* rung for each note */
+    /* For onlookers. The file's first lobby lists where the lobbies of subgroups are, as far as there is
+     * room. */
+    char job[JOB_NAME_BYTES];
+    _Atomic uint64_t parts[MOST_LISTED_PARTS];
+    /* 0, or the status and, above 8 bits, the rank whose account tells the cause. The first failure stays. */
+    alignas(LINE_BYTES) _Atomic uint32_t failure;
+    struct seat seats[];
+};
+
+#define FINDER_SHIFT 8
+
+size_t lobby_bytes(int size);
+/* The memory is zeroed. */
+void lobby_furnish(struct lobby *lobby, const char *job, int size);
+/* Replaces one entry of the list of parts; 0 stands for a free one. */
+void lobby_relist_part(struct lobby *lobby, uint64_t old_offset, uint64_t new_offset);
+
+/* Whether it has this build's layout, judged by the fields before the seats. */
+bool lobby_is_readable(const struct lobby *lobby);
+/* The text behind a failure word. It has ERROR_TEXT_BYTES, and is not trusted to end in a NUL. */
+const char *lobby_account(const struct lobby *lobby, uint32_t failure, int size);
+
+/*
+ * Whether a rank may take a seat in a live lobby that has `bytes` bytes. Nothing in it is trusted before it
+ * is checked. A refusal is also left as the objection, for those who wait there.
+ */
+shmccl_status lobby_admit(struct lobby *lobby, size_t bytes, const char *job, int rank, int size);
+/* Its job has failed, lost a rank or been objected to, so a newcomer should start afresh. */
+bool lobby_is_spoiled(const struct lobby *lobby, size_t bytes);
+
+/* Both on the thread that stands for the rank's life. */
+void seat_take(struct seat *seat);
+void seat_give_up(struct seat *seat);
+/* The only way to learn of a death: `presence` itself stays PRESENCE_HERE. It works on a copy too. */
+enum presence seat_presence(const struct seat *seat);
+
+#endif

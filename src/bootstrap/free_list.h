@@ -1,0 +1,29 @@
+/*
+ * The stretches of the job's file that were used and are free again. Without them the file would grow with
+ * each subgroup, and so would its memory where holes cannot be punched, as under gVisor.
+ *
+ * An entry is one word that says "this extent is free and reads as zeros", and every change is one
+ * compare-and-swap of one entry. So any ranks may call at the same time, and one that is stopped or killed
+ * holds no lock: at worst the one extent that it had in hand is lost until the file is closed.
+ */
+#ifndef SHMCCL_SHM_SPARES_H
+#define SHMCCL_SHM_SPARES_H
+
+#include "bootstrap/region.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#define MOST_SPARES 256
+
+/* In shared memory. Zeros are an empty list. */
+struct spares {
+    _Atomic uint64_t entries[MOST_SPARES];
+};
+
+/* Takes whole pages from the front of the smallest spare that has enough. False if none has. */
+bool spares_take(struct spares *spares, uint64_t bytes, struct extent *extent);
+/* Joins it with its neighbours. An extent for which the list has no room is lost. */
+void spares_add(struct spares *spares, struct extent extent);
+
+#endif

@@ -1,0 +1,79 @@
+#include "bootstrap/monitor_thread.h"
+
+#include "base/self.h"
+
+#include <unistd.h>
+
+static void make_rounds(struct monitor *monitor)
+{
+    pthread_mutex_lock(&monitor->lock);
+    for (struct watcher *watcher = monitor->watchers; watcher; watcher = watcher->next) {
+        if (atomic_load(&monitor->lobby->failure))
+            watcher->release(watcher->subject);
+        else
+            watcher->inspect(watcher->subject);
+    }
+    pthread_mutex_unlock(&monitor->lock);
+}
+
+static void *run(void *argument)
+{
+    struct monitor *monitor = argument;
+    struct seat *seat = monitor->seat;
+    seat_take(seat);
+    sem_post(&monitor->seated);
+    for (;;) {
+        uint32_t rings = atomic_load(&seat->monitor_bell.rings);
+        if (atomic_load(&monitor->should_stop))
+            break;
+        atomic_fetch_add_explicit(&seat->heartbeat, 1, memory_order_relaxed);
+        make_rounds(monitor);
+        bell_sleep(&seat->monitor_bell, rings, MONITOR_TICK_SECONDS);
+    }
+    seat_give_up(seat);
+    return NULL;
+}
+
+shmccl_status monitor_start(struct monitor *monitor, struct lobby *lobby, int rank)
+{
+    *monitor =
+        (struct monitor){.lobby = lobby, .seat = &lobby->seats[rank], .lock = PTHREAD_MUTEX_INITIALIZER};
+    monitor->seat->pid = getpid();
+    monitor->seat->process = self_token();
+    sem_init(&monitor->seated, 0, 0);
+    TRY(self_start_thread("shmccl-monitor", run, monitor, &monitor->thread));
+    while (sem_wait(&monitor->seated) != 0)
+        continue;
+    monitor->is_running = true;
+    return SHMCCL_OK;
+}
+
+void monitor_stop(struct monitor *monitor)
+{
+    if (!monitor->is_running)
+        return;
+    atomic_store(&monitor->should_stop, true);
+    bell_ring(&monitor->seat->monitor_bell);
+    pthread_join(monitor->thread, NULL);
+    sem_destroy(&monitor->seated);
+    monitor->is_running = false;
+}
+
+void monitor_add(struct monitor *monitor, struct watcher *watcher)
+{
+    pthread_mutex_lock(&monitor->lock);
+    watcher->next = monitor->watchers;
+    monitor->watchers = watcher;
+    pthread_mutex_unlock(&monitor->lock);
+}
+
+void monitor_remove(struct monitor *monitor, struct watcher *watcher)
+{
+    pthread_mutex_lock(&monitor->lock);
+    struct watcher **link = &monitor->watchers;
+    while (*link && *link != watcher)
+        link = &(*link)->next;
+    if (*link)
+        *link = watcher->next;
+    pthread_mutex_unlock(&monitor->lock);
+}

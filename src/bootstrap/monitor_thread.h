@@ -1,0 +1,41 @@
+/*
+ * A rank's monitor thread. It is the rank's sign of life, and it watches over the rank's waits, so that they
+ * need no clock and end even while the caller sits in a CUDA call. It never calls CUDA itself.
+ */
+#ifndef SHMCCL_SHM_MONITOR_H
+#define SHMCCL_SHM_MONITOR_H
+
+#include "bootstrap/control_block.h"
+
+#include <semaphore.h>
+
+#define MONITOR_TICK_SECONDS 0.02
+
+/* Both functions run on the monitor thread, once a tick. */
+struct watcher {
+    void (*inspect)(void *subject); /* until the communicator fails: may fail it */
+    void (*release)(void *subject); /* from then on: ends waits */
+    void *subject;
+    struct watcher *next;
+};
+
+struct monitor {
+    struct lobby *lobby;
+    struct seat *seat;
+    pthread_t thread;
+    sem_t seated;
+    pthread_mutex_t lock;
+    struct watcher *watchers;
+    bool is_running;
+    atomic_bool should_stop;
+};
+
+/* Returns once the seat shows this rank as here. */
+shmccl_status monitor_start(struct monitor *monitor, struct lobby *lobby, int rank);
+/* The seat then shows it as left. Does nothing to a zeroed monitor. */
+void monitor_stop(struct monitor *monitor);
+
+void monitor_add(struct monitor *monitor, struct watcher *watcher);
+void monitor_remove(struct monitor *monitor, struct watcher *watcher); /* it need not have been added */
+
+#endif

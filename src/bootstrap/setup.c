@@ -1,0 +1,142 @@
+#include "bootstrap/team.h"
+#include "monitor/stall.h"
+
+#include <string.h>
+
+/* A communicator leaves most of /dev/shm to subgroups, data loaders and other jobs. A subgroup is one of
+ * many. */
+#define FREE_SPACE_SHARE 4
+#define SUBGROUP_SHARE 8
+
+static uint64_t ranks_behind(const struct team *team, uint64_t stage)
+{
+    uint64_t behind = 0;
+    for (int rank = 0; rank < team->size; rank++)
+        if (atomic_load_explicit(&team->lobby->seats[rank].stage, memory_order_acquire) < stage)
+            behind |= rank_bit(rank);
+    return behind;
+}
+
+static shmccl_status await_stage(struct team *team, const char *activity, uint64_t stage)
+{
+    struct lobby *lobby = team->lobby;
+    struct stall stall;
+    stall_reset(&stall);
+    for (;;) {
+        uint32_t rings = atomic_load(&lobby->bell.rings);
+        uint64_t gone = team_find_gone(team);
+        uint64_t behind = ranks_behind(team, stage);
+        TRY(team_status(team));
+        if (!behind)
+            return SHMCCL_OK;
+        if (atomic_load(&lobby->plate.has_objection))
+            return team_fail(team, SHMCCL_ERR_MISMATCH, "%.*s", (int)sizeof lobby->plate.objection,
+                             lobby->plate.objection);
+        if (gone)
+            return team_fail_lost(team, gone & behind ? gone & behind : gone, activity);
+        TRY(stall_look(&stall, team, activity, behind, 0));
+        bell_sleep(&lobby->bell, rings, MONITOR_TICK_SECONDS);
+    }
+}
+
+/* Two notes a seat are enough: a rank posts its third only after all have posted their second. */
+shmccl_status team_exchange(struct team *team, const char *activity, const void *mine, size_t bytes,
+                            void *all)
+{
+    struct seat *seats = team->lobby->seats;
+    uint64_t stage = atomic_load(&seats[team->rank].stage) + 1;
+    if (bytes > 0)
+        memcpy(seats[team->rank].notes[stage % 2], mine, bytes);
+    atomic_store(&seats[team->rank].stage, stage);
+    if (!ranks_behind(team, stage))
+        bell_ring(&team->lobby->bell);
+    TRY(await_stage(team, activity, stage));
+    for (int rank = 0; rank < team->size && bytes > 0; rank++)
+        memcpy((char *)all + rank * bytes, seats[rank].notes[stage % 2], bytes);
+    return SHMCCL_OK;
+}
+
+struct extent team_claim(struct team *team, size_t bytes)
+{
+    struct extent extent = {.bytes = region_round(bytes)};
+    if (!spares_take(&team->first_lobby->spares, extent.bytes, &extent))
+        extent.offset = atomic_fetch_add(&team->first_lobby->file_end, extent.bytes);
+    return extent;
+}
+
+void team_give_back(struct team *team, struct extent extent)
+{
+    if (region_clear(team->file, extent))
+        spares_add(&team->first_lobby->spares, extent);
+}
+
+struct grant {
+    struct extent extent;
+    size_t units;
+};
+
+static shmccl_status share_grant(struct team *team, const char *activity, struct grant *grant)
+{
+    struct lobby *lobby = team->lobby;
+    struct grant grants[SHMCCL_MAX_RANKS];
+    if (team->rank == 0 && lobby->region_count >= MOST_REGIONS)
+        return team_fail(team, SHMCCL_ERR_SYSTEM, "%s needs more than %d regions", activity, MOST_REGIONS);
+    if (team->rank == 0)
+        lobby->regions[lobby->region_count++] = grant->extent;
+    TRY(team_exchange(team, activity, grant, sizeof *grant, grants));
+    *grant = grants[0];
+    return SHMCCL_OK;
+}
+
+uint64_t team_budget(const struct team *team)
+{
+    uint64_t share = team->lobby_extent.offset > 0 ? SUBGROUP_SHARE : FREE_SPACE_SHARE;
+    uint64_t room = region_room_from(atomic_load(&team->first_lobby->file_end));
+    return smaller(team->settings.memory, smaller(region_free_space(team->file), room) / share);
+}
+
+static shmccl_status allocate(struct team *team, const struct region_request *request, struct grant *grant)
+{
+    uint64_t budget = team_budget(team);
+    uint64_t affordable = budget > request->fixed ? (budget - request->fixed) / request->unit : 0;
+    grant->units = larger(request->least_units, smaller(request->most_units, affordable));
+    for (;;) {
+        grant->extent = team_claim(team, request->fixed + grant->units * request->unit);
+        shmccl_status status = region_commit(team->file, grant->extent);
+        if (status != SHMCCL_OK)
+            team_give_back(team, grant->extent);
+        /* Somebody else may have taken the space since we looked. */
+        if (status == SHMCCL_OK || grant->units == request->least_units)
+            return status;
+        grant->units = request->least_units;
+    }
+}
+
+shmccl_status team_reserve(struct team *team, const char *activity, const struct region_request *request,
+                           struct extent *extent, size_t *units)
+{
+    struct grant grant = {0};
+    if (team->rank == 0)
+        TRY(team_spread(team, allocate(team, request, &grant)));
+    TRY(share_grant(team, activity, &grant));
+    *extent = grant.extent;
+    *units = grant.units;
+    return SHMCCL_OK;
+}
+
+shmccl_status team_reserve_sparse(struct team *team, const char *activity, size_t bytes,
+                                  struct extent *extent)
+{
+    struct grant grant = {0};
+    if (team->rank == 0)
+        grant.extent = team_claim(team, bytes);
+    TRY(share_grant(team, activity, &grant));
+    *extent = grant.extent;
+    return SHMCCL_OK;
+}
+
+void team_unreserve(struct team *team)
+{
+    if (team->rank == 0)
+        team_give_back(team, team->lobby->regions[--team->lobby->region_count]);
+}

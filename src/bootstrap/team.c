@@ -1,0 +1,88 @@
+#include "bootstrap/team.h"
+
+#include <sched.h>
+#include <stdio.h>
+
+/* Under stderr's lock, so that no thread returns the failure, and exits, while another is about to log it. */
+static void log_failure(struct team *team)
+{
+    flockfile(stderr);
+    if (team->logs_failure)
+        log_write(&team->logger, LOG_WARN, "the communicator has failed: %s", shmccl_last_error());
+    team->logs_failure = false;
+    funlockfile(stderr);
+}
+
+shmccl_status team_status(const struct team *team)
+{
+    uint32_t failure = atomic_load_explicit(&team->lobby->failure, memory_order_acquire);
+    if (!failure)
+        return SHMCCL_OK;
+    error_record("%.*s", ERROR_TEXT_BYTES - 1, lobby_account(team->lobby, failure, team->size));
+    if (team->logs_failure)
+        log_failure((struct team *)team);
+    return (shmccl_status)(failure & 0xff);
+}
+
+void team_abandon(struct team *team)
+{
+    team->is_abandoned = true;
+    if (team_has_failed(team))
+        bell_ring(&team->lobby->seats[team->rank].monitor_bell);
+}
+
+shmccl_status team_fail(struct team *team, shmccl_status status, const char *format, ...)
+{
+    /* The account is whole before the word points to it, so a rank that dies here leaves nobody waiting. */
+    if (!team_has_failed(team) && !atomic_flag_test_and_set(&team->has_failed_here)) {
+        struct text account = text_over(team->lobby->seats[team->rank].account, ERROR_TEXT_BYTES);
+        va_list arguments;
+        va_start(arguments, format);
+        text_add_list(&account, format, arguments);
+        va_end(arguments);
+        uint32_t none = 0;
+        atomic_compare_exchange_strong(&team->lobby->failure, &none, status | team->rank << FINDER_SHIFT);
+        bell_ring(&team->lobby->bell);
+        for (int rank = 0; rank < team->size; rank++)
+            bell_ring(&team->lobby->seats[rank].monitor_bell);
+    }
+    /* Another thread of this rank may be a few instructions from setting it. */
+    while (!team_has_failed(team))
+        sched_yield();
+    return team_status(team);
+}
+
+shmccl_status team_spread(struct team *team, shmccl_status status)
+{
+    if (status == SHMCCL_OK)
+        return SHMCCL_OK;
+    return team_fail(team, status, "%s: %s", team_name_rank(team, team->rank).text, shmccl_last_error());
+}
+
+struct phrase team_name_rank(const struct team *team, int rank)
+{
+    const struct seat *seat = &team->lobby->seats[rank];
+    struct phrase phrase;
+    struct text text = text_over(phrase.text, sizeof phrase.text);
+    text_add(&text, "rank %d", rank);
+    if (atomic_load(&seat->presence) != PRESENCE_ABSENT)
+        text_add(&text, " (pid %d)", seat->pid);
+    return phrase;
+}
+
+uint64_t team_find_gone(const struct team *team)
+{
+    uint64_t gone = 0;
+    for (int rank = 0; rank < team->size; rank++)
+        if (rank != team->rank && seat_presence(&team->lobby->seats[rank]) > PRESENCE_HERE)
+            gone |= rank_bit(rank);
+    return gone;
+}
+
+shmccl_status team_fail_lost(struct team *team, uint64_t gone, const char *activity)
+{
+    int rank = __builtin_ctzll(gone);
+    bool has_left = atomic_load(&team->lobby->seats[rank].presence) == PRESENCE_LEFT;
+    return team_fail(team, SHMCCL_ERR_PEER_LOST, "%s %s %s", team_name_rank(team, rank).text,
+                     has_left ? "destroyed its communicator without finishing" : "died during", activity);
+}

@@ -1,0 +1,109 @@
+/*
+ * One rank's membership of a communicator: the rendezvous, the failure word, notes that the ranks pass during
+ * set-up, and the regions that they share. team_fail and team_status may be called from any thread.
+ */
+#ifndef SHMCCL_SHM_TEAM_H
+#define SHMCCL_SHM_TEAM_H
+
+#include "base/log.h"
+#include "bootstrap/control_block.h"
+#include "bootstrap/monitor_thread.h"
+#include "plan/settings.h"
+
+struct team {
+    int rank;
+    int size;
+    char job[JOB_NAME_BYTES]; /* for messages */
+    struct settings settings;
+    _Atomic double timeout; /* starts as the setting */
+    struct logger logger;
+    uint64_t process;
+    bool is_crowded; /* more ranks than the cores that they may use */
+
+    int file;
+    struct lobby *lobby;
+    struct lobby *first_lobby; /* of the file; another one if this team was split off */
+    struct extent first_extent;
+    struct extent lobby_extent;
+
+    struct monitor monitor;
+    atomic_flag has_failed_here;
+    atomic_bool logs_failure; /* from the end of set-up, until the cause has been logged */
+    atomic_bool is_abandoned; /* this rank's program has aborted the communicator, or is destroying it */
+};
+
+/* ---- Joining and leaving (join.c). Leaving after a failed join, or twice, does nothing. ---- */
+
+shmccl_status team_join(const char *job, int rank, int size, const struct settings *settings,
+                        struct team *team);
+/*
+ * A split: one member of a part makes its lobby in the parent's file, and tells the others where. Each takes
+ * its seat. Once the parent has seen all seated, so that a death from then on shows in the part, they greet.
+ */
+shmccl_status team_make_part(struct team *parent, int size, struct extent *where);
+shmccl_status team_take_part(const struct team *parent, struct extent where, int rank, int size,
+                             const struct settings *settings, struct team *team);
+shmccl_status team_greet(struct team *team);
+/* The last rank to leave returns the regions' memory. */
+void team_leave(struct team *team);
+/* Before that, if this rank's GPU may go on using the regions: they will never be reused. */
+void team_withhold_regions(struct team *team);
+
+/* ---- Failure (team.c) ---- */
+
+/* Fails the communicator on all ranks, unless it has failed already. Returns team_status(). */
+shmccl_status team_fail(struct team *team, shmccl_status status, const char *format, ...) PRINTF_LIKE(3);
+/* The same for this thread's last error, if `status` is one. It names this rank to the others. */
+shmccl_status team_spread(struct team *team, shmccl_status status);
+/* Puts the account of a failure into this thread's last error, and into the log if it is not there yet. */
+shmccl_status team_status(const struct team *team);
+/* Sets `is_abandoned`, and has the monitor act on it at once. */
+void team_abandon(struct team *team);
+
+static inline bool team_has_failed(const struct team *team)
+{
+    return atomic_load_explicit(&team->lobby->failure, memory_order_relaxed) != 0;
+}
+
+struct phrase team_name_rank(const struct team *team, int rank); /* "rank 2 (pid 4711)" */
+/*
+ * The ranks that have died or left. A rank may do its part and then go, so ask this first, and only then look
+ * at whether its part is done.
+ */
+uint64_t team_find_gone(const struct team *team);
+/* Fails the communicator for the first of these ranks, as "... died during <activity>". */
+shmccl_status team_fail_lost(struct team *team, uint64_t gone, const char *activity);
+
+/* ---- Set-up (setup.c). These are collective, and any failure in them fails the communicator. ---- */
+
+/* Gives each rank everybody's note of up to NOTE_BYTES, in rank order. With 0 bytes it is a barrier. */
+shmccl_status team_exchange(struct team *team, const char *activity, const void *mine, size_t bytes,
+                            void *all);
+
+/* A region of `fixed` bytes and of some units. Rank 0 decides how many, from the budget and the free space.
+ */
+struct region_request {
+    size_t fixed;
+    size_t unit;
+    size_t least_units;
+    size_t most_units;
+};
+
+shmccl_status team_reserve(struct team *team, const char *activity, const struct region_request *request,
+                           struct extent *extent, size_t *units);
+/* A region whose pages are not allocated yet: region_commit() must cover each part before it is touched. */
+shmccl_status team_reserve_sparse(struct team *team, const char *activity, size_t bytes,
+                                  struct extent *extent);
+/* Takes back the last reservation. No rank may touch it any more. Not collective, but all ranks must do it.
+ */
+void team_unreserve(struct team *team);
+
+/* The most that one region should take, by the settings and the free space as this rank sees them now. */
+uint64_t team_budget(const struct team *team);
+
+/* A stretch of the file that reads as zeros, known to this rank alone. */
+struct extent team_claim(struct team *team, size_t bytes);
+/* Frees one for later claims. No rank may touch it any more. */
+void team_give_back(struct team *team, struct extent extent);
+
+#endif

@@ -1,0 +1,135 @@
+/* What every call does: publish a header, move the data, and match the peers' headers. */
+#include "host/collective/executor.h"
+
+#include "host/collective/ll.h"
+#include "host/collective/moves.h"
+
+enum task_state host_block(struct task *task, int rank, const shared_word *counter, uint64_t target)
+{
+    struct host *host = task->executor;
+    if (team_has_failed(host->team))
+        return task_end(task, team_status(host->team));
+    task->awaited = (struct awaited){.counter = counter,
+                                     .target = target,
+                                     .bell = host_bell(host, rank),
+                                     .failure = &host->team->lobby->failure,
+                                     .is_crowded = host->team->is_crowded};
+    return TASK_BLOCKED;
+}
+
+/* The bell must be notified before any long wait. */
+static inline void publish(struct host *host, const struct call *call)
+{
+    host->sequence++;
+    host->headers = (char *)lane_header(host->lane, 0, host->sequence);
+    host->matched = 0;
+    host->balance = call->signature.balance;
+    if (call->is_tiny)
+        tiny_post(host, call);
+    struct header *header = host_header(host, host->rank);
+    word_store(&header->kind, call->signature.kind.bits);
+    word_store(&header->count, call->signature.count);
+    word_store(&header->balance, call->signature.balance);
+    word_store(&header->factor, call->factor.bits);
+    word_store(&header->sequence, host->sequence);
+}
+
+enum match {
+    MATCH_ALL,
+    MATCH_LATE, /* the header of rank host->matched has not come */
+    MATCH_NOT,
+};
+
+static inline enum match match_headers(struct host *host, const struct call *call, int looks)
+{
+    for (; host->matched < host->size; host->matched++) {
+        const struct header *header = host_header(host, host->matched);
+        if (host->matched == host->rank)
+            continue;
+        if (!wait_briefly(&header->sequence, host->sequence, looks))
+            return MATCH_LATE;
+        if (word_load(&header->sequence) != host->sequence ||
+            word_load(&header->kind) != call->signature.kind.bits ||
+            word_load(&header->count) != call->signature.count)
+            return MATCH_NOT;
+        host->balance += word_load(&header->balance);
+    }
+    return host->balance == 0 ? MATCH_ALL : MATCH_NOT;
+}
+
+static inline shmccl_status finish(struct host *host, const struct call *call)
+{
+    if (call->is_tiny)
+        tiny_take(host, call);
+    word_store(host->finished, host->sequence);
+    return SHMCCL_OK;
+}
+
+void host_begin(struct task *task)
+{
+    struct host *host = task->executor;
+    struct call *call = task->work;
+    task->has_started = true;
+    publish(host, call);
+    bell_notify(host->bell);
+    if (!call->is_tiny)
+        moves_begin(host, call);
+}
+
+static enum task_state advance(struct task *task)
+{
+    struct host *host = task->executor;
+    struct call *call = task->work;
+    if (!task->has_started) {
+        if (team_has_failed(host->team))
+            return task_end(task, team_status(host->team));
+        host_begin(task);
+    }
+    if (host->is_walking)
+        return moves_advance(task);
+    enum match match = match_headers(host, call, 1);
+    if (match == MATCH_ALL)
+        return task_end(task, finish(host, call));
+    if (match == MATCH_LATE)
+        return host_block(task, host->matched, &host_header(host, host->matched)->sequence, host->sequence);
+    watch_compare(&host->watch, host->sequence);
+    return task_end(task, team_fail(host->team, SHMCCL_ERR_MISMATCH, "a header in shared memory is damaged"));
+}
+
+void host_prepare(struct host *host, struct call *call, struct task *task)
+{
+    *task = (struct task){.advance = advance, .executor = host, .work = call};
+}
+
+__attribute__((noinline)) static shmccl_status go_on_as_task(struct host *host, struct call *call)
+{
+    struct task task;
+    host_prepare(host, call, &task);
+    task.has_started = true;
+    return task_run(&task);
+}
+
+static inline void prefetch_to_write(const char *line)
+{
+#ifdef __x86_64__
+    /* The builtin would need a compiler flag to ask for ownership. CPUs that lack the instruction skip it. */
+    __asm__ volatile("prefetchw %0" : : "m"(*line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
+__attribute__((flatten)) shmccl_status host_run_tiny(struct host *host, struct call *call)
+{
+    publish(host, call);
+    enum match match = match_headers(host, call, host->team->is_crowded ? 1 : LOOKS_PER_CLOCK_READ);
+    /* The next header's line comes back from its readers meanwhile. Beside a longer payload that gains
+     * nothing. */
+    if (call->bytes <= INLINE_PAYLOAD_BYTES)
+        prefetch_to_write((char *)lane_header(host->lane, host->rank, host->sequence + 1));
+    /* Only now, when the stores have drained and its fence costs little. */
+    bell_notify(host->bell);
+    if (match != MATCH_ALL)
+        return go_on_as_task(host, call);
+    return finish(host, call);
+}

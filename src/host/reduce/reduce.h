@@ -1,0 +1,45 @@
+/*
+ * Reductions on the CPU. Every variant gives the same bits as the GPU kernels, NaN payloads aside.
+ *
+ * Sources are combined in the listed order, starting from the first source rather than from an identity, with
+ * float16 and bfloat16 held in float32 and rounded to nearest-even once. Min takes the next value b over the
+ * value a so far if b < a or b is NaN, and max likewise; so a tie such as -0 and +0 keeps the earlier one.
+ * The scaled sum multiplies each source by its factor, rounds, and then adds. The caller's flush-to-zero and
+ * rounding modes do not matter, and no result depends on where the buffers lie.
+ */
+#ifndef SHMCCL_HOST_REDUCE_H
+#define SHMCCL_HOST_REDUCE_H
+
+#include "base/types.h"
+#include "plan/settings.h"
+
+/* Pointers are aligned to the element. An output may be exactly one of the sources, but not overlap one. */
+struct reduction {
+    const void *const *sources;
+    int source_count; /* 1 to SHMCCL_MAX_RANKS */
+    void *output;
+    void *second_output; /* gets the same bytes in the same pass; may be NULL */
+    size_t count;
+    int divisor;                 /* SHMCCL_AVG only; 1 leaves a partial sum */
+    const union factor *factors; /* OP_SCALED_SUM only; one a source */
+};
+
+typedef void reduce_function(const struct reduction *reduction);
+
+/* One variant's functions; NULL where op_applies() says no. */
+struct reducers {
+    enum simd simd;
+    reduce_function *functions[DTYPE_COUNT][OP_COUNT];
+    /* Faster than memcpy where the bytes come from afar. */
+    void (*copy)(char *to, const char *from, size_t bytes);
+    /* Copies `slot` to `output`, and `input` to `slot`, in one pass. The three do not overlap. */
+    void (*refill)(char *output, char *slot, const char *input, size_t bytes);
+};
+
+/* SIMD_AUTO gives the best variant for this CPU. NULL if this CPU or build cannot run the one asked for. */
+const struct reducers *reducers_find(enum simd simd);
+
+void reduce_run(const struct reducers *reducers, shmccl_dtype dtype, shmccl_op op,
+                const struct reduction *reduction);
+
+#endif

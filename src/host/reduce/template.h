@@ -1,0 +1,235 @@
+/*
+ * One variant of the reductions. A file defines VECTOR_BYTES, includes this, and fills a struct reducers from
+ * REDUCE_FUNCTIONS; the instructions are those that the file is compiled for.
+ */
+#ifndef SHMCCL_HOST_REDUCE_TEMPLATE_H
+#define SHMCCL_HOST_REDUCE_TEMPLATE_H
+
+#include "base/numbers.h"
+#include "host/reduce/convert.h"
+#include "host/reduce/reduce.h"
+
+#include <string.h>
+
+/* The vectors in flight in the main loop, over which the cost of going through the sources is spread. */
+#define BLOCK_VECTORS 4
+#define UNROLLED _Pragma("GCC unroll 4")
+
+/*
+ * A CPU's prefetcher runs only so far ahead of one stream, which does not hide the way to another core. So
+ * loops with few streams go through both halves of their bytes at once. Four quarters were slower.
+ */
+#define LEAST_HALVED_BYTES (4 * KIB)
+
+/* The constants of one function. */
+struct kind {
+    shmccl_dtype dtype;
+    shmccl_op op;
+    size_t element_bytes;
+};
+
+/* `bytes` is a vector, a word or an element. The lanes beyond hold zeros. */
+FOLDED vector load(struct kind kind, const char *from, size_t bytes)
+{
+    if (bytes == VECTOR_BYTES) {
+        vector whole;
+        memcpy(&whole, from, sizeof whole);
+        return whole;
+    }
+    uint64_t word = 0;
+    if (bytes == sizeof word)
+        memcpy(&word, from, sizeof word);
+    else
+        memcpy(&word, from, kind.element_bytes);
+    return (vector){word};
+}
+
+FOLDED void store(struct kind kind, char *to, size_t bytes, vector value)
+{
+    uint64_t word = value[0];
+    if (bytes == VECTOR_BYTES)
+        memcpy(to, &value, sizeof value);
+    else if (bytes == sizeof word)
+        memcpy(to, &word, sizeof word);
+    else
+        memcpy(to, &word, kind.element_bytes);
+}
+
+/* What one source adds to the result at this offset. */
+FOLDED struct widened contribution(struct kind kind, const struct reduction *reduction, int source,
+                                   const char *from, size_t bytes)
+{
+    vector stored = load(kind, from, bytes);
+    struct widened values = {stored, stored};
+    if (kind.dtype == SHMCCL_BOOL)
+        values.first = (vector)(((LANES(uint8_t))stored != 0) & 1);
+    else if (kind.dtype == SHMCCL_FLOAT16)
+        values = widen_float16(stored);
+    else if (kind.dtype == SHMCCL_BFLOAT16)
+        values = widen_bfloat16(stored);
+    if (kind.op != OP_SCALED_SUM)
+        return values;
+    union factor factor = reduction->factors[source];
+    return (struct widened){scale(kind.dtype, values.first, factor),
+                            scale(kind.dtype, values.second, factor)};
+}
+
+FOLDED vector finish(struct kind kind, struct widened values, struct divisor divisor)
+{
+    if (kind.op == SHMCCL_AVG)
+        values.first = divide(kind.dtype, values.first, divisor);
+    if (!is_half(kind.dtype))
+        return values.first;
+    if (kind.op == SHMCCL_AVG)
+        values.second = divide(kind.dtype, values.second, divisor);
+    return kind.dtype == SHMCCL_FLOAT16 ? narrow_float16(values) : narrow_bfloat16(values);
+}
+
+/* Reduces `parts` runs of `bytes` each. All sources are read before an output is written. */
+FOLDED void reduce_block(struct kind kind, const struct reduction *reduction, struct divisor divisor,
+                         size_t offset, size_t parts, size_t bytes)
+{
+    struct widened totals[BLOCK_VECTORS];
+    const char *from = (const char *)reduction->sources[0] + offset;
+    UNROLLED
+    for (size_t part = 0; part < parts; part++)
+        totals[part] = contribution(kind, reduction, 0, from + part * bytes, bytes);
+    for (int source = 1; source < reduction->source_count; source++) {
+        from = (const char *)reduction->sources[source] + offset;
+        UNROLLED
+        for (size_t part = 0; part < parts; part++) {
+            struct widened next = contribution(kind, reduction, source, from + part * bytes, bytes);
+            totals[part].first = combine(kind.dtype, kind.op, totals[part].first, next.first);
+            totals[part].second = combine(kind.dtype, kind.op, totals[part].second, next.second);
+        }
+    }
+    UNROLLED
+    for (size_t part = 0; part < parts; part++) {
+        totals[part].first = finish(kind, totals[part], divisor);
+        store(kind, (char *)reduction->output + offset + part * bytes, bytes, totals[part].first);
+    }
+    if (!reduction->second_output)
+        return;
+    UNROLLED
+    for (size_t part = 0; part < parts; part++)
+        store(kind, (char *)reduction->second_output + offset + part * bytes, bytes, totals[part].first);
+}
+
+/* The reduction is a copy, which the outputs cannot overwrite, so that its fields stay in registers. */
+FOLDED void reduce_all(struct kind kind, const struct reduction reduction, bool goes_by_halves)
+{
+    const struct divisor divisor = divisor_of(kind.op == SHMCCL_AVG ? reduction.divisor : 1);
+    const size_t parts = is_half(kind.dtype) ? BLOCK_VECTORS / 2 : BLOCK_VECTORS;
+    const size_t end = reduction.count * kind.element_bytes;
+    const size_t half =
+        goes_by_halves && end >= LEAST_HALVED_BYTES ? round_down(end / 2, parts * VECTOR_BYTES) : 0;
+    for (size_t offset = 0; offset < half; offset += parts * VECTOR_BYTES) {
+        reduce_block(kind, &reduction, divisor, offset, parts, VECTOR_BYTES);
+        reduce_block(kind, &reduction, divisor, half + offset, parts, VECTOR_BYTES);
+    }
+    size_t offset = 2 * half;
+    for (; end - offset >= parts * VECTOR_BYTES; offset += parts * VECTOR_BYTES)
+        reduce_block(kind, &reduction, divisor, offset, parts, VECTOR_BYTES);
+    while (offset < end) {
+        size_t left = end - offset;
+        size_t bytes = left >= VECTOR_BYTES       ? VECTOR_BYTES
+                       : left >= sizeof(uint64_t) ? sizeof(uint64_t)
+                                                  : kind.element_bytes;
+        reduce_block(kind, &reduction, divisor, offset, 1, bytes);
+        offset += bytes;
+    }
+}
+
+/* Sums and averages of two gradients are the most common by far, and get a loop with all else constant. */
+FOLDED void reduce(struct kind kind, const struct reduction *given)
+{
+    struct reduction reduction = {given->sources, given->source_count, given->output, given->second_output,
+                                  given->count,   given->divisor,      given->factors};
+    bool is_gradient = kind.dtype == SHMCCL_FLOAT32 || is_half(kind.dtype);
+    bool is_plain = kind.op == SHMCCL_SUM || (kind.op == SHMCCL_AVG && reduction.divisor == 2);
+    if (!is_gradient || !is_plain || reduction.source_count != 2) {
+        reduce_all(kind, reduction, false);
+        return;
+    }
+    const void *const pair[] = {reduction.sources[0], reduction.sources[1]};
+    reduce_all(
+        kind,
+        (struct reduction){pair, 2, reduction.output, reduction.second_output, reduction.count, 2, NULL},
+        true);
+}
+
+FOLDED void copy_line(char *to, const char *from)
+{
+    UNROLLED
+    for (size_t offset = 0; offset < CPU_LINE_BYTES; offset += VECTOR_BYTES) {
+        vector value;
+        memcpy(&value, from + offset, sizeof value);
+        memcpy(to + offset, &value, sizeof value);
+    }
+}
+
+static void copy(char *to, const char *from, size_t bytes)
+{
+    const size_t half = round_down(bytes / 2, CPU_LINE_BYTES);
+    for (size_t offset = 0; offset < half; offset += CPU_LINE_BYTES) {
+        copy_line(to + offset, from + offset);
+        copy_line(to + half + offset, from + half + offset);
+    }
+    memcpy(to + 2 * half, from + 2 * half, bytes - 2 * half);
+}
+
+static void refill(char *output, char *slot, const char *input, size_t bytes)
+{
+    const size_t half = round_down(bytes / 2, CPU_LINE_BYTES);
+    for (size_t offset = 0; offset < half; offset += CPU_LINE_BYTES) {
+        copy_line(output + offset, slot + offset);
+        copy_line(slot + offset, input + offset);
+        copy_line(output + half + offset, slot + half + offset);
+        copy_line(slot + half + offset, input + half + offset);
+    }
+    copy(output + 2 * half, slot + 2 * half, bytes - 2 * half);
+    copy(slot + 2 * half, input + 2 * half, bytes - 2 * half);
+}
+
+/* A function is compiled only if the table names it. */
+#define DEFINE_FUNCTION(name, suffix, op, element_bytes)                                                   \
+    static inline __attribute__((unused)) void reduce_##name##_##suffix(const struct reduction *reduction) \
+    {                                                                                                      \
+        reduce((struct kind){SHMCCL_##name, op, element_bytes}, reduction);                                \
+    }
+#define DEFINE_FUNCTIONS(name, element_bytes)               \
+    DEFINE_FUNCTION(name, sum, SHMCCL_SUM, element_bytes)   \
+    DEFINE_FUNCTION(name, prod, SHMCCL_PROD, element_bytes) \
+    DEFINE_FUNCTION(name, min, SHMCCL_MIN, element_bytes)   \
+    DEFINE_FUNCTION(name, max, SHMCCL_MAX, element_bytes)   \
+    DEFINE_FUNCTION(name, avg, SHMCCL_AVG, element_bytes)   \
+    DEFINE_FUNCTION(name, band, SHMCCL_BAND, element_bytes) \
+    DEFINE_FUNCTION(name, bor, SHMCCL_BOR, element_bytes)   \
+    DEFINE_FUNCTION(name, bxor, SHMCCL_BXOR, element_bytes) \
+    DEFINE_FUNCTION(name, scaled, OP_SCALED_SUM, element_bytes)
+#define DEFINE_TYPE(name, twin, ordered, wrapping, quotient) \
+    DEFINE_FUNCTIONS(name, is_half(SHMCCL_##name) ? 2 : sizeof(ordered))
+
+EACH_INTEGER(DEFINE_TYPE)
+EACH_FLOAT(DEFINE_TYPE)
+DEFINE_FUNCTIONS(BOOL, 1)
+
+/* clang-format off */
+#define ARITHMETIC_ENTRIES(name, twin)                                          \
+    [SHMCCL_SUM] = reduce_##twin##_sum, [SHMCCL_PROD] = reduce_##twin##_prod,   \
+    [SHMCCL_MIN] = reduce_##name##_min, [SHMCCL_MAX] = reduce_##name##_max,     \
+    [SHMCCL_AVG] = reduce_##name##_avg, [OP_SCALED_SUM] = reduce_##twin##_scaled
+#define BITWISE_ENTRIES(name) \
+    [SHMCCL_BAND] = reduce_##name##_band, [SHMCCL_BOR] = reduce_##name##_bor, [SHMCCL_BXOR] = reduce_##name##_bxor
+#define INTEGER_ROW(name, twin, ...) [SHMCCL_##name] = {ARITHMETIC_ENTRIES(name, twin), BITWISE_ENTRIES(twin)},
+#define FLOAT_ROW(name, twin, ...) [SHMCCL_##name] = {ARITHMETIC_ENTRIES(name, twin)},
+
+#define REDUCE_FUNCTIONS {                                                              \
+    EACH_INTEGER(INTEGER_ROW)                                                           \
+    EACH_FLOAT(FLOAT_ROW)                                                               \
+    [SHMCCL_BOOL] = {[SHMCCL_SUM] = reduce_BOOL_bor, [SHMCCL_PROD] = reduce_BOOL_band,  \
+                     [SHMCCL_MAX] = reduce_BOOL_bor, [SHMCCL_MIN] = reduce_BOOL_band,   \
+                     BITWISE_ENTRIES(BOOL)}}, copy, refill
+/* clang-format on */
+
+#endif

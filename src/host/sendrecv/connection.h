@@ -1,0 +1,100 @@
+/*
+ * The host messages between this rank and one peer, which may be itself, over a pipe each way. Any thread may
+ * call these functions, and none of them waits for the peer.
+ *
+ * A small message is written whole, while the sender has credit: what it has sent ahead of the receives is
+ * bounded. Any other is offered, and its data follows once the matching receive has accepted it. So a reader
+ * can always empty its pipe: each record is for a receive that has been made, or is small enough to be set
+ * aside. That is why no tag holds up another. Messages are announced in the order of the calls and matched in
+ * the order of arrival, which keeps the order within a tag.
+ */
+#ifndef SHMCCL_HOST_PAIR_H
+#define SHMCCL_HOST_PAIR_H
+
+#include "host/sendrecv/pipe.h"
+#include "monitor/message.h"
+#include "monitor/stall.h"
+
+#include <sys/queue.h>
+
+enum stage {
+    STAGE_UNSENT,    /* a send that waits for room to be announced */
+    STAGE_OFFERED,   /* and then for its receive */
+    STAGE_POSTED,    /* a receive that waits for its send */
+    STAGE_ACCEPTING, /* and then for room to accept the offer. From here on both ends have been called */
+    STAGE_SENDING,
+    STAGE_RECEIVING,
+    STAGE_COUNT
+};
+
+/* A message on its way. It belongs to the pair from pair_post until it has ended. */
+struct transfer {
+    struct message message;
+    bool is_request; /* its call did not wait for it */
+    bool is_posted;
+    atomic_bool has_ended;
+    shmccl_status status;
+    char *account;         /* of a failure, if there was memory for it; the owner frees it */
+    struct transfer *next; /* the owner's */
+
+    /* How many transfers the thread that waits for this one still waits for. NULL while no thread does. */
+    _Atomic size_t *remaining;
+    enum stage stage;
+    uint64_t serial;
+    uint64_t offer; /* a receive's: the serial of the send */
+    uint64_t done;  /* bytes */
+    TAILQ_ENTRY(transfer) link;
+};
+
+/* Ends a transfer that no pair holds. A failure takes its account from this thread's last error. */
+void transfer_end(struct transfer *transfer, shmccl_status status);
+/* The status of a transfer that has ended, with the account of a failure in this thread's last error. */
+shmccl_status transfer_outcome(const struct transfer *transfer);
+
+struct pair {
+    struct team *team;
+    int peer;
+    struct pipe out;
+    struct pipe in;
+    _Atomic uint64_t
+        *unattended_peers; /* has this peer's bit while there are transfers that nobody waits for */
+
+    pthread_mutex_t turnstile;
+    pthread_mutex_t lock;
+    TAILQ_HEAD(, transfer) stages[STAGE_COUNT];
+    TAILQ_HEAD(, arrival) arrivals; /* messages and offers that came before their receives */
+    size_t unattended;
+    uint64_t serial;
+    uint64_t credit_spent;
+    uint64_t credit_seen;
+    uint64_t data_bytes; /* of accepted messages, either way */
+
+    uint64_t last_sign; /* the monitor's, as is the stall */
+    struct stall stall;
+};
+
+/* The fields above the locks are filled in, and the others zeroed. */
+void pair_open(struct pair *pair);
+/* What is still under way ends with an error. */
+void pair_close(struct pair *pair);
+
+/* Takes the transfer, and does what can be done for it now. */
+void pair_post(struct pair *pair, struct transfer *transfer);
+/* The same for a receive, but only if its send has arrived. */
+void pair_post_if_sent(struct pair *pair, struct transfer *receive);
+/* A thread begins to wait for a request. Sets `remaining` to 1, unless it has ended. */
+void pair_attend(struct pair *pair, struct transfer *transfer, _Atomic size_t *remaining);
+
+/*
+ * Does all that the peer's knocks so far allow, and tells whether that was anything. Once the communicator
+ * has failed, it ends every transfer.
+ */
+bool pair_pump(struct pair *pair);
+
+/* For a rank and itself: refuses those of one thread's blocking calls that nothing is going to meet. */
+void pair_refuse_lonely(struct pair *pair, const _Atomic size_t *remaining);
+
+/* For the monitor, once a tick. `is_gone` was found out before this call. */
+void pair_inspect(struct pair *pair, bool is_gone);
+
+#endif

@@ -1,0 +1,59 @@
+/*
+ * Sends and receives on host buffers, in a lane of their own. Any thread may call these functions.
+ *
+ * Only the doorbells take memory from the start; a pair's pipes are allocated by its first message. A thread
+ * that waits does the work itself. Requests that nobody waits for are moved by a progress thread.
+ */
+#ifndef SHMCCL_HOST_MAIL_H
+#define SHMCCL_HOST_MAIL_H
+
+#include "base/task.h"
+#include "host/sendrecv/connection.h"
+
+struct mail {
+    struct team *team;
+    struct extent extent;
+    size_t pipe_bytes;
+    char *doorbells;
+    struct watcher watcher;
+
+    pthread_mutex_t lock; /* for making a pair or the thread */
+    struct pair *_Atomic pairs[SHMCCL_MAX_RANKS];
+
+    pthread_t thread;
+    atomic_bool has_thread;
+    _Atomic uint32_t should_stop;
+    _Atomic uint64_t unattended_peers;
+    _Atomic uint64_t requests_posted;
+    struct bell idle_bell;
+};
+
+/* Collective. `mail` is zeroed; after a failure it must still be closed. */
+shmccl_status mail_open(struct team *team, struct mail *mail);
+/* Requests that are under way end with an error. */
+void mail_close(struct mail *mail);
+
+/* Transfers that one thread starts together, in the order of their list. It starts out zeroed. */
+struct batch {
+    struct transfer *first;
+    struct transfer *last;
+    _Atomic size_t remaining;
+    uint64_t peers;
+};
+
+void batch_add(struct batch *batch, struct transfer *transfer);
+
+/*
+ * The task that starts them all, and ends when those that are not requests have. Only those stay in the list.
+ * Any number of these tasks may run at a time.
+ */
+void mail_prepare(struct mail *mail, struct batch *batch, struct task *task);
+
+/* For a request that has been started: one turn of work, or as many as it takes to end. */
+void mail_poll(struct mail *mail, struct transfer *request);
+void mail_wait(struct mail *mail, struct transfer *request);
+
+/* Runs a receive with the first other rank that sends under its tag, and makes that rank its peer. */
+shmccl_status mail_receive_any(struct mail *mail, struct transfer *receive);
+
+#endif

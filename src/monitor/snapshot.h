@@ -1,0 +1,48 @@
+/*
+ * The account of what each rank is doing, which `shmccl status` shows and a timeout's message carries. It
+ * comes from copies of the shared memory, so it disturbs nobody, and it trusts nothing in them.
+ */
+#ifndef SHMCCL_SHM_VIEW_H
+#define SHMCCL_SHM_VIEW_H
+
+#include "bootstrap/control_block.h"
+
+/* One communicator at one moment. */
+struct view {
+    int file;
+    uint64_t offset;     /* of its lobby in the file */
+    struct lobby *lobby; /* a copy, for free(); NULL if there is none that this build can read */
+    uint64_t stopped;    /* for the viewer to set: it takes more than one look to tell */
+};
+
+struct view view_take(int file, uint64_t offset);
+
+/* What a view shows of one rank. The texts have no control characters. */
+struct standing {
+    int pid; /* 0 while it is absent */
+    const char *state;
+    int device;
+    struct phrase bus_id; /* empty without a device */
+    int call_count;
+    struct last_call {
+        struct phrase name;
+        bool has_finished;
+    } calls[2 * LANE_KIND_COUNT];
+    bool is_waiting;
+    struct phrase activity;
+    double seconds;
+    uint64_t awaited;
+};
+
+struct standing view_rank(const struct view *view, int rank);
+/* The ranks that others wait for, without those that only pass on a delay. */
+uint64_t view_stragglers(const struct view *view);
+
+/* Room for any rank's lines. */
+#define VIEW_RANK_BYTES ERROR_TEXT_BYTES
+
+/* These add whole lines, each with a line break before it. */
+void view_write_rank(const struct view *view, int rank, struct text *text);
+void view_write_stragglers(const struct view *view, struct text *text);
+
+#endif

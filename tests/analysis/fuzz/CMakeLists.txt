@@ -1,0 +1,13 @@
+# Every build compiles the targets, so that they keep up with the code. Linking them takes clang's libFuzzer.
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+foreach(source ${sources})
+    cmake_path(GET source STEM name)
+    if(SHMCCL_SANITIZE MATCHES "fuzzer-no-link")
+        add_executable(fuzz_${name} ${source})
+        target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    else()
+        add_library(fuzz_${name} OBJECT ${source})
+    endif()
+    target_include_directories(fuzz_${name} PRIVATE ../..)
+    target_link_libraries(fuzz_${name} PRIVATE shmccl_internal)
+endforeach()

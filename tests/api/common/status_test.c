@@ -1,0 +1,204 @@
+/* `shmccl status`, run by one rank while the others wait for it. */
+#include "api/common/cases.h"
+#include "base/clock.h"
+#include "support/injected_fault.h"
+#include "support/shell.h"
+
+#include <jansson.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define BYTES 400
+
+struct printed {
+    char text[16384];
+};
+
+/* The ranks' parent stands for their launcher. */
+static struct printed run_status(const char *options)
+{
+    char command[512];
+    struct printed printed = {""};
+    snprintf(command, sizeof command, "'%s/shmccl' status %s %d", program_folder(), options, getppid());
+    FILE *output = popen(command, "re");
+    CHECK(output && fread(printed.text, 1, sizeof printed.text - 1, output) > 0 && pclose(output) == 0,
+          "%s failed", command);
+    return printed;
+}
+
+static struct printed await_status(const char *words)
+{
+    struct printed printed;
+    for (int look = 0; !strstr((printed = run_status("")).text, words); look++) {
+        CHECK(look < 300, "\"%s\" never came:\n%s", words, printed.text);
+        clock_sleep(0.02);
+    }
+    return printed;
+}
+
+static void check_says(const struct printed *printed, const char *words)
+{
+    CHECK(strstr(printed->text, words), "\"%s\" is missing:\n%s", words, printed->text);
+}
+
+static void check_json(const struct rank *rank)
+{
+    struct printed printed = run_status("--json");
+    json_t *document = json_loads(printed.text, 0, NULL);
+    const char *job = "";
+    const char *state = "";
+    int straggler = -1;
+    int awaited = -1;
+    int pid = -1;
+    double seconds = 0;
+    CHECK(json_unpack(document, "[{ss sn s[i!] s[{ss s{sf s[i!]}} {si sn}!]}!]", "job", &job, "failure",
+                      "stragglers", &straggler, "ranks", "state", &state, "wait", "seconds", &seconds, "for",
+                      &awaited, "pid", &pid, "wait") == 0 &&
+              strcmp(job, rank->job) == 0 && straggler == 1 && strcmp(state, "waiting") == 0 && seconds > 0 &&
+              awaited == 1 && pid == getpid(),
+          "%s", printed.text);
+    json_decref(document);
+}
+
+static void look_while_late(struct rank *rank)
+{
+    CHECK_OK(shmccl_barrier_named(rank->comm, "caf\xc3\xa9\x1b"));
+    CHECK_OK(try_sum(rank, rank->comm, BYTES));
+    if (rank->index == 1) {
+        char words[128];
+
+        /* A wait that has ended stays on show for a few ticks, and this rank may have had one. */
+        await_status(ON_GPU ? "for rank 1 in stream all_reduce #2 (200 x int32, sum)\n"
+                            : "for rank 1 in all_reduce #3 (200 x int32, sum)\n");
+        struct printed printed = await_status("held up by rank 1\n");
+        snprintf(words, sizeof words, "rank 1, pid %d%s", getpid(), ON_GPU ? ", GPU " : ": running\n");
+        check_says(&printed, words);
+        check_says(&printed, "finished barrier #1 (\"caf\xc3\xa9?\")\n");
+        check_says(&printed, ON_GPU ? "finished stream all_reduce #1 (100" : "finished all_reduce #2 (100");
+        check_says(&printed, ON_GPU ? "began    stream all_reduce #2 (200" : "began    all_reduce #3 (200");
+
+        check_json(rank);
+    }
+    CHECK_OK(try_sum(rank, rank->comm, 2 * BYTES));
+}
+
+CASE(status, shows_calls_waits_and_the_straggler_and_the_job_goes_on)
+{
+    run_plan("auto", "auto", (struct team){.size = 2}, look_while_late, NULL);
+}
+
+static void *time_out_on_cue(void *argument)
+{
+    const struct rank *rank = argument;
+    while (!*(const atomic_bool *)rank->argument)
+        clock_sleep(0.01);
+    CHECK_OK(shmccl_comm_set_timeout(rank->comm, 1e-3));
+    return NULL;
+}
+
+/* The lines from the first that has `opening` to the one before `closing`. */
+static void check_carries(const struct printed *printed, const char *opening, const char *closing)
+{
+    const char *start = strstr(printed->text, opening);
+    const char *end = start ? strstr(start, closing) : NULL;
+    const char *error = shmccl_last_error();
+    CHECK(end && memmem(error, strlen(error), start, (size_t)(end - start)), "%s\nlacks \"%s\" of\n%s", error,
+          opening, printed->text);
+}
+
+static void straggle(struct rank *rank)
+{
+    await_status("for rank 2 in recv");
+    await_status("for ranks 1 and 2 in barrier");
+    struct printed printed = await_status("sum)\n  held up by rank 2\n");
+    *(atomic_bool *)rank->argument = true;
+    while (shmccl_comm_status(rank->comm) == SHMCCL_OK)
+        clock_sleep(0.01);
+    check_carries(&printed, "\n  rank 2, pid", "\n  held up");
+    check_carries(&printed, "\n  rank 1, pid", "\n    waited");
+}
+
+/* Rank 0 waits for both others, and rank 1 for a message from rank 2. */
+static void time_out_behind_a_straggler(struct rank *rank)
+{
+    int value;
+    pthread_t thread;
+    CHECK_OK(try_sum(rank, rank->comm, BYTES));
+    if (rank->index == 0) {
+        CHECK(pthread_create(&thread, NULL, time_out_on_cue, rank) == 0, "cannot start a thread");
+        CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_TIMEOUT, "rank 0 timed out");
+        pthread_join(thread, NULL);
+    } else if (rank->index == 1) {
+        CHECK_ERROR(shmccl_recv(&value, 1, SHMCCL_INT32, 2, rank->comm, SHMCCL_HOST), SHMCCL_ERR_TIMEOUT,
+                    NULL);
+    } else {
+        straggle(rank);
+    }
+    CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_TIMEOUT,
+                " s for rank 2 in recv (1 x int32, from rank 2)\n  held up by rank 2");
+}
+
+CASE(status, and_a_timeout_give_the_same_account_of_the_straggler_and_of_those_behind_it)
+{
+    run_plan("auto", "auto", (struct team){.size = 3}, time_out_behind_a_straggler,
+             shared_memory(sizeof(atomic_bool)));
+}
+
+#if !ON_GPU
+
+static void look_at_a_stopped_rank(struct rank *rank)
+{
+    shmccl_comm *part;
+    pid_t pids[3];
+    CHECK_OK(shmccl_all_gather(&(pid_t){getpid()}, pids, 1, SHMCCL_INT32, rank->comm, SHMCCL_HOST));
+    CHECK_OK(shmccl_comm_split(rank->comm, rank->index < 2 ? 0 : SHMCCL_NO_COLOR, 0, NULL, &part));
+    if (rank->index == 1)
+        raise(SIGSTOP);
+    if (part) {
+        CHECK_OK(shmccl_barrier(part));
+        shmccl_comm_destroy(part);
+    } else {
+        await_state(pids[1], 'T');
+        struct printed printed = await_status("for rank 1 in barrier #1\n");
+        check_says(&printed, "subgroup of job");
+        check_says(&printed, ": stopped\n");
+        kill(pids[1], SIGCONT);
+    }
+    CHECK_OK(shmccl_barrier(rank->comm));
+    CHECK(!strstr(run_status("").text, "subgroup"), "a destroyed subgroup is shown");
+}
+
+Test(status, shows_subgroups_and_stopped_ranks)
+{
+    ranks_run((struct team){.size = 3}, look_at_a_stopped_rank, NULL);
+}
+
+static void look_before_and_after(struct rank *rank)
+{
+    if (rank->index == 1) {
+        struct printed printed = await_status("for rank 1 in the rendezvous of job");
+        check_says(&printed, "rank 1: absent\n");
+    }
+    CHECK_OK(shmccl_comm_init(rank->job, rank->index, rank->size, NULL, &rank->comm));
+    ranks_meet();
+    if (rank->index == 0)
+        raise(SIGKILL);
+    CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_PEER_LOST, "rank 0");
+    struct printed printed = run_status("");
+    check_says(&printed, ": dead\n");
+    check_says(&printed, shmccl_last_error());
+    shmccl_comm_destroy(rank->comm);
+    rank->comm = NULL;
+    await_status("nor its descendants are in a job");
+}
+
+Test(status, shows_a_rendezvous_a_failure_and_then_nothing)
+{
+    ranks_survive((struct team){.size = 2, .without_comm = true}, rank_bit(0), look_before_and_after, NULL);
+}
+
+#endif

@@ -1,0 +1,232 @@
+/*
+ * Short runs that lean on every barrier, acquire and release of the kernels. scripts/mutate takes those away
+ * one at a time, and expects a test here to fail. The ranks are threads, since the simulator gives the cards
+ * of one process their turns in a fixed order, whatever else the machine is doing.
+ */
+#include "api/common/cases.h"
+#include "api/gpu/search.h"
+#include "base/clock.h"
+#include "cuda/device/kernels.h"
+#include "support/test_message.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Many a mutant waits for ever. */
+#define DEADLINE_SECONDS 30
+
+static const struct team two_threads = {2, SMALL_PIECES, .as_threads = true, .seconds = DEADLINE_SECONDS};
+
+static void run_threads(const char *route, rank_function *body)
+{
+    run_without_fallback("direct", route, two_threads, body, NULL);
+}
+
+static void many_rounds(struct rank *rank)
+{
+    for (uint64_t seed = 0; seed < 3; seed++)
+        check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, 6000, .seed = seed});
+}
+
+SIMULATED_TEST(ordering, slots_are_used_again_only_when_both_sides_are_done, "2x4090")
+{
+    run_threads("mapped", many_rounds);
+    run_threads("memcpy", many_rounds);
+}
+
+SIMULATED_TEST(ordering, p2p_data_is_read_only_after_the_flag_beside_it, "4x3090-p2p")
+{
+    run_threads("p2p", many_rounds);
+}
+
+/* The reader uploads nothing, so no work of its own holds up its download. */
+static void a_few_copies(struct rank *rank)
+{
+    for (uint64_t seed = 0; seed < 3; seed++)
+        check_call(rank, (struct call){SCATTER, SHMCCL_INT64, .count = 200, .seed = seed});
+}
+
+/* The delay lets the kernel that signals be queued before the copy has ended. */
+SIMULATED_TEST(ordering, a_signal_from_a_kernel_does_not_overtake_the_copy_before_it,
+               "2x4090 --set stream_operations=off --set start_delay_ms=2")
+{
+    run_threads("memcpy", a_few_copies);
+}
+
+/* The counts, and with them the factors, come round only after both places for a header have been used. */
+static void changing_factors(struct rank *rank)
+{
+    for (size_t call = 0; call < 150; call++)
+        check_call(rank,
+                   (struct call){ALL_REDUCE, SHMCCL_INT32, REFERENCE_SCALED_SUM, 1 + call % 3, .seed = call});
+}
+
+SIMULATED_TEST(ordering, a_tiny_sum_takes_the_factors_of_its_own_call, "2x4090")
+{
+    run_without_fallback("auto", "mapped",
+                         (struct team){.size = 2, .as_threads = true, .seconds = DEADLINE_SECONDS},
+                         changing_factors, NULL);
+}
+
+/* The root needs no data, so only the header can stop it. It is watching that by the time that it changes. */
+static void late_and_different(struct rank *rank)
+{
+    struct call call = {BROADCAST, SHMCCL_INT32, .count = 10};
+    check_call(rank, call);
+    check_call(rank, call);
+    call.count += (size_t)rank->index;
+    struct trial *trial = trial_prepare(rank, call);
+    if (rank->index == 1)
+        clock_sleep(0.1);
+    trial_issue(trial, rank->stream); /* which, if it blocks, may see the failure already */
+    CHECK_ERROR(shmccl_comm_synchronize(rank->comm, rank->stream), SHMCCL_ERR_MISMATCH, "disagree");
+    trial_free(trial);
+}
+
+SIMULATED_TEST(ordering, a_header_is_not_taken_for_the_one_that_was_in_its_place, "2x4090")
+{
+    run_plan("direct", "mapped", two_threads, late_and_different, NULL);
+}
+
+/* The receiver is already watching for each message. Its monitor sees a wrong label by the next at the
+ * latest. */
+static void send_many_rounds(struct rank *rank)
+{
+    for (uint64_t seed = 0; seed < 5; seed++) {
+        ranks_meet();
+        clock_sleep(rank->index == 0 ? 0.05 : 0);
+        check_parcel(
+            rank, (struct parcel){rank->index ? RECV : SEND, !rank->index, .count = 30 * KIB + seed, seed});
+    }
+}
+
+SIMULATED_TEST(ordering, messages_use_slots_again_only_when_both_sides_are_done, "2x4090")
+{
+    run_threads("mapped", send_many_rounds);
+}
+
+SIMULATED_TEST(ordering, a_p2p_message_is_read_only_after_the_flag_beside_it, "4x3090-p2p")
+{
+    run_threads("p2p", send_many_rounds);
+}
+
+/* Rank 0 leaves its stream alone until its peer has the data. */
+static void send_and_look_away(struct rank *rank)
+{
+    struct trial *trial = trial_prepare(rank, (struct call){BROADCAST, SHMCCL_INT8, .count = 9});
+    struct parcel parcel =
+        parcel_prepare(rank, (struct parcel){rank->index ? RECV : SEND, !rank->index, .count = 9});
+    CHECK_OK(trial_issue(trial, rank->stream));
+    if (rank->index == 1)
+        trial_verify(trial, rank->stream);
+    ranks_meet();
+    CHECK_OK(parcel_issue(&parcel, rank->stream));
+    if (rank->index == 1)
+        parcel_verify(&parcel);
+    ranks_meet();
+    parcel_finish(&parcel);
+    trial_free(trial);
+}
+
+SIMULATED_TEST(ordering, a_gated_call_starts_its_work_where_the_driver_would_wait_to_be_asked,
+               "1x4090 --set start_delay_ms=1000000")
+{
+    struct team team = {.size = 2, .seconds = DEADLINE_SECONDS};
+    run_without_fallback("direct", "memcpy", team, send_and_look_away, NULL);
+    run_without_fallback("direct", "mapped", team, send_and_look_away, NULL);
+}
+
+static void refuse_a_stream_operation(struct rank *rank)
+{
+    simulator_set("fail_call_name=cuStreamBatchMemOp fail_call_error=801 fail_call=%d",
+                  *(const int *)rank->argument);
+}
+
+SIMULATED_TEST(ordering, the_host_paces_the_copies_if_the_driver_refuses_writes_or_waits, "2x4090")
+{
+    struct team team = {2, SMALL_PIECES, .before = refuse_a_stream_operation, .seconds = DEADLINE_SECONDS};
+    for (int call = 1; call <= 2; call++)
+        run_without_fallback("direct", "memcpy", team, check_usable, &call);
+}
+
+/* One thread of a block reads the stop word, and another has the way that is waiting. */
+static void abort_an_exchange(struct rank *rank)
+{
+    if (rank->index == 1) {
+        clock_sleep(0.1);
+        shmccl_comm_abort(rank->comm);
+        return;
+    }
+    char *buffer = device_allocate(rank->device, MEMORY_DEVICE, 2);
+    CHECK_OK(shmccl_group_start());
+    shmccl_send(buffer, 1, SHMCCL_INT8, 1, rank->comm, rank->stream);
+    shmccl_recv(buffer + 1, 1, SHMCCL_INT8, 1, rank->comm, rank->stream);
+    shmccl_group_end();
+    CHECK_ERROR(shmccl_comm_synchronize(rank->comm, rank->stream), SHMCCL_ERR_ABORTED, "rank 1");
+}
+
+SIMULATED_TEST(ordering, all_threads_leave_an_exchange_that_has_failed, "2x4090")
+{
+    run_plan("direct", "mapped", two_threads, abort_an_exchange, NULL);
+}
+
+/* Each length is a little more than the blocks can share out in whole lines. */
+static void lengths_with_a_remainder(struct rank *rank)
+{
+    for (size_t count = 129; count < MIB; count = 2 * count - 1) {
+        struct parcel ends[] = {
+            parcel_prepare(rank, (struct parcel){SEND, rank->index, count, .seed = count}),
+            parcel_prepare(rank, (struct parcel){RECV, rank->index, count, .seed = count})};
+        check_parcels(ends, 2);
+    }
+    check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 327681});
+    check_call(rank, (struct call){ALL_GATHER, SHMCCL_INT8, .count = 32769, .memory = MEMORY_PINNED});
+}
+
+SIMULATED_TEST(ordering, local_copies_and_sums_leave_no_remainder, "2x4090")
+{
+    struct team team = {
+        .size = 2, .settings = "memory=256M", .as_threads = true, .seconds = DEADLINE_SECONDS};
+    run_without_fallback("direct", "memcpy", team, lengths_with_a_remainder, NULL);
+    run_without_fallback("direct", "staged", team, lengths_with_a_remainder, NULL);
+}
+
+/* In all of the process's registered memory. */
+static size_t count_first_flags(void)
+{
+    size_t count = 0;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    CHECK(maps, "cannot read the mappings");
+    for (char line[512], *rest; fgets(line, sizeof line, maps);) {
+        const uint64_t *word = (const uint64_t *)strtoull(line, &rest, 16);
+        if (!word || !strstr(line, " rw-s "))
+            continue;
+        const uint64_t *end = (const uint64_t *)strtoull(rest + 1, NULL, 16);
+        struct cudaPointerAttributes attributes;
+        CHECK_CUDA(cudaPointerGetAttributes(&attributes, word));
+        for (; attributes.type == cudaMemoryTypeHost && word < end; word++)
+            count += *word == (uint64_t)(TINY_FIRST_COUNT - 1) << 32;
+    }
+    fclose(maps);
+    return count;
+}
+
+/* A flag that stayed would admit stale data 2^32 calls later, which no test can wait for. */
+static void outlive_the_first_flags(struct rank *rank)
+{
+    CHECK(count_first_flags() >= TINY_ROW_WORDS, "the tiny words were not found");
+    ranks_meet();
+    char *word = device_allocate(rank->device, MEMORY_DEVICE, 1);
+    for (int call = 0; call < TINY_ROW_WORDS; call++)
+        CHECK_OK(shmccl_all_reduce(word, word, 1, SHMCCL_INT8, SHMCCL_MAX, rank->comm, rank->stream));
+    CHECK_OK(shmccl_comm_synchronize(rank->comm, rank->stream));
+    ranks_meet();
+    CHECK(count_first_flags() == 0, "%zu flags have not been rewritten", count_first_flags());
+}
+
+SIMULATED_TEST(ordering, every_flag_of_the_tiny_words_is_rewritten_in_turn, "2x4090")
+{
+    run_without_fallback("auto", "mapped", (struct team){.size = 2, .as_threads = true},
+                         outlive_the_first_flags, NULL);
+}

@@ -1,8 +1,0 @@
-#ifndef SHMCCL_TESTS_REDUCE_WIDE_H
-#define SHMCCL_TESTS_REDUCE_WIDE_H
-
-#include "host/reduce.h"
-
-extern const struct reducers reducers_wide;
-
-#endif

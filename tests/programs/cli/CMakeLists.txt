@@ -1,0 +1,16 @@
+# The ranks that the command's tests start.
+file(GLOB programs CONFIGURE_DEPENDS ranks/*.c)
+foreach(source ${programs})
+    cmake_path(GET source STEM program)
+    add_executable(${program} ${source})
+    set_target_properties(${program} PROPERTIES LINKER_LANGUAGE C)
+    target_link_libraries(${program} PRIVATE shmccl_internal)
+    add_dependencies(cli_tests ${program})
+endforeach()
+
+target_compile_definitions(cli_tests PRIVATE PROJECT_VERSION="${PROJECT_VERSION}")
+
+# The same command on simulated boxes.
+if(SHMCCL_HAVE_CUDA)
+    add_dependencies(cli_gpu_tests gpusim sim_old_cudart shmccl_nccl)
+endif()

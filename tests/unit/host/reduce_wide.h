@@ -1,0 +1,8 @@
+#ifndef SHMCCL_TESTS_REDUCE_WIDE_H
+#define SHMCCL_TESTS_REDUCE_WIDE_H
+
+#include "host/reduce/reduce.h"
+
+extern const struct reducers reducers_wide;
+
+#endif

@@ -1,0 +1,17 @@
+shmccl_require_package(JANSSON jansson libjansson-dev)
+
+# shmccl_cli is all of the command but its main function, so that tests can link it.
+if(SHMCCL_HAVE_CUDA)
+    set(gpu_sources common/gpu/*.c common/gpu/*.cu)
+else()
+    set(gpu_sources common/stub/*.c)
+endif()
+file(GLOB sources CONFIGURE_DEPENDS */*.c common/loop/*.c ${gpu_sources})
+add_library(shmccl_cli STATIC ${sources})
+target_link_libraries(shmccl_cli PUBLIC shmccl_internal PkgConfig::JANSSON)
+file(RELATIVE_PATH way ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_source_files_properties(run/as_nccl.c PROPERTIES COMPILE_DEFINITIONS INSTALLED_WAY_TO_LIBRARIES="${way}")
+
+add_executable(shmccl_command main.c)
+set_target_properties(shmccl_command PROPERTIES OUTPUT_NAME shmccl LINKER_LANGUAGE C)
+target_link_libraries(shmccl_command PRIVATE shmccl_cli)

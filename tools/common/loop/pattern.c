@@ -1,0 +1,125 @@
+#include "tools/common/loop/pattern.h"
+
+#include "base/hash.h"
+#include "base/numbers.h"
+
+#include <string.h>
+
+/* The data repeats, so that gigabytes are checked at the speed of memcmp. No piece's size shares this prime.
+ */
+#define PERIOD 65521
+#define LARGEST_VALUE INT8_MAX
+#define JUNK_BYTE 0xa5
+
+static int input_value(const struct pattern *pattern, int rank, uint64_t position)
+{
+    uint64_t common = hash_word(pattern->seed, position);
+    int most = pattern->dtype == SHMCCL_BOOL ? 1 : LARGEST_VALUE / pattern->size;
+    if (pattern->op == SHMCCL_PROD)
+        return common % pattern->size == (uint64_t)rank ? (common >> 32) % (most + 1) : 1;
+    if (pattern->op != SHMCCL_AVG)
+        return hash_word(common, rank) % (most + 1);
+
+    /* Pairs of ranks lie equally far above and below the mean, so the division leaves no rest. */
+    int mean = 1 + common % smaller(most, LARGEST_VALUE / 2);
+    int distance = (rank | 1) < pattern->size ? hash_word(common, rank / 2) % (mean + 1) : 0;
+    return rank % 2 ? mean - distance : mean + distance;
+}
+
+static int combine(shmccl_op op, int a, int b)
+{
+    switch (op) {
+    case SHMCCL_PROD:
+        return a * b;
+    case SHMCCL_MIN:
+        return smaller(a, b);
+    case SHMCCL_MAX:
+        return larger(a, b);
+    case SHMCCL_BAND:
+        return a & b;
+    case SHMCCL_BOR:
+        return a | b;
+    case SHMCCL_BXOR:
+        return a ^ b;
+    default:
+        return a + b;
+    }
+}
+
+static int value_at(const struct pattern *pattern, uint64_t position)
+{
+    if (pattern->rank != PATTERN_REDUCED)
+        return input_value(pattern, pattern->rank, position);
+    int value = input_value(pattern, 0, position);
+    for (int rank = 1; rank < pattern->size; rank++)
+        value = combine(pattern->op, value, input_value(pattern, rank, position));
+    return pattern->op == SHMCCL_AVG ? value / pattern->size : value;
+}
+
+static void encode(shmccl_dtype dtype, int value, char *element)
+{
+    union {
+        uint8_t bits8;
+        uint16_t bits16;
+        uint32_t bits32;
+        uint64_t bits64;
+        float float32;
+        double float64;
+    } as = {.float32 = (float)value};
+    size_t bytes = shmccl_dtype_size(dtype);
+    if (dtype == SHMCCL_BFLOAT16)
+        as.bits16 = as.bits32 >> 16;
+    else if (dtype == SHMCCL_FLOAT16) /* the exponent's bias is 15 in place of 127 */
+        as.bits16 = value ? (as.bits32 >> 13) - ((127 - 15) << 10) : 0;
+    else if (dtype == SHMCCL_FLOAT64)
+        as.float64 = value;
+    else if (bytes == 1)
+        as.bits8 = dtype == SHMCCL_BOOL ? value != 0 : value;
+    else if (bytes == 2)
+        as.bits16 = value;
+    else if (bytes == 8)
+        as.bits64 = value;
+    else if (dtype != SHMCCL_FLOAT32)
+        as.bits32 = value;
+    memcpy(element, &as, bytes);
+}
+
+/* Valid until the next call. */
+static const char *first_period(const struct pattern *pattern, size_t count)
+{
+    static char period[PERIOD * sizeof(uint64_t)];
+    size_t bytes = shmccl_dtype_size(pattern->dtype);
+    count = smaller(count, PERIOD);
+    if (pattern->rank == PATTERN_JUNK)
+        return memset(period, JUNK_BYTE, count * bytes);
+    for (size_t index = 0; index < count; index++)
+        encode(pattern->dtype, value_at(pattern, (pattern->first + index) % PERIOD), period + index * bytes);
+    return period;
+}
+
+shmccl_status pattern_fill(const struct pattern *pattern, const struct place *place, void *buffer,
+                           size_t count)
+{
+    const char *period = first_period(pattern, count);
+    size_t bytes = shmccl_dtype_size(pattern->dtype);
+    for (size_t done = 0; done < count; done += PERIOD)
+        TRY(place->copy(place, (char *)buffer + done * bytes, period, smaller(count - done, PERIOD) * bytes));
+    return SHMCCL_OK;
+}
+
+shmccl_status pattern_check(const struct pattern *pattern, const struct place *place, const void *buffer,
+                            size_t count, uint64_t *wrong)
+{
+    static char found[PERIOD * sizeof(uint64_t)];
+    const char *period = first_period(pattern, count);
+    size_t bytes = shmccl_dtype_size(pattern->dtype);
+    for (size_t done = 0; done < count; done += PERIOD) {
+        size_t length = smaller(count - done, PERIOD) * bytes;
+        TRY(place->copy(place, found, (const char *)buffer + done * bytes, length));
+        if (memcmp(found, period, length) == 0)
+            continue;
+        for (size_t offset = 0; offset < length; offset += bytes)
+            *wrong += memcmp(found + offset, period + offset, bytes) != 0;
+    }
+    return SHMCCL_OK;
+}

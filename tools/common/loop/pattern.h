@@ -1,0 +1,28 @@
+/*
+ * Data whose reduction is known. The values are small whole numbers that depend on the rank and the position,
+ * chosen so that every result is exact in every type, whatever the order of combination.
+ */
+#ifndef SHMCCL_PERF_LOOP_PATTERN_H
+#define SHMCCL_PERF_LOOP_PATTERN_H
+
+#include "tools/common/loop/memory.h"
+
+#define PATTERN_REDUCED (-1) /* the combination of all ranks' data */
+#define PATTERN_JUNK (-2)    /* unlike any data, for outputs before the call */
+
+struct pattern {
+    shmccl_dtype dtype;
+    shmccl_op op;
+    int size;
+    uint64_t seed;
+    int rank;       /* whose data it is, or one of the two above */
+    uint64_t first; /* the position of the buffer's first element in that data */
+};
+
+shmccl_status pattern_fill(const struct pattern *pattern, const struct place *place, void *buffer,
+                           size_t count);
+/* Adds the number of elements that differ to `wrong`. */
+shmccl_status pattern_check(const struct pattern *pattern, const struct place *place, const void *buffer,
+                            size_t count, uint64_t *wrong);
+
+#endif

@@ -1,0 +1,47 @@
+/* Stands in for gpu/ in a build without CUDA. */
+#include "tools/common/gpu/inventory.h"
+#include "tools/common/gpu/rig.h"
+#include "tools/common/loop/memory.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+// NOLINTBEGIN(misc-unused-parameters)
+
+#define CAUSE "this build of shmccl has no CUDA"
+
+static shmccl_status refuse(void)
+{
+    return error_set(SHMCCL_ERR_UNSUPPORTED, CAUSE);
+}
+
+shmccl_status inventory_read(void *data)
+{
+    *(struct inventory *)data = (struct inventory){.why_none = {CAUSE}};
+    return SHMCCL_OK;
+}
+
+shmccl_status inventory_try_pinning(void *data)
+{
+    return refuse();
+}
+
+shmccl_status place_open_gpu(int device, struct place *place)
+{
+    return refuse();
+}
+
+shmccl_status rig_add(int rank, int device, size_t bytes)
+{
+    return refuse();
+}
+
+shmccl_status rig_set_access(int rank, int peer, bool is_enabled)
+{
+    return refuse();
+}
+
+shmccl_status rig_run(struct flow *flows, int count, size_t piece_bytes, int pieces)
+{
+    return refuse();
+}
+
+// NOLINTEND(misc-unused-parameters)

@@ -1,0 +1,120 @@
+/* `shmccl doctor`: the order of its checks, and its output. */
+#include "tools/commands.h"
+#include "tools/common/options.h"
+#include "tools/common/output.h"
+#include "tools/doctor/doctor.h"
+
+#include <stdlib.h>
+
+#define TEXT_COLUMN 9
+
+static const struct {
+    const char *name;
+    enum style style;
+} levels[LEVEL_COUNT] = {
+    [LEVEL_OK] = {"ok", STYLE_GOOD},
+    [LEVEL_NOTE] = {"note", STYLE_BOLD},
+    [LEVEL_WARNING] = {"warning", STYLE_WARNING},
+    [LEVEL_PROBLEM] = {"problem", STYLE_BAD},
+};
+
+void doctor_add(struct doctor *doctor, enum level level, const char *check, const char *remedy,
+                const char *format, ...)
+{
+    char finding[ERROR_TEXT_BYTES];
+    struct text text = text_over(finding, sizeof finding);
+    va_list arguments;
+    va_start(arguments, format);
+    text_add_list(&text, format, arguments);
+    va_end(arguments);
+    doctor->counts[level]++;
+    json_array_append_new(doctor->findings,
+                          json_pack("{ss ss ss ss?}", "check", check, "level", levels[level].name, "finding",
+                                    finding, "remedy", remedy));
+    if (!doctor->prints)
+        return;
+    output_progress("%s", "");
+    printf("%s%-*s%s", output_style(levels[level].style), TEXT_COLUMN, levels[level].name,
+           output_style(STYLE_PLAIN));
+    output_wrapped(TEXT_COLUMN, finding);
+    if (remedy)
+        output_wrapped(printf("%*s-> ", TEXT_COLUMN, ""), remedy);
+    fflush(stdout);
+}
+
+struct phrase phrase_gpus(uint64_t mask)
+{
+    struct phrase gpus;
+    snprintf(gpus.text, sizeof gpus.text, "GPU%.250s", phrase_ranks(mask).text + sizeof "rank" - 1);
+    return gpus;
+}
+
+/* A malformed one fails every communicator, so nothing further can be tried. */
+static bool check_settings(struct doctor *doctor)
+{
+    if (settings_resolve(NULL, &doctor->settings) != SHMCCL_OK) {
+        doctor_add(doctor, LEVEL_PROBLEM, "settings", "Correct or unset it, and run this again.", "%s.",
+                   shmccl_last_error());
+        return false;
+    }
+    return true;
+}
+
+static void examine(struct doctor *doctor)
+{
+    if (!check_settings(doctor))
+        return;
+    check_driver(doctor);
+    check_shared_memory(doctor);
+    if (doctor->inventory.count > 0) {
+        check_pinned_memory(doctor);
+        check_modes(doctor);
+        check_links(doctor);
+    }
+    if (doctor->inventory.count > 1) {
+        check_p2p(doctor);
+        check_iommu(doctor);
+        check_acs(doctor);
+    }
+    check_all_reduce(doctor);
+}
+
+int doctor_command(int argc, char **argv)
+{
+    static struct doctor doctor = {.root = ""};
+    uint64_t timeout = UINT64_C(10000000000);
+    bool wants_json = false;
+    const struct command_option options[] = {
+        {"timeout", "TIME", "When a transfer counts as hung. Default: 10 s.", .nanoseconds = &timeout},
+        {"json", NULL, "Print JSON.", .flag = &wants_json},
+        {0},
+    };
+    const struct usage usage = {
+        .command = "doctor",
+        .description =
+            "Checks the driver, /dev/shm, pinned memory, the display watchdog, the PCIe links, whether "
+            "claimed P2P works, the IOMMU and ACS, and then runs a verified all-reduce. Each finding "
+            "comes with its remedy. The exit status is 1 if there is a problem.",
+        .example = "shmccl doctor",
+        .options = options,
+    };
+    options_parse(&usage, argc, argv);
+    if (timeout == 0)
+        options_refuse(&usage, "--timeout must be above 0");
+    doctor.timeout = (double)timeout * 1e-9;
+    doctor.prints = !wants_json;
+    doctor.findings = json_array();
+    examine(&doctor);
+    output_progress("%s", "");
+
+    int problems = doctor.counts[LEVEL_PROBLEM];
+    int warnings = doctor.counts[LEVEL_WARNING];
+    if (!wants_json)
+        printf("\n%d problem%s, %d warning%s.\n", problems, problems == 1 ? "" : "s", warnings,
+               warnings == 1 ? "" : "s");
+    else if (output_json(json_pack("{sO si si sb}", "findings", doctor.findings, "problems", problems,
+                                   "warnings", warnings, "simulated", doctor.inventory.is_simulated)) !=
+             EXIT_SUCCESS)
+        return EXIT_FAILURE;
+    return problems ? EXIT_FAILURE : EXIT_SUCCESS;
+}

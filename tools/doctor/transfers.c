@@ -1,0 +1,229 @@
+/* The checks that move data: over each pair that claims P2P, and then through the library. */
+#include "comm/comm.h"
+#include "tools/common/isolate.h"
+#include "tools/common/loop/spawn.h"
+#include "tools/common/loop/trial.h"
+#include "tools/common/output.h"
+#include "tools/doctor/doctor.h"
+#include "tools/p2p/chart.h"
+
+#define P2P_BYTES (4 * MIB)
+#define SIMULATED_P2P_BYTES (16 * KIB)
+#define MOST_NAMED_FAULTS 4
+#define CAUSES "The usual causes are the IOMMU, ACS and a patched driver."
+
+static int count_pairs(const uint64_t *masks, int size)
+{
+    int count = 0;
+    for (int gpu = 0; gpu < size; gpu++)
+        count += __builtin_popcountll(masks[gpu]);
+    return count / 2;
+}
+
+static void report_faults(struct doctor *doctor, const struct chart *chart)
+{
+    char faults[ERROR_TEXT_BYTES];
+    struct text text = text_over(faults, sizeof faults);
+    for (int index = 0; index < chart->fault_count; index++) {
+        const struct fault *fault = &chart->faults[index];
+        doctor->sound_p2p[fault->from.rank] &= ~rank_bit(fault->to.rank);
+        doctor->sound_p2p[fault->to.rank] &= ~rank_bit(fault->from.rank);
+        doctor->must_avoid_p2p |= fault->verdict != CORRUPT;
+        if (index < MOST_NAMED_FAULTS)
+            text_add(&text, " %s", fault_describe(chart, fault).text);
+    }
+    if (chart->fault_count > MOST_NAMED_FAULTS)
+        text_add(&text, " `shmccl p2p` lists %d more.", chart->fault_count - MOST_NAMED_FAULTS);
+    doctor->has_p2p_faults = true;
+    doctor_add(doctor, LEVEL_PROBLEM, "p2p",
+               doctor->must_avoid_p2p
+                   ? "Set SHMCCL_P2P=off, and NCCL_P2P_DISABLE=1 for programs that use NCCL. " CAUSES
+                   : "shmccl runs a shorter test of each pair, and avoids those that fail it; SHMCCL_P2P=off "
+                     "avoids all. NCCL does not test: set NCCL_P2P_DISABLE=1. " CAUSES,
+               "The driver claims P2P that does not work.%s", faults);
+}
+
+void check_p2p(struct doctor *doctor)
+{
+    static struct chart chart;
+    int size = doctor->inventory.count;
+    chart.inventory = doctor->inventory;
+    chart.size = size;
+    chart.bytes = doctor->inventory.is_simulated ? SIMULATED_P2P_BYTES : P2P_BYTES;
+    chart.timeout = doctor->timeout;
+    chart.is_of_claims_only = true;
+    chart_add(&chart, (struct matrix_kind){ONE_WAY, .has_p2p = true, .by_kernel = true});
+    chart_add(&chart, (struct matrix_kind){ONE_WAY, .has_p2p = true, .by_kernel = true, .reads = true});
+    chart_add(&chart, (struct matrix_kind){ONE_WAY, .has_p2p = true});
+    for (int gpu = 0; gpu < size; gpu++)
+        for (int peer = 0; peer < size; peer++)
+            doctor->sound_p2p[gpu] |=
+                chart_uses_p2p(&chart, (struct spot){0, gpu, peer}) ? rank_bit(peer) : 0;
+    int claimed = count_pairs(doctor->sound_p2p, size);
+    doctor->has_p2p_claims = claimed > 0;
+
+    if (claimed == 0)
+        doctor_add(doctor, LEVEL_OK, "p2p", NULL,
+                   "The driver offers no P2P, as is normal for GeForce cards. Data goes through pinned host "
+                   "memory.");
+    else if (!doctor->settings.p2p)
+        doctor_add(doctor, LEVEL_NOTE, "p2p", "To test it, run this again with SHMCCL_P2P=on.",
+                   "The driver claims P2P, but SHMCCL_P2P is off, so it is neither tried nor used.");
+    else if (chart_measure(&chart) != SHMCCL_OK)
+        doctor_add(doctor, LEVEL_PROBLEM, "p2p", "See in `nvidia-smi` whether other programs hold the GPUs.",
+                   "P2P could not be tested: %s.", shmccl_last_error());
+    else if (chart.fault_count > 0)
+        report_faults(doctor, &chart);
+    else
+        doctor_add(doctor, LEVEL_OK, "p2p", NULL,
+                   "The driver claims P2P for %d of %d pairs of GPUs, and data crossed each intact, in both "
+                   "directions.",
+                   claimed, size * (size - 1) / 2);
+}
+
+struct exercise {
+    int size;
+    bool uses_gpu;
+    bool avoids_p2p;
+
+    uint64_t bytes; /* of the last message */
+    uint64_t wrong;
+    struct phrase plan;
+    struct fabric fabric;
+};
+
+static shmccl_status reduce_messages(struct session *session, const struct buffers *buffers,
+                                     struct exercise *exercise)
+{
+    /* One for each default plan. */
+    const uint64_t sizes[] = {8, 32 * KIB, exercise->bytes};
+    struct operation operation = {
+        .collective = COLLECTIVE_ALL_REDUCE, .dtype = SHMCCL_FLOAT32, .is_in_place = true};
+    for (size_t index = 0; index < LENGTH_OF(sizes); index++) {
+        struct timing timing;
+        operation_resize(&operation, sizes[index], exercise->size);
+        TRY(trial_run(session, &(struct method){.checks = 1}, buffers, operation, &timing));
+        exercise->wrong += timing.wrong;
+    }
+    exercise->plan = session->library->explain(&operation);
+    if (exercise->uses_gpu)
+        exercise->fabric = *gpu_fabric(shmccl_library_comm()->gpu);
+    return SHMCCL_OK;
+}
+
+static shmccl_status be_rank(struct session *session, void *data)
+{
+    struct exercise *exercise = data;
+    struct buffers buffers;
+    TRY(buffers_allocate(&session->place, exercise->bytes, true, &buffers));
+    TRY(reduce_messages(session, &buffers, exercise));
+    buffers_release(&session->place, &buffers);
+    return SHMCCL_OK;
+}
+
+static shmccl_status run_ranks(void *data)
+{
+    struct exercise *exercise = data;
+    shmccl_config *config;
+    TRY(shmccl_config_create(&config));
+    TRY(shmccl_config_set_default(config, "log", "off"));
+    if (exercise->avoids_p2p)
+        TRY(shmccl_config_set(config, "p2p", "off"));
+    return spawn_run(&(struct spawn){exercise->size, exercise->uses_gpu, config, be_rank, exercise});
+}
+
+/* The library's test is short and only writes, so it can pass a pair that is at fault. */
+static void check_avoidance(struct doctor *doctor, const struct fabric *fabric, int size)
+{
+    uint64_t missed[SHMCCL_MAX_GPU_RANKS];
+    uint64_t gpus = 0;
+    for (int gpu = 0; gpu < size; gpu++) {
+        missed[gpu] = fabric->p2p[gpu] & ~doctor->sound_p2p[gpu];
+        gpus |= missed[gpu];
+    }
+    if (gpus)
+        doctor_add(doctor, LEVEL_PROBLEM, "p2p", "Set SHMCCL_P2P=off.",
+                   "shmccl does not avoid the faulty P2P among %s: its own test passed %d of the pairs that "
+                   "failed here.",
+                   phrase_gpus(gpus).text, count_pairs(missed, size));
+}
+
+static void check_routes(struct doctor *doctor, const struct fabric *fabric)
+{
+    char faults[ERROR_TEXT_BYTES];
+    struct text text = text_over(faults, sizeof faults);
+    fabric_describe_faults(fabric, &text);
+    if (text.length > 0)
+        doctor_add(
+            doctor, LEVEL_WARNING, "routes",
+            "Use a current driver on Linux itself, outside WSL2 or a sandbox, and a build for this GPU. If "
+            "data was damaged, check the IOMMU and remove any overclocking.",
+            "At attach %s. Stream calls go over %s.", faults,
+            fabric->is_staged ? "the staged route, which is slower, blocks, and cannot be captured in a graph"
+                              : "the other routes");
+    else if (fabric->is_staged)
+        doctor_add(doctor, LEVEL_NOTE, "routes", "To test the others, run this again without SHMCCL_ROUTE.",
+                   "SHMCCL_ROUTE is staged, so no other route is tried.");
+    else
+        doctor_add(doctor, LEVEL_OK, "routes", NULL,
+                   "Test data crossed the mapped and memcpy routes intact.");
+}
+
+static void check_fabric(struct doctor *doctor, const struct fabric *fabric, int size)
+{
+    check_routes(doctor, fabric);
+    if (fabric->is_staged)
+        return;
+    uint64_t unused[SHMCCL_MAX_GPU_RANKS];
+    for (int gpu = 0; gpu < size; gpu++)
+        unused[gpu] =
+            doctor->settings.p2p && !doctor->must_avoid_p2p ? doctor->sound_p2p[gpu] & ~fabric->p2p[gpu] : 0;
+    if (count_pairs(unused, size) > 0)
+        doctor_add(doctor, LEVEL_WARNING, "ipc",
+                   "Run all ranks in one container; WSL2 may have no CUDA IPC at all. SHMCCL_LOG=info shows "
+                   "the call that failed.",
+                   "P2P works within one process, but between processes it does not for %d of the pairs. "
+                   "Those go through host memory.",
+                   count_pairs(unused, size));
+    if (!fabric->has_stream_waits && !fabric_has_dropped(fabric, ROUTE_MEMCPY))
+        doctor_add(
+            doctor, LEVEL_NOTE, "stream waits",
+            "To get them, use a current driver on Linux itself, outside WSL2.",
+            "The driver has no stream waits, so kernels move large messages in place of the copy engines.");
+}
+
+void check_all_reduce(struct doctor *doctor)
+{
+    const struct inventory *inventory = &doctor->inventory;
+    int gpus = inventory->count;
+    struct exercise exercise = {.size = gpus == 1 && inventory->devices->is_exclusive ? 1 : larger(gpus, 2),
+                                .uses_gpu = gpus > 0,
+                                .avoids_p2p = doctor->must_avoid_p2p,
+                                .bytes = inventory->is_simulated ? MIB : 8 * MIB};
+    struct phrase subject;
+    snprintf(subject.text, sizeof subject.text, "%s all-reduce of %d ranks %s",
+             exercise.avoids_p2p ? "With SHMCCL_P2P=off, an" : "An", exercise.size,
+             gpus > 1 ? "on all GPUs"
+             : gpus   ? "on the one GPU"
+                      : "on host buffers");
+    output_progress("Running an all-reduce");
+    if (isolate("it", SECONDS_TO_START_CUDA + doctor->timeout, run_ranks, &exercise, sizeof exercise) !=
+        SHMCCL_OK) {
+        doctor_add(doctor, LEVEL_PROBLEM, "all-reduce",
+                   "Mend any problem above first. SHMCCL_LOG=info shows each step of the set-up.",
+                   "%s failed: %s.", subject.text, shmccl_last_error());
+        return;
+    }
+    if (doctor->has_p2p_faults)
+        check_avoidance(doctor, &exercise.fabric, exercise.size);
+    if (gpus > 0)
+        check_fabric(doctor, &exercise.fabric, exercise.size);
+    if (exercise.wrong)
+        doctor_add(
+            doctor, LEVEL_PROBLEM, "all-reduce",
+            "Do not train like this. Try SHMCCL_P2P=off, remove any overclocking, and run `shmccl p2p`.",
+            "%s gave %llu wrong elements.", subject.text, (unsigned long long)exercise.wrong);
+    else
+        doctor_add(doctor, LEVEL_OK, "all-reduce", NULL, "%s gave the right sums. For %s it chose %s.",
+                   subject.text, phrase_bytes(exercise.bytes).text, exercise.plan.text);
+}

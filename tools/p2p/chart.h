@@ -1,0 +1,123 @@
+/* Matrices of verified measurements of the links, as plain data. No broken link stops their making. */
+#ifndef SHMCCL_PERF_P2P_CHART_H
+#define SHMCCL_PERF_P2P_CHART_H
+
+#include "tools/common/gpu/inventory.h"
+#include "tools/common/gpu/rig.h"
+
+#define CHART_RANKS SHMCCL_MAX_GPU_RANKS
+#define MOST_MATRICES 10
+#define MOST_FAULTS (2 * CHART_RANKS * CHART_RANKS)
+
+/* The method of p2pBandwidthLatencyTest. */
+#define BANDWIDTH_COPIES 5
+#define LATENCY_COPIES 100
+#define LATENCY_BYTES 16
+
+enum medium {
+    MEDIUM_GPUS,
+    MEDIUM_ONE_GPU, /* all ranks are on device 0 */
+    MEDIUM_SHARED_MEMORY,
+};
+
+enum quantity {
+    ONE_WAY,
+    BOTH_WAYS,
+    LATENCY,
+    HOST_LINK_ALONE, /* these two have a row for each GPU, and the columns below */
+    HOST_LINK_TOGETHER,
+};
+
+enum direction {
+    UP,
+    DOWN,
+    UP_AND_DOWN,
+    DIRECTION_COUNT
+};
+/* Each direction by copy engine, and then by kernel. */
+#define HOST_LINK_COLUMNS (2 * DIRECTION_COUNT)
+
+enum verdict {
+    PENDING,
+    SOUND,
+    CORRUPT,
+    HUNG,
+    FAILED,
+    SKIPPED, /* its link has hung or failed before */
+};
+
+struct cell {
+    enum verdict verdict;
+    double value; /* GB/s, or microseconds */
+    double enqueue_microseconds;
+};
+
+struct matrix_kind {
+    enum quantity quantity;
+    bool has_p2p; /* where the driver claims it */
+    bool reads;
+    bool by_kernel; /* where there is P2P */
+};
+
+struct matrix {
+    struct matrix_kind kind;
+    struct cell cells[CHART_RANKS][CHART_RANKS];
+};
+
+struct spot {
+    int matrix, row, column;
+};
+
+/* The rank at both ends of a fault that arose with all GPUs busy, where any of them may be the cause. */
+#define UNKNOWN_RANK (-1)
+
+/* One for each link and verdict. */
+struct fault {
+    enum verdict verdict;
+    struct end from, to;
+    bool uses_p2p;
+    struct phrase detail;
+};
+
+struct chart {
+    struct inventory inventory;
+    enum medium medium;
+    int size;
+    size_t bytes;
+    double timeout;         /* seconds for one transfer */
+    bool is_of_claims_only; /* leaves out pairs without P2P, and stops at the first that hangs */
+    struct matrix matrices[MOST_MATRICES];
+    int matrix_count;
+
+    struct fault faults[MOST_FAULTS];
+    int fault_count;
+    bool is_measuring; /* else the child is still setting up */
+    struct spot spot;
+};
+
+void chart_add(struct chart *chart, struct matrix_kind kind);
+/* Fills in the cells, in children. It fails only if it cannot go on; the cells so far remain. */
+shmccl_status chart_measure(struct chart *chart);
+
+static inline bool is_host_link(struct matrix_kind kind)
+{
+    return kind.quantity >= HOST_LINK_ALONE;
+}
+int chart_rows(const struct chart *chart, struct matrix_kind kind);
+int chart_columns(const struct chart *chart, struct matrix_kind kind);
+bool chart_claims(const struct chart *chart, int rank, int peer);
+const char *chart_rank_noun(const struct chart *chart); /* "GPU", "rank" or "process" */
+
+/* "P2P from GPU 0 to GPU 1 corrupts data: ..." */
+struct phrase fault_describe(const struct chart *chart, const struct fault *fault);
+
+/* ---- For the files that measure the cell at the chart's spot ---- */
+
+shmccl_status cell_measure_on_gpus(struct chart *chart);
+shmccl_status cell_measure_in_shared_memory(struct chart *chart);
+/* Whether that cell's transfers go over P2P. */
+bool chart_uses_p2p(const struct chart *chart, struct spot spot);
+void chart_note_corruption(struct chart *chart, struct end from, struct end to, uint64_t wrong,
+                           uint64_t words);
+
+#endif

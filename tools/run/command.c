@@ -1,0 +1,118 @@
+/* `shmccl run`: its options, and what it needs to know of the machine. */
+#include "cuda/devices.h"
+#include "tools/commands.h"
+#include "tools/common/isolate.h"
+#include "tools/common/options.h"
+#include "tools/common/output.h"
+#include "tools/run/as_nccl.h"
+#include "tools/run/launcher.h"
+#include "topo/source.h"
+
+#include <hwloc/glibc-sched.h>
+#include <stdlib.h>
+
+struct gpus {
+    bool needs_places;
+    int count;
+    struct machine machine;
+};
+
+static shmccl_status look_for_gpus(void *data)
+{
+    struct gpus *gpus = data;
+    struct card cards[MACHINE_MAX_GPUS];
+    TRY(cards_list(cards, &gpus->count));
+    return gpus->needs_places && gpus->count > 0 ? machine_read(NULL, cards, gpus->count, &gpus->machine)
+                                                 : SHMCCL_OK;
+}
+
+/* Rank r is taken to use GPU r, and ranks beyond the last GPU to start again at the first. */
+static void find_wishes(hwloc_topology_t topology, const struct machine *machine, int size, cpu_set_t *wishes)
+{
+    hwloc_bitmap_t near = hwloc_bitmap_alloc();
+    for (int rank = 0; rank < size; rank++) {
+        CPU_ZERO(&wishes[rank]);
+        if (near &&
+            hwloc_bitmap_list_sscanf(near, machine_gpu(machine, rank % machine->gpu_count)->cpus) == 0)
+            hwloc_cpuset_to_glibc_sched_affinity(topology, near, &wishes[rank], sizeof *wishes);
+    }
+    hwloc_bitmap_free(near);
+}
+
+/* Settles the number of ranks if that is 0, and their cores. Returns the exit status. */
+static int fit_to_machine(struct job *job, hwloc_topology_t topology, bool binds)
+{
+    /* Starting CUDA takes a while, so it is asked only if its answer matters. */
+    static struct gpus gpus;
+    gpus.needs_places = binds && hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE) > 1;
+    if ((job->size == 0 || gpus.needs_places) && isolate("the search for GPUs", SECONDS_TO_START_CUDA,
+                                                         look_for_gpus, &gpus, sizeof gpus) != SHMCCL_OK) {
+        if (job->size == 0 && gpus.count == 0)
+            return output_error("%s; -n gives the number of ranks", shmccl_last_error());
+        output_error("warning: ranks are bound without regard to their GPUs: %s", shmccl_last_error());
+        gpus.machine.gpu_count = 0;
+    }
+    if (job->size == 0 && gpus.count == 0)
+        output_error("found no GPU, so there is one rank; -n asks for more");
+    if (job->size == 0)
+        job->size = gpus.count > 0 ? gpus.count : 1;
+
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        CPU_ZERO(&allowed);
+    cpu_set_t wishes[SHMCCL_MAX_RANKS];
+    bool has_wishes = gpus.machine.gpu_count > 0;
+    if (has_wishes)
+        find_wishes(topology, &gpus.machine, job->size, wishes);
+    binding_divide(topology, &allowed, has_wishes ? wishes : NULL, job->size, job->shares);
+    for (int rank = 0; rank < job->size; rank++)
+        job->shares[rank].is_bound &= binds;
+    return EXIT_SUCCESS;
+}
+
+int run_command(int argc, char **argv)
+{
+    struct job job = {0};
+    bool unbound = false;
+    bool as_nccl = false;
+    uint64_t grace = UINT64_C(10000000000);
+    const struct command_option options[] = {
+        {"ranks", "N", "How many ranks to start. Default: one for each GPU.", 'n', .number = &job.size,
+         .least = 1, .most = SHMCCL_MAX_RANKS},
+        {"tag", NULL, "Start each line of output with its rank, and never mix two lines.", 't',
+         .flag = &job.tags_output},
+        {"no-bind", NULL, "Leave the ranks free to run on all of this command's cores.", .flag = &unbound},
+        {"as-nccl", NULL,
+         "Give a program that was built for NCCL shmccl's libnccl.so.2 instead. One that drives all GPUs "
+         "itself needs -n 1.",
+         .flag = &as_nccl},
+        {"grace", "TIME", "How long ranks have between the request to end and SIGKILL. Default: 10 s.",
+         .nanoseconds = &grace},
+        {0},
+    };
+    const struct usage usage = {
+        .command = "run",
+        .operands = "PROGRAM [ARGUMENT]...",
+        .description =
+            "Starts the ranks of a program with torchrun's variables (RANK, WORLD_SIZE, LOCAL_RANK, "
+            "MASTER_PORT and the rest), each on its own cores near its GPU. Signals are passed on. "
+            "When a rank fails, the others are ended and its exit status is returned.",
+        .example = "shmccl run -n 2 --tag python train.py --epochs 3",
+        .options = options,
+    };
+    job.command = options_parse(&usage, argc, argv);
+    if (!job.command[0])
+        options_refuse(&usage, "run needs a program to start");
+    job.grace = (double)grace * 1e-9;
+
+    hwloc_topology_t topology;
+    if (source_load_cpus(&topology) != SHMCCL_OK)
+        return output_error("%s", shmccl_last_error());
+    int status = fit_to_machine(&job, topology, !unbound);
+    hwloc_topology_destroy(topology);
+    if (status != EXIT_SUCCESS)
+        return status;
+    if (job_export_variables(&job) != SHMCCL_OK || (as_nccl && as_nccl_export() != SHMCCL_OK))
+        return output_error("%s", shmccl_last_error());
+    return launcher_front(&job);
+}

@@ -1,0 +1,158 @@
+/* `shmccl status`: what each rank of a running job is doing, and who holds up the others. */
+#include "base/numbers.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "tools/commands.h"
+#include "tools/common/options.h"
+#include "tools/common/output.h"
+#include "tools/status/survey.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A text that is not UTF-8, or was cut within a character, loses all but its ASCII. */
+static json_t *make_string(const char *text)
+{
+    json_t *string = json_string(text);
+    if (string)
+        return string;
+    char ascii[ERROR_TEXT_BYTES];
+    size_t length = smaller(strlen(text), sizeof ascii);
+    for (size_t index = 0; index < length; index++)
+        ascii[index] = (char)(text[index] & 0x80 ? '?' : text[index]);
+    return json_stringn(ascii, length);
+}
+
+static json_t *job_of(const struct view *view)
+{
+    return make_string(phrase_printable(view->lobby->job, sizeof view->lobby->job).text);
+}
+
+/* NULL if there is none. */
+static json_t *failure_of(const struct view *view)
+{
+    const struct lobby *lobby = view->lobby;
+    if (!lobby->failure)
+        return NULL;
+    char buffer[ERROR_TEXT_BYTES];
+    struct text clean = text_over(buffer, sizeof buffer);
+    const char *account = lobby_account(lobby, lobby->failure, (int)lobby->size);
+    for (size_t index = 0; index < ERROR_TEXT_BYTES && account[index]; index++)
+        text_add(&clean, "%c", account[index] == '\n' ? '\n' : printable(account[index]));
+    return make_string(buffer);
+}
+
+static json_t *list_ranks(uint64_t mask)
+{
+    json_t *list = json_array();
+    for (; mask; mask &= mask - 1)
+        json_array_append_new(list, json_integer(__builtin_ctzll(mask)));
+    return list;
+}
+
+static json_t *describe_rank(const struct view *view, int rank)
+{
+    struct standing standing = view_rank(view, rank);
+    json_t *calls = json_array();
+    for (const struct last_call *call = standing.calls; call < standing.calls + standing.call_count; call++)
+        json_array_append_new(calls, json_pack("{so sb}", "call", make_string(call->name.text), "finished",
+                                               call->has_finished));
+    json_t *gpu = NULL;
+    if (*standing.bus_id.text)
+        gpu = json_pack("{si so}", "device", standing.device, "bus_id", make_string(standing.bus_id.text));
+    json_t *wait = NULL;
+    if (standing.is_waiting)
+        wait = json_pack("{so sf so}", "in", make_string(standing.activity.text), "seconds", standing.seconds,
+                         "for", list_ranks(standing.awaited));
+    return json_pack("{si so? ss so? so so?}", "rank", rank, "pid",
+                     standing.pid ? json_integer(standing.pid) : NULL, "state", standing.state, "gpu", gpu,
+                     "last_calls", calls, "wait", wait);
+}
+
+static void describe_communicator(const struct view *view, void *communicators)
+{
+    json_t *ranks = json_array();
+    for (int rank = 0; rank < (int)view->lobby->size; rank++)
+        json_array_append_new(ranks, describe_rank(view, rank));
+    json_array_append_new(communicators,
+                          json_pack("{so sb so? so so}", "job", job_of(view), "subgroup", view->offset > 0,
+                                    "failure", failure_of(view), "stragglers",
+                                    list_ranks(view_stragglers(view)), "ranks", ranks));
+}
+
+/* Frees the string. */
+static void print_string(const char *before, json_t *string, const char *after)
+{
+    printf("%s%s%s", before, json_string_value(string), after);
+    json_decref(string);
+}
+
+static void print_communicator(const struct view *view, void *printed)
+{
+    char buffer[VIEW_RANK_BYTES];
+    int size = (int)view->lobby->size;
+    printf("%s%s%s", (*(int *)printed)++ ? "\n" : "", output_style(STYLE_BOLD),
+           view->offset > 0 ? "subgroup of " : "");
+    print_string("job \"", job_of(view), "\"");
+    printf(", %d rank%s%s", size, size == 1 ? "" : "s", output_style(STYLE_PLAIN));
+    for (int rank = 0; rank < size; rank++) {
+        struct text lines = text_over(buffer, sizeof buffer);
+        view_write_rank(view, rank, &lines);
+        print_string("", make_string(buffer), "");
+    }
+    if (view->lobby->failure) {
+        printf("\n  %s", output_style(STYLE_BAD));
+        print_string("failed: ", failure_of(view), output_style(STYLE_PLAIN));
+    }
+    struct text line = text_over(buffer, sizeof buffer);
+    view_write_stragglers(view, &line);
+    printf("%s%s%s\n", output_style(STYLE_WARNING), buffer, output_style(STYLE_PLAIN));
+}
+
+static pid_t read_process(const struct usage *usage, char **operands)
+{
+    if (!operands[0])
+        return 0;
+    char *end;
+    long process = strtol(operands[0], &end, 10);
+    if (*end || process < 1 || process > INT_MAX)
+        options_refuse(usage, "PID is \"%s\", but it takes the number of a process", operands[0]);
+    if (operands[1])
+        options_refuse(usage, "\"%s\" follows PID; options come first", operands[1]);
+    return (pid_t)process;
+}
+
+int status_command(int argc, char **argv)
+{
+    bool json = false;
+    const struct command_option options[] = {
+        {"json", NULL, "Print JSON.", .flag = &json},
+        {0},
+    };
+    const struct usage usage = {
+        .command = "status",
+        .operands = "[PID]",
+        .description =
+            "Shows your running jobs without disturbing them: each rank's last calls, what it waits "
+            "for, and who holds up the others. PID, of a rank or of its launcher, picks one job.",
+        .example = "watch shmccl status",
+        .options = options,
+    };
+    pid_t process = read_process(&usage, options_parse(&usage, argc, argv));
+    if (process && !process_identity(process))
+        return output_error("there is no process %d", process);
+
+    if (json) {
+        json_t *communicators = json_array();
+        survey_jobs(process, &(struct surveyor){describe_communicator, communicators});
+        return output_json(communicators);
+    }
+    int count = 0;
+    survey_jobs(process, &(struct surveyor){print_communicator, &count});
+    if (count == 0 && process)
+        printf("Neither process %d nor its descendants are in a job of yours.\n", process);
+    else if (count == 0)
+        puts("No job of yours is running.");
+    return EXIT_SUCCESS;
+}

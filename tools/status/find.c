@@ -1,0 +1,71 @@
+/* A running job's file has no name, but each of its ranks holds it open. */
+#include "base/process.h"
+#include "tools/status/survey.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool descends_from(pid_t process, pid_t ancestor)
+{
+    while (process > 0 && process != ancestor)
+        process = process_parent(process);
+    return process == ancestor;
+}
+
+static bool leads_to_a_segment(const char *link)
+{
+    static const char named[] = "/dev/shm/shmccl.";
+    char target[256] = "";
+    if (readlink(link, target, sizeof target - 1) < 0)
+        return false;
+    return strncmp(target, named, strlen(named)) == 0 || strcmp(target, "/memfd:shmccl (deleted)") == 0;
+}
+
+/* `seen` has a key for each file that has been surveyed. */
+static void survey_link(const char *link, json_t *seen, const struct surveyor *surveyor)
+{
+    int file = open(link, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (file < 0)
+        return;
+    struct stat facts;
+    char key[64];
+    if (fstat(file, &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_uid == geteuid()) {
+        snprintf(key, sizeof key, "%jx:%jx", (uintmax_t)facts.st_dev, (uintmax_t)facts.st_ino);
+        if (!json_object_get(seen, key))
+            survey_file(file, surveyor);
+        json_object_set_new(seen, key, json_true());
+    }
+    close(file);
+}
+
+static void survey_process(const char *folder, json_t *seen, const struct surveyor *surveyor)
+{
+    char pattern[64];
+    glob_t links = {0};
+    snprintf(pattern, sizeof pattern, "%s/fd/*", folder);
+    glob(pattern, 0, NULL, &links);
+    for (size_t index = 0; index < links.gl_pathc; index++)
+        if (leads_to_a_segment(links.gl_pathv[index]))
+            survey_link(links.gl_pathv[index], seen, surveyor);
+    globfree(&links);
+}
+
+void survey_jobs(pid_t process, const struct surveyor *surveyor)
+{
+    json_t *seen = json_object();
+    glob_t folders = {0};
+    glob("/proc/[0-9]*", 0, NULL, &folders);
+    for (size_t index = 0; index < folders.gl_pathc; index++) {
+        const char *folder = folders.gl_pathv[index];
+        if (process == 0 || descends_from((pid_t)strtol(basename(folder), NULL, 10), process))
+            survey_process(folder, seen, surveyor);
+    }
+    globfree(&folders);
+    json_decref(seen);
+}

@@ -1,0 +1,191 @@
+/* The survey for people. */
+#include "tools/common/output.h"
+#include "tools/topo/survey.h"
+
+#include <langinfo.h>
+#include <locale.h>
+#include <string.h>
+
+#define PLAN_COLUMN 21
+#define GPUS_IN_A_ROW 8
+
+static const char *const path_meanings[] = {
+    [SHMCCL_PATH_PIX] = "through one PCIe switch",
+    [SHMCCL_PATH_PXB] = "through several PCIe switches",
+    [SHMCCL_PATH_PHB] = "through a host bridge, which is in the CPU",
+    [SHMCCL_PATH_NODE] = "between host bridges of one NUMA node",
+    [SHMCCL_PATH_SYS] = "between NUMA nodes",
+};
+
+/* Each is indexed by whether a part is the last of its parent's. */
+struct twigs {
+    const char *before[2];
+    const char *below[2];
+};
+
+static const struct twigs *choose_twigs(void)
+{
+    static const struct twigs plain = {{"|- ", "`- "}, {"|  ", "   "}};
+    static const struct twigs drawn = {{"\u251c\u2500 ", "\u2514\u2500 "}, {"\u2502  ", "   "}};
+    return setlocale(LC_CTYPE, "") && strcmp(nl_langinfo(CODESET), "UTF-8") == 0 ? &drawn : &plain;
+}
+
+static const char *plural(int count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static void print_heading(const char *heading)
+{
+    printf("\n%s%s%s\n", output_style(STYLE_BOLD), heading, output_style(STYLE_PLAIN));
+}
+
+static void print_detail(const char *before, const char *detail)
+{
+    if (detail[0])
+        printf("%s%s", before, detail);
+}
+
+static void print_part(const struct machine *machine, int index)
+{
+    const struct part *part = &machine->parts[index];
+    uint64_t below = machine_gpus_below(machine, index);
+    int gpus = __builtin_popcountll(below);
+    switch (part->kind) {
+    case PART_MACHINE:
+        printf("Machine: %d core%s, %d GPU%s", machine->core_count, plural(machine->core_count), gpus,
+               plural(gpus));
+        print_detail(", ", part->name);
+        break;
+    case PART_SOCKET:
+        printf("Socket %d", part->number);
+        print_detail(": ", part->name);
+        break;
+    case PART_NUMA_NODE:
+        printf("NUMA node %d: %s", part->number, phrase_bytes(part->memory).text);
+        print_detail(", CPUs ", part->cpus);
+        break;
+    case PART_HOST_BRIDGE:
+        printf("Host bridge %s", part->bus_id);
+        break;
+    case PART_SWITCH:
+        printf("Switch %s: %d GPU%s on one uplink", part->bus_id, gpus, plural(gpus));
+        print_detail(", ", link_describe(&part->link).text);
+        break;
+    case PART_GPU:
+        printf("%sGPU %d%s: %s, %s", output_style(STYLE_BOLD), __builtin_ctzll(below),
+               output_style(STYLE_PLAIN), part->name, part->bus_id);
+        print_detail(", ", link_describe(&part->link).text);
+        break;
+    }
+    putchar('\n');
+}
+
+static int next_child(const struct machine *machine, int parent, int after)
+{
+    for (int part = after + 1; part < machine->part_count; part++)
+        if (machine->parts[part].parent == parent)
+            return part;
+    return NO_PART;
+}
+
+static void print_tree(const struct machine *machine, int part, const char *margin, const struct twigs *twigs)
+{
+    print_part(machine, part);
+    for (int child = part; (child = next_child(machine, part, child)) != NO_PART;) {
+        bool is_last = next_child(machine, part, child) == NO_PART;
+        struct phrase deeper;
+        snprintf(deeper.text, sizeof deeper.text, "%s%s", margin, twigs->below[is_last]);
+        printf("%s%s", margin, twigs->before[is_last]);
+        print_tree(machine, child, deeper.text, twigs);
+    }
+}
+
+static void print_paths(const struct machine *machine)
+{
+    static const enum style styles[] = {STYLE_DIM,   STYLE_GOOD,  STYLE_GOOD,
+                                        STYLE_PLAIN, STYLE_PLAIN, STYLE_WARNING};
+    bool occurs[LENGTH_OF(path_meanings)] = {false};
+    print_heading("Paths");
+    printf("  GPU");
+    for (int to = 0; to < machine->gpu_count; to++)
+        printf("%5d", to);
+    for (int from = 0; from < machine->gpu_count; from++) {
+        printf("\n%5d", from);
+        for (int to = 0; to < machine->gpu_count; to++) {
+            shmccl_path path = machine_path(machine, from, to);
+            printf("%s%5s%s", output_style(styles[path]), shmccl_path_name(path), output_style(STYLE_PLAIN));
+            occurs[path] = true;
+        }
+    }
+    printf("\n\n");
+    for (shmccl_path path = SHMCCL_PATH_PIX; path <= SHMCCL_PATH_SYS; path++)
+        if (occurs[path])
+            printf("  %-6s%s\n", shmccl_path_name(path), path_meanings[path]);
+}
+
+/* A hop with P2P is drawn with =. */
+static void print_ring(const struct survey *survey)
+{
+    const uint8_t *ring = survey->fabric.ring;
+    int p2p_hops = 0;
+    print_heading("Ring");
+    printf("  %d", ring[0]);
+    for (int place = 0; place < survey->ring_size; place++) {
+        int next = ring[(place + 1) % survey->ring_size];
+        bool has_p2p = survey->fabric.p2p[ring[place]] & rank_bit(next);
+        char stroke = has_p2p ? '=' : '-';
+        printf("%s %c%s%c %d", place > 0 && place % GPUS_IN_A_ROW == 0 ? "\n   " : "", stroke,
+               shmccl_path_name(machine_path(&survey->machine, ring[place], next)), stroke, next);
+        p2p_hops += has_p2p;
+    }
+    if (p2p_hops > 0)
+        printf("\n  P2P (=) is %s on %d of %d hops.\n", survey->is_proven ? "proven" : "assumed", p2p_hops,
+               survey->ring_size);
+    else
+        printf("\n  No hop has P2P, so data goes through host memory.\n");
+}
+
+/* "up to 16.0 KiB" or "below 1.0 MiB", whichever is the rounder number. */
+static struct phrase describe_range(const struct survey *survey, int index)
+{
+    uint64_t last = survey->ranges[index].last_bytes;
+    uint64_t next = last + shmccl_dtype_size(survey->request.dtype);
+    struct phrase phrase;
+    struct text text = text_over(phrase.text, sizeof phrase.text);
+    if (last == UINT64_MAX)
+        text_add(&text, index == 0 ? "any size" : "larger");
+    else if (next % KIB == 0)
+        text_add(&text, "below %s", phrase_bytes(next).text);
+    else
+        text_add(&text, "up to %s", phrase_bytes(last).text);
+    return phrase;
+}
+
+static void print_plans(const struct survey *survey)
+{
+    struct phrase heading;
+    snprintf(heading.text, sizeof heading.text, "Plans for an all-reduce of %s on %d %s",
+             shmccl_dtype_name(survey->request.dtype), survey->plan_ranks,
+             survey->plans_for_host ? "ranks, in host memory" : "GPUs");
+    print_heading(heading.text);
+    for (int index = 0; index < survey->range_count; index++)
+        output_entry(describe_range(survey, index).text, PLAN_COLUMN,
+                     plan_describe(&survey->ranges[index].plan).text);
+}
+
+void survey_print(const struct survey *survey)
+{
+    print_tree(&survey->machine, 0, "", choose_twigs());
+    if (survey->ring_size > 1) {
+        print_paths(&survey->machine);
+        print_ring(survey);
+    }
+    print_plans(survey);
+    if (survey->note_count > 0)
+        print_heading("Notes");
+    for (int note = 0; note < survey->note_count; note++) {
+        printf("  - ");
+        output_wrapped(4, survey->notes[note]);
+    }
+}

@@ -1,0 +1,65 @@
+#include "tools/tune/pick.h"
+
+#include "base/numbers.h"
+
+#include <math.h>
+
+/* Both are logarithms of a ratio of times: about 5% at each size, and 5% at one. */
+#define COST_OF_LEAVING_DEFAULT 0.05
+#define COST_OF_A_RANGE 0.05
+
+/* What wins here wins beyond, but the winner at a small size says nothing of large ones. */
+#define LARGE_BYTES (64 * MIB)
+
+struct picking {
+    double cost;
+    int picks[MOST_TUNED_SIZES];
+};
+
+static double cost_of(const struct scores *scores, int candidate, int first, int end)
+{
+    double cost = COST_OF_A_RANGE;
+    for (int size = first; size < end; size++) {
+        double seconds = scores->seconds[candidate][size];
+        cost += seconds > 0 ? log(seconds) + (candidate ? COST_OF_LEAVING_DEFAULT : 0) : INFINITY;
+    }
+    return cost;
+}
+
+/* The best for the sizes from `first` on. There are few enough ways to cut them to try all. */
+static struct picking pick_from(const struct scores *scores, int first, int ranges)
+{
+    struct picking best = {.cost = first == scores->size_count ? 0 : INFINITY};
+    for (int end = first + 1; end <= scores->size_count && ranges > 0; end++) {
+        struct picking rest = pick_from(scores, end, ranges - 1);
+        for (int candidate = 0; candidate < scores->candidate_count; candidate++) {
+            double cost = cost_of(scores, candidate, first, end) + rest.cost;
+            if (cost >= best.cost)
+                continue;
+            best = rest;
+            best.cost = cost;
+            for (int size = first; size < end; size++)
+                best.picks[size] = candidate;
+        }
+    }
+    return best;
+}
+
+uint64_t pick_ranges(const struct scores *scores, int picks[MOST_TUNED_SIZES])
+{
+    struct picking best = pick_from(scores, 0, TUNING_RANGES);
+    uint64_t tuning = 0;
+    int count = 0;
+    for (int size = 0; size < scores->size_count; size++) {
+        picks[size] = best.picks[size];
+        bool is_last = size + 1 == scores->size_count;
+        /* Sizes beyond the last range get the library's own choice anyway. */
+        if (is_last ? picks[size] == 0 : picks[size] == best.picks[size + 1])
+            continue;
+        struct tuned_range range = scores->candidates[picks[size]];
+        range.most_bytes =
+            is_last && scores->sizes[size] >= LARGE_BYTES ? UINT64_MAX : 2 * scores->sizes[size];
+        tuning = tuning_with(tuning, count++, range);
+    }
+    return tuning;
+}

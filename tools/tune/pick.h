@@ -1,0 +1,25 @@
+/* Picks the few ranges of sizes, each with one candidate, that cost least over all sizes. */
+#ifndef SHMCCL_PERF_TUNE_PICK_H
+#define SHMCCL_PERF_TUNE_PICK_H
+
+#include "plan/tuning.h"
+
+#define MOST_CANDIDATES 64
+#define MOST_TUNED_SIZES 16
+
+struct scores {
+    uint64_t sizes[MOST_TUNED_SIZES]; /* powers of two, each four times the last */
+    int size_count;
+    struct tuned_range candidates[MOST_CANDIDATES]; /* the first is the library's own choice */
+    int candidate_count;
+    double seconds[MOST_CANDIDATES][MOST_TUNED_SIZES]; /* 0 where it was not measured */
+};
+
+/*
+ * Returns the setting, and each size's candidate. Sizes count alike, by their ratio of times. A gain that
+ * could be noise displaces neither the library's own choice nor a longer range. The first candidate has all
+ * times.
+ */
+uint64_t pick_ranges(const struct scores *scores, int picks[MOST_TUNED_SIZES]);
+
+#endif
