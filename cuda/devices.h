@@ -5,6 +5,6 @@
 #include "topo/machine.h"
 
 /* There are none without a driver, or in a build without CUDA. It makes no context on any of them. */
-shmccl_status cards_list(struct card cards[MACHINE_MAX_GPUS], int *count);
+shmccl_status devices_list(struct card cards[MACHINE_MAX_GPUS], int *count);
 
 #endif

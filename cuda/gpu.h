@@ -52,19 +52,19 @@ shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream);
 shmccl_status gpu_query(struct gpu *gpu, bool *is_idle);
 
 /* A group's sends and receives on one communicator, which run together. It starts out zeroed. */
-struct shipment {
+struct gpu_batch {
     struct message *messages;
     size_t count;
     size_t capacity;
     bool is_captured;
-    struct gpu *gpu;              /* once it has begun */
-    const struct message *lonely; /* to or from this rank itself, without the other end */
+    struct gpu *gpu;                 /* once it has begun */
+    const struct message *unmatched; /* to or from this rank itself, without the other end */
 };
 
-shmccl_status gpu_ship(struct shipment *shipment, const struct message *message, bool is_captured);
+shmccl_status gpu_batch_add(struct gpu_batch *batch, const struct message *message, bool is_captured);
 /* The task that puts them on their streams. It must come before the collectives in a list of tasks. */
-void gpu_prepare_shipment(struct gpu *gpu, struct shipment *shipment, struct task *task);
+void gpu_prepare_batch(struct gpu *gpu, struct gpu_batch *batch, struct task *task);
 /* To be called on a shipment once all tasks of that list have ended, or if none is going to run. */
-shmccl_status gpu_conclude_shipment(void *work);
+shmccl_status gpu_conclude_batch(void *work);
 
 #endif

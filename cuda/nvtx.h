@@ -5,9 +5,9 @@
 #include <stdbool.h>
 
 /* Whether a profiler listens. That never changes within a process. */
-bool range_is_heard(void);
+bool nvtx_is_active(void);
 
-void range_push(const char *name);
-void range_pop(void);
+void nvtx_push(const char *name);
+void nvtx_pop(void);
 
 #endif

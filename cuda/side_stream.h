@@ -7,22 +7,22 @@
 
 #include <shmccl/shmccl.h>
 
-struct queue;
+struct side_stream;
 
-shmccl_status queue_create(int device, shmccl_stream callers, struct queue **queue);
-void queue_destroy(struct queue *queue);
+shmccl_status side_stream_create(int device, shmccl_stream callers, struct side_stream **side_stream);
+void side_stream_destroy(struct side_stream *side_stream);
 
-shmccl_status queue_allocate(const struct queue *queue, size_t bytes, void **memory);
-void queue_free(const struct queue *queue, void *memory);
+shmccl_status side_stream_allocate(const struct side_stream *side_stream, size_t bytes, void **memory);
+void side_stream_free(const struct side_stream *side_stream, void *memory);
 
 /* On the caller's stream. */
-shmccl_status queue_zero(const struct queue *queue, void *memory, size_t bytes);
+shmccl_status side_stream_zero(const struct side_stream *side_stream, void *memory, size_t bytes);
 
-shmccl_stream queue_side_stream(const struct queue *queue);
+shmccl_stream side_stream_handle(const struct side_stream *side_stream);
 /* Later work on the side stream waits for what is on the caller's now. */
-shmccl_status queue_follow_caller(const struct queue *queue);
+shmccl_status side_stream_follow_caller(const struct side_stream *side_stream);
 /* On the side stream: float32 to bfloat16 or the reverse, whichever `to_dtype` is. */
-shmccl_status queue_convert(const struct queue *queue, const void *from, void *to, size_t count,
-                            shmccl_dtype to_dtype);
+shmccl_status side_stream_convert(const struct side_stream *side_stream, const void *from, void *to,
+                                  size_t count, shmccl_dtype to_dtype);
 
 #endif

@@ -8,7 +8,7 @@
 #include "cuda/runtime/context.h"
 
 struct needs {
-    struct need list[GPU_RANKS];
+    struct wait_target list[GPU_RANKS];
     int count;
 };
 
@@ -208,15 +208,15 @@ static shmccl_status notice_host_buffer(struct copier *copier, const char *buffe
 shmccl_status copier_begin(struct gpu *gpu, struct call *call)
 {
     struct copier *copier = &gpu->copier;
-    const struct schedule *schedule = book_find(&gpu->book, call->signature.kind);
-    struct pace pace = call_pace(call, schedule, &gpu->staging.copy);
-    copier->walk = walk_begin(*schedule, call->inputs, call->outputs, pace, 0, copier->channel);
+    const struct schedule *schedule = schedule_find(&gpu->schedules, call->signature.kind);
+    struct chunking chunking = call_chunking(call, schedule, &gpu->staging.copy);
+    copier->walk = walk_begin(*schedule, call->inputs, call->outputs, chunking, 0, copier->channel);
     copier->reductions = 0;
     copier->has_host_buffer = false;
     atomic_store(&copier->base_for_monitor, copier->channel.base);
     TRY(notice_host_buffer(copier, call->input, call->inputs));
     TRY(notice_host_buffer(copier, call->output, call->outputs));
-    TRY(reducer_follow(gpu, call, pace));
+    TRY(reducer_follow(gpu, call, chunking));
 
     CUDA_TRY(cudaEventRecord(gpu->events[EVENT_HANDOVER], call->stream));
     for (int stream = 0; stream < COPY_STREAM_COUNT; stream++)

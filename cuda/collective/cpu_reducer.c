@@ -17,7 +17,7 @@ static bool await_needs(const struct gpu *gpu, const struct walk *walk, const st
 {
     struct patience patience = {0};
     for (int index = 0; index < walk_need_count(walk, move); index++) {
-        struct need need = walk_need(walk, move, index);
+        struct wait_target need = walk_need(walk, move, index);
         struct awaited awaited;
         int counter = index < move->step->source_count ? STREAM_POSTED : STREAM_CONSUMED;
         while (!gate_is_open_for(gpu, walk->schedule.rank, &awaited, counter, &need, 1) &&
@@ -51,14 +51,14 @@ static void reduce_move(const struct gpu *gpu, union call_kind kind, const struc
         .divisor = team->size,
         .factors = factors,
     };
-    reduce_run(gpu->reducer.reducers, kind.is.dtype, kind.is.op, &reduction);
+    reduce_run(gpu->reducer.reduce_table, kind.is.dtype, kind.is.op, &reduction);
 }
 
 static void run_call(const struct gpu *gpu, const struct reducer_call *call)
 {
     struct span pieces[GPU_RANKS];
     pieces[gpu->team->rank] = call->piece;
-    struct walk walk = walk_begin(gpu->book.reducer, pieces, pieces, call->pace, 0, call->channel);
+    struct walk walk = walk_begin(gpu->schedules.reducer, pieces, pieces, call->chunking, 0, call->channel);
     for (struct move move; walk_find(&walk, &move);) {
         if (!await_needs(gpu, &walk, &move))
             return;
@@ -72,7 +72,7 @@ static void *run(void *argument)
 {
     struct gpu *gpu = argument;
     struct reducer *reducer = &gpu->reducer;
-    reducer->reducers = reducers_find(gpu->team->settings.simd);
+    reducer->reduce_table = reduce_table_find(gpu->team->settings.simd);
     for (uint64_t next = 0;; atomic_store(&reducer->completed, ++next)) {
         struct patience patience = {0};
         struct awaited submission = {.counter = &reducer->submitted,
@@ -94,12 +94,12 @@ bool reducer_has_room(struct gpu *gpu, struct task *task)
     struct reducer *reducer = &gpu->reducer;
     task->awaited = (struct awaited){.counter = &reducer->completed,
                                      .target = atomic_load(&reducer->submitted) + 1 - REDUCER_QUEUE_LENGTH,
-                                     .failure = &gpu->team->lobby->failure,
+                                     .failure = &gpu->team->control->failure,
                                      .is_crowded = true};
     return counter_reached(atomic_load(&reducer->completed), task->awaited.target);
 }
 
-shmccl_status reducer_follow(struct gpu *gpu, const struct call *call, struct pace pace)
+shmccl_status reducer_follow(struct gpu *gpu, const struct call *call, struct chunking chunking)
 {
     struct reducer *reducer = &gpu->reducer;
     uint64_t submitted = atomic_load(&reducer->submitted);
@@ -113,8 +113,8 @@ shmccl_status reducer_follow(struct gpu *gpu, const struct call *call, struct pa
     if (!reducer->is_running)
         TRY(self_start_thread("shmccl-reduce", run, gpu, &reducer->thread));
     reducer->is_running = true;
-    reducer->queue[submitted % REDUCER_QUEUE_LENGTH] =
-        (struct reducer_call){call->signature.kind, pace, gpu->copier.channel, call->inputs[gpu->team->rank]};
+    reducer->queue[submitted % REDUCER_QUEUE_LENGTH] = (struct reducer_call){
+        call->signature.kind, chunking, gpu->copier.channel, call->inputs[gpu->team->rank]};
     atomic_store(&reducer->submitted, submitted + 1);
     bell_notify(&reducer->submission_bell);
     return SHMCCL_OK;

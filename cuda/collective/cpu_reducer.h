@@ -20,7 +20,7 @@ struct gpu;
 struct reducer {
     struct reducer_call {
         union call_kind kind;
-        struct pace pace;
+        struct chunking chunking;
         struct channel channel;
         struct span piece;
     } queue[REDUCER_QUEUE_LENGTH];
@@ -28,7 +28,7 @@ struct reducer {
     _Atomic uint64_t completed;
     struct bell submission_bell;
     _Atomic uint32_t should_stop;
-    const struct reducers *reducers;
+    const struct reduce_table *reduce_table;
     pthread_t thread;
     bool is_running;
 };
@@ -36,7 +36,7 @@ struct reducer {
 /* If not, the task's `awaited` says what to wait for. */
 bool reducer_has_room(struct gpu *gpu, struct task *task);
 /* To be told of every call on copy engines as it begins, whatever its algorithm. */
-shmccl_status reducer_follow(struct gpu *gpu, const struct call *call, struct pace pace);
+shmccl_status reducer_follow(struct gpu *gpu, const struct call *call, struct chunking chunking);
 /* After the rank's stream calls have ended. */
 void reducer_stop(struct gpu *gpu);
 

@@ -14,9 +14,9 @@ static bool is_on_copy_engines(const struct call *call)
 
 static void describe_walk(const struct gpu *gpu, struct call *call, struct kernel_call *launch)
 {
-    const struct schedule *schedule = book_find(&gpu->book, call->signature.kind);
+    const struct schedule *schedule = schedule_find(&gpu->schedules, call->signature.kind);
     launch->body = BODY_WALK;
-    launch->pace = call_pace(call, schedule, &gpu->staging.kernel);
+    launch->chunking = call_chunking(call, schedule, &gpu->staging.kernel);
     launch->route = gpu->routes[call->signature.kind.is.route];
     launch->schedule = *schedule;
     memcpy(launch->steps, schedule->steps, schedule->step_count * sizeof *launch->steps);
@@ -29,20 +29,20 @@ static void describe_launch(const struct gpu *gpu, struct call *call, struct ker
 {
     const struct signature *signature = &call->signature;
     *launch = (struct kernel_call){.self = gpu->self,
-                                   .body = call->is_tiny ? BODY_TINY : BODY_NONE,
+                                   .body = call->is_ll ? BODY_LL : BODY_NONE,
                                    .begins = true,
                                    .kind = signature->kind.bits,
                                    .count = signature->count,
-                                   .balance = signature->balance,
+                                   .checksum = signature->checksum,
                                    .factor = call->factor.bits,
                                    .device_factor = call->device_factor,
                                    .dtype = signature->kind.is.dtype,
                                    .op = signature->kind.is.op,
                                    .input = call->input,
                                    .output = call->output,
-                                   .pace.channel_count = 1};
-    if (call->is_tiny)
-        launch->pace = (struct pace){call->bytes, round_up(call->bytes, 16), 1};
+                                   .chunking.channel_count = 1};
+    if (call->is_ll)
+        launch->chunking = (struct chunking){call->bytes, round_up(call->bytes, 16), 1};
     else if (!is_on_copy_engines(call))
         describe_walk(gpu, call, launch);
 }
@@ -65,8 +65,8 @@ static shmccl_status launch_up_to(struct gpu *gpu, const struct call *call, uint
 static struct walk walk_of_channel(const struct gpu *gpu, uint32_t channel)
 {
     const struct kernel_call *launch = &gpu->launch;
-    struct walk walk = walk_begin(launch->schedule, launch->inputs, launch->outputs, launch->pace, channel,
-                                  gpu->gated_channels[channel]);
+    struct walk walk = walk_begin(launch->schedule, launch->inputs, launch->outputs, launch->chunking,
+                                  channel, gpu->gated_channels[channel]);
     walk.position = launch->last;
     return walk;
 }
@@ -91,10 +91,10 @@ static uint64_t find_first_unready(const struct gpu *gpu, struct task *task, boo
 {
     uint64_t unready = UINT64_MAX;
     uint64_t ready = UINT64_MAX;
-    for (uint32_t channel = 0; channel < gpu->launch.pace.channel_count; channel++) {
+    for (uint32_t channel = 0; channel < gpu->launch.chunking.channel_count; channel++) {
         struct walk walk = walk_of_channel(gpu, channel);
         for (struct move move; walk_find(&walk, &move) && walk.position < unready; walk_pass(&walk)) {
-            struct need needs[2 * GPU_RANKS];
+            struct wait_target needs[2 * GPU_RANKS];
             int count = walk_need_count(&walk, &move);
             for (int index = 0; index < count; index++)
                 needs[index] = walk_need(&walk, &move, index);
@@ -115,7 +115,8 @@ static shmccl_status launch_ready_moves(struct gpu *gpu, struct task *task, enum
     *state = unready == UINT64_MAX ? TASK_ENDED : has_ready ? TASK_MOVED : TASK_BLOCKED;
     if (has_ready || gpu->launch.begins)
         TRY(launch_up_to(gpu, task->work, unready, false));
-    for (uint32_t channel = 0; *state == TASK_ENDED && channel < gpu->launch.pace.channel_count; channel++) {
+    for (uint32_t channel = 0; *state == TASK_ENDED && channel < gpu->launch.chunking.channel_count;
+         channel++) {
         struct walk walk = walk_of_channel(gpu, channel);
         gpu->gated_channels[channel] = walk_end(&walk);
     }
@@ -180,10 +181,10 @@ static shmccl_status launch_last(struct gpu *gpu, const struct call *call)
 static shmccl_status end(struct gpu *gpu, struct task *task, enum task_state *state)
 {
     const struct call *call = task->work;
-    struct need arrivals[GPU_RANKS];
+    struct wait_target arrivals[GPU_RANKS];
     int count = awaits_arrivals_here(gpu, call) ? gpu->team->size : 0;
     for (int rank = 0; rank < count; rank++)
-        arrivals[rank] = (struct need){rank, gpu->arrivals};
+        arrivals[rank] = (struct wait_target){rank, gpu->arrivals};
     *state = TASK_BLOCKED;
     if (gpu->is_call_gated && !gate_is_open(gpu, task, STREAM_ARRIVED, arrivals, count))
         return SHMCCL_OK;
@@ -233,16 +234,16 @@ static enum task_state advance(struct task *task)
     if (!task->has_started)
         gpu->phase = PHASE_BEGIN;
     task->has_started = true;
-    struct visit visit;
-    if (team_spread(gpu->team, cuda_enter(gpu->device, &visit)) != SHMCCL_OK) {
+    struct device_guard guard;
+    if (team_propagate(gpu->team, device_guard_enter(gpu->device, &guard)) != SHMCCL_OK) {
         abandon(gpu, task->work);
         return task_end(task, team_status(gpu->team));
     }
     enum task_state state = TASK_ENDED;
-    bool has_failed = team_spread(gpu->team, take_step(gpu, task, &state)) != SHMCCL_OK;
+    bool has_failed = team_propagate(gpu->team, take_step(gpu, task, &state)) != SHMCCL_OK;
     if (has_failed)
         abandon(gpu, task->work);
-    cuda_leave(&visit);
+    device_guard_leave(&guard);
     return has_failed ? task_end(task, team_status(gpu->team)) : state;
 }
 

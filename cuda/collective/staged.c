@@ -27,8 +27,8 @@ shmccl_status staged_open(struct gpu *gpu)
         CUDA_TRY(cudaEventCreateWithFlags(&staged->up.copied[index], cudaEventDisableTiming));
         CUDA_TRY(cudaEventCreateWithFlags(&staged->down.copied[index], cudaEventDisableTiming));
     }
-    size_t ways = (size_t)WAY_END_COUNT * (gpu->team->size - 1);
-    size_t bytes = 2 * ring_bytes(staged) + ways * gpu->exchange.capacity.frame_bytes;
+    size_t endpoints = (size_t)ROLE_COUNT * (gpu->team->size - 1);
+    size_t bytes = 2 * ring_bytes(staged) + endpoints * gpu->sendrecv.capacity.frame_bytes;
     /* Copies also work on pageable memory, only slower. */
     staged->is_pinned = CUDA_CHECK(cudaMallocHost((void **)&staged->memory, bytes)) == SHMCCL_OK;
     if (!staged->is_pinned)
@@ -51,7 +51,7 @@ void staged_close(struct gpu *gpu)
             cudaEventDestroy(staged->down.copied[index]);
     }
     if (staged->is_pinned)
-        leftovers_add_host_memory(staged->memory);
+        deferred_free_host(staged->memory);
     else
         free(staged->memory);
 }

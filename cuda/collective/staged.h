@@ -36,7 +36,7 @@ struct staged {
     uint64_t depth;
 };
 
-/* Collective; after exchange_open. Closing takes one that is zeroed or half made too. */
+/* Collective; after sendrecv_open. Closing takes one that is zeroed or half made too. */
 shmccl_status staged_open(struct gpu *gpu);
 void staged_close(struct gpu *gpu);
 

@@ -40,7 +40,7 @@ static __device__ void publish_header(const kernel_call &call, uint64_t sequence
         return;
     store_relaxed(&mine->kind, call.kind);
     store_relaxed(&mine->count, call.count);
-    store_relaxed(&mine->balance, call.balance);
+    store_relaxed(&mine->checksum, call.checksum);
     store_release(&mine->sequence, sequence);
     /* This only tells peers when to launch. Their kernels still acquire the header. */
     if (call.arrival)
@@ -52,9 +52,9 @@ static __device__ void publish_header(const kernel_call &call, uint64_t sequence
  * it too, writes the account, and stops the kernel. The thread of this rank itself looks for a failure
  * instead, since a failure also ends the stream waits of the copy engines, which then move garbage.
  */
-static __device__ bool await_header(const kernel_call &call, int rank, uint64_t sequence, uint64_t &balance)
+static __device__ bool await_header(const kernel_call &call, int rank, uint64_t sequence, uint64_t &checksum)
 {
-    balance = call.balance;
+    checksum = call.checksum;
     if (rank == call.self.rank)
         return load_stop(call.self) == STOP_NONE;
     header *theirs = lane_header(call.self.lane, rank, sequence);
@@ -62,7 +62,7 @@ static __device__ bool await_header(const kernel_call &call, int rank, uint64_t 
         if (load_acquire(&theirs->sequence) == sequence) {
             uint64_t kind = load_relaxed(&theirs->kind);
             uint64_t count = load_relaxed(&theirs->count);
-            balance = load_relaxed(&theirs->balance);
+            checksum = load_relaxed(&theirs->checksum);
             if (kind == call.kind && count == call.count)
                 return spin.has_ended_well();
         }
@@ -74,14 +74,14 @@ static __device__ bool await_header(const kernel_call &call, int rank, uint64_t 
 /* For the whole block, each thread saying whether all is well so far. */
 static __device__ bool match_headers(const kernel_call &call, uint64_t sequence, bool is_well)
 {
-    __shared__ uint64_t balances[GPU_RANKS];
+    __shared__ uint64_t checksums[GPU_RANKS];
     if (is_well && static_cast<int>(threadIdx.x) < call.self.size)
-        is_well = await_header(call, threadIdx.x, sequence, balances[threadIdx.x]);
+        is_well = await_header(call, threadIdx.x, sequence, checksums[threadIdx.x]);
     if (!__syncthreads_and(is_well))
         return false;
     uint64_t sum = 0;
     for (int rank = 0; rank < call.self.size; rank++)
-        sum += balances[rank];
+        sum += checksums[rank];
     for (Spin spin(call.self); sum != 0 && threadIdx.x == 0 && spin.goes_on();)
         continue;
     return sum == 0;
@@ -95,10 +95,9 @@ static __device__ uint64_t read_factor(const kernel_rank &self, int rank, uint64
 
 /* ---- Tiny calls ---- */
 
-static __device__ uint64_t *tiny_row(const kernel_rank &self, int rank, uint64_t count)
+static __device__ uint64_t *ll_row(const kernel_rank &self, int rank, uint64_t count)
 {
-    return reinterpret_cast<uint64_t *>(self.tiny_words + rank * TINY_RANK_BYTES) +
-           count % 2 * TINY_ROW_WORDS;
+    return reinterpret_cast<uint64_t *>(self.ll_words + rank * LL_RANK_BYTES) + count % 2 * LL_ROW_WORDS;
 }
 
 /* Two words in one access. They may arrive apart, but each arrives whole. */
@@ -120,17 +119,17 @@ static __device__ bool load_pair(const uint64_t *words, uint64_t count, uint2 &d
 
 static __device__ void post_words(const kernel_call &call, uint64_t count)
 {
-    uint64_t *row = tiny_row(call.self, call.self.rank, count);
+    uint64_t *row = ll_row(call.self, call.self.rank, count);
     Comb<1> comb = {threadIdx.x * PACK_BYTES, blockDim.x * PACK_BYTES,
-                    static_cast<uint32_t>(call.pace.longest)};
+                    static_cast<uint32_t>(call.chunking.longest)};
     for (; comb.first < comb.end; comb.first += comb.stride) {
         Pack pack = {};
         comb.load(call.input, &pack);
         store_pair(row + comb.first / 4, pack.words[0], pack.words[1], count);
         store_pair(row + comb.first / 4 + 2, pack.words[2], pack.words[3], count);
     }
-    uint32_t scrubbed = count / 2 % (TINY_ROW_WORDS / 2) * 2;
-    if (threadIdx.x == 0 && scrubbed >= call.pace.chunk / 4)
+    uint32_t scrubbed = count / 2 % (LL_ROW_WORDS / 2) * 2;
+    if (threadIdx.x == 0 && scrubbed >= call.chunking.chunk / 4)
         store_pair(row + scrubbed, 0, 0, count);
 }
 
@@ -138,14 +137,13 @@ static __device__ void post_words(const kernel_call &call, uint64_t count)
  */
 static __device__ bool fetch_words(const kernel_call &call, uint64_t count, uint2 *staged)
 {
-    uint32_t pairs = call.pace.chunk / sizeof(uint2);
+    uint32_t pairs = call.chunking.chunk / sizeof(uint2);
     if (threadIdx.x < WARP_THREADS)
         return true;
     for (uint32_t item = threadIdx.x - WARP_THREADS; item < (call.self.size - 1) * pairs;
          item += blockDim.x - WARP_THREADS) {
         int peer = item / pairs;
-        const uint64_t *words =
-            tiny_row(call.self, peer + (peer >= call.self.rank), count) + item % pairs * 2;
+        const uint64_t *words = ll_row(call.self, peer + (peer >= call.self.rank), count) + item % pairs * 2;
         uint2 data;
         for (Spin spin(call.self); !load_pair(words, count, data);)
             if (!spin.goes_on())
@@ -155,14 +153,14 @@ static __device__ bool fetch_words(const kernel_call &call, uint64_t count, uint
     return true;
 }
 
-static __device__ void describe_tiny(const kernel_call &call, uint64_t sequence, const char *staged,
-                                     Transfer &transfer)
+static __device__ void describe_ll(const kernel_call &call, uint64_t sequence, const char *staged,
+                                   Transfer &transfer)
 {
     int rank = threadIdx.x;
     if (rank >= call.self.size)
         return;
     transfer.sources[rank] =
-        rank == call.self.rank ? call.input : staged + (rank - (rank > call.self.rank)) * call.pace.chunk;
+        rank == call.self.rank ? call.input : staged + (rank - (rank > call.self.rank)) * call.chunking.chunk;
     if (call.op == OP_SCALED_SUM)
         transfer.factors[rank].bits = read_factor(call.self, rank, sequence);
     if (rank > 0)
@@ -172,7 +170,7 @@ static __device__ void describe_tiny(const kernel_call &call, uint64_t sequence,
     transfer.slot_targets = 0;
     transfer.source_count = call.self.size;
     transfer.target_count = 1;
-    transfer.bytes = call.pace.longest;
+    transfer.bytes = call.chunking.longest;
     transfer.arithmetic = {call.dtype, call.op, true, static_cast<uint8_t>(call.self.size)};
 }
 
@@ -231,7 +229,7 @@ static __device__ void begin_walk(const kernel_call &call, Cursor &cursor)
     schedule mine = call.schedule;
     mine.steps = call.steps;
     mine.links = call.links;
-    cursor.walk = walk_begin(mine, call.inputs, call.outputs, call.pace, blockIdx.x,
+    cursor.walk = walk_begin(mine, call.inputs, call.outputs, call.chunking, blockIdx.x,
                              call.self.state->channels[blockIdx.x]);
     cursor.walk.position = call.first;
     cursor.has_news = false;
@@ -242,7 +240,7 @@ static __device__ void begin_walk(const kernel_call &call, Cursor &cursor)
 }
 
 /* During the proof, a flag that does not come is noted for the host, and the call goes on without it. */
-static __device__ bool await_p2p_data(const kernel_call &call, need need)
+static __device__ bool await_p2p_data(const kernel_call &call, wait_target need)
 {
     constexpr uint64_t PROOF_PATIENCE = 1024;
     char *flags = call.route.flags_from[need.rank];
@@ -259,7 +257,7 @@ static __device__ bool await_peer(const kernel_call &call, uint64_t sequence, in
                                   Transfer &transfer)
 {
     for (int index = 0; index < walk_need_count(&cursor.walk, &cursor.move); index++) {
-        need need = walk_need(&cursor.walk, &cursor.move, index);
+        wait_target need = walk_need(&cursor.walk, &cursor.move, index);
         if (need.rank != peer || peer == call.self.rank)
             continue;
         bool is_for_p2p_data = !call.route.is_shared && index < cursor.move.step->source_count;

@@ -5,17 +5,17 @@ static __device__ __noinline__ void transfer_in_block(const Transfer &transfer)
     run_transfer(transfer, threadIdx.x, blockDim.x);
 }
 
-static __device__ bool run_tiny(const kernel_call &call, uint64_t sequence, Transfer &transfer)
+static __device__ bool run_ll(const kernel_call &call, uint64_t sequence, Transfer &transfer)
 {
     extern __shared__ uint4 staged[];
-    uint64_t count = call.self.state->tiny_count;
+    uint64_t count = call.self.state->ll_count;
     if (!match_headers(call, sequence, fetch_words(call, count, reinterpret_cast<uint2 *>(staged))))
         return false;
-    describe_tiny(call, sequence, reinterpret_cast<const char *>(staged), transfer);
+    describe_ll(call, sequence, reinterpret_cast<const char *>(staged), transfer);
     __syncthreads();
     transfer_in_block(transfer);
     if (threadIdx.x == 0)
-        call.self.state->tiny_count = count + 1;
+        call.self.state->ll_count = count + 1;
     return true;
 }
 
@@ -58,16 +58,16 @@ static __device__ bool run_call(const kernel_call &call)
 {
     __shared__ Transfer transfer;
     uint64_t sequence = call.self.state->sequence + 1;
-    if (call.begins && call.body == BODY_TINY)
-        post_words(call, call.self.state->tiny_count);
+    if (call.begins && call.body == BODY_LL)
+        post_words(call, call.self.state->ll_count);
     if (call.begins && threadIdx.x == 0)
         publish_header(call, sequence);
 
     bool is_well = call.body != BODY_WALK || run_walk(call, sequence, transfer);
     if (!is_well || !call.ends)
         return is_well;
-    if (call.body == BODY_TINY)
-        is_well = run_tiny(call, sequence, transfer);
+    if (call.body == BODY_LL)
+        is_well = run_ll(call, sequence, transfer);
     else if (blockIdx.x == 0)
         is_well = match_headers(call, sequence, true);
     if (is_well && threadIdx.x == 0)
@@ -134,14 +134,14 @@ cudaError_t kernel_launch_call(const kernel_call *call, cudaStream_t stream)
     uint32_t threads = WARP_THREADS;
     size_t staged = 0;
     if (call->body == BODY_WALK && call->first < call->last)
-        threads = threads_for(smaller(call->pace.chunk, call->pace.longest));
-    if (call->body == BODY_TINY) {
-        staged = (call->self.size - 1) * call->pace.chunk;
+        threads = threads_for(smaller(call->chunking.chunk, call->chunking.longest));
+    if (call->body == BODY_LL) {
+        staged = (call->self.size - 1) * call->chunking.chunk;
         uint32_t fetchers = round_up(larger(1, staged / sizeof(uint2)), WARP_THREADS);
         threads = smaller(MOST_THREADS, WARP_THREADS + fetchers);
     }
     void *arguments[] = {const_cast<kernel_call *>(call)};
-    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_collective), call->pace.channel_count,
+    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_collective), call->chunking.channel_count,
                             threads, arguments, staged, stream);
 }
 

@@ -51,14 +51,14 @@ enum stop {
  * half of the count of such calls. Calls alternate between two rows of words. Each call also rewrites one
  * word beyond its data, in rotation, so no flag lives long enough to be taken for a new one after the wrap.
  */
-#define TINY_ROW_WORDS 4096
-#define TINY_RANK_BYTES (2 * TINY_ROW_WORDS * sizeof(uint64_t))
-#define TINY_FIRST_COUNT (UINT32_MAX - 16)
+#define LL_ROW_WORDS 4096
+#define LL_RANK_BYTES (2 * LL_ROW_WORDS * sizeof(uint64_t))
+#define LL_FIRST_COUNT (UINT32_MAX - 16)
 
 /* In device memory, and advanced by the kernel, since a graph replays it without the host. */
 struct kernel_state {
     uint64_t sequence; /* of the last ended call */
-    uint64_t tiny_count;
+    uint64_t ll_count;
     uint64_t has_given_up;          /* then later kernels publish nothing: their input may be garbage */
     uint64_t lost_flags[GPU_RANKS]; /* not 0 if that peer's P2P flag did not come during the proof */
     uint32_t ended_blocks;
@@ -69,7 +69,7 @@ struct kernel_state {
 struct kernel_rank {
     struct lane lane;
     struct kernel_state *state;
-    char *tiny_words;
+    char *ll_words;
     uint64_t frame_bytes;
     int rank;
     int size;
@@ -95,7 +95,7 @@ struct arithmetic {
 
 enum kernel_body {
     BODY_NONE,
-    BODY_TINY,
+    BODY_LL,
     BODY_WALK
 };
 
@@ -109,14 +109,14 @@ struct kernel_call {
     uint64_t arrival; /* if not 0, stored to STREAM_ARRIVED at the beginning */
     uint64_t kind;
     uint64_t count;
-    uint64_t balance;
+    uint64_t checksum;
     uint64_t factor;
     const void *device_factor; /* if not NULL, stands in for `factor` */
     uint8_t dtype;
     uint8_t op;
     const char *input;
     char *output;
-    struct pace pace; /* a tiny call is one chunk in one channel */
+    struct chunking chunking; /* a tiny call is one chunk in one channel */
 
     /* BODY_WALK runs the moves from position `first` up to, but not including, `last`. */
     uint64_t first;
@@ -124,7 +124,7 @@ struct kernel_call {
     struct kernel_route route;
     struct schedule schedule; /* its pointers are the host's; the arrays follow */
     struct step steps[MOST_STEPS(GPU_RANKS)];
-    struct link links[MOST_LINKS(GPU_RANKS)];
+    struct link links[MOST_DEPENDENCIES(GPU_RANKS)];
     struct span inputs[GPU_RANKS];
     struct span outputs[GPU_RANKS];
 };

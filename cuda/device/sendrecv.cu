@@ -3,10 +3,10 @@
 #include "cuda/device/sendrecv.h"
 #include "cuda/device/transfer.cuh"
 
-static_assert(MOST_WAYS <= WARP_THREADS, "the smallest block has a thread for each way");
-static_assert(sizeof(kernel_exchange) <= 4096, "every GPU takes the arguments");
+static_assert(MOST_ENDPOINTS <= WARP_THREADS, "the smallest block has a thread for each way");
+static_assert(sizeof(kernel_sendrecv) <= 4096, "every GPU takes the arguments");
 
-static __device__ void copy_in_block(const way_copy &copy)
+static __device__ void copy_in_block(const endpoint_copy &copy)
 {
     TileComb comb = {threadIdx.x * PACK_BYTES, blockDim.x * PACK_BYTES, copy.bytes};
     for (; comb.first < comb.end; comb.first += TILE_PACKS * comb.stride) {
@@ -17,33 +17,34 @@ static __device__ void copy_in_block(const way_copy &copy)
 }
 
 /* For a move that is ready by the counters. False if the communicator has failed. */
-static __device__ bool await_p2p_data(const kernel_exchange &exchange, const way_cursor &cursor)
+static __device__ bool await_p2p_data(const kernel_sendrecv &sendrecv, const endpoint_cursor &cursor)
 {
-    return !cursor.way.flags || cursor.way.end == WAY_SENDER || cursor.move.bytes == 0 ||
-           await_flag(exchange.self, cursor.way.flags, walk_data_need(&cursor.walk, &cursor.move, 0).target,
-                      UINT64_MAX);
+    return !cursor.endpoint.flags || cursor.endpoint.end == ROLE_SENDER || cursor.move.bytes == 0 ||
+           await_flag(sendrecv.self, cursor.endpoint.flags,
+                      walk_data_need(&cursor.walk, &cursor.move, 0).target, UINT64_MAX);
 }
 
-static __device__ void release_move(way_cursor &cursor)
+static __device__ void release_move(endpoint_cursor &cursor)
 {
-    uint64_t progress = way_pass(&cursor);
+    uint64_t progress = endpoint_pass(&cursor);
     fence_release();
-    if (cursor.way.flags && cursor.way.end == WAY_SENDER)
-        store_relaxed(flag_of_block(cursor.way.flags), progress);
-    store_relaxed(&cursor.way.mine[blockIdx.x].progress, progress);
+    if (cursor.endpoint.flags && cursor.endpoint.end == ROLE_SENDER)
+        store_relaxed(flag_of_block(cursor.endpoint.flags), progress);
+    store_relaxed(&cursor.endpoint.mine[blockIdx.x].progress, progress);
 }
 
 /* Makes the move of every way that is ready. `cursor` is NULL for a thread without one. False if none was. */
-static __device__ bool take_turn(const kernel_exchange &exchange, way_cursor *cursor)
+static __device__ bool take_turn(const kernel_sendrecv &sendrecv, endpoint_cursor *cursor)
 {
-    __shared__ way_copy copies[MOST_WAYS];
-    bool is_ready = cursor && way_is_ready(cursor) && await_p2p_data(exchange, *cursor);
+    __shared__ endpoint_copy copies[MOST_ENDPOINTS];
+    bool is_ready = cursor && endpoint_is_ready(cursor) && await_p2p_data(sendrecv, *cursor);
     if (cursor)
-        copies[threadIdx.x] = is_ready ? way_describe_move(cursor, exchange.frame_bytes) : way_copy{};
+        copies[threadIdx.x] =
+            is_ready ? endpoint_describe_move(cursor, sendrecv.frame_bytes) : endpoint_copy{};
     if (!__syncthreads_or(is_ready))
         return false;
-    for (int way = 0; way < exchange.way_count; way++)
-        copy_in_block(way_copy(copies[way]));
+    for (int endpoint = 0; endpoint < sendrecv.endpoint_count; endpoint++)
+        copy_in_block(endpoint_copy(copies[endpoint]));
     __syncthreads();
     if (is_ready)
         release_move(*cursor);
@@ -51,63 +52,64 @@ static __device__ bool take_turn(const kernel_exchange &exchange, way_cursor *cu
 }
 
 /* Gives thread 0 the stop word: as it was at the start, or when the block stopped waiting. */
-static __device__ uint64_t run_exchange(const kernel_exchange &exchange)
+static __device__ uint64_t run_sendrecv(const kernel_sendrecv &sendrecv)
 {
-    uint64_t stop = threadIdx.x == 0 ? load_stop(exchange.self) : STOP_NONE;
-    __shared__ way_cursor cursors[MOST_WAYS];
-    way_cursor *cursor = static_cast<int>(threadIdx.x) < exchange.way_count ? &cursors[threadIdx.x] : nullptr;
+    uint64_t stop = threadIdx.x == 0 ? load_stop(sendrecv.self) : STOP_NONE;
+    __shared__ endpoint_cursor cursors[MOST_ENDPOINTS];
+    endpoint_cursor *cursor =
+        static_cast<int>(threadIdx.x) < sendrecv.endpoint_count ? &cursors[threadIdx.x] : nullptr;
     if (cursor)
-        way_open(cursor, &exchange.ways[threadIdx.x], exchange.scripts,
-                 exchange.long_list ? exchange.long_list : exchange.page.cargoes, blockIdx.x,
-                 exchange.begins);
-    Spin spin(exchange.self);
+        endpoint_open(cursor, &sendrecv.endpoints[threadIdx.x], sendrecv.scripts,
+                      sendrecv.long_list ? sendrecv.long_list : sendrecv.page.descriptors, blockIdx.x,
+                      sendrecv.begins);
+    Spin spin(sendrecv.self);
     uint32_t looks = 0;
-    while (__syncthreads_or(cursor && !way_is_done(cursor))) {
-        if (take_turn(exchange, cursor)) {
-            spin = Spin(exchange.self);
+    while (__syncthreads_or(cursor && !endpoint_is_done(cursor))) {
+        if (take_turn(sendrecv, cursor)) {
+            spin = Spin(sendrecv.self);
             continue;
         }
-        bool has_patience = exchange.patience == ENDLESS_PATIENCE || looks++ < exchange.patience;
+        bool has_patience = sendrecv.patience == ENDLESS_PATIENCE || looks++ < sendrecv.patience;
         if (__syncthreads_and(has_patience && (threadIdx.x > 0 || spin.goes_on())))
             continue;
-        stop = threadIdx.x == 0 ? load_stop(exchange.self) : STOP_NONE;
+        stop = threadIdx.x == 0 ? load_stop(sendrecv.self) : STOP_NONE;
         break;
     }
     if (cursor)
-        way_close(cursor);
+        endpoint_close(cursor);
     return stop;
 }
 
 /* With limited patience the host follows the exchange, and it is the host that holds the streams. */
 static __global__ void __launch_bounds__(MOST_THREADS)
-    shmccl_exchange(const __grid_constant__ kernel_exchange exchange)
+    shmccl_sendrecv(const __grid_constant__ kernel_sendrecv sendrecv)
 {
-    if ((has_given_up(exchange.self) || run_exchange(exchange) != STOP_NONE) && threadIdx.x == 0)
-        give_up(exchange.self, exchange.patience == ENDLESS_PATIENCE);
+    if ((has_given_up(sendrecv.self) || run_sendrecv(sendrecv) != STOP_NONE) && threadIdx.x == 0)
+        give_up(sendrecv.self, sendrecv.patience == ENDLESS_PATIENCE);
 }
 
-static __global__ void shmccl_page(const __grid_constant__ cargo_page page, cargo_page *target)
+static __global__ void shmccl_page(const __grid_constant__ descriptor_page page, descriptor_page *target)
 {
-    target->cargoes[threadIdx.x] = page.cargoes[threadIdx.x];
+    target->descriptors[threadIdx.x] = page.descriptors[threadIdx.x];
 }
 
-cudaError_t exchange_kernels_load(void)
+cudaError_t sendrecv_kernels_load(void)
 {
     cudaFuncAttributes attributes;
-    cudaError_t error = cudaFuncGetAttributes(&attributes, shmccl_exchange);
+    cudaError_t error = cudaFuncGetAttributes(&attributes, shmccl_sendrecv);
     return error ? error : cudaFuncGetAttributes(&attributes, shmccl_page);
 }
 
-cudaError_t kernel_launch_exchange(const kernel_exchange *exchange, cudaStream_t stream)
+cudaError_t kernel_launch_sendrecv(const kernel_sendrecv *sendrecv, cudaStream_t stream)
 {
-    void *arguments[] = {const_cast<kernel_exchange *>(exchange)};
-    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_exchange), exchange->channel_count,
-                            threads_for(exchange->largest_move), arguments, 0, stream);
+    void *arguments[] = {const_cast<kernel_sendrecv *>(sendrecv)};
+    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_sendrecv), sendrecv->channel_count,
+                            threads_for(sendrecv->largest_move), arguments, 0, stream);
 }
 
-cudaError_t kernel_launch_page(const cargo_page *page, cargo_page *target, cudaStream_t stream)
+cudaError_t kernel_launch_page(const descriptor_page *page, descriptor_page *target, cudaStream_t stream)
 {
-    void *arguments[] = {const_cast<cargo_page *>(page), &target};
-    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_page), 1, PAGE_CARGOES, arguments, 0,
+    void *arguments[] = {const_cast<descriptor_page *>(page), &target};
+    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_page), 1, PAGE_DESCRIPTORS, arguments, 0,
                             stream);
 }

@@ -9,15 +9,15 @@
 extern "C" {
 #endif
 
-#define MOST_WAYS (WAY_END_COUNT * (GPU_RANKS - 1))
-#define PAGE_CARGOES 48
+#define MOST_ENDPOINTS (ROLE_COUNT * (GPU_RANKS - 1))
+#define PAGE_DESCRIPTORS 48
 #define ENDLESS_PATIENCE UINT32_MAX
 
-struct cargo_page {
-    struct cargo cargoes[PAGE_CARGOES];
+struct descriptor_page {
+    struct descriptor descriptors[PAGE_DESCRIPTORS];
 };
 
-struct kernel_exchange {
+struct kernel_sendrecv {
     struct kernel_rank self;
     uint64_t frame_bytes;
     uint32_t channel_count;
@@ -25,17 +25,18 @@ struct kernel_exchange {
     uint32_t
         patience; /* a block returns, to be launched again, after so many looks that found nothing to do */
     bool begins;
-    int way_count;
-    struct way ways[MOST_WAYS];
-    struct way_script scripts[WAY_END_COUNT];
-    const struct cargo *long_list; /* NULL if the list fits the page */
-    struct cargo_page page;
+    int endpoint_count;
+    struct endpoint endpoints[MOST_ENDPOINTS];
+    struct endpoint_script scripts[ROLE_COUNT];
+    const struct descriptor *long_list; /* NULL if the list fits the page */
+    struct descriptor_page page;
 };
 
-cudaError_t exchange_kernels_load(void);
-cudaError_t kernel_launch_exchange(const struct kernel_exchange *exchange, cudaStream_t stream);
+cudaError_t sendrecv_kernels_load(void);
+cudaError_t kernel_launch_sendrecv(const struct kernel_sendrecv *sendrecv, cudaStream_t stream);
 /* Writes a page of a long list. As a kernel's arguments, it needs no memory that must outlive a graph. */
-cudaError_t kernel_launch_page(const struct cargo_page *page, struct cargo_page *target, cudaStream_t stream);
+cudaError_t kernel_launch_page(const struct descriptor_page *page, struct descriptor_page *target,
+                               cudaStream_t stream);
 
 #ifdef __cplusplus
 }

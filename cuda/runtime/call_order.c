@@ -55,7 +55,7 @@ static shmccl_status query_event(void *argument)
 shmccl_status chain_query(const struct gpu *gpu, bool *is_idle)
 {
     struct query query = {.event = gpu->events[EVENT_CHAIN]};
-    shmccl_status status = cuda_run_aside(gpu->device, query_event, &query);
+    shmccl_status status = cuda_run_on_thread(gpu->device, query_event, &query);
     *is_idle = !query.is_pending;
     return status;
 }

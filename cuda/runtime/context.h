@@ -26,7 +26,7 @@ struct rank_card {
 };
 
 /* Where the ranks' GPUs sit in the machine; the same on all ranks. */
-struct sites {
+struct gpu_topology {
     struct ring_links links;
     int nodes[GPU_RANKS]; /* of NUMA; -1 if it is unknown, or the machine has only one */
 };
@@ -46,7 +46,7 @@ struct pinned {
 struct staging {
     struct pinned pinned;
     struct lane lane; /* at its host address */
-    size_t tiny_offset;
+    size_t ll_offset;
     size_t board_offset;
     size_t outbox_offset;
     size_t rank_bytes; /* of one rank's outboxes: for the kernel, copy engines, reducer and messages */
@@ -107,7 +107,7 @@ struct gpu {
     struct team *team;
     int device;
     struct rank_card cards[GPU_RANKS];
-    struct sites sites;
+    struct gpu_topology topology;
     bool reads_pageable_memory;
     bool is_thread_rank; /* it has a peer in this process */
     bool is_gated;
@@ -117,7 +117,7 @@ struct gpu {
     bool is_wedged;      /* a kernel never ended, so no CUDA call that waits for the device may be made */
     bool launches_aside; /* during a test transfer, if launches block */
     struct fabric fabric;
-    struct book book;
+    struct schedule_table schedules;
     struct stream_ops stream_ops;
     struct staging staging;
     struct peers peers;
@@ -125,7 +125,7 @@ struct gpu {
     struct kernel_route routes[ROUTE_COUNT];
     struct copier copier;
     struct reducer reducer;
-    struct exchange exchange;
+    struct sendrecv sendrecv;
     struct staged staged;
     struct hold hold;
     cudaEvent_t events[EVENT_COUNT];
@@ -163,7 +163,7 @@ static inline size_t copy_slot_offset(const struct gpu *gpu, const struct walk *
 }
 
 /* The slots for the messages from one rank to another: their share of an outbox as large as the kernel's. */
-static inline size_t way_bytes(const struct gpu *gpu)
+static inline size_t endpoint_bytes(const struct gpu *gpu)
 {
     return round_down(gpu->staging.kernel.frame_bytes / gpu->team->size, LINE_BYTES) * FRAME_COUNT *
            CHANNEL_COUNT;
@@ -172,7 +172,7 @@ static inline size_t way_bytes(const struct gpu *gpu)
 /* One writer's part of a slab: the mirror of that writer's kernel outbox, and the slots for its messages. */
 static inline size_t inbox_bytes(const struct gpu *gpu)
 {
-    return kernel_outbox_bytes(gpu) + way_bytes(gpu);
+    return kernel_outbox_bytes(gpu) + endpoint_bytes(gpu);
 }
 
 /* A writer has flags for its collectives, and behind them flags for its messages. */
@@ -189,8 +189,8 @@ static inline bool gpu_has_p2p(const struct gpu *gpu, int peer)
 
 /* ---- sites.c ---- */
 
-shmccl_status sites_find(struct gpu *gpu);       /* collective; once the cards are known */
-shmccl_status sites_order_ring(struct gpu *gpu); /* sets fabric.ring, once P2P is proven */
+shmccl_status topology_find(struct gpu *gpu);       /* collective; once the cards are known */
+shmccl_status topology_order_ring(struct gpu *gpu); /* sets fabric.ring, once P2P is proven */
 
 /* ---- routes.c and fault.c ---- */
 
@@ -257,15 +257,16 @@ shmccl_status chain_hand_over(const struct gpu *gpu, cudaStream_t from, cudaStre
 
 /* Whether the peers have met `needs` of `counter` already. If not, `awaited` is set to one of
  * them. */
-bool gate_is_open(const struct gpu *gpu, struct task *task, int counter, const struct need *needs, int count);
+bool gate_is_open(const struct gpu *gpu, struct task *task, int counter, const struct wait_target *needs,
+                  int count);
 /* The same for any walker, such as a reducer, for which its own rank's GPU is a peer. */
 bool gate_is_open_for(const struct gpu *gpu, int self, struct awaited *awaited, int counter,
-                      const struct need *needs, int count);
+                      const struct wait_target *needs, int count);
 /* For a task that waits for no one counter: it naps, and only a failure cuts that short. */
 void gate_nap(const struct gpu *gpu, struct task *task);
 /* Makes the stream wait for them, unless the call is gated: then the host has seen the gate open. */
 shmccl_status gate_hold_stream(const struct gpu *gpu, cudaStream_t stream, int counter,
-                               const struct need *needs, int count);
+                               const struct wait_target *needs, int count);
 /* Stores this rank's counter after the stream's earlier work. */
 shmccl_status gate_signal(const struct gpu *gpu, cudaStream_t stream, int counter, uint64_t value);
 /* The same for any word, at its device address. */

@@ -9,7 +9,7 @@ static shared_word *counter_of(const struct gpu *gpu, struct lane lane, int rank
 }
 
 bool gate_is_open_for(const struct gpu *gpu, int self, struct awaited *awaited, int counter,
-                      const struct need *needs, int count)
+                      const struct wait_target *needs, int count)
 {
     for (int index = 0; index < count; index++) {
         const shared_word *word = counter_of(gpu, gpu->staging.lane, needs[index].rank, counter);
@@ -17,14 +17,15 @@ bool gate_is_open_for(const struct gpu *gpu, int self, struct awaited *awaited, 
             continue;
         *awaited = (struct awaited){.counter = word,
                                     .target = needs[index].target,
-                                    .failure = &gpu->team->lobby->failure,
+                                    .failure = &gpu->team->control->failure,
                                     .is_crowded = gpu->team->is_crowded};
         return false;
     }
     return true;
 }
 
-bool gate_is_open(const struct gpu *gpu, struct task *task, int counter, const struct need *needs, int count)
+bool gate_is_open(const struct gpu *gpu, struct task *task, int counter, const struct wait_target *needs,
+                  int count)
 {
     return gate_is_open_for(gpu, gpu->team->rank, &task->awaited, counter, needs, count);
 }
@@ -33,12 +34,12 @@ void gate_nap(const struct gpu *gpu, struct task *task)
 {
     task->awaited = (struct awaited){.counter = lane_counter(gpu->staging.lane, gpu->team->rank, STREAM_STOP),
                                      .target = STOP_HOLD,
-                                     .failure = &gpu->team->lobby->failure,
+                                     .failure = &gpu->team->control->failure,
                                      .is_crowded = gpu->team->is_crowded};
 }
 
 shmccl_status gate_hold_stream(const struct gpu *gpu, cudaStream_t stream, int counter,
-                               const struct need *needs, int count)
+                               const struct wait_target *needs, int count)
 {
     struct stream_word words[GPU_RANKS];
     int word_count = 0;

@@ -24,7 +24,7 @@ static struct leftover {
     uint64_t holders;
     int file; /* open if there were any */
     off_t words[GPU_RANKS];
-    off_t lobby;
+    off_t control;
     uint64_t identity;
 } * list;
 
@@ -38,15 +38,15 @@ static bool read_at(const struct leftover *leftover, off_t offset, void *copy, s
 static bool may_hold(const struct leftover *leftover, int rank)
 {
     uint64_t holds;
-    struct seat seat;
+    struct rank_state rank_state;
     uint64_t identity;
-    off_t seats = leftover->lobby + (off_t)offsetof(struct lobby, seats);
+    off_t rank_states = leftover->control + (off_t)offsetof(struct control_block, rank_states);
     if (!read_at(leftover, leftover->words[rank], &holds, sizeof holds) ||
-        !read_at(leftover, seats + rank * (off_t)sizeof seat, &seat, sizeof seat) ||
-        !read_at(leftover, leftover->lobby + (off_t)offsetof(struct lobby, identity), &identity,
+        !read_at(leftover, rank_states + rank * (off_t)sizeof rank_state, &rank_state, sizeof rank_state) ||
+        !read_at(leftover, leftover->control + (off_t)offsetof(struct control_block, identity), &identity,
                  sizeof identity))
         return true;
-    return identity == leftover->identity && holds && seat_presence(&seat) == PRESENCE_HERE;
+    return identity == leftover->identity && holds && rank_state_presence(&rank_state) == PRESENCE_HERE;
 }
 
 static uint64_t find_holders(const struct leftover *leftover)
@@ -94,22 +94,22 @@ static void unpin(void *mapping)
     pinned_close(&(struct pinned){.host = mapping, .is_registered = true});
 }
 
-void leftovers_add_device_memory(void *memory)
+void deferred_free_device(void *memory)
 {
     add((struct leftover){.memory = memory, .release = free_device_memory});
 }
 
-void leftovers_add_host_memory(void *memory)
+void deferred_free_host(void *memory)
 {
     add((struct leftover){.memory = memory, .release = free_host_memory});
 }
 
-void leftovers_add_pinned(void *mapping)
+void deferred_free_pinned(void *mapping)
 {
     add((struct leftover){.memory = mapping, .release = unpin});
 }
 
-void leftovers_add_slab(struct gpu *gpu)
+void deferred_free_inboxes(struct gpu *gpu)
 {
     struct team *team = gpu->team;
     const struct staging *staging = &gpu->staging;
@@ -119,8 +119,8 @@ void leftovers_add_slab(struct gpu *gpu)
                             .file = team->file};
     if (!slab.memory)
         return;
-    slab.lobby = (off_t)team->lobby_extent.offset;
-    slab.identity = team->lobby->identity;
+    slab.control = (off_t)team->control_extent.offset;
+    slab.identity = team->control->identity;
     uint64_t other_processes = 0;
     for (int rank = 0; rank < team->size; rank++) {
         const char *word = (const char *)lane_counter(staging->lane, rank, STREAM_HOLDS_IMPORTS);
@@ -135,12 +135,12 @@ void leftovers_add_slab(struct gpu *gpu)
     add(slab);
 }
 
-void leftovers_count_thread_rank(int change)
+void deferred_free_count_thread_rank(int change)
 {
     atomic_fetch_add(&thread_ranks, change);
 }
 
-void leftovers_free(void)
+void deferred_free_run(void)
 {
     self_lock();
     struct leftover *taken = list;
@@ -160,8 +160,8 @@ void leftovers_free(void)
     }
 }
 
-void leftovers_free_if_calm(void)
+void deferred_free_run_if_safe(void)
 {
     if (atomic_load(&thread_ranks) == 0)
-        leftovers_free();
+        deferred_free_run();
 }

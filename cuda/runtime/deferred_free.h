@@ -12,17 +12,17 @@
 struct gpu;
 
 /* Each takes what is NULL or half made too. */
-void leftovers_add_device_memory(void *memory);
-void leftovers_add_host_memory(void *memory); /* from cudaMallocHost */
-void leftovers_add_pinned(void *mapping);
-void leftovers_add_slab(struct gpu *gpu);
+void deferred_free_device(void *memory);
+void deferred_free_host(void *memory); /* from cudaMallocHost */
+void deferred_free_pinned(void *mapping);
+void deferred_free_inboxes(struct gpu *gpu);
 
 /* Counts the attached ranks that have a peer in this process: +1 or -1. */
-void leftovers_count_thread_rank(int change);
+void deferred_free_count_thread_rank(int change);
 
 /* For an attach, whose own allocations wait for the GPUs anyway. */
-void leftovers_free(void);
+void deferred_free_run(void);
 /* For a destroy: does nothing while any thread rank is attached. */
-void leftovers_free_if_calm(void);
+void deferred_free_run_if_safe(void);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-shmccl_status cards_list(struct card cards[MACHINE_MAX_GPUS], int *count)
+shmccl_status devices_list(struct card cards[MACHINE_MAX_GPUS], int *count)
 {
     int found = (int)smaller(shmccl_device_count(), MACHINE_MAX_GPUS);
     for (int device = 0; device < found; device++) {

@@ -221,12 +221,12 @@ static void hold_stream(struct gpu *gpu, cudaStream_t stream, shmccl_status stat
         return;
     char message[ERROR_TEXT_BYTES];
     snprintf(message, sizeof message, "%s", shmccl_last_error());
-    team_spread(gpu->team, status);
+    team_propagate(gpu->team, status);
     gpu->hold.is_seen_on_host = true;
-    struct visit visit;
-    if (cuda_enter(gpu->device, &visit) == SHMCCL_OK) {
+    struct device_guard guard;
+    if (device_guard_enter(gpu->device, &guard) == SHMCCL_OK) {
         CUDA_CHECK(cudaLaunchHostFunc(stream, await_release, (void *)gpu->hold.id)); // NOLINT(*-int-to-ptr)
-        cuda_leave(&visit);
+        device_guard_leave(&guard);
     }
     error_record("%s", message);
 }

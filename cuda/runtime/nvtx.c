@@ -12,16 +12,16 @@ static void create_domain(void)
     domain = nvtxDomainCreateA("shmccl");
 }
 
-bool range_is_heard(void)
+bool nvtx_is_active(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, create_domain);
     return domain;
 }
 
-void range_push(const char *name)
+void nvtx_push(const char *name)
 {
-    if (!range_is_heard())
+    if (!nvtx_is_active())
         return;
     nvtxEventAttributes_t attributes = {.version = NVTX_VERSION,
                                         .size = sizeof attributes,
@@ -30,7 +30,7 @@ void range_push(const char *name)
     nvtxDomainRangePushEx(domain, &attributes);
 }
 
-void range_pop(void)
+void nvtx_pop(void)
 {
     if (domain)
         nvtxDomainRangePop(domain);

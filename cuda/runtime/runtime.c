@@ -64,30 +64,30 @@ static bool has_context(void)
     return !get_context || !set_context || get_context(&context) != CUDA_SUCCESS || context;
 }
 
-shmccl_status cuda_enter(int device, struct visit *visit)
+shmccl_status device_guard_enter(int device, struct device_guard *guard)
 {
-    visit->device = device;
-    CUDA_TRY(cudaGetDevice(&visit->previous));
-    if (visit->previous == device)
+    guard->device = device;
+    CUDA_TRY(cudaGetDevice(&guard->previous));
+    if (guard->previous == device)
         return SHMCCL_OK;
-    visit->had_context = has_context();
+    guard->had_context = has_context();
     return CUDA_CHECK(cudaSetDevice(device));
 }
 
-void cuda_leave(const struct visit *visit)
+void device_guard_leave(const struct device_guard *guard)
 {
-    if (visit->previous == visit->device)
+    if (guard->previous == guard->device)
         return;
     /* cudaSetDevice would make a context there, at hundreds of MiB of that GPU's memory for each rank. */
     int current = -1;
-    if (!visit->had_context && set_context(NULL) == CUDA_SUCCESS && cudaGetDevice(&current) == cudaSuccess &&
-        current == visit->previous)
+    if (!guard->had_context && set_context(NULL) == CUDA_SUCCESS && cudaGetDevice(&current) == cudaSuccess &&
+        current == guard->previous)
         return;
-    if (cudaSetDevice(visit->previous) != cudaSuccess)
+    if (cudaSetDevice(guard->previous) != cudaSuccess)
         (void)cudaGetLastError();
 }
 
-shmccl_status cuda_create_urgent_stream(cudaStream_t *stream)
+shmccl_status cuda_create_priority_stream(cudaStream_t *stream)
 {
     int least;
     int greatest;
@@ -140,7 +140,7 @@ static void *run_errand(void *argument)
     return NULL;
 }
 
-shmccl_status cuda_run_aside(int device, shmccl_status (*work)(void *), void *argument)
+shmccl_status cuda_run_on_thread(int device, shmccl_status (*work)(void *), void *argument)
 {
     struct errand errand = {.device = device, .work = work, .argument = argument};
     pthread_t thread;

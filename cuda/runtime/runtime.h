@@ -24,18 +24,18 @@ static inline shmccl_status cuda_status(cudaError_t error, const char *call)
 #define CUDA_CHECK(call) cuda_status(call, #call)
 #define CUDA_TRY(call) TRY(cuda_status(call, #call))
 
-/* Makes `device` current. After success, cuda_leave puts the caller's device back. */
-struct visit {
+/* Makes `device` current. After success, device_guard_leave puts the caller's device back. */
+struct device_guard {
     int device;
     int previous;
     bool had_context; /* else `previous` is only the default, which the thread may never use */
 };
 
-shmccl_status cuda_enter(int device, struct visit *visit);
-void cuda_leave(const struct visit *visit);
+shmccl_status device_guard_enter(int device, struct device_guard *guard);
+void device_guard_leave(const struct device_guard *guard);
 
 /* Of the highest priority, and not synchronised with the default stream. */
-shmccl_status cuda_create_urgent_stream(cudaStream_t *stream);
+shmccl_status cuda_create_priority_stream(cudaStream_t *stream);
 
 /* A function of the driver, in the form that it had in `version`. NULL if it is missing. */
 void *cuda_find_in_driver(const char *name, unsigned version);
@@ -49,6 +49,6 @@ shmccl_status cuda_poll_event(cudaEvent_t event, bool *is_complete);
  * are expected to fail then leave the caller's last-error slot alone, and none disturbs a capture in
  * progress.
  */
-shmccl_status cuda_run_aside(int device, shmccl_status (*work)(void *), void *argument);
+shmccl_status cuda_run_on_thread(int device, shmccl_status (*work)(void *), void *argument);
 
 #endif

@@ -7,64 +7,64 @@
 
 #include <stdlib.h>
 
-struct queue {
+struct side_stream {
     int device;
     cudaStream_t callers;
     cudaStream_t side;
     cudaEvent_t reached; /* a wait binds to the latest record, so one event serves all buckets */
 };
 
-static shmccl_status leave_with(const struct visit *visit, shmccl_status status)
+static shmccl_status leave_with(const struct device_guard *guard, shmccl_status status)
 {
-    cuda_leave(visit);
+    device_guard_leave(guard);
     return status;
 }
 
 /* With the highest priority, a bucket's kernel does not queue behind all of backward's. */
-static shmccl_status open_side(struct queue *queue)
+static shmccl_status open_side(struct side_stream *side_stream)
 {
-    TRY(cuda_create_urgent_stream(&queue->side));
-    CUDA_TRY(cudaEventCreateWithFlags(&queue->reached, cudaEventDisableTiming));
+    TRY(cuda_create_priority_stream(&side_stream->side));
+    CUDA_TRY(cudaEventCreateWithFlags(&side_stream->reached, cudaEventDisableTiming));
     return CUDA_CHECK(convert_load());
 }
 
-shmccl_status queue_create(int device, shmccl_stream callers, struct queue **queue)
+shmccl_status side_stream_create(int device, shmccl_stream callers, struct side_stream **side_stream)
 {
-    struct queue *made = malloc(sizeof *made);
+    struct side_stream *made = malloc(sizeof *made);
     if (!made)
         return error_system("making a stream for gradients");
-    *made = (struct queue){.device = device, .callers = callers};
-    struct visit visit;
-    shmccl_status status = cuda_enter(device, &visit);
+    *made = (struct side_stream){.device = device, .callers = callers};
+    struct device_guard guard;
+    shmccl_status status = device_guard_enter(device, &guard);
     if (status == SHMCCL_OK)
-        status = leave_with(&visit, open_side(made));
+        status = leave_with(&guard, open_side(made));
     if (status == SHMCCL_OK)
-        *queue = made;
+        *side_stream = made;
     else
-        queue_destroy(made);
+        side_stream_destroy(made);
     return status;
 }
 
-void queue_destroy(struct queue *queue)
+void side_stream_destroy(struct side_stream *side_stream)
 {
-    struct visit visit;
-    if (queue->side && cuda_enter(queue->device, &visit) == SHMCCL_OK) {
-        if (queue->reached)
-            CUDA_CHECK(cudaEventDestroy(queue->reached));
-        CUDA_CHECK(cudaStreamDestroy(queue->side));
-        cuda_leave(&visit);
+    struct device_guard guard;
+    if (side_stream->side && device_guard_enter(side_stream->device, &guard) == SHMCCL_OK) {
+        if (side_stream->reached)
+            CUDA_CHECK(cudaEventDestroy(side_stream->reached));
+        CUDA_CHECK(cudaStreamDestroy(side_stream->side));
+        device_guard_leave(&guard);
     }
-    free(queue);
+    free(side_stream);
 }
 
-shmccl_status queue_allocate(const struct queue *queue, size_t bytes, void **memory)
+shmccl_status side_stream_allocate(const struct side_stream *side_stream, size_t bytes, void **memory)
 {
-    struct visit visit;
-    TRY(cuda_enter(queue->device, &visit));
+    struct device_guard guard;
+    TRY(device_guard_enter(side_stream->device, &guard));
     shmccl_status status = CUDA_CHECK(cudaMalloc(memory, bytes));
     if (status != SHMCCL_OK)
         error_record("allocating %s on the GPU: %s", phrase_bytes(bytes).text, shmccl_last_error());
-    return leave_with(&visit, status);
+    return leave_with(&guard, status);
 }
 
 struct disposal {
@@ -76,43 +76,43 @@ static shmccl_status dispose(void *argument)
 {
     const struct disposal *disposal = argument;
     cudaStreamSynchronize(disposal->last_user);
-    leftovers_add_device_memory(disposal->memory);
-    leftovers_free_if_calm();
+    deferred_free_device(disposal->memory);
+    deferred_free_run_if_safe();
     return SHMCCL_OK;
 }
 
-void queue_free(const struct queue *queue, void *memory)
+void side_stream_free(const struct side_stream *side_stream, void *memory)
 {
     if (memory)
-        cuda_run_aside(queue->device, dispose, &(struct disposal){queue->side, memory});
+        cuda_run_on_thread(side_stream->device, dispose, &(struct disposal){side_stream->side, memory});
 }
 
-shmccl_status queue_zero(const struct queue *queue, void *memory, size_t bytes)
+shmccl_status side_stream_zero(const struct side_stream *side_stream, void *memory, size_t bytes)
 {
-    struct visit visit;
-    TRY(cuda_enter(queue->device, &visit));
-    return leave_with(&visit, CUDA_CHECK(cudaMemsetAsync(memory, 0, bytes, queue->callers)));
+    struct device_guard guard;
+    TRY(device_guard_enter(side_stream->device, &guard));
+    return leave_with(&guard, CUDA_CHECK(cudaMemsetAsync(memory, 0, bytes, side_stream->callers)));
 }
 
-shmccl_stream queue_side_stream(const struct queue *queue)
+shmccl_stream side_stream_handle(const struct side_stream *side_stream)
 {
-    return queue->side;
+    return side_stream->side;
 }
 
-shmccl_status queue_follow_caller(const struct queue *queue)
+shmccl_status side_stream_follow_caller(const struct side_stream *side_stream)
 {
-    struct visit visit;
-    TRY(cuda_enter(queue->device, &visit));
-    shmccl_status status = CUDA_CHECK(cudaEventRecord(queue->reached, queue->callers));
+    struct device_guard guard;
+    TRY(device_guard_enter(side_stream->device, &guard));
+    shmccl_status status = CUDA_CHECK(cudaEventRecord(side_stream->reached, side_stream->callers));
     if (status == SHMCCL_OK)
-        status = CUDA_CHECK(cudaStreamWaitEvent(queue->side, queue->reached, 0));
-    return leave_with(&visit, status);
+        status = CUDA_CHECK(cudaStreamWaitEvent(side_stream->side, side_stream->reached, 0));
+    return leave_with(&guard, status);
 }
 
-shmccl_status queue_convert(const struct queue *queue, const void *from, void *to, size_t count,
-                            shmccl_dtype to_dtype)
+shmccl_status side_stream_convert(const struct side_stream *side_stream, const void *from, void *to,
+                                  size_t count, shmccl_dtype to_dtype)
 {
-    struct visit visit;
-    TRY(cuda_enter(queue->device, &visit));
-    return leave_with(&visit, CUDA_CHECK(convert_launch(from, to, count, to_dtype, queue->side)));
+    struct device_guard guard;
+    TRY(device_guard_enter(side_stream->device, &guard));
+    return leave_with(&guard, CUDA_CHECK(convert_launch(from, to, count, to_dtype, side_stream->side)));
 }

@@ -8,66 +8,66 @@
 #include "plan/call.h"
 
 #define MOST_STREAM_MESSAGES 4096
-#define MOST_PAGES ((MOST_STREAM_MESSAGES + PAGE_CARGOES - 1) / PAGE_CARGOES)
+#define MOST_PAGES ((MOST_STREAM_MESSAGES + PAGE_DESCRIPTORS - 1) / PAGE_DESCRIPTORS)
 
 struct gpu;
 
 /* A stream that has joined a capture stays in it until the capture ends, so captured calls have their own. */
-enum exchange_stream {
-    EXCHANGE_ASIDE,
-    EXCHANGE_ASIDE_IN_GRAPH,
-    EXCHANGE_DOWN, /* for the copy engines' receives */
-    EXCHANGE_STREAM_COUNT
+enum sendrecv_stream {
+    SENDRECV_ASIDE,
+    SENDRECV_ASIDE_IN_GRAPH,
+    SENDRECV_DOWN, /* for the copy engines' receives */
+    SENDRECV_STREAM_COUNT
 };
 
-/* A rank's ends are numbered peer * WAY_END_COUNT + end. */
-struct exchange {
+/* A rank's ends are numbered peer * ROLE_COUNT + end. */
+struct sendrecv {
     struct gpu *gpu;
     bool is_on_copy_engines; /* unless a call is captured; also on the staged route */
     struct capacity capacity;
-    struct way_script scripts[WAY_END_COUNT];
-    cudaStream_t streams[EXCHANGE_STREAM_COUNT];
-    struct way_state *states;     /* in device memory */
-    struct cargo_page *long_list; /* in device memory */
-    uint64_t last_sum;            /* the monitor's, as is the stall */
+    struct endpoint_script scripts[ROLE_COUNT];
+    cudaStream_t streams[SENDRECV_STREAM_COUNT];
+    struct endpoint_state *states;     /* in device memory */
+    struct descriptor_page *long_list; /* in device memory */
+    uint64_t last_sum;                 /* the monitor's, as is the stall */
     struct stall stall;
 
     /* The exchange in hand. */
     cudaStream_t stream;
-    struct kernel_exchange launch;
-    int ends[MOST_WAYS]; /* the number of each of its ways */
-    uint64_t news;       /* the sum of the peers' progress before the last launch */
-    bool has_states;     /* the copy engines' host has fetched them */
-    uint64_t uploads;    /* on the staged route: the ways whose next piece has been sent to their buffers */
-    struct way_cursor cursors[MOST_WAYS];
-    struct cargo list[MOST_PAGES * PAGE_CARGOES];
+    struct kernel_sendrecv launch;
+    int ends[MOST_ENDPOINTS]; /* the number of each of its ways */
+    uint64_t news;            /* the sum of the peers' progress before the last launch */
+    bool has_states;          /* the copy engines' host has fetched them */
+    uint64_t uploads; /* on the staged route: the ways whose next piece has been sent to their buffers */
+    struct endpoint_cursor cursors[MOST_ENDPOINTS];
+    struct descriptor list[MOST_PAGES * PAGE_DESCRIPTORS];
 };
 
-/* ---- exchange_ways.c ---- */
+/* ---- sendrecv_endpoints.c ---- */
 
 /* The pinned memory that all ranks' lines take. */
-size_t exchange_board_bytes(int size);
+size_t sendrecv_board_bytes(int size);
 /* After the staging memory, and before the last meeting of the attach. Closing takes one half made too. */
-shmccl_status exchange_open(struct gpu *gpu);
-void exchange_close(struct gpu *gpu);
+shmccl_status sendrecv_open(struct gpu *gpu);
+void sendrecv_close(struct gpu *gpu);
 
 /* An end at the addresses that a kernel uses, or at the host's. */
-struct way exchange_way(const struct gpu *gpu, int number, bool is_for_host);
+struct endpoint sendrecv_endpoint(const struct gpu *gpu, int number, bool is_for_host);
 /* The host's copy of this rank's states, and their size. */
-struct way_state *exchange_host_states(const struct gpu *gpu);
-size_t exchange_states_bytes(int size);
+struct endpoint_state *sendrecv_host_states(const struct gpu *gpu);
+size_t sendrecv_states_bytes(int size);
 
 /* For the monitor, once a tick. */
-void exchange_inspect(struct gpu *gpu);
+void sendrecv_inspect(struct gpu *gpu);
 
-/* ---- exchange_copies.c: the host walks the ways, and copy engines move the bytes ---- */
+/* ---- sendrecv_copies.c: the host walks the ways, and copy engines move the bytes ---- */
 
-shmccl_status exchange_copies_begin(struct exchange *exchange);
-shmccl_status exchange_copies_advance(struct exchange *exchange, enum task_state *state);
+shmccl_status sendrecv_copies_begin(struct sendrecv *sendrecv);
+shmccl_status sendrecv_copies_advance(struct sendrecv *sendrecv, enum task_state *state);
 
 /* ---- staged_messages.c ---- */
 
 /* Takes a turn of a way that is ready, and whose stream has been seen idle since its last turn. */
-shmccl_status staged_messages_move(struct exchange *exchange, int index);
+shmccl_status staged_messages_move(struct sendrecv *sendrecv, int index);
 
 #endif

@@ -8,7 +8,7 @@ shmccl_status fault_agree(struct team *team, shmccl_status mine, struct phrase *
     struct text text = text_over(own.text, sizeof own.text);
     if (mine != SHMCCL_OK)
         text_add(&text, "on rank %d %s", team->rank, shmccl_last_error());
-    TRY(team_exchange(team, ATTACH_ACTIVITY, &own, sizeof own, all));
+    TRY(bootstrap_all_gather(team, ATTACH_ACTIVITY, &own, sizeof own, all));
     int first = 0;
     while (first < team->size - 1 && !all[first].text[0])
         first++;

@@ -10,7 +10,7 @@ static void inspect(void *subject)
     struct gpu *gpu = subject;
     if (!gpu->fabric.is_staged)
         watch_inspect(&gpu->watch);
-    exchange_inspect(gpu);
+    sendrecv_inspect(gpu);
 }
 
 static void release(void *subject)
@@ -33,23 +33,23 @@ static shmccl_status exchange_cards(struct gpu *gpu)
     const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
     mine.has_blocking_launches = blocking && strtol(blocking, NULL, 10) != 0;
     gpu->reads_pageable_memory = reads_pageable;
-    struct notice *notice = &gpu->team->lobby->seats[gpu->team->rank].notice;
-    notice->device = gpu->device;
-    memcpy(notice->bus_id, mine.bus_id, sizeof notice->bus_id);
-    return team_exchange(gpu->team, ATTACH_ACTIVITY, &mine, sizeof mine, gpu->cards);
+    struct status_record *status_record = &gpu->team->control->rank_states[gpu->team->rank].status_record;
+    status_record->device = gpu->device;
+    memcpy(status_record->bus_id, mine.bus_id, sizeof status_record->bus_id);
+    return bootstrap_all_gather(gpu->team, ATTACH_ACTIVITY, &mine, sizeof mine, gpu->cards);
 }
 
 static void notice_thread_ranks(struct gpu *gpu)
 {
     for (int rank = 0; rank < gpu->team->size; rank++)
         gpu->is_thread_rank |= rank != gpu->team->rank && gpu->cards[rank].process == gpu->team->process;
-    leftovers_count_thread_rank(gpu->is_thread_rank);
+    deferred_free_count_thread_rank(gpu->is_thread_rank);
 }
 
 static shmccl_status create_streams(struct gpu *gpu)
 {
     for (int stream = 0; stream < COPY_STREAM_COUNT; stream++)
-        TRY(cuda_create_urgent_stream(&gpu->copier.streams[stream]));
+        TRY(cuda_create_priority_stream(&gpu->copier.streams[stream]));
     for (int event = 0; event < EVENT_COUNT; event++)
         CUDA_TRY(cudaEventCreateWithFlags(&gpu->events[event], cudaEventDisableTiming));
     /* A graph may wait for it before any call has recorded it. */
@@ -72,12 +72,12 @@ static shmccl_status set_up(void *argument)
     TRY(create_streams(gpu));
     TRY(exchange_cards(gpu));
     notice_thread_ranks(gpu);
-    leftovers_free();
-    TRY(sites_find(gpu));
+    deferred_free_run();
+    TRY(topology_find(gpu));
     TRY(routes_open(gpu));
     announce(gpu);
     /* No rank starts a spinning kernel while a thread rank on its GPU may still be freeing memory. */
-    return team_exchange(team, ATTACH_ACTIVITY, NULL, 0, NULL);
+    return bootstrap_all_gather(team, ATTACH_ACTIVITY, NULL, 0, NULL);
 }
 
 /* Failures are ignored: after a fault every call fails, and the driver takes it all back at exit. */
@@ -89,22 +89,22 @@ static shmccl_status tear_down(void *argument)
     /* An attach that failed may have left work behind, which the chain does not cover. */
     for (int stream = 0; stream < COPY_STREAM_COUNT && gpu->copier.streams[stream]; stream++)
         cudaStreamSynchronize(gpu->copier.streams[stream]);
-    if (gpu->exchange.streams[EXCHANGE_ASIDE])
-        cudaStreamSynchronize(gpu->exchange.streams[EXCHANGE_ASIDE]);
+    if (gpu->sendrecv.streams[SENDRECV_ASIDE])
+        cudaStreamSynchronize(gpu->sendrecv.streams[SENDRECV_ASIDE]);
     reducer_stop(gpu);
     monitor_remove(&gpu->team->monitor, &gpu->watcher);
     peers_close(gpu);
-    exchange_close(gpu);
+    sendrecv_close(gpu);
     staged_close(gpu);
     for (int stream = 0; stream < COPY_STREAM_COUNT && gpu->copier.streams[stream]; stream++)
         cudaStreamDestroy(gpu->copier.streams[stream]);
     for (int event = 0; event < EVENT_COUNT && gpu->events[event]; event++)
         cudaEventDestroy(gpu->events[event]);
-    leftovers_add_device_memory(gpu->copier.stages);
-    leftovers_add_device_memory(gpu->self.state);
-    leftovers_add_pinned(gpu->staging.pinned.is_registered ? gpu->staging.pinned.host : NULL);
-    leftovers_count_thread_rank(-gpu->is_thread_rank);
-    leftovers_free_if_calm();
+    deferred_free_device(gpu->copier.stages);
+    deferred_free_device(gpu->self.state);
+    deferred_free_pinned(gpu->staging.pinned.is_registered ? gpu->staging.pinned.host : NULL);
+    deferred_free_count_thread_rank(-gpu->is_thread_rank);
+    deferred_free_run_if_safe();
     return SHMCCL_OK;
 }
 
@@ -114,18 +114,18 @@ void gpu_detach(struct gpu *gpu)
         return;
     hold_close(gpu);
     /* Memory that kernels may still be using is left as it is, so they must not be left waiting. */
-    if (gpu->is_wedged || cuda_run_aside(gpu->device, tear_down, gpu) != SHMCCL_OK) {
+    if (gpu->is_wedged || cuda_run_on_thread(gpu->device, tear_down, gpu) != SHMCCL_OK) {
         reducer_stop(gpu);
         monitor_remove(&gpu->team->monitor, &gpu->watcher);
         if (gpu->staging.lane.start && team_has_failed(gpu->team))
             hold_watch(gpu);
         team_withhold_regions(gpu->team);
-        leftovers_count_thread_rank(-gpu->is_thread_rank);
+        deferred_free_count_thread_rank(-gpu->is_thread_rank);
     }
     if (!gpu->staging.pinned.is_registered)
         pinned_close(&gpu->staging.pinned);
     host_close(&gpu->staged.host);
-    book_free(&gpu->book);
+    schedule_table_free(&gpu->schedules);
     free(gpu);
 }
 
@@ -133,12 +133,12 @@ shmccl_status gpu_attach(struct team *team, int device, struct gpu **gpu)
 {
     struct gpu *made = calloc(1, sizeof *made);
     if (!made)
-        return team_spread(team, error_system("cannot allocate the state of device %d", device));
+        return team_propagate(team, error_system("cannot allocate the state of device %d", device));
     made->team = team;
     made->device = device;
     made->self = (struct kernel_rank){.rank = team->rank, .size = team->size};
     made->watcher = (struct watcher){.inspect = inspect, .release = release, .subject = made};
-    if (team_spread(team, cuda_run_aside(device, set_up, made)) != SHMCCL_OK) {
+    if (team_propagate(team, cuda_run_on_thread(device, set_up, made)) != SHMCCL_OK) {
         gpu_detach(made);
         return team_status(team);
     }

@@ -3,11 +3,11 @@
 
 static shmccl_status find_if_captured(const struct gpu *gpu, shmccl_stream stream, bool *is_captured)
 {
-    struct visit visit;
+    struct device_guard guard;
     enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-    TRY(cuda_enter(gpu->device, &visit));
+    TRY(device_guard_enter(gpu->device, &guard));
     shmccl_status status = CUDA_CHECK(cudaStreamIsCapturing(stream, &capture));
-    cuda_leave(&visit);
+    device_guard_leave(&guard);
     *is_captured = capture != cudaStreamCaptureStatusNone;
     if (capture == cudaStreamCaptureStatusInvalidated)
         return error_set(SHMCCL_ERR_ARGUMENT, "stream is in a capture that an earlier error has invalidated");
@@ -18,7 +18,7 @@ shmccl_status gpu_check_stream(struct gpu *gpu, shmccl_stream stream, bool *is_c
 {
     shmccl_status status = find_if_captured(gpu, stream, is_captured);
     /* The usual cause is a fault that has broken CUDA for this process, and the peers must hear of it. */
-    TRY(status == SHMCCL_ERR_CUDA ? team_spread(gpu->team, status) : status);
+    TRY(status == SHMCCL_ERR_CUDA ? team_propagate(gpu->team, status) : status);
     gpu->is_capturing = *is_captured;
     if (*is_captured && !gpu->may_capture)
         return error_set(SHMCCL_ERR_UNSUPPORTED,
@@ -38,12 +38,12 @@ shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *bu
     /* Memory that a graph allocates does not exist until it runs. */
     if (gpu->is_capturing)
         return SHMCCL_OK;
-    struct visit visit;
+    struct device_guard guard;
     struct cudaPointerAttributes facts;
-    TRY(team_spread(gpu->team, cuda_enter(gpu->device, &visit)));
+    TRY(team_propagate(gpu->team, device_guard_enter(gpu->device, &guard)));
     shmccl_status status = CUDA_CHECK(cudaPointerGetAttributes(&facts, buffer));
-    cuda_leave(&visit);
-    TRY(team_spread(gpu->team, status));
+    device_guard_leave(&guard);
+    TRY(team_propagate(gpu->team, status));
 
     const char *trouble = NULL;
     if (facts.type == cudaMemoryTypeUnregistered && !gpu->reads_pageable_memory)
@@ -94,11 +94,11 @@ shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream)
     if (is_captured)
         return error_set(SHMCCL_ERR_ARGUMENT,
                          "comm_synchronize: stream is being captured, and has nothing to wait for");
-    struct visit visit;
-    TRY(team_spread(gpu->team, status));
-    TRY(team_spread(gpu->team, cuda_enter(gpu->device, &visit)));
+    struct device_guard guard;
+    TRY(team_propagate(gpu->team, status));
+    TRY(team_propagate(gpu->team, device_guard_enter(gpu->device, &guard)));
     status = await_stream_or_hold(gpu, stream);
-    cuda_leave(&visit);
-    TRY(team_spread(gpu->team, status));
+    device_guard_leave(&guard);
+    TRY(team_propagate(gpu->team, status));
     return team_status(gpu->team);
 }

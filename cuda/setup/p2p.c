@@ -105,7 +105,7 @@ static void close_all_but(struct gpu *gpu, uint64_t kept)
 /* Each rank gives a mask of peers. fabric.p2p becomes the pairs that named each other. */
 static shmccl_status agree(struct gpu *gpu, uint64_t mine, uint64_t *masks)
 {
-    TRY(team_exchange(gpu->team, ATTACH_ACTIVITY, &mine, sizeof mine, masks));
+    TRY(bootstrap_all_gather(gpu->team, ATTACH_ACTIVITY, &mine, sizeof mine, masks));
     for (int rank = 0; rank < gpu->team->size; rank++) {
         gpu->fabric.p2p[rank] = 0;
         for (int peer = 0; peer < gpu->team->size; peer++)
@@ -122,7 +122,7 @@ static shmccl_status open_claimed(struct gpu *gpu)
     struct offer offers[GPU_RANKS];
     atomic_store(lane_counter(gpu->staging.lane, team->rank, STREAM_HOLDS_IMPORTS), 1);
     gpu->peers.holders = mine.claims;
-    TRY(team_exchange(team, ATTACH_ACTIVITY, &mine, sizeof mine, offers));
+    TRY(bootstrap_all_gather(team, ATTACH_ACTIVITY, &mine, sizeof mine, offers));
 
     uint64_t opened = 0;
     struct kernel_route *route = &gpu->routes[ROUTE_P2P];
@@ -197,7 +197,7 @@ shmccl_status peers_open(struct gpu *gpu)
     uint64_t proven = gpu->fabric.p2p[gpu->team->rank];
     close_all_but(gpu, proven);
     disable_unproven(gpu, proven);
-    TRY(team_exchange(gpu->team, ATTACH_ACTIVITY, NULL, 0, NULL));
+    TRY(bootstrap_all_gather(gpu->team, ATTACH_ACTIVITY, NULL, 0, NULL));
     gpu->peers.holders = proven;
     if (!proven && gpu->peers.slab) {
         CUDA_TRY(cudaFree(gpu->peers.slab));
@@ -211,5 +211,5 @@ void peers_close(struct gpu *gpu)
     close_all_but(gpu, 0);
     if (gpu->staging.lane.start)
         atomic_store(lane_counter(gpu->staging.lane, gpu->team->rank, STREAM_HOLDS_IMPORTS), 0);
-    leftovers_add_slab(gpu);
+    deferred_free_inboxes(gpu);
 }

@@ -189,12 +189,12 @@ static shmccl_status exchange_patterns(struct gpu *gpu, struct probe *probe)
     TRY(copy_and_wait(probe, probe->buffers, probe->patterns, 2 * probe->bytes));
     /* From here to the next exchange, no rank makes a call that could wait for a thread rank's spinning
      * kernel. */
-    TRY(team_exchange(gpu->team, ATTACH_ACTIVITY, NULL, 0, NULL));
+    TRY(bootstrap_all_gather(gpu->team, ATTACH_ACTIVITY, NULL, 0, NULL));
     gpu->launches_aside = gpu->cards[gpu->team->rank].has_blocking_launches;
     shmccl_status status = run_with_deadline(gpu, probe, &call);
     gpu->launches_aside = false;
     TRY(status);
-    TRY(team_exchange(gpu->team, ATTACH_ACTIVITY, NULL, 0, NULL));
+    TRY(bootstrap_all_gather(gpu->team, ATTACH_ACTIVITY, NULL, 0, NULL));
     return copy_and_wait(probe, probe->patterns, call.output, probe->bytes);
 }
 
@@ -229,7 +229,7 @@ shmccl_status probe_route(struct gpu *gpu, enum route route, uint64_t peers, str
     struct probe probe = {route, peers, .bytes = gpu->team->size * PAIR_BYTES,
                           .stream = gpu->copier.streams[COPY_COMPUTE]};
     gpu->routes[route].is_unproven = true;
-    shmccl_status status = team_spread(gpu->team, run_probe(gpu, &probe));
+    shmccl_status status = team_propagate(gpu->team, run_probe(gpu, &probe));
     gpu->routes[route].is_unproven = false;
     free(probe.patterns);
     if (probe.buffers && !gpu->is_wedged)

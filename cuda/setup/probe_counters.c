@@ -26,7 +26,7 @@ static shared_word *on_device(const struct gpu *gpu, int counter)
 /* If this fails, work may still be using the shared memory, so attach cannot fall back to another route. */
 static shmccl_status drain(const struct gpu *gpu)
 {
-    return team_spread(gpu->team, CUDA_CHECK(cudaStreamSynchronize(gpu->copier.streams[COPY_COMPUTE])));
+    return team_propagate(gpu->team, CUDA_CHECK(cudaStreamSynchronize(gpu->copier.streams[COPY_COMPUTE])));
 }
 
 shmccl_status probe_counters(struct gpu *gpu)
@@ -100,7 +100,7 @@ static shmccl_status test_wait_across(struct gpu *gpu, uint64_t boundary)
     pthread_t thread;
     atomic_store(on_host(gpu, WORD), boundary - CALL_POSITIONS);
     atomic_store(on_host(gpu, MARKER), MARKER_NONE);
-    TRY(team_spread(gpu->team, self_start_thread("shmccl-probe", satisfy_wait, &test, &thread)));
+    TRY(team_propagate(gpu->team, self_start_thread("shmccl-probe", satisfy_wait, &test, &thread)));
     shmccl_status status = run_wait(gpu, test.target);
     pthread_join(thread, NULL);
     TRY(gpu->is_wedged ? status : drain(gpu));

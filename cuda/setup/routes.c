@@ -15,7 +15,7 @@ static bool has_fault(const struct phrase *fault)
 static shmccl_status load_kernels(void)
 {
     cudaError_t error = kernels_load();
-    return cuda_status(error ? error : exchange_kernels_load(), "loading the kernels");
+    return cuda_status(error ? error : sendrecv_kernels_load(), "loading the kernels");
 }
 
 /* Sets `fault` instead, unless all GPUs can run kernels on the staging memory. */
@@ -62,7 +62,7 @@ static shmccl_status find_stream_waits(struct gpu *gpu)
                         lane_counter(gpu->self.lane, team->rank, STREAM_ARRIVED), &gpu->stream_ops));
     bool mine = gpu->stream_ops.batch != NULL;
     bool all[GPU_RANKS];
-    TRY(team_exchange(team, ATTACH_ACTIVITY, &mine, sizeof mine, all));
+    TRY(bootstrap_all_gather(team, ATTACH_ACTIVITY, &mine, sizeof mine, all));
     if (memchr(all, false, team->size))
         return SHMCCL_OK;
     TRY(fault_agree(team, probe_stream_waits(gpu), fault));
@@ -117,8 +117,8 @@ static shmccl_status open_staged(struct gpu *gpu)
     struct phrase fault;
     decide_on_gating(gpu);
     TRY(staging_open_unpinned(gpu));
-    TRY(sites_order_ring(gpu));
-    TRY(exchange_open(gpu));
+    TRY(topology_order_ring(gpu));
+    TRY(sendrecv_open(gpu));
     TRY(staged_open(gpu));
     TRY(prove(gpu, ROUTE_STAGED, &fault));
     if (has_fault(&fault))
@@ -131,17 +131,17 @@ static shmccl_status open_with_kernels(struct gpu *gpu)
 {
     staging_warn_of_shortage(gpu);
     TRY(peers_open(gpu));
-    TRY(sites_order_ring(gpu));
-    book_free(&gpu->book);
-    TRY(book_write(gpu->team->rank, gpu->team->size, gpu->fabric.ring, &gpu->book));
-    return exchange_open(gpu);
+    TRY(topology_order_ring(gpu));
+    schedule_table_free(&gpu->schedules);
+    TRY(schedule_table_build(gpu->team->rank, gpu->team->size, gpu->fabric.ring, &gpu->schedules));
+    return sendrecv_open(gpu);
 }
 
 shmccl_status routes_open(struct gpu *gpu)
 {
     struct fabric *fabric = &gpu->fabric;
     /* The proofs need a schedule, and the ring's schedules need the proof of P2P. */
-    TRY(book_write(gpu->team->rank, gpu->team->size, NULL, &gpu->book));
+    TRY(schedule_table_build(gpu->team->rank, gpu->team->size, NULL, &gpu->schedules));
     fabric->is_staged = gpu->team->settings.route == ROUTE_STAGED;
     if (!fabric->is_staged)
         TRY(prove_host_routes(gpu));

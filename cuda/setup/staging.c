@@ -22,7 +22,7 @@
 /* As a P2P flag this is far from the counters' first values. */
 #define UNWRITTEN_FLAG_BYTE 0x55
 
-_Static_assert(TINY_ROW_WORDS * sizeof(uint32_t) >= GPU_TINY_BYTES, "a row holds a tiny call");
+_Static_assert(LL_ROW_WORDS * sizeof(uint32_t) >= GPU_LL_BYTES, "a row holds a tiny call");
 
 void pinned_close(struct pinned *pinned)
 {
@@ -35,11 +35,11 @@ void pinned_close(struct pinned *pinned)
 /* Pinned pages cannot move, so no rank may go on to register the region until all have placed their share. */
 static shmccl_status place_share(struct team *team, char *shares, size_t share_bytes, int node)
 {
-    if (node >= 0 && place_on_node(shares + team->rank * share_bytes, share_bytes, node) == SHMCCL_OK)
+    if (node >= 0 && numa_move_to_node(shares + team->rank * share_bytes, share_bytes, node) == SHMCCL_OK)
         log_write(&team->logger, LOG_INFO, "slots moved to NUMA node %d", node);
     else if (node >= 0)
         log_write(&team->logger, LOG_INFO, "slots stay where they are: %s", shmccl_last_error());
-    return team_exchange(team, ATTACH_ACTIVITY, NULL, 0, NULL);
+    return bootstrap_all_gather(team, ATTACH_ACTIVITY, NULL, 0, NULL);
 }
 
 /* The driver may pin too few of the pages that it has to fault in itself, and then reports an invalid value.
@@ -78,7 +78,7 @@ static shmccl_status pin_in_turns(struct team *team, struct pinned *pinned, stru
     *is_scarce = false;
     for (int rank = 0; rank < team->size && !fault->text[0]; rank++)
         TRY(fault_agree(team, rank == team->rank ? pin(pinned, is_scarce) : SHMCCL_OK, fault));
-    TRY(team_exchange(team, ATTACH_ACTIVITY, is_scarce, sizeof *is_scarce, scarcities));
+    TRY(bootstrap_all_gather(team, ATTACH_ACTIVITY, is_scarce, sizeof *is_scarce, scarcities));
     *is_scarce = memchr(scarcities, true, team->size) != NULL;
     return SHMCCL_OK;
 }
@@ -91,7 +91,7 @@ static shmccl_status map_region(struct gpu *gpu, const struct region_request *re
     TRY(team_reserve(team, ATTACH_ACTIVITY, request, &pinned->extent, units));
     TRY(region_map_apart(team->file, pinned->extent, (void **)&pinned->host));
     return place_share(team, pinned->host + request->fixed, *units * request->unit / team->size,
-                       gpu->sites.nodes[team->rank]);
+                       gpu->topology.nodes[team->rank]);
 }
 
 /* Collective. */
@@ -100,7 +100,7 @@ static shmccl_status give_back_region(struct gpu *gpu)
     monitor_remove(&gpu->team->monitor, &gpu->watcher);
     pinned_close(&gpu->staging.pinned);
     gpu->staging.lane.start = NULL;
-    TRY(team_exchange(gpu->team, ATTACH_ACTIVITY, NULL, 0, NULL));
+    TRY(bootstrap_all_gather(gpu->team, ATTACH_ACTIVITY, NULL, 0, NULL));
     team_unreserve(gpu->team);
     return SHMCCL_OK;
 }
@@ -173,7 +173,7 @@ static void find_device_addresses(struct gpu *gpu)
     char *device = staging->pinned.device;
     gpu->self.lane = staging->lane;
     gpu->self.lane.start = device;
-    gpu->self.tiny_words = device + staging->tiny_offset;
+    gpu->self.ll_words = device + staging->ll_offset;
     gpu->self.frame_bytes = staging->kernel.frame_bytes;
     struct kernel_route *mapped = &gpu->routes[ROUTE_MAPPED];
     mapped->is_shared = true;
@@ -203,9 +203,9 @@ static struct region_request plan_region(struct gpu *gpu)
     const struct team *team = gpu->team;
     struct staging *staging = &gpu->staging;
     staging->lane = (struct lane){.header_bytes = LINE_BYTES, .counter_count = STREAM_COUNTER_COUNT};
-    staging->tiny_offset = region_round(team->size * lane_rank_bytes(staging->lane));
-    staging->board_offset = staging->tiny_offset + team->size * TINY_RANK_BYTES;
-    staging->outbox_offset = region_round(staging->board_offset + exchange_board_bytes(team->size));
+    staging->ll_offset = region_round(team->size * lane_rank_bytes(staging->lane));
+    staging->board_offset = staging->ll_offset + team->size * LL_RANK_BYTES;
+    staging->outbox_offset = region_round(staging->board_offset + sendrecv_board_bytes(team->size));
 
     /* A kernel's frame has a piece for each rank. A large piece that was asked for is the copy engines'. */
     size_t piece = team->settings.piece ? smaller(team->settings.piece, 64 * MIB) : KERNEL_PIECE_BYTES;
@@ -253,16 +253,16 @@ static void reset_shared_words(struct gpu *gpu)
         if (counter != STREAM_HOLDS_IMPORTS)
             atomic_store(lane_counter(staging->lane, rank, counter),
                          counter >= STREAM_POSTED ? FIRST_BASE : 0);
-    uint64_t *words = (uint64_t *)(staging->pinned.host + staging->tiny_offset + rank * TINY_RANK_BYTES);
-    for (size_t word = 0; word < TINY_RANK_BYTES / sizeof *words; word++)
-        words[word] = (uint64_t)(TINY_FIRST_COUNT - 1) << 32;
+    uint64_t *words = (uint64_t *)(staging->pinned.host + staging->ll_offset + rank * LL_RANK_BYTES);
+    for (size_t word = 0; word < LL_RANK_BYTES / sizeof *words; word++)
+        words[word] = (uint64_t)(LL_FIRST_COUNT - 1) << 32;
     gpu->arrivals = 0;
 }
 
 static shmccl_status reset_channels(struct gpu *gpu)
 {
     cudaStream_t stream = gpu->copier.streams[COPY_COMPUTE];
-    struct kernel_state state = {.tiny_count = TINY_FIRST_COUNT};
+    struct kernel_state state = {.ll_count = LL_FIRST_COUNT};
     gpu->copier.channel = (struct channel){.base = FIRST_BASE};
     for (int channel = 0; channel < CHANNEL_COUNT; channel++)
         state.channels[channel] = gpu->gated_channels[channel] = gpu->copier.channel;
@@ -278,11 +278,11 @@ shmccl_status staging_reset(struct gpu *gpu)
     struct team *team = gpu->team;
     /* No monitor may take a header from before for one from after. */
     monitor_remove(&team->monitor, &gpu->watcher);
-    TRY(team_exchange(team, ATTACH_ACTIVITY, NULL, 0, NULL));
+    TRY(bootstrap_all_gather(team, ATTACH_ACTIVITY, NULL, 0, NULL));
     reset_shared_words(gpu);
     TRY(reset_channels(gpu));
     watch_open(&gpu->watch, team, LANE_STREAM, gpu->staging.lane, gpu->staging.pinned.extent.offset);
     monitor_add(&team->monitor, &gpu->watcher);
     /* No counter may be read before its owner has set it. */
-    return team_exchange(team, ATTACH_ACTIVITY, NULL, 0, NULL);
+    return bootstrap_all_gather(team, ATTACH_ACTIVITY, NULL, 0, NULL);
 }

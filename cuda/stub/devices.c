@@ -1,6 +1,6 @@
 #include "cuda/devices.h"
 
-shmccl_status cards_list(struct card cards[MACHINE_MAX_GPUS], int *count)
+shmccl_status devices_list(struct card cards[MACHINE_MAX_GPUS], int *count)
 {
     (void)cards;
     *count = 0;

@@ -71,16 +71,16 @@ shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream)
     return refuse();
 }
 
-shmccl_status gpu_ship(struct shipment *shipment, const struct message *message, bool is_captured)
+shmccl_status gpu_batch_add(struct gpu_batch *batch, const struct message *message, bool is_captured)
 {
     return refuse();
 }
 
-void gpu_prepare_shipment(struct gpu *gpu, struct shipment *shipment, struct task *task)
+void gpu_prepare_batch(struct gpu *gpu, struct gpu_batch *batch, struct task *task)
 {
 }
 
-shmccl_status gpu_conclude_shipment(void *work)
+shmccl_status gpu_conclude_batch(void *work)
 {
     return refuse();
 }

@@ -1,15 +1,15 @@
 #include "cuda/nvtx.h"
 
-bool range_is_heard(void)
+bool nvtx_is_active(void)
 {
     return false;
 }
 
-void range_push(const char *name)
+void nvtx_push(const char *name)
 {
     (void)name;
 }
 
-void range_pop(void)
+void nvtx_pop(void)
 {
 }

@@ -1,4 +1,4 @@
-/* Without CUDA no queue can be made, so only queue_create is ever called. */
+/* Without CUDA no queue can be made, so only side_stream_create is ever called. */
 #include "cuda/side_stream.h"
 
 #include "base/error.h"
@@ -11,41 +11,41 @@ static shmccl_status refuse(void)
     return error_set(SHMCCL_ERR_UNSUPPORTED, "this build of shmccl has no CUDA support");
 }
 
-shmccl_status queue_create(int device, shmccl_stream callers, struct queue **queue)
+shmccl_status side_stream_create(int device, shmccl_stream callers, struct side_stream **side_stream)
 {
     return refuse();
 }
 
-void queue_destroy(struct queue *queue)
+void side_stream_destroy(struct side_stream *side_stream)
 {
 }
 
-shmccl_status queue_allocate(const struct queue *queue, size_t bytes, void **memory)
-{
-    return refuse();
-}
-
-void queue_free(const struct queue *queue, void *memory)
-{
-}
-
-shmccl_status queue_zero(const struct queue *queue, void *memory, size_t bytes)
+shmccl_status side_stream_allocate(const struct side_stream *side_stream, size_t bytes, void **memory)
 {
     return refuse();
 }
 
-shmccl_stream queue_side_stream(const struct queue *queue)
+void side_stream_free(const struct side_stream *side_stream, void *memory)
+{
+}
+
+shmccl_status side_stream_zero(const struct side_stream *side_stream, void *memory, size_t bytes)
+{
+    return refuse();
+}
+
+shmccl_stream side_stream_handle(const struct side_stream *side_stream)
 {
     return NULL;
 }
 
-shmccl_status queue_follow_caller(const struct queue *queue)
+shmccl_status side_stream_follow_caller(const struct side_stream *side_stream)
 {
     return refuse();
 }
 
-shmccl_status queue_convert(const struct queue *queue, const void *from, void *to, size_t count,
-                            shmccl_dtype to_dtype)
+shmccl_status side_stream_convert(const struct side_stream *side_stream, const void *from, void *to,
+                                  size_t count, shmccl_dtype to_dtype)
 {
     return refuse();
 }

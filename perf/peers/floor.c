@@ -3,12 +3,12 @@
 #include "host/reduce/reduce.h"
 #include "perf/peers/peer.h"
 
-static const struct reducers *reducers;
+static const struct reduce_table *reduce_table;
 
 static shmccl_status open_library(struct session *session, const shmccl_config *config)
 {
     (void)config;
-    reducers = reducers_find(SIMD_AUTO);
+    reduce_table = reduce_table_find(SIMD_AUTO);
     session->version = (struct phrase){"one local pass"};
     return SHMCCL_OK;
 }
@@ -18,7 +18,7 @@ static shmccl_status run(const struct operation *it)
     if (it->collective != COLLECTIVE_ALL_REDUCE)
         return peer_refuse(it);
     const void *sources[] = {it->send, it->send};
-    reducers->functions[it->dtype][it->op](&(struct reduction){
+    reduce_table->functions[it->dtype][it->op](&(struct reduction){
         .sources = sources, .source_count = 2, .output = it->recv, .count = it->count, .divisor = 1});
     return SHMCCL_OK;
 }

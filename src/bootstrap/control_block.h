@@ -11,17 +11,17 @@
 #include <pthread.h>
 #include <stdalign.h>
 
-#define NOTE_BYTES 512
+#define BOOTSTRAP_PAYLOAD_BYTES 512
 #define JOB_NAME_BYTES 128
 #define MOST_REGIONS 8
-#define MOST_LISTED_PARTS 256
+#define MOST_LISTED_SUBGROUPS 256
 
 /* Every release keeps this layout, so that ranks of different versions can refuse each other. */
-struct doorplate {
+struct version_header {
     char magic[8];
     char version[24];
-    _Atomic uint32_t has_objection;
-    char objection[476]; /* from a rank that came and could not take a seat */
+    _Atomic uint32_t has_rejection;
+    char rejection[476]; /* from a rank that came and could not take a seat */
 };
 
 enum presence {
@@ -31,7 +31,7 @@ enum presence {
     PRESENCE_DEAD
 };
 
-struct seat {
+struct rank_state {
     /*
      * A robust mutex that the rank's monitor thread holds. The kernel marks it when the thread goes: before
      * the process's memory is torn down, whether or not it stays a zombie, in any PID namespace, and whatever
@@ -44,19 +44,19 @@ struct seat {
     int32_t pid;
     uint64_t process;
     _Atomic uint64_t stage; /* how many notes it has posted */
-    unsigned char notes[2][NOTE_BYTES];
-    char account[ERROR_TEXT_BYTES]; /* of the failure, if this rank found it */
-    struct notice notice;
+    unsigned char payloads[2][BOOTSTRAP_PAYLOAD_BYTES];
+    char error_text[ERROR_TEXT_BYTES]; /* of the failure, if this rank found it */
+    struct status_record status_record;
 };
 
-struct lobby {
-    struct doorplate plate;
+struct control_block {
+    struct version_header version_header;
     uint32_t size;
-    uint32_t seat_bytes;
+    uint32_t rank_state_bytes;
     uint64_t identity; /* tells it from whatever lies at its place in the file later */
     /* In the file's first lobby: where the next region goes, unless a spare has room for it. */
     _Atomic uint64_t file_end;
-    struct spares spares;
+    struct free_list free_list;
     /* What rank 0 has reserved, for the last rank that leaves to give back. */
     struct extent regions[MOST_REGIONS];
     uint32_t region_count;
@@ -66,37 +66,37 @@ struct lobby {
     /* For onlookers. The file's first lobby lists where the lobbies of subgroups are, as far as there is
      * room. */
     char job[JOB_NAME_BYTES];
-    _Atomic uint64_t parts[MOST_LISTED_PARTS];
+    _Atomic uint64_t subgroups[MOST_LISTED_SUBGROUPS];
     /* 0, or the status and, above 8 bits, the rank whose account tells the cause. The first failure stays. */
     alignas(LINE_BYTES) _Atomic uint32_t failure;
-    struct seat seats[];
+    struct rank_state rank_states[];
 };
 
 #define FINDER_SHIFT 8
 
-size_t lobby_bytes(int size);
+size_t control_bytes(int size);
 /* The memory is zeroed. */
-void lobby_furnish(struct lobby *lobby, const char *job, int size);
+void control_init(struct control_block *control, const char *job, int size);
 /* Replaces one entry of the list of parts; 0 stands for a free one. */
-void lobby_relist_part(struct lobby *lobby, uint64_t old_offset, uint64_t new_offset);
+void control_relist_subgroup(struct control_block *control, uint64_t old_offset, uint64_t new_offset);
 
 /* Whether it has this build's layout, judged by the fields before the seats. */
-bool lobby_is_readable(const struct lobby *lobby);
+bool control_is_readable(const struct control_block *control);
 /* The text behind a failure word. It has ERROR_TEXT_BYTES, and is not trusted to end in a NUL. */
-const char *lobby_account(const struct lobby *lobby, uint32_t failure, int size);
+const char *control_error_text(const struct control_block *control, uint32_t failure, int size);
 
 /*
  * Whether a rank may take a seat in a live lobby that has `bytes` bytes. Nothing in it is trusted before it
  * is checked. A refusal is also left as the objection, for those who wait there.
  */
-shmccl_status lobby_admit(struct lobby *lobby, size_t bytes, const char *job, int rank, int size);
+shmccl_status control_admit(struct control_block *control, size_t bytes, const char *job, int rank, int size);
 /* Its job has failed, lost a rank or been objected to, so a newcomer should start afresh. */
-bool lobby_is_spoiled(const struct lobby *lobby, size_t bytes);
+bool control_is_stale(const struct control_block *control, size_t bytes);
 
 /* Both on the thread that stands for the rank's life. */
-void seat_take(struct seat *seat);
-void seat_give_up(struct seat *seat);
+void rank_state_acquire(struct rank_state *rank_state);
+void rank_state_release(struct rank_state *rank_state);
 /* The only way to learn of a death: `presence` itself stays PRESENCE_HERE. It works on a copy too. */
-enum presence seat_presence(const struct seat *seat);
+enum presence rank_state_presence(const struct rank_state *rank_state);
 
 #endif

@@ -13,18 +13,19 @@ static struct extent extent_of(uint64_t entry)
     return (struct extent){(entry >> 32) * UNIT_BYTES, (entry & UINT32_MAX) * UNIT_BYTES};
 }
 
-static bool replace(struct spares *spares, int index, struct extent old, struct extent new)
+static bool replace(struct free_list *free_list, int index, struct extent old, struct extent new)
 {
-    return atomic_compare_exchange_strong(&spares->entries[index], &(uint64_t){entry_of(old)}, entry_of(new));
+    return atomic_compare_exchange_strong(&free_list->entries[index], &(uint64_t){entry_of(old)},
+                                          entry_of(new));
 }
 
-bool spares_take(struct spares *spares, uint64_t bytes, struct extent *extent)
+bool free_list_take(struct free_list *free_list, uint64_t bytes, struct extent *extent)
 {
     for (;;) {
         int best_index = -1;
         struct extent best = {0, UINT64_MAX};
-        for (int index = 0; index < MOST_SPARES; index++) {
-            struct extent spare = extent_of(atomic_load(&spares->entries[index]));
+        for (int index = 0; index < FREE_LIST_ENTRIES; index++) {
+            struct extent spare = extent_of(atomic_load(&free_list->entries[index]));
             if (spare.bytes > 0 && spare.bytes >= bytes && spare.bytes < best.bytes) {
                 best_index = index;
                 best = spare;
@@ -32,17 +33,17 @@ bool spares_take(struct spares *spares, uint64_t bytes, struct extent *extent)
         }
         if (best_index < 0)
             return false;
-        if (replace(spares, best_index, best, (struct extent){best.offset + bytes, best.bytes - bytes})) {
+        if (replace(free_list, best_index, best, (struct extent){best.offset + bytes, best.bytes - bytes})) {
             *extent = (struct extent){best.offset, bytes};
             return true;
         }
     }
 }
 
-static void list(struct spares *spares, struct extent extent)
+static void list(struct free_list *free_list, struct extent extent)
 {
-    for (int index = 0; index < MOST_SPARES; index++)
-        if (replace(spares, index, (struct extent){0}, extent))
+    for (int index = 0; index < FREE_LIST_ENTRIES; index++)
+        if (replace(free_list, index, (struct extent){0}, extent))
             return;
 }
 
@@ -50,31 +51,31 @@ static void list(struct spares *spares, struct extent extent)
  * False if no two spares touch. The smaller one leaves the list and the larger grows in its entry, so a rank
  * that looks meanwhile still finds the larger, and does not grow the file.
  */
-static bool try_to_join_two(struct spares *spares)
+static bool try_to_join_two(struct free_list *free_list)
 {
-    for (int large_index = 0; large_index < MOST_SPARES; large_index++) {
-        struct extent large = extent_of(atomic_load(&spares->entries[large_index]));
-        for (int small_index = 0; small_index < MOST_SPARES && large.bytes > 0; small_index++) {
-            struct extent small = extent_of(atomic_load(&spares->entries[small_index]));
+    for (int large_index = 0; large_index < FREE_LIST_ENTRIES; large_index++) {
+        struct extent large = extent_of(atomic_load(&free_list->entries[large_index]));
+        for (int small_index = 0; small_index < FREE_LIST_ENTRIES && large.bytes > 0; small_index++) {
+            struct extent small = extent_of(atomic_load(&free_list->entries[small_index]));
             bool precedes = small.offset + small.bytes == large.offset;
             bool follows = large.offset + large.bytes == small.offset;
             if (small.bytes == 0 || small.bytes > large.bytes || !(precedes || follows))
                 continue;
             struct extent both = {precedes ? small.offset : large.offset, small.bytes + large.bytes};
-            if (replace(spares, small_index, small, (struct extent){0}) &&
-                !replace(spares, large_index, large, both))
-                list(spares, small);
+            if (replace(free_list, small_index, small, (struct extent){0}) &&
+                !replace(free_list, large_index, large, both))
+                list(free_list, small);
             return true;
         }
     }
     return false;
 }
 
-void spares_add(struct spares *spares, struct extent extent)
+void free_list_add(struct free_list *free_list, struct extent extent)
 {
     if ((extent.offset + extent.bytes) / UNIT_BYTES > UINT32_MAX)
         return;
-    list(spares, extent);
-    while (try_to_join_two(spares))
+    list(free_list, extent);
+    while (try_to_join_two(free_list))
         continue;
 }

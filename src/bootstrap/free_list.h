@@ -14,16 +14,16 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#define MOST_SPARES 256
+#define FREE_LIST_ENTRIES 256
 
 /* In shared memory. Zeros are an empty list. */
-struct spares {
-    _Atomic uint64_t entries[MOST_SPARES];
+struct free_list {
+    _Atomic uint64_t entries[FREE_LIST_ENTRIES];
 };
 
 /* Takes whole pages from the front of the smallest spare that has enough. False if none has. */
-bool spares_take(struct spares *spares, uint64_t bytes, struct extent *extent);
+bool free_list_take(struct free_list *free_list, uint64_t bytes, struct extent *extent);
 /* Joins it with its neighbours. An extent for which the list has no room is lost. */
-void spares_add(struct spares *spares, struct extent extent);
+void free_list_add(struct free_list *free_list, struct extent extent);
 
 #endif

@@ -26,73 +26,73 @@ static void prepare(const char *job, int rank, int size, const struct settings *
 static shmccl_status map_lobbies(struct team *team, struct extent first, struct extent own)
 {
     team->first_extent = first;
-    team->lobby_extent = own;
-    TRY(region_map(team->file, first, (void **)&team->first_lobby));
-    return region_map(team->file, own, (void **)&team->lobby);
+    team->control_extent = own;
+    TRY(region_map(team->file, first, (void **)&team->first_control));
+    return region_map(team->file, own, (void **)&team->control);
 }
 
 static void close_file(struct team *team)
 {
-    region_unmap(team->lobby);
-    region_unmap(team->first_lobby);
+    region_unmap(team->control);
+    region_unmap(team->first_control);
     if (team->file >= 0)
         close(team->file);
-    team->lobby = team->first_lobby = NULL;
+    team->control = team->first_control = NULL;
     team->file = -1;
 }
 
 static shmccl_status furnish_file(struct team *team)
 {
-    struct extent extent = {0, lobby_bytes(team->size)};
+    struct extent extent = {0, control_bytes(team->size)};
     TRY(region_commit(team->file, extent));
     TRY(map_lobbies(team, extent, extent));
-    lobby_furnish(team->lobby, team->job, team->size);
+    control_init(team->control, team->job, team->size);
     return SHMCCL_OK;
 }
 
 /* Returns with the latch held and the lobby mapped, or with an error. */
-static shmccl_status find_lobby(const char *job, struct team *team, struct door *door)
+static shmccl_status find_control(const char *job, struct team *team, struct rendezvous_file *rendezvous)
 {
     for (;;) {
-        TRY(door_latch(job, settings_timeout(&team->settings), door));
-        team->file = door->file;
-        if (door->bytes == 0)
+        TRY(rendezvous_lock(job, settings_timeout(&team->settings), rendezvous));
+        team->file = rendezvous->file;
+        if (rendezvous->bytes == 0)
             return furnish_file(team);
-        struct extent extent = {0, door->bytes};
+        struct extent extent = {0, rendezvous->bytes};
         TRY(map_lobbies(team, extent, extent));
-        if (!lobby_is_spoiled(team->lobby, door->bytes))
-            return lobby_admit(team->lobby, door->bytes, team->job, team->rank, team->size);
-        door_unlink(door);
-        door_unlatch(door);
+        if (!control_is_stale(team->control, rendezvous->bytes))
+            return control_admit(team->control, rendezvous->bytes, team->job, team->rank, team->size);
+        rendezvous_unlink(rendezvous);
+        rendezvous_unlock(rendezvous);
         close_file(team);
     }
 }
 
-static shmccl_status take_seat(const char *job, struct team *team, struct door *door)
+static shmccl_status register_rank(const char *job, struct team *team, struct rendezvous_file *rendezvous)
 {
-    TRY(find_lobby(job, team, door));
-    TRY(team_spread(team, door_enter(door)));
-    TRY(team_spread(team, monitor_start(&team->monitor, team->lobby, team->rank)));
-    int seated = 0;
+    TRY(find_control(job, team, rendezvous));
+    TRY(team_propagate(team, rendezvous_enter(rendezvous)));
+    TRY(team_propagate(team, monitor_start(&team->monitor, team->control, team->rank)));
+    int registered = 0;
     for (int rank = 0; rank < team->size; rank++)
-        seated += atomic_load(&team->lobby->seats[rank].presence) != PRESENCE_ABSENT;
+        registered += atomic_load(&team->control->rank_states[rank].presence) != PRESENCE_ABSENT;
     /* The name goes before any rank's init can return, so the next job may use it at once. */
-    if (seated == team->size)
-        door_unlink(door);
-    door_unlatch(door);
+    if (registered == team->size)
+        rendezvous_unlink(rendezvous);
+    rendezvous_unlock(rendezvous);
     return SHMCCL_OK;
 }
 
-struct greeting {
+struct handshake {
     struct settings settings;
     cpu_set_t cores;
 };
-_Static_assert(sizeof(struct greeting) <= NOTE_BYTES, "a greeting is a note");
+_Static_assert(sizeof(struct handshake) <= BOOTSTRAP_PAYLOAD_BYTES, "a greeting is a note");
 
-static shmccl_status compare_settings(struct team *team, int rank, const struct greeting *greetings)
+static shmccl_status compare_settings(struct team *team, int rank, const struct handshake *handshakes)
 {
-    const struct settings *first = &greetings[0].settings;
-    const struct settings *other = &greetings[rank].settings;
+    const struct settings *first = &handshakes[0].settings;
+    const struct settings *other = &handshakes[rank].settings;
     for (const struct setting *setting = setting_table; setting < setting_table + setting_count; setting++)
         if (setting->shared && setting_value(setting, first) != setting_value(setting, other))
             return team_fail(team, SHMCCL_ERR_MISMATCH,
@@ -102,16 +102,16 @@ static shmccl_status compare_settings(struct team *team, int rank, const struct 
     return SHMCCL_OK;
 }
 
-shmccl_status team_greet(struct team *team)
+shmccl_status team_handshake(struct team *team)
 {
-    struct greeting mine = {.settings = team->settings};
-    struct greeting all[SHMCCL_MAX_RANKS];
+    struct handshake mine = {.settings = team->settings};
+    struct handshake all[SHMCCL_MAX_RANKS];
     if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0)
         CPU_ZERO(&mine.cores);
     struct phrase activity;
     struct text text = text_over(activity.text, sizeof activity.text);
     text_add(&text, "the rendezvous of job \"%s\"", team->job);
-    TRY(team_exchange(team, activity.text, &mine, sizeof mine, all));
+    TRY(bootstrap_all_gather(team, activity.text, &mine, sizeof mine, all));
     for (int rank = 0; rank < team->size; rank++) {
         TRY(compare_settings(team, rank, all));
         CPU_OR(&mine.cores, &mine.cores, &all[rank].cores);
@@ -127,18 +127,18 @@ static shmccl_status join_alone(struct team *team)
     if (team->file < 0)
         return error_system("cannot create shared memory");
     TRY(furnish_file(team));
-    TRY(monitor_start(&team->monitor, team->lobby, 0));
-    return team_greet(team);
+    TRY(monitor_start(&team->monitor, team->control, 0));
+    return team_handshake(team);
 }
 
 static shmccl_status join_by_name(const char *job, struct team *team)
 {
-    struct door door;
-    shmccl_status status = take_seat(job, team, &door);
+    struct rendezvous_file rendezvous;
+    shmccl_status status = register_rank(job, team, &rendezvous);
     if (status == SHMCCL_OK)
-        status = team_greet(team);
+        status = team_handshake(team);
     if (team->file >= 0)
-        door_leave(&door);
+        rendezvous_leave(&rendezvous);
     return status;
 }
 
@@ -152,15 +152,15 @@ shmccl_status team_join(const char *job, int rank, int size, const struct settin
     return status;
 }
 
-shmccl_status team_make_part(struct team *parent, int size, struct extent *where)
+shmccl_status team_create_subgroup(struct team *parent, int size, struct extent *where)
 {
-    struct lobby *lobby;
-    *where = team_claim(parent, lobby_bytes(size));
+    struct control_block *control;
+    *where = team_claim(parent, control_bytes(size));
     TRY(region_commit(parent->file, *where));
-    TRY(region_map(parent->file, *where, (void **)&lobby));
-    lobby_furnish(lobby, parent->job, size);
-    lobby_relist_part(parent->first_lobby, 0, where->offset);
-    region_unmap(lobby);
+    TRY(region_map(parent->file, *where, (void **)&control));
+    control_init(control, parent->job, size);
+    control_relist_subgroup(parent->first_control, 0, where->offset);
+    region_unmap(control);
     return SHMCCL_OK;
 }
 
@@ -170,11 +170,11 @@ static shmccl_status sit_in_part(const struct team *parent, struct extent where,
     if (team->file < 0)
         return error_system("cannot duplicate the shared-memory descriptor");
     TRY(map_lobbies(team, parent->first_extent, where));
-    return monitor_start(&team->monitor, team->lobby, team->rank);
+    return monitor_start(&team->monitor, team->control, team->rank);
 }
 
-shmccl_status team_take_part(const struct team *parent, struct extent where, int rank, int size,
-                             const struct settings *settings, struct team *team)
+shmccl_status team_join_subgroup(const struct team *parent, struct extent where, int rank, int size,
+                                 const struct settings *settings, struct team *team)
 {
     prepare(parent->job, rank, size, settings, team);
     shmccl_status status = sit_in_part(parent, where, team);
@@ -185,7 +185,7 @@ shmccl_status team_take_part(const struct team *parent, struct extent where, int
 
 void team_withhold_regions(struct team *team)
 {
-    atomic_store(&team->lobby->is_withheld, true);
+    atomic_store(&team->control->is_withheld, true);
 }
 
 /*
@@ -194,15 +194,15 @@ void team_withhold_regions(struct team *team)
  */
 static void free_regions(struct team *team, bool has_deaths)
 {
-    const struct lobby *lobby = team->lobby;
+    const struct control_block *control = team->control;
     struct extent extents[MOST_REGIONS + 1];
-    size_t count = smaller(lobby->region_count, MOST_REGIONS);
-    memcpy(extents, lobby->regions, sizeof lobby->regions);
-    bool is_reusable = !has_deaths && !atomic_load(&lobby->is_withheld);
+    size_t count = smaller(control->region_count, MOST_REGIONS);
+    memcpy(extents, control->regions, sizeof control->regions);
+    bool is_reusable = !has_deaths && !atomic_load(&control->is_withheld);
     /* The file's first lobby stays, for the teams that were split off. */
-    if (team->lobby_extent.offset > 0) {
-        lobby_relist_part(team->first_lobby, team->lobby_extent.offset, 0);
-        extents[count++] = team->lobby_extent;
+    if (team->control_extent.offset > 0) {
+        control_relist_subgroup(team->first_control, team->control_extent.offset, 0);
+        extents[count++] = team->control_extent;
     }
     for (size_t index = 0; index < count; index++) {
         if (is_reusable)
@@ -218,10 +218,10 @@ void team_leave(struct team *team)
         monitor_stop(&team->monitor);
         uint64_t dead = 0;
         for (int rank = 0; rank < team->size; rank++)
-            if (seat_presence(&team->lobby->seats[rank]) == PRESENCE_DEAD)
+            if (rank_state_presence(&team->control->rank_states[rank]) == PRESENCE_DEAD)
                 dead |= rank_bit(rank);
-        bell_ring(&team->lobby->bell);
-        uint64_t departed = atomic_fetch_or(&team->lobby->departed, rank_bit(team->rank));
+        bell_ring(&team->control->bell);
+        uint64_t departed = atomic_fetch_or(&team->control->departed, rank_bit(team->rank));
         if ((departed | dead | rank_bit(team->rank)) == all_ranks(team->size))
             free_regions(team, dead != 0);
     }

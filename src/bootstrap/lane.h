@@ -22,7 +22,7 @@ struct header {
     shared_word sequence; /* from 1 */
     shared_word kind;
     shared_word count;
-    shared_word balance;
+    shared_word checksum;
     shared_word factor;
 };
 
@@ -36,17 +36,17 @@ struct lane {
     uint32_t counter_count;
 };
 
-EVERYWHERE size_t lane_rank_bytes(struct lane lane)
+HOST_DEVICE size_t lane_rank_bytes(struct lane lane)
 {
     return (size_t)2 * lane.header_bytes + (size_t)lane.counter_count * LINE_BYTES;
 }
 
-EVERYWHERE struct header *lane_header(struct lane lane, int rank, uint64_t sequence)
+HOST_DEVICE struct header *lane_header(struct lane lane, int rank, uint64_t sequence)
 {
     return (struct header *)(lane.start + rank * lane_rank_bytes(lane) + sequence % 2 * lane.header_bytes);
 }
 
-EVERYWHERE shared_word *lane_counter(struct lane lane, int rank, int counter)
+HOST_DEVICE shared_word *lane_counter(struct lane lane, int rank, int counter)
 {
     char *counters = lane.start + rank * lane_rank_bytes(lane) + (size_t)2 * lane.header_bytes;
     return (shared_word *)(counters + (size_t)counter * LINE_BYTES);

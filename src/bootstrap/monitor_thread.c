@@ -8,7 +8,7 @@ static void make_rounds(struct monitor *monitor)
 {
     pthread_mutex_lock(&monitor->lock);
     for (struct watcher *watcher = monitor->watchers; watcher; watcher = watcher->next) {
-        if (atomic_load(&monitor->lobby->failure))
+        if (atomic_load(&monitor->control->failure))
             watcher->release(watcher->subject);
         else
             watcher->inspect(watcher->subject);
@@ -19,30 +19,30 @@ static void make_rounds(struct monitor *monitor)
 static void *run(void *argument)
 {
     struct monitor *monitor = argument;
-    struct seat *seat = monitor->seat;
-    seat_take(seat);
-    sem_post(&monitor->seated);
+    struct rank_state *rank_state = monitor->rank_state;
+    rank_state_acquire(rank_state);
+    sem_post(&monitor->registered);
     for (;;) {
-        uint32_t rings = atomic_load(&seat->monitor_bell.rings);
+        uint32_t rings = atomic_load(&rank_state->monitor_bell.rings);
         if (atomic_load(&monitor->should_stop))
             break;
-        atomic_fetch_add_explicit(&seat->heartbeat, 1, memory_order_relaxed);
+        atomic_fetch_add_explicit(&rank_state->heartbeat, 1, memory_order_relaxed);
         make_rounds(monitor);
-        bell_sleep(&seat->monitor_bell, rings, MONITOR_TICK_SECONDS);
+        bell_sleep(&rank_state->monitor_bell, rings, MONITOR_TICK_SECONDS);
     }
-    seat_give_up(seat);
+    rank_state_release(rank_state);
     return NULL;
 }
 
-shmccl_status monitor_start(struct monitor *monitor, struct lobby *lobby, int rank)
+shmccl_status monitor_start(struct monitor *monitor, struct control_block *control, int rank)
 {
-    *monitor =
-        (struct monitor){.lobby = lobby, .seat = &lobby->seats[rank], .lock = PTHREAD_MUTEX_INITIALIZER};
-    monitor->seat->pid = getpid();
-    monitor->seat->process = self_token();
-    sem_init(&monitor->seated, 0, 0);
+    *monitor = (struct monitor){
+        .control = control, .rank_state = &control->rank_states[rank], .lock = PTHREAD_MUTEX_INITIALIZER};
+    monitor->rank_state->pid = getpid();
+    monitor->rank_state->process = self_token();
+    sem_init(&monitor->registered, 0, 0);
     TRY(self_start_thread("shmccl-monitor", run, monitor, &monitor->thread));
-    while (sem_wait(&monitor->seated) != 0)
+    while (sem_wait(&monitor->registered) != 0)
         continue;
     monitor->is_running = true;
     return SHMCCL_OK;
@@ -53,9 +53,9 @@ void monitor_stop(struct monitor *monitor)
     if (!monitor->is_running)
         return;
     atomic_store(&monitor->should_stop, true);
-    bell_ring(&monitor->seat->monitor_bell);
+    bell_ring(&monitor->rank_state->monitor_bell);
     pthread_join(monitor->thread, NULL);
-    sem_destroy(&monitor->seated);
+    sem_destroy(&monitor->registered);
     monitor->is_running = false;
 }
 

@@ -20,10 +20,10 @@ struct watcher {
 };
 
 struct monitor {
-    struct lobby *lobby;
-    struct seat *seat;
+    struct control_block *control;
+    struct rank_state *rank_state;
     pthread_t thread;
-    sem_t seated;
+    sem_t registered;
     pthread_mutex_t lock;
     struct watcher *watchers;
     bool is_running;
@@ -31,7 +31,7 @@ struct monitor {
 };
 
 /* Returns once the seat shows this rank as here. */
-shmccl_status monitor_start(struct monitor *monitor, struct lobby *lobby, int rank);
+shmccl_status monitor_start(struct monitor *monitor, struct control_block *control, int rank);
 /* The seat then shows it as left. Does nothing to a zeroed monitor. */
 void monitor_stop(struct monitor *monitor);
 

@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 enum {
-    LATCH_BYTE,
+    LOCK_BYTE,
     PRESENCE_BYTE
 };
 
@@ -36,17 +36,17 @@ static bool has_company(int file)
 }
 
 /* The latch orders ranks that are threads too, but a race detector sees that only in this word. */
-static atomic_uint latch_handovers;
+static atomic_uint lock_handovers;
 
 /* Polls, because the holder may be stopped. Fails with errno EAGAIN at the deadline. */
-static bool take_latch(int file, double deadline)
+static bool take_lock(int file, double deadline)
 {
-    while (lock_byte(file, LATCH_BYTE, F_WRLCK) != 0) {
+    while (lock_byte(file, LOCK_BYTE, F_WRLCK) != 0) {
         if (errno != EAGAIN || clock_now() >= deadline)
             return false;
         clock_sleep(RETRY_SECONDS);
     }
-    atomic_fetch_add(&latch_handovers, 1);
+    atomic_fetch_add(&lock_handovers, 1);
     return true;
 }
 
@@ -61,118 +61,119 @@ static bool is_linked(int file)
     return fstat(file, &facts) == 0 && facts.st_nlink > 0 && facts.st_uid == geteuid();
 }
 
-static void unlink_if_deserted(const struct door *door, double deadline)
+static void unlink_if_deserted(const struct rendezvous_file *rendezvous, double deadline)
 {
-    if (is_linked(door->file) && take_latch(door->file, deadline) && !has_company(door->file))
-        door_unlink(door);
-    door_unlatch(door);
+    if (is_linked(rendezvous->file) && take_lock(rendezvous->file, deadline) &&
+        !has_company(rendezvous->file))
+        rendezvous_unlink(rendezvous);
+    rendezvous_unlock(rendezvous);
 }
 
-static struct text begin_name(struct door *door)
+static struct text begin_name(struct rendezvous_file *rendezvous)
 {
-    struct text name = text_over(door->name, sizeof door->name);
+    struct text name = text_over(rendezvous->name, sizeof rendezvous->name);
     text_add(&name, "/shmccl.%u.", (unsigned)geteuid());
     return name;
 }
 
 static void sweep_leftovers(void)
 {
-    struct door door;
-    size_t prefix = begin_name(&door).length - 1;
+    struct rendezvous_file rendezvous;
+    size_t prefix = begin_name(&rendezvous).length - 1;
     DIR *folder = opendir("/dev/shm");
     for (struct dirent *entry; folder && (entry = readdir(folder));) {
-        if (strncmp(entry->d_name, door.name + 1, prefix) != 0)
+        if (strncmp(entry->d_name, rendezvous.name + 1, prefix) != 0)
             continue;
-        struct text name = begin_name(&door);
+        struct text name = begin_name(&rendezvous);
         text_add(&name, "%s", entry->d_name + prefix);
-        door.file = shm_open(door.name, O_RDWR | O_NONBLOCK, 0);
-        if (door.file < 0)
+        rendezvous.file = shm_open(rendezvous.name, O_RDWR | O_NONBLOCK, 0);
+        if (rendezvous.file < 0)
             continue;
-        unlink_if_deserted(&door, 0);
-        close(door.file);
+        unlink_if_deserted(&rendezvous, 0);
+        close(rendezvous.file);
     }
     if (folder)
         closedir(folder);
 }
 
 /* Any job name makes a file name: its first characters for people to read, and a digest of all of it. */
-static void name_door(const char *job, struct door *door)
+static void name_rendezvous(const char *job, struct rendezvous_file *rendezvous)
 {
-    struct text name = begin_name(door);
+    struct text name = begin_name(rendezvous);
     for (size_t index = 0; job[index] && index < 48; index++)
         text_add(&name, "%c", job[index] > ' ' && job[index] <= '~' && job[index] != '/' ? job[index] : '_');
     text_add(&name, ".%016" PRIx64, hash_text(0, job));
 }
 
 /* Sets `is_usable` unless the name has been removed meanwhile, or led to a leftover, which it removes. */
-static shmccl_status latch_open_file(struct door *door, double deadline, bool *is_usable)
+static shmccl_status lock_open_file(struct rendezvous_file *rendezvous, double deadline, bool *is_usable)
 {
     struct stat facts;
-    if (fstat(door->file, &facts) != 0)
-        return error_system("cannot examine /dev/shm%s", door->name);
+    if (fstat(rendezvous->file, &facts) != 0)
+        return error_system("cannot examine /dev/shm%s", rendezvous->name);
     if (!is_private(&facts))
         return error_set(SHMCCL_ERR_SYSTEM,
                          "/dev/shm%s belongs to another user or is open to others; remove it, or use another "
                          "job name",
-                         door->name);
-    if (!take_latch(door->file, deadline)) {
+                         rendezvous->name);
+    if (!take_lock(rendezvous->file, deadline)) {
         if (errno != EAGAIN)
-            return error_system("cannot lock /dev/shm%s", door->name);
+            return error_system("cannot lock /dev/shm%s", rendezvous->name);
         return error_set(SHMCCL_ERR_TIMEOUT, "timed out: a stopped process holds the lock of /dev/shm%s",
-                         door->name);
+                         rendezvous->name);
     }
-    if (fstat(door->file, &facts) != 0)
-        return error_system("cannot examine /dev/shm%s", door->name);
-    door->bytes = (size_t)facts.st_size;
-    *is_usable = facts.st_nlink > 0 && (door->bytes == 0 || has_company(door->file));
-    if (!*is_usable && facts.st_nlink > 0 && shm_unlink(door->name) != 0 && errno != ENOENT)
-        return error_system("cannot remove the leftover /dev/shm%s", door->name);
+    if (fstat(rendezvous->file, &facts) != 0)
+        return error_system("cannot examine /dev/shm%s", rendezvous->name);
+    rendezvous->bytes = (size_t)facts.st_size;
+    *is_usable = facts.st_nlink > 0 && (rendezvous->bytes == 0 || has_company(rendezvous->file));
+    if (!*is_usable && facts.st_nlink > 0 && shm_unlink(rendezvous->name) != 0 && errno != ENOENT)
+        return error_system("cannot remove the leftover /dev/shm%s", rendezvous->name);
     return SHMCCL_OK;
 }
 
-shmccl_status door_latch(const char *job, double timeout, struct door *door)
+shmccl_status rendezvous_lock(const char *job, double timeout, struct rendezvous_file *rendezvous)
 {
     double deadline = clock_now() + timeout;
     sweep_leftovers();
-    name_door(job, door);
+    name_rendezvous(job, rendezvous);
     for (;;) {
-        door->file = shm_open(door->name, O_RDWR | O_CREAT | O_NONBLOCK, S_IRUSR | S_IWUSR);
-        if (door->file < 0)
-            return error_system("cannot open /dev/shm%s", door->name);
+        rendezvous->file = shm_open(rendezvous->name, O_RDWR | O_CREAT | O_NONBLOCK, S_IRUSR | S_IWUSR);
+        if (rendezvous->file < 0)
+            return error_system("cannot open /dev/shm%s", rendezvous->name);
         bool is_usable = false;
-        shmccl_status status = latch_open_file(door, deadline, &is_usable);
+        shmccl_status status = lock_open_file(rendezvous, deadline, &is_usable);
         if (status == SHMCCL_OK && is_usable)
             return SHMCCL_OK;
         if (status != SHMCCL_OK)
-            unlink_if_deserted(door, 0);
-        door_unlatch(door);
-        close(door->file);
-        door->file = -1;
+            unlink_if_deserted(rendezvous, 0);
+        rendezvous_unlock(rendezvous);
+        close(rendezvous->file);
+        rendezvous->file = -1;
         TRY(status);
     }
 }
 
-shmccl_status door_enter(const struct door *door)
+shmccl_status rendezvous_enter(const struct rendezvous_file *rendezvous)
 {
-    if (lock_byte(door->file, PRESENCE_BYTE, F_RDLCK) != 0)
-        return error_system("cannot lock /dev/shm%s", door->name);
+    if (lock_byte(rendezvous->file, PRESENCE_BYTE, F_RDLCK) != 0)
+        return error_system("cannot lock /dev/shm%s", rendezvous->name);
     return SHMCCL_OK;
 }
 
-void door_unlink(const struct door *door)
+void rendezvous_unlink(const struct rendezvous_file *rendezvous)
 {
-    if (is_linked(door->file))
-        shm_unlink(door->name);
+    if (is_linked(rendezvous->file))
+        shm_unlink(rendezvous->name);
 }
 
-void door_unlatch(const struct door *door)
+void rendezvous_unlock(const struct rendezvous_file *rendezvous)
 {
-    atomic_fetch_add(&latch_handovers, 1);
-    lock_byte(door->file, LATCH_BYTE, F_UNLCK);
+    atomic_fetch_add(&lock_handovers, 1);
+    lock_byte(rendezvous->file, LOCK_BYTE, F_UNLCK);
 }
 
-void door_leave(const struct door *door)
+void rendezvous_leave(const struct rendezvous_file *rendezvous)
 {
-    lock_byte(door->file, PRESENCE_BYTE, F_UNLCK);
-    unlink_if_deserted(door, clock_now() + LEAVE_SECONDS);
+    lock_byte(rendezvous->file, PRESENCE_BYTE, F_UNLCK);
+    unlink_if_deserted(rendezvous, clock_now() + LEAVE_SECONDS);
 }

@@ -13,7 +13,7 @@
 
 #include <stdbool.h>
 
-struct door {
+struct rendezvous_file {
     char name[128];
     int file;
     size_t bytes; /* when it was latched; 0 if it is new */
@@ -21,12 +21,12 @@ struct door {
 
 /* Opens or creates the job's file, and returns with the latch held. Removes this user's leftovers of any job.
  */
-shmccl_status door_latch(const char *job, double timeout, struct door *door);
+shmccl_status rendezvous_lock(const char *job, double timeout, struct rendezvous_file *rendezvous);
 /* Takes the presence lock. */
-shmccl_status door_enter(const struct door *door);
-void door_unlink(const struct door *door);
-void door_unlatch(const struct door *door);
+shmccl_status rendezvous_enter(const struct rendezvous_file *rendezvous);
+void rendezvous_unlink(const struct rendezvous_file *rendezvous);
+void rendezvous_unlock(const struct rendezvous_file *rendezvous);
 /* Drops both locks, and removes the name if nobody else waits. The file stays open. */
-void door_leave(const struct door *door);
+void rendezvous_leave(const struct rendezvous_file *rendezvous);
 
 #endif

@@ -12,62 +12,62 @@ static uint64_t ranks_behind(const struct team *team, uint64_t stage)
 {
     uint64_t behind = 0;
     for (int rank = 0; rank < team->size; rank++)
-        if (atomic_load_explicit(&team->lobby->seats[rank].stage, memory_order_acquire) < stage)
+        if (atomic_load_explicit(&team->control->rank_states[rank].stage, memory_order_acquire) < stage)
             behind |= rank_bit(rank);
     return behind;
 }
 
 static shmccl_status await_stage(struct team *team, const char *activity, uint64_t stage)
 {
-    struct lobby *lobby = team->lobby;
+    struct control_block *control = team->control;
     struct stall stall;
     stall_reset(&stall);
     for (;;) {
-        uint32_t rings = atomic_load(&lobby->bell.rings);
+        uint32_t rings = atomic_load(&control->bell.rings);
         uint64_t gone = team_find_gone(team);
         uint64_t behind = ranks_behind(team, stage);
         TRY(team_status(team));
         if (!behind)
             return SHMCCL_OK;
-        if (atomic_load(&lobby->plate.has_objection))
-            return team_fail(team, SHMCCL_ERR_MISMATCH, "%.*s", (int)sizeof lobby->plate.objection,
-                             lobby->plate.objection);
+        if (atomic_load(&control->version_header.has_rejection))
+            return team_fail(team, SHMCCL_ERR_MISMATCH, "%.*s", (int)sizeof control->version_header.rejection,
+                             control->version_header.rejection);
         if (gone)
             return team_fail_lost(team, gone & behind ? gone & behind : gone, activity);
         TRY(stall_look(&stall, team, activity, behind, 0));
-        bell_sleep(&lobby->bell, rings, MONITOR_TICK_SECONDS);
+        bell_sleep(&control->bell, rings, MONITOR_TICK_SECONDS);
     }
 }
 
 /* Two notes a seat are enough: a rank posts its third only after all have posted their second. */
-shmccl_status team_exchange(struct team *team, const char *activity, const void *mine, size_t bytes,
-                            void *all)
+shmccl_status bootstrap_all_gather(struct team *team, const char *activity, const void *mine, size_t bytes,
+                                   void *all)
 {
-    struct seat *seats = team->lobby->seats;
-    uint64_t stage = atomic_load(&seats[team->rank].stage) + 1;
+    struct rank_state *rank_states = team->control->rank_states;
+    uint64_t stage = atomic_load(&rank_states[team->rank].stage) + 1;
     if (bytes > 0)
-        memcpy(seats[team->rank].notes[stage % 2], mine, bytes);
-    atomic_store(&seats[team->rank].stage, stage);
+        memcpy(rank_states[team->rank].payloads[stage % 2], mine, bytes);
+    atomic_store(&rank_states[team->rank].stage, stage);
     if (!ranks_behind(team, stage))
-        bell_ring(&team->lobby->bell);
+        bell_ring(&team->control->bell);
     TRY(await_stage(team, activity, stage));
     for (int rank = 0; rank < team->size && bytes > 0; rank++)
-        memcpy((char *)all + rank * bytes, seats[rank].notes[stage % 2], bytes);
+        memcpy((char *)all + rank * bytes, rank_states[rank].payloads[stage % 2], bytes);
     return SHMCCL_OK;
 }
 
 struct extent team_claim(struct team *team, size_t bytes)
 {
     struct extent extent = {.bytes = region_round(bytes)};
-    if (!spares_take(&team->first_lobby->spares, extent.bytes, &extent))
-        extent.offset = atomic_fetch_add(&team->first_lobby->file_end, extent.bytes);
+    if (!free_list_take(&team->first_control->free_list, extent.bytes, &extent))
+        extent.offset = atomic_fetch_add(&team->first_control->file_end, extent.bytes);
     return extent;
 }
 
 void team_give_back(struct team *team, struct extent extent)
 {
     if (region_clear(team->file, extent))
-        spares_add(&team->first_lobby->spares, extent);
+        free_list_add(&team->first_control->free_list, extent);
 }
 
 struct grant {
@@ -77,21 +77,21 @@ struct grant {
 
 static shmccl_status share_grant(struct team *team, const char *activity, struct grant *grant)
 {
-    struct lobby *lobby = team->lobby;
+    struct control_block *control = team->control;
     struct grant grants[SHMCCL_MAX_RANKS];
-    if (team->rank == 0 && lobby->region_count >= MOST_REGIONS)
+    if (team->rank == 0 && control->region_count >= MOST_REGIONS)
         return team_fail(team, SHMCCL_ERR_SYSTEM, "%s needs more than %d regions", activity, MOST_REGIONS);
     if (team->rank == 0)
-        lobby->regions[lobby->region_count++] = grant->extent;
-    TRY(team_exchange(team, activity, grant, sizeof *grant, grants));
+        control->regions[control->region_count++] = grant->extent;
+    TRY(bootstrap_all_gather(team, activity, grant, sizeof *grant, grants));
     *grant = grants[0];
     return SHMCCL_OK;
 }
 
 uint64_t team_budget(const struct team *team)
 {
-    uint64_t share = team->lobby_extent.offset > 0 ? SUBGROUP_SHARE : FREE_SPACE_SHARE;
-    uint64_t room = region_room_from(atomic_load(&team->first_lobby->file_end));
+    uint64_t share = team->control_extent.offset > 0 ? SUBGROUP_SHARE : FREE_SPACE_SHARE;
+    uint64_t room = region_room_from(atomic_load(&team->first_control->file_end));
     return smaller(team->settings.memory, smaller(region_free_space(team->file), room) / share);
 }
 
@@ -117,7 +117,7 @@ shmccl_status team_reserve(struct team *team, const char *activity, const struct
 {
     struct grant grant = {0};
     if (team->rank == 0)
-        TRY(team_spread(team, allocate(team, request, &grant)));
+        TRY(team_propagate(team, allocate(team, request, &grant)));
     TRY(share_grant(team, activity, &grant));
     *extent = grant.extent;
     *units = grant.units;
@@ -138,5 +138,5 @@ shmccl_status team_reserve_sparse(struct team *team, const char *activity, size_
 void team_unreserve(struct team *team)
 {
     if (team->rank == 0)
-        team_give_back(team, team->lobby->regions[--team->lobby->region_count]);
+        team_give_back(team, team->control->regions[--team->control->region_count]);
 }

@@ -17,7 +17,7 @@ enum lane_kind {
 };
 
 /* Where a lane lies in the file. */
-struct lane_place {
+struct lane_location {
     _Atomic uint64_t offset; /* stored last; 0 if there is no such lane */
     uint32_t header_bytes;
     uint32_t counter_count;
@@ -31,8 +31,8 @@ struct wait_report {
     struct phrase activity;
 };
 
-struct notice {
-    struct lane_place lanes[LANE_KIND_COUNT];
+struct status_record {
+    struct lane_location lanes[LANE_KIND_COUNT];
     int32_t device;
     char bus_id[32]; /* empty until a device is attached */
     _Atomic uint64_t posted_at;
@@ -43,7 +43,9 @@ struct notice {
  * To be repeated every tick: a wait is taken to be over once the rank's `heartbeat` has moved on a little. Of
  * several waits the longest is kept.
  */
-void notice_post_wait(struct notice *notice, uint64_t heartbeat, const struct wait_report *wait);
-bool notice_read_wait(const struct notice *notice, uint64_t heartbeat, struct wait_report *wait);
+void status_record_post_wait(struct status_record *status_record, uint64_t heartbeat,
+                             const struct wait_report *wait);
+bool status_record_read_wait(const struct status_record *status_record, uint64_t heartbeat,
+                             struct wait_report *wait);
 
 #endif

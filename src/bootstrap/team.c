@@ -15,10 +15,10 @@ static void log_failure(struct team *team)
 
 shmccl_status team_status(const struct team *team)
 {
-    uint32_t failure = atomic_load_explicit(&team->lobby->failure, memory_order_acquire);
+    uint32_t failure = atomic_load_explicit(&team->control->failure, memory_order_acquire);
     if (!failure)
         return SHMCCL_OK;
-    error_record("%.*s", ERROR_TEXT_BYTES - 1, lobby_account(team->lobby, failure, team->size));
+    error_record("%.*s", ERROR_TEXT_BYTES - 1, control_error_text(team->control, failure, team->size));
     if (team->logs_failure)
         log_failure((struct team *)team);
     return (shmccl_status)(failure & 0xff);
@@ -28,23 +28,24 @@ void team_abandon(struct team *team)
 {
     team->is_abandoned = true;
     if (team_has_failed(team))
-        bell_ring(&team->lobby->seats[team->rank].monitor_bell);
+        bell_ring(&team->control->rank_states[team->rank].monitor_bell);
 }
 
 shmccl_status team_fail(struct team *team, shmccl_status status, const char *format, ...)
 {
     /* The account is whole before the word points to it, so a rank that dies here leaves nobody waiting. */
     if (!team_has_failed(team) && !atomic_flag_test_and_set(&team->has_failed_here)) {
-        struct text account = text_over(team->lobby->seats[team->rank].account, ERROR_TEXT_BYTES);
+        struct text error_text =
+            text_over(team->control->rank_states[team->rank].error_text, ERROR_TEXT_BYTES);
         va_list arguments;
         va_start(arguments, format);
-        text_add_list(&account, format, arguments);
+        text_add_list(&error_text, format, arguments);
         va_end(arguments);
         uint32_t none = 0;
-        atomic_compare_exchange_strong(&team->lobby->failure, &none, status | team->rank << FINDER_SHIFT);
-        bell_ring(&team->lobby->bell);
+        atomic_compare_exchange_strong(&team->control->failure, &none, status | team->rank << FINDER_SHIFT);
+        bell_ring(&team->control->bell);
         for (int rank = 0; rank < team->size; rank++)
-            bell_ring(&team->lobby->seats[rank].monitor_bell);
+            bell_ring(&team->control->rank_states[rank].monitor_bell);
     }
     /* Another thread of this rank may be a few instructions from setting it. */
     while (!team_has_failed(team))
@@ -52,7 +53,7 @@ shmccl_status team_fail(struct team *team, shmccl_status status, const char *for
     return team_status(team);
 }
 
-shmccl_status team_spread(struct team *team, shmccl_status status)
+shmccl_status team_propagate(struct team *team, shmccl_status status)
 {
     if (status == SHMCCL_OK)
         return SHMCCL_OK;
@@ -61,12 +62,12 @@ shmccl_status team_spread(struct team *team, shmccl_status status)
 
 struct phrase team_name_rank(const struct team *team, int rank)
 {
-    const struct seat *seat = &team->lobby->seats[rank];
+    const struct rank_state *rank_state = &team->control->rank_states[rank];
     struct phrase phrase;
     struct text text = text_over(phrase.text, sizeof phrase.text);
     text_add(&text, "rank %d", rank);
-    if (atomic_load(&seat->presence) != PRESENCE_ABSENT)
-        text_add(&text, " (pid %d)", seat->pid);
+    if (atomic_load(&rank_state->presence) != PRESENCE_ABSENT)
+        text_add(&text, " (pid %d)", rank_state->pid);
     return phrase;
 }
 
@@ -74,7 +75,7 @@ uint64_t team_find_gone(const struct team *team)
 {
     uint64_t gone = 0;
     for (int rank = 0; rank < team->size; rank++)
-        if (rank != team->rank && seat_presence(&team->lobby->seats[rank]) > PRESENCE_HERE)
+        if (rank != team->rank && rank_state_presence(&team->control->rank_states[rank]) > PRESENCE_HERE)
             gone |= rank_bit(rank);
     return gone;
 }
@@ -82,7 +83,7 @@ uint64_t team_find_gone(const struct team *team)
 shmccl_status team_fail_lost(struct team *team, uint64_t gone, const char *activity)
 {
     int rank = __builtin_ctzll(gone);
-    bool has_left = atomic_load(&team->lobby->seats[rank].presence) == PRESENCE_LEFT;
+    bool has_left = atomic_load(&team->control->rank_states[rank].presence) == PRESENCE_LEFT;
     return team_fail(team, SHMCCL_ERR_PEER_LOST, "%s %s %s", team_name_rank(team, rank).text,
                      has_left ? "destroyed its communicator without finishing" : "died during", activity);
 }

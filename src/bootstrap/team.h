@@ -21,10 +21,10 @@ struct team {
     bool is_crowded; /* more ranks than the cores that they may use */
 
     int file;
-    struct lobby *lobby;
-    struct lobby *first_lobby; /* of the file; another one if this team was split off */
+    struct control_block *control;
+    struct control_block *first_control; /* of the file; another one if this team was split off */
     struct extent first_extent;
-    struct extent lobby_extent;
+    struct extent control_extent;
 
     struct monitor monitor;
     atomic_flag has_failed_here;
@@ -40,10 +40,10 @@ shmccl_status team_join(const char *job, int rank, int size, const struct settin
  * A split: one member of a part makes its lobby in the parent's file, and tells the others where. Each takes
  * its seat. Once the parent has seen all seated, so that a death from then on shows in the part, they greet.
  */
-shmccl_status team_make_part(struct team *parent, int size, struct extent *where);
-shmccl_status team_take_part(const struct team *parent, struct extent where, int rank, int size,
-                             const struct settings *settings, struct team *team);
-shmccl_status team_greet(struct team *team);
+shmccl_status team_create_subgroup(struct team *parent, int size, struct extent *where);
+shmccl_status team_join_subgroup(const struct team *parent, struct extent where, int rank, int size,
+                                 const struct settings *settings, struct team *team);
+shmccl_status team_handshake(struct team *team);
 /* The last rank to leave returns the regions' memory. */
 void team_leave(struct team *team);
 /* Before that, if this rank's GPU may go on using the regions: they will never be reused. */
@@ -54,7 +54,7 @@ void team_withhold_regions(struct team *team);
 /* Fails the communicator on all ranks, unless it has failed already. Returns team_status(). */
 shmccl_status team_fail(struct team *team, shmccl_status status, const char *format, ...) PRINTF_LIKE(3);
 /* The same for this thread's last error, if `status` is one. It names this rank to the others. */
-shmccl_status team_spread(struct team *team, shmccl_status status);
+shmccl_status team_propagate(struct team *team, shmccl_status status);
 /* Puts the account of a failure into this thread's last error, and into the log if it is not there yet. */
 shmccl_status team_status(const struct team *team);
 /* Sets `is_abandoned`, and has the monitor act on it at once. */
@@ -62,7 +62,7 @@ void team_abandon(struct team *team);
 
 static inline bool team_has_failed(const struct team *team)
 {
-    return atomic_load_explicit(&team->lobby->failure, memory_order_relaxed) != 0;
+    return atomic_load_explicit(&team->control->failure, memory_order_relaxed) != 0;
 }
 
 struct phrase team_name_rank(const struct team *team, int rank); /* "rank 2 (pid 4711)" */
@@ -76,9 +76,10 @@ shmccl_status team_fail_lost(struct team *team, uint64_t gone, const char *activ
 
 /* ---- Set-up (setup.c). These are collective, and any failure in them fails the communicator. ---- */
 
-/* Gives each rank everybody's note of up to NOTE_BYTES, in rank order. With 0 bytes it is a barrier. */
-shmccl_status team_exchange(struct team *team, const char *activity, const void *mine, size_t bytes,
-                            void *all);
+/* Gives each rank everybody's note of up to BOOTSTRAP_PAYLOAD_BYTES, in rank order. With 0 bytes it is a
+ * barrier. */
+shmccl_status bootstrap_all_gather(struct team *team, const char *activity, const void *mine, size_t bytes,
+                                   void *all);
 
 /* A region of `fixed` bytes and of some units. Rank 0 decides how many, from the budget and the free space.
  */

@@ -8,7 +8,7 @@
 #include "comm/comm.h"
 
 /* The pieces of one buffer of an uneven call, and the names of the two arguments. */
-struct pieces {
+struct shards {
     const size_t *counts;
     const size_t *offsets;
     const char *counts_name;
@@ -166,7 +166,7 @@ static inline shmccl_status arguments_check_even(shmccl_comm *comm, const struct
 
 /* The same for an uneven call. A buffer that is one piece is given the other's pieces. */
 shmccl_status arguments_check_uneven(shmccl_comm *comm, const struct arguments *arguments,
-                                     const struct pieces *sent, const struct pieces *received,
+                                     const struct shards *sent, const struct shards *received,
                                      struct call *call);
 
 #endif

@@ -11,7 +11,7 @@ static void announce(shmccl_comm *comm, const struct call *call, const struct pl
 {
     const struct logger *logger = &comm->team.logger;
     uint8_t *announced = &comm->announced[call->signature.kind.is.collective][plan->route];
-    uint8_t bit = 1 << (plan->is_tiny ? ALGORITHM_AUTO : plan->algorithm);
+    uint8_t bit = 1 << (plan->is_ll ? ALGORITHM_AUTO : plan->algorithm);
     bool is_new = logger->rank == 0 && !(*announced & bit);
     *announced |= bit;
     log_write(logger, is_new ? LOG_INFO : LOG_DEBUG, "%s of %s: %s", signature_name(&call->signature).text,
@@ -25,7 +25,7 @@ __attribute__((noinline)) static shmccl_status submit_as_task(shmccl_comm *comm,
                                    is_on_host ? NULL : gpu_fabric(comm->gpu), &comm->team.settings);
     call->signature.kind.is.algorithm = plan.algorithm;
     call->signature.kind.is.route = plan.route;
-    call->is_tiny = plan.is_tiny;
+    call->is_ll = plan.is_ll;
     call->piece = plan.piece;
     if (comm->team.logger.level >= LOG_INFO)
         announce(comm, call, &plan);
@@ -37,9 +37,9 @@ __attribute__((noinline)) static shmccl_status submit_as_task(shmccl_comm *comm,
         gpu_prepare(comm->gpu, call, &task);
     if (group_is_open())
         return group_note(group_record(comm, &task, sizeof *call));
-    range_push(collective_traits[call->signature.kind.is.collective].name);
+    nvtx_push(collective_traits[call->signature.kind.is.collective].name);
     shmccl_status status = task_run(&task);
-    range_pop();
+    nvtx_pop();
     if (task.hold_streams)
         task.hold_streams(&task);
     return status;
@@ -52,8 +52,8 @@ static inline shmccl_status submit(shmccl_comm *comm, struct call *call, size_t 
         return submit_as_task(comm, call);
     /* As a whole word: a load that follows the store of one of its bytes stalls. */
     call->signature.kind.bits |= (union call_kind){.is.algorithm = ALGORITHM_ONESHOT}.bits;
-    call->is_tiny = true;
-    return host_run_tiny(&comm->host, call);
+    call->is_ll = true;
+    return host_run_ll(&comm->host, call);
 }
 
 static shmccl_status refuse(shmccl_comm *comm, shmccl_stream stream, shmccl_status status)
@@ -69,11 +69,11 @@ static inline shmccl_status run(shmccl_comm *comm, const struct arguments *argum
     shmccl_status status = arguments_check_even(comm, arguments, &call);
     if (status != SHMCCL_OK)
         return refuse(comm, arguments->stream, status);
-    size_t pieces = collective_traits[arguments->collective].input.per_rank ? comm->team.size : 1;
-    return submit(comm, &call, call.bytes * pieces);
+    size_t shards = collective_traits[arguments->collective].input.per_rank ? comm->team.size : 1;
+    return submit(comm, &call, call.bytes * shards);
 }
 
-static shmccl_status run_uneven(shmccl_comm *comm, const struct pieces *sent, const struct pieces *received,
+static shmccl_status run_uneven(shmccl_comm *comm, const struct shards *sent, const struct shards *received,
                                 const struct arguments *arguments)
 {
     struct call call;
@@ -144,8 +144,8 @@ SPECIALISED shmccl_status shmccl_all_to_all(const void *send, void *recv, size_t
 shmccl_status shmccl_all_gather_v(const void *send, void *recv, const size_t *counts, const size_t *offsets,
                                   shmccl_dtype dtype, shmccl_comm *comm, shmccl_stream stream)
 {
-    struct pieces pieces = {counts, offsets, "counts", "offsets"};
-    return run_uneven(comm, &pieces, &pieces,
+    struct shards shards = {counts, offsets, "counts", "offsets"};
+    return run_uneven(comm, &shards, &shards,
                       &(struct arguments){"all_gather_v", COLLECTIVE_ALL_GATHER, send, recv, .dtype = dtype,
                                           .stream = stream});
 }
@@ -154,8 +154,8 @@ shmccl_status shmccl_reduce_scatter_v(const void *send, void *recv, const size_t
                                       const size_t *offsets, shmccl_dtype dtype, shmccl_op op,
                                       shmccl_comm *comm, shmccl_stream stream)
 {
-    struct pieces pieces = {counts, offsets, "counts", "offsets"};
-    return run_uneven(comm, &pieces, &pieces,
+    struct shards shards = {counts, offsets, "counts", "offsets"};
+    return run_uneven(comm, &shards, &shards,
                       &(struct arguments){"reduce_scatter_v", COLLECTIVE_REDUCE_SCATTER, send, recv,
                                           .dtype = dtype, op, .stream = stream});
 }
@@ -164,8 +164,8 @@ shmccl_status shmccl_all_to_all_v(const void *send, const size_t *send_counts, c
                                   void *recv, const size_t *recv_counts, const size_t *recv_offsets,
                                   shmccl_dtype dtype, shmccl_comm *comm, shmccl_stream stream)
 {
-    struct pieces sent = {send_counts, send_offsets, "send_counts", "send_offsets"};
-    struct pieces received = {recv_counts, recv_offsets, "recv_counts", "recv_offsets"};
+    struct shards sent = {send_counts, send_offsets, "send_counts", "send_offsets"};
+    struct shards received = {recv_counts, recv_offsets, "recv_counts", "recv_offsets"};
     return run_uneven(comm, &sent, &received,
                       &(struct arguments){"all_to_all_v", COLLECTIVE_ALL_TO_ALL, send, recv, .dtype = dtype,
                                           .stream = stream});
@@ -181,7 +181,7 @@ shmccl_status shmccl_barrier_named(shmccl_comm *comm, const char *name)
     call.signature = (struct signature){
         .kind.is.collective = COLLECTIVE_BARRIER,
         .count = call.bytes,
-        .balance = balance_of_equals(hash_text(0, name), comm->team.rank, comm->team.size),
+        .checksum = checksum_of_equals(hash_text(0, name), comm->team.rank, comm->team.size),
     };
     call.factor.bits = 0;
     call.input = NULL;

@@ -53,9 +53,9 @@ shmccl_status comm_allocate(shmccl_comm **comm)
 
 shmccl_status comm_open(shmccl_comm *comm)
 {
-    bool is_observed = comm->team.logger.level >= LOG_INFO || range_is_heard();
-    comm->shortcut_below = is_observed ? 0 : plan_tiny_below(comm->team.size, &comm->team.settings);
-    TRY(mail_open(&comm->team, &comm->mail));
+    bool is_observed = comm->team.logger.level >= LOG_INFO || nvtx_is_active();
+    comm->shortcut_below = is_observed ? 0 : plan_ll_below(comm->team.size, &comm->team.settings);
+    TRY(host_sendrecv_open(&comm->team, &comm->sendrecv));
     TRY(host_open(&comm->team, LANE_HOST, NULL, &comm->host));
     comm->team.logs_failure = true;
     return SHMCCL_OK;
@@ -155,7 +155,7 @@ shmccl_status shmccl_comm_query(shmccl_comm *comm, int *is_idle)
     bool has_ended = true;
     shmccl_status status = comm->gpu ? gpu_query(comm->gpu, &has_ended) : SHMCCL_OK;
     *is_idle = has_ended;
-    TRY(team_spread(&comm->team, status));
+    TRY(team_propagate(&comm->team, status));
     return team_status(&comm->team);
 }
 
@@ -198,7 +198,7 @@ static void free_comm(void *argument)
     shmccl_comm *comm = argument;
     gpu_detach(comm->gpu);
     host_close(&comm->host);
-    mail_close(&comm->mail);
+    host_sendrecv_close(&comm->sendrecv);
     team_leave(&comm->team);
     scaled_sums_free(&comm->scaled_sums);
     free(comm);

@@ -11,7 +11,7 @@
 struct shmccl_comm {
     struct team team;
     struct host host;
-    struct mail mail;
+    struct host_sendrecv sendrecv;
     struct gpu *gpu; /* NULL until a device is attached */
     struct scaled_sums scaled_sums;
     size_t shortcut_below; /* host calls with less input are tiny, and no log or profiler wants to hear of

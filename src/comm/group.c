@@ -105,13 +105,13 @@ shmccl_status shmccl_group_end(void)
     struct group ended = group;
     group = (struct group){0};
     shmccl_status status = ended.refusal;
-    range_push("group");
+    nvtx_push("group");
     if (status == SHMCCL_OK)
         status = task_run_all(ended.first);
     else
         error_record("group_end: none of the group's calls ran, because of this: %s",
                      ended.refusal_text ? ended.refusal_text : shmccl_status_name(status));
-    range_pop();
+    nvtx_pop();
     free(ended.refusal_text);
     bool has_failed_communicator = ended.refusal != SHMCCL_OK && ended.refusal != SHMCCL_ERR_ARGUMENT &&
                                    ended.refusal != SHMCCL_ERR_UNSUPPORTED &&

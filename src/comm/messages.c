@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 struct shmccl_request {
-    struct transfer transfer; /* first, so that either is freed as the other */
-    struct mail *mail;        /* gone with its communicator, but by then the transfer has ended */
+    struct transfer transfer;       /* first, so that either is freed as the other */
+    struct host_sendrecv *sendrecv; /* gone with its communicator, but by then the transfer has ended */
     uint64_t process;
 };
 
@@ -28,7 +28,7 @@ static shmccl_status check(shmccl_comm *comm, const char *name, struct message *
 
 static void free_transfer(struct transfer *transfer)
 {
-    free(transfer->account);
+    free(transfer->error_text);
     free(transfer);
 }
 
@@ -51,7 +51,7 @@ static shmccl_status conclude_batch(void *work)
 static shmccl_status record(shmccl_comm *comm, struct transfer *transfer)
 {
     struct task task;
-    mail_prepare(&comm->mail, &(struct batch){0}, &task);
+    sendrecv_prepare(&comm->sendrecv, &(struct batch){0}, &task);
     struct batch *batch = group_gather(comm, &task, sizeof *batch, conclude_batch);
     if (!batch)
         return SHMCCL_ERR_SYSTEM;
@@ -64,22 +64,22 @@ static shmccl_status run_alone(shmccl_comm *comm, struct transfer *transfer)
     struct batch batch = {0};
     struct task task;
     batch_add(&batch, transfer);
-    mail_prepare(&comm->mail, &batch, &task);
+    sendrecv_prepare(&comm->sendrecv, &batch, &task);
     return task_run(&task);
 }
 
 /* ---- And its stream messages are one shipment. A call outside a group is a group of its own. ---- */
 
-static shmccl_status ship(shmccl_comm *comm, const struct message *message, bool is_captured)
+static shmccl_status add_to_gpu_batch(shmccl_comm *comm, const struct message *message, bool is_captured)
 {
     struct task task;
     bool is_alone = !group_is_open();
     if (is_alone)
         shmccl_group_start();
-    gpu_prepare_shipment(comm->gpu, &(struct shipment){0}, &task);
-    struct shipment *shipment = group_gather(comm, &task, sizeof *shipment, gpu_conclude_shipment);
+    gpu_prepare_batch(comm->gpu, &(struct gpu_batch){0}, &task);
+    struct gpu_batch *gpu_batch = group_gather(comm, &task, sizeof *gpu_batch, gpu_conclude_batch);
     shmccl_status status =
-        group_note(shipment ? gpu_ship(shipment, message, is_captured) : SHMCCL_ERR_SYSTEM);
+        group_note(gpu_batch ? gpu_batch_add(gpu_batch, message, is_captured) : SHMCCL_ERR_SYSTEM);
     return is_alone ? shmccl_group_end() : status;
 }
 
@@ -93,11 +93,11 @@ static shmccl_status submit(shmccl_comm *comm, const char *name, struct message 
         comm_hold_stream(comm, message->stream);
     TRY(refusal);
     if (message->stream != SHMCCL_HOST)
-        return ship(comm, message, is_captured);
+        return add_to_gpu_batch(comm, message, is_captured);
     struct transfer transfer = {.message = *message};
     if (!group_is_open()) {
         shmccl_status status = run_alone(comm, &transfer);
-        free(transfer.account);
+        free(transfer.error_text);
         return status;
     }
     struct transfer *copy = malloc(sizeof *copy);
@@ -134,8 +134,8 @@ shmccl_status shmccl_recv_any(void *recv, size_t count, shmccl_dtype dtype, int 
     if (!peer || comm->team.size == 1)
         return error_set(SHMCCL_ERR_ARGUMENT, "recv_any: %s",
                          peer ? "comm has no other rank" : "peer is NULL");
-    shmccl_status status = mail_receive_any(&comm->mail, &transfer);
-    free(transfer.account);
+    shmccl_status status = sendrecv_receive_any(&comm->sendrecv, &transfer);
+    free(transfer.error_text);
     if (status == SHMCCL_OK)
         *peer = transfer.message.peer;
     return status;
@@ -153,7 +153,7 @@ static shmccl_status start(shmccl_comm *comm, const char *name, struct message *
     shmccl_request *made = malloc(sizeof *made);
     if (!made)
         return error_system("%s: cannot allocate a request", name);
-    *made = (shmccl_request){{.message = *message, .is_request = true}, &comm->mail, comm->team.process};
+    *made = (shmccl_request){{.message = *message, .is_request = true}, &comm->sendrecv, comm->team.process};
     shmccl_status status = (group_is_open() ? record : run_alone)(comm, &made->transfer);
     if (status != SHMCCL_OK) {
         free(made);
@@ -195,7 +195,7 @@ shmccl_status shmccl_request_wait(shmccl_request *request)
 {
     TRY(check_request(request, "request_wait"));
     if (!request->transfer.has_ended)
-        mail_wait(request->mail, &request->transfer);
+        sendrecv_wait(request->sendrecv, &request->transfer);
     shmccl_status status = transfer_outcome(&request->transfer);
     free_transfer(&request->transfer);
     return status;
@@ -207,7 +207,7 @@ shmccl_status shmccl_request_test(shmccl_request *request, int *has_ended)
     if (!has_ended)
         return error_set(SHMCCL_ERR_ARGUMENT, "request_test: has_ended is NULL");
     if (!request->transfer.has_ended)
-        mail_poll(request->mail, &request->transfer);
+        sendrecv_poll(request->sendrecv, &request->transfer);
     *has_ended = request->transfer.has_ended;
     return *has_ended ? transfer_outcome(&request->transfer) : SHMCCL_OK;
 }

@@ -37,8 +37,8 @@ static shmccl_status gather(shmccl_comm *comm, const void *mine, size_t bytes, v
 }
 
 /* Whatever fails here fails the parent, through which the other ranks are still waiting. */
-static shmccl_status take_seats(shmccl_comm *comm, struct wish wish, const struct settings *settings,
-                                shmccl_comm **part)
+static shmccl_status register_ranks(shmccl_comm *comm, struct wish wish, const struct settings *settings,
+                                    shmccl_comm **part)
 {
     struct team *parent = &comm->team;
     struct wish wishes[SHMCCL_MAX_RANKS];
@@ -49,11 +49,12 @@ static shmccl_status take_seats(shmccl_comm *comm, struct wish wish, const struc
     struct extent made = {0};
     struct extent lobbies[SHMCCL_MAX_RANKS];
     if (wish.color != SHMCCL_NO_COLOR && place.rank == 0)
-        TRY(team_make_part(parent, place.size, &made));
+        TRY(team_create_subgroup(parent, place.size, &made));
     TRY(gather(comm, &made, sizeof made, lobbies));
     if (wish.color != SHMCCL_NO_COLOR) {
         TRY(comm_allocate(part));
-        TRY(team_take_part(parent, lobbies[place.leader], place.rank, place.size, settings, &(*part)->team));
+        TRY(team_join_subgroup(parent, lobbies[place.leader], place.rank, place.size, settings,
+                               &(*part)->team));
     }
     return shmccl_barrier_named(comm, "comm_split");
 }
@@ -74,9 +75,9 @@ shmccl_status shmccl_comm_split(shmccl_comm *comm, int color, int key, const shm
 
     shmccl_comm *made = NULL;
     shmccl_status status =
-        team_spread(&comm->team, take_seats(comm, (struct wish){color, key}, &settings, &made));
+        team_propagate(&comm->team, register_ranks(comm, (struct wish){color, key}, &settings, &made));
     if (status == SHMCCL_OK && made)
-        status = team_greet(&made->team);
+        status = team_handshake(&made->team);
     if (status == SHMCCL_OK && made)
         status = comm_open(made);
     if (status != SHMCCL_OK) {

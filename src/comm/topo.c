@@ -17,7 +17,7 @@ shmccl_status shmccl_topo_load(const char *xml_file, shmccl_topo **topo)
     struct card cards[MACHINE_MAX_GPUS];
     int card_count = 0;
     if (!xml_file)
-        TRY(cards_list(cards, &card_count));
+        TRY(devices_list(cards, &card_count));
     shmccl_topo *loaded = calloc(1, sizeof *loaded);
     if (!loaded)
         return error_system("cannot allocate a topology");

@@ -4,21 +4,21 @@
 #include "base/hash.h"
 
 /* Also gives the bytes up to the end of the furthest piece. */
-static shmccl_status read_pieces(const struct arguments *arguments, const struct pieces *pieces, int size,
+static shmccl_status read_shards(const struct arguments *arguments, const struct shards *shards, int size,
                                  struct span *spans, size_t *extent)
 {
-    if (!pieces->counts)
-        return error_set(SHMCCL_ERR_ARGUMENT, "%s: %s is NULL", arguments->name, pieces->counts_name);
+    if (!shards->counts)
+        return error_set(SHMCCL_ERR_ARGUMENT, "%s: %s is NULL", arguments->name, shards->counts_name);
     size_t next = 0;
     *extent = 0;
     for (int rank = 0; rank < size; rank++) {
         size_t bytes;
         size_t offset = next;
         /* With these bounds no sum below can overflow. */
-        TRY(arguments_check_count(arguments->name, pieces->counts_name, pieces->counts[rank],
+        TRY(arguments_check_count(arguments->name, shards->counts_name, shards->counts[rank],
                                   arguments->dtype, size, &bytes));
-        if (pieces->offsets)
-            TRY(arguments_check_count(arguments->name, pieces->offsets_name, pieces->offsets[rank],
+        if (shards->offsets)
+            TRY(arguments_check_count(arguments->name, shards->offsets_name, shards->offsets[rank],
                                       arguments->dtype, 1, &offset));
         spans[rank] = (struct span){offset, bytes};
         next = offset + bytes;
@@ -28,14 +28,14 @@ static shmccl_status read_pieces(const struct arguments *arguments, const struct
 }
 
 /* A buffer that is one piece: this rank's. */
-static size_t keep_own_piece(int rank, int size, struct span *spans)
+static size_t keep_own_shard(int rank, int size, struct span *spans)
 {
     for (int other = 0; other < size; other++)
         spans[other] = (struct span){0, other == rank ? spans[rank].bytes : 0};
     return spans[rank].bytes;
 }
 
-static shmccl_status check_piece_overlaps(const struct arguments *arguments, const struct pieces *received,
+static shmccl_status check_shard_overlaps(const struct arguments *arguments, const struct shards *received,
                                           int size, const struct call *call)
 {
     for (int a = 0; a < size; a++) {
@@ -54,8 +54,8 @@ static shmccl_status check_piece_overlaps(const struct arguments *arguments, con
     return SHMCCL_OK;
 }
 
-static void sign_uneven(const struct team *team, const struct arguments *arguments, const struct pieces *sent,
-                        const struct pieces *received, struct call *call)
+static void sign_uneven(const struct team *team, const struct arguments *arguments, const struct shards *sent,
+                        const struct shards *received, struct call *call)
 {
     struct signature *signature = &call->signature;
     const size_t *counts = sent->counts;
@@ -64,20 +64,20 @@ static void sign_uneven(const struct team *team, const struct arguments *argumen
     for (int peer = 0; peer < team->size; peer++) {
         if (arguments->collective == COLLECTIVE_ALL_TO_ALL) {
             /* What a sender adds, its receiver takes away. */
-            signature->balance += hash_word(hash_word(team->rank, (uint64_t)peer << 32), counts[peer]);
-            signature->balance -=
+            signature->checksum += hash_word(hash_word(team->rank, (uint64_t)peer << 32), counts[peer]);
+            signature->checksum -=
                 hash_word(hash_word(peer, (uint64_t)team->rank << 32), received->counts[peer]);
         } else {
             digest = hash_word(digest, counts[peer]);
             signature->count += counts[peer];
         }
     }
-    signature->balance += balance_of_equals(digest, team->rank, team->size);
+    signature->checksum += checksum_of_equals(digest, team->rank, team->size);
     call->bytes = signature->count * dtype_size(arguments->dtype);
 }
 
 shmccl_status arguments_check_uneven(shmccl_comm *comm, const struct arguments *arguments,
-                                     const struct pieces *sent, const struct pieces *received,
+                                     const struct shards *sent, const struct shards *received,
                                      struct call *call)
 {
     TRY(arguments_check_kind(comm, arguments, call));
@@ -85,20 +85,20 @@ shmccl_status arguments_check_uneven(shmccl_comm *comm, const struct arguments *
     const struct team *team = &comm->team;
     size_t send_bytes;
     size_t recv_bytes;
-    TRY(read_pieces(arguments, sent, team->size, call->inputs, &send_bytes));
-    TRY(read_pieces(arguments, received, team->size, call->outputs, &recv_bytes));
+    TRY(read_shards(arguments, sent, team->size, call->inputs, &send_bytes));
+    TRY(read_shards(arguments, received, team->size, call->outputs, &recv_bytes));
     if (call->inputs[team->rank].bytes != call->outputs[team->rank].bytes)
         return error_set(
             SHMCCL_ERR_ARGUMENT,
             "%s: send_counts[%d] and recv_counts[%d] differ, but both are what this rank sends itself",
             arguments->name, team->rank, team->rank);
     if (!traits->input.per_rank)
-        send_bytes = keep_own_piece(team->rank, team->size, call->inputs);
+        send_bytes = keep_own_shard(team->rank, team->size, call->inputs);
     if (!traits->output.per_rank)
-        recv_bytes = keep_own_piece(team->rank, team->size, call->outputs);
+        recv_bytes = keep_own_shard(team->rank, team->size, call->outputs);
     TRY(arguments_check_buffers(comm, arguments, send_bytes, recv_bytes, call));
     call->input = arguments->send;
     call->output = arguments->recv;
     sign_uneven(team, arguments, sent, received, call);
-    return check_piece_overlaps(arguments, received, team->size, call);
+    return check_shard_overlaps(arguments, received, team->size, call);
 }

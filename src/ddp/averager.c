@@ -14,7 +14,7 @@ struct errand {
 
 struct averager {
     shmccl_comm *comm;
-    const struct queue *queue;
+    const struct side_stream *side_stream;
     uint64_t process;
     shmccl_worker *worker; /* only without a queue */
 
@@ -38,17 +38,17 @@ static shmccl_status reduce(const struct average *average, void *data, shmccl_dt
 
 static shmccl_status run(const struct averager *averager, const struct average *average)
 {
-    const struct queue *queue = averager->queue;
+    const struct side_stream *side_stream = averager->side_stream;
     shmccl_stream stream = SHMCCL_HOST;
-    if (queue) {
-        TRY(queue_follow_caller(queue));
-        stream = queue_side_stream(queue);
+    if (side_stream) {
+        TRY(side_stream_follow_caller(side_stream));
+        stream = side_stream_handle(side_stream);
     }
     if (!average->narrowed)
         return reduce(average, average->data, average->dtype, averager->comm, stream);
-    TRY(memory_convert(queue, average->data, average->narrowed, average->count, SHMCCL_BFLOAT16));
+    TRY(memory_convert(side_stream, average->data, average->narrowed, average->count, SHMCCL_BFLOAT16));
     TRY(reduce(average, average->narrowed, SHMCCL_BFLOAT16, averager->comm, stream));
-    return memory_convert(queue, average->narrowed, average->data, average->count, SHMCCL_FLOAT32);
+    return memory_convert(side_stream, average->narrowed, average->data, average->count, SHMCCL_FLOAT32);
 }
 
 /* The message belongs to the thread that failed, so it is kept for the caller's. */
@@ -87,14 +87,14 @@ static bool is_inherited(const struct averager *averager)
     return averager->process != self_token_now;
 }
 
-shmccl_status averager_create(shmccl_comm *comm, const struct queue *queue, size_t capacity,
+shmccl_status averager_create(shmccl_comm *comm, const struct side_stream *side_stream, size_t capacity,
                               struct averager **averager)
 {
     struct averager *made = malloc(sizeof *made + capacity * sizeof *made->errands);
     if (!made)
         return error_system("no room for a list of %zu buckets", capacity);
-    *made = (struct averager){.comm = comm, .queue = queue, .process = self_token()};
-    shmccl_status status = queue ? SHMCCL_OK : shmccl_worker_create(&made->worker);
+    *made = (struct averager){.comm = comm, .side_stream = side_stream, .process = self_token()};
+    shmccl_status status = side_stream ? SHMCCL_OK : shmccl_worker_create(&made->worker);
     if (status == SHMCCL_OK)
         *averager = made;
     else
@@ -118,7 +118,7 @@ shmccl_status averager_start(struct averager *averager, const struct average *av
         return shmccl_comm_status(averager->comm);
     struct errand *errand = &averager->errands[averager->started++];
     *errand = (struct errand){averager, *average};
-    if (averager->queue)
+    if (averager->side_stream)
         run_errand(errand);
     else
         TRY(shmccl_worker_post(averager->worker, run_errand, NULL, errand));
@@ -129,8 +129,9 @@ shmccl_status averager_wait(struct averager *averager)
 {
     if (is_inherited(averager))
         return shmccl_comm_status(averager->comm);
-    if (averager->queue)
-        keep_failure(averager, shmccl_comm_synchronize(averager->comm, queue_side_stream(averager->queue)));
+    if (averager->side_stream)
+        keep_failure(averager,
+                     shmccl_comm_synchronize(averager->comm, side_stream_handle(averager->side_stream)));
     else
         TRY(shmccl_worker_run(averager->worker, do_nothing, NULL));
     averager->started = 0;

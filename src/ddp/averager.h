@@ -25,7 +25,7 @@ struct average {
 struct averager;
 
 /* `queue` is NULL for the host. At most `capacity` averages are started between two waits. */
-shmccl_status averager_create(shmccl_comm *comm, const struct queue *queue, size_t capacity,
+shmccl_status averager_create(shmccl_comm *comm, const struct side_stream *side_stream, size_t capacity,
                               struct averager **averager);
 /* Aborts the communicator if an average was not waited for. */
 void averager_destroy(struct averager *averager);

@@ -6,27 +6,27 @@
 #include <stdlib.h>
 #include <string.h>
 
-shmccl_status memory_allocate(const struct queue *queue, size_t bytes, void **memory)
+shmccl_status memory_allocate(const struct side_stream *side_stream, size_t bytes, void **memory)
 {
     size_t whole = round_up(larger(bytes, 1), GRADIENT_ALIGNMENT);
-    if (queue)
-        return queue_allocate(queue, whole, memory);
+    if (side_stream)
+        return side_stream_allocate(side_stream, whole, memory);
     *memory = aligned_alloc(GRADIENT_ALIGNMENT, whole);
     return *memory ? SHMCCL_OK : error_system("allocating %s", phrase_bytes(whole).text);
 }
 
-void memory_free(const struct queue *queue, void *memory)
+void memory_free(const struct side_stream *side_stream, void *memory)
 {
-    if (queue)
-        queue_free(queue, memory);
+    if (side_stream)
+        side_stream_free(side_stream, memory);
     else
         free(memory);
 }
 
-shmccl_status memory_zero(const struct queue *queue, void *memory, size_t bytes)
+shmccl_status memory_zero(const struct side_stream *side_stream, void *memory, size_t bytes)
 {
-    if (queue)
-        return queue_zero(queue, memory, bytes);
+    if (side_stream)
+        return side_stream_zero(side_stream, memory, bytes);
     memset(memory, 0, bytes);
     return SHMCCL_OK;
 }
@@ -48,11 +48,11 @@ static void widen(const uint16_t *restrict from, float *restrict to, size_t coun
     }
 }
 
-shmccl_status memory_convert(const struct queue *queue, const void *from, void *to, size_t count,
+shmccl_status memory_convert(const struct side_stream *side_stream, const void *from, void *to, size_t count,
                              shmccl_dtype to_dtype)
 {
-    if (queue)
-        return queue_convert(queue, from, to, count, to_dtype);
+    if (side_stream)
+        return side_stream_convert(side_stream, from, to, count, to_dtype);
     if (to_dtype == SHMCCL_BFLOAT16)
         narrow(from, to, count);
     else

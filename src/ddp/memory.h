@@ -7,13 +7,13 @@
 #define GRADIENT_ALIGNMENT 128
 
 /* Aligned to GRADIENT_ALIGNMENT, and not cleared. */
-shmccl_status memory_allocate(const struct queue *queue, size_t bytes, void **memory);
-void memory_free(const struct queue *queue, void *memory);
+shmccl_status memory_allocate(const struct side_stream *side_stream, size_t bytes, void **memory);
+void memory_free(const struct side_stream *side_stream, void *memory);
 
 /* In order with the caller's own work. */
-shmccl_status memory_zero(const struct queue *queue, void *memory, size_t bytes);
+shmccl_status memory_zero(const struct side_stream *side_stream, void *memory, size_t bytes);
 /* In order with the collectives: float32 to bfloat16 or the reverse, whichever `to_dtype` is. */
-shmccl_status memory_convert(const struct queue *queue, const void *from, void *to, size_t count,
+shmccl_status memory_convert(const struct side_stream *side_stream, const void *from, void *to, size_t count,
                              shmccl_dtype to_dtype);
 
 #endif

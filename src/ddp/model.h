@@ -22,7 +22,7 @@ struct shmccl_ddp_model {
 /* A step is any number of backward passes under no_sync, and then one that averages. */
 struct training {
     struct buckets buckets;
-    struct queue *queue; /* NULL on the host */
+    struct side_stream *side_stream; /* NULL on the host */
     void *gradients;
     void *narrowed; /* room for the largest float32 bucket as bfloat16, if that is how they travel */
 

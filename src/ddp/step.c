@@ -43,7 +43,7 @@ static shmccl_status send_next(struct training *training)
     };
     /* A factor of 0 would not remove an infinity or a NaN. */
     if (average.weighted && average.share == 0)
-        TRY(memory_zero(training->queue, average.data, bucket->bytes));
+        TRY(memory_zero(training->side_stream, average.data, bucket->bytes));
     training->unsent = bucket->next;
     return training->averager ? averager_start(training->averager, &average) : SHMCCL_OK;
 }
@@ -83,7 +83,7 @@ static shmccl_status send_rest(shmccl_ddp_model *model)
     struct training *training = model->training;
     for (int i = 0; i < model->parameters.count; i++) {
         if (!training->used[i])
-            TRY(memory_zero(training->queue, shmccl_ddp_gradient(model, i),
+            TRY(memory_zero(training->side_stream, shmccl_ddp_gradient(model, i),
                             tensor_bytes(&model->parameters.items[i])));
     }
     while (training->unsent)
@@ -136,7 +136,7 @@ shmccl_status shmccl_ddp_zero_gradients(shmccl_ddp_model *model)
 {
     TRY(model_check_idle(model, __func__));
     struct training *training = model->training;
-    return memory_zero(training->queue, training->gradients, training->buckets.bytes);
+    return memory_zero(training->side_stream, training->gradients, training->buckets.bytes);
 }
 
 shmccl_status shmccl_ddp_no_sync(shmccl_ddp_model *model, bool on)

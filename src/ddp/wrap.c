@@ -32,11 +32,11 @@ static shmccl_status allocate(shmccl_ddp_model *model)
     TRY(buckets_lay_out(&model->parameters, model->bucket_bytes, &training->buckets));
     training->unsent = training->buckets.first;
     if (model->stream != SHMCCL_HOST)
-        TRY(queue_create(model->ddp->device, model->stream, &training->queue));
-    TRY(memory_allocate(training->queue, training->buckets.bytes, &training->gradients));
+        TRY(side_stream_create(model->ddp->device, model->stream, &training->side_stream));
+    TRY(memory_allocate(training->side_stream, training->buckets.bytes, &training->gradients));
     if (model->wire_dtype == SHMCCL_BFLOAT16 && shmccl_ddp_size(model->ddp) > 1) {
         size_t bytes = largest_float32_count(&training->buckets) * shmccl_dtype_size(SHMCCL_BFLOAT16);
-        TRY(memory_allocate(training->queue, bytes, &training->narrowed));
+        TRY(memory_allocate(training->side_stream, bytes, &training->narrowed));
     }
     return shmccl_ddp_zero_gradients(model);
 }
@@ -58,10 +58,10 @@ static shmccl_status set_up(shmccl_ddp_model *model)
     struct training *training = model->training;
     TRY(shmccl_comm_split(ddp->comm, 0, 0, NULL, &training->comm));
     TRY(job_add_branch(ddp, &training->branch, training->comm));
-    if (training->queue)
+    if (training->side_stream)
         TRY(shmccl_comm_attach_device(training->comm, ddp->device));
     shmccl_status status =
-        averager_create(training->comm, training->queue, training->buckets.count, &training->averager);
+        averager_create(training->comm, training->side_stream, training->buckets.count, &training->averager);
     TRY(job_agree(ddp->comm, name_rank(ddp, status)));
     return shmccl_ddp_broadcast_parameters(model);
 }
@@ -88,10 +88,10 @@ void model_unwrap(shmccl_ddp_model *model)
     averager_destroy(training->averager);
     job_remove_branch(model->ddp, &training->branch);
     shmccl_comm_destroy(training->comm);
-    memory_free(training->queue, training->narrowed);
-    memory_free(training->queue, training->gradients);
-    if (training->queue)
-        queue_destroy(training->queue);
+    memory_free(training->side_stream, training->narrowed);
+    memory_free(training->side_stream, training->gradients);
+    if (training->side_stream)
+        side_stream_destroy(training->side_stream);
     buckets_free(&training->buckets);
     free(training->marked);
     free(training);
@@ -103,9 +103,9 @@ static shmccl_status broadcast_list(const struct training *training, const struc
     if (!training->comm)
         return SHMCCL_OK;
     shmccl_stream stream = SHMCCL_HOST;
-    if (training->queue) {
-        TRY(queue_follow_caller(training->queue));
-        stream = queue_side_stream(training->queue);
+    if (training->side_stream) {
+        TRY(side_stream_follow_caller(training->side_stream));
+        stream = side_stream_handle(training->side_stream);
     }
     for (int i = 0; i < list->count; i++) {
         const struct tensor *tensor = &list->items[i];
@@ -114,7 +114,7 @@ static shmccl_status broadcast_list(const struct training *training, const struc
         if (status != SHMCCL_OK)
             return error_set(status, "broadcasting \"%s\": %s", tensor->name, shmccl_last_error());
     }
-    return training->queue ? shmccl_comm_synchronize(training->comm, stream) : SHMCCL_OK;
+    return training->side_stream ? shmccl_comm_synchronize(training->comm, stream) : SHMCCL_OK;
 }
 
 shmccl_status shmccl_ddp_broadcast_parameters(shmccl_ddp_model *model)

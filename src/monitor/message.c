@@ -33,7 +33,7 @@ shmccl_status message_fail_mismatch(struct team *team, const struct message *rec
                      team_name_rank(team, team->rank).text, message_describe(receive).text);
 }
 
-shmccl_status message_refuse_lonely(const struct message *message)
+shmccl_status message_refuse_unmatched(const struct message *message)
 {
     return error_set(
         SHMCCL_ERR_ARGUMENT,

@@ -25,6 +25,6 @@ shmccl_status message_fail_mismatch(struct team *team, const struct message *rec
                                     shmccl_dtype dtype);
 
 /* The error for a message between a rank and itself whose other end was never called. */
-shmccl_status message_refuse_lonely(const struct message *message);
+shmccl_status message_refuse_unmatched(const struct message *message);
 
 #endif

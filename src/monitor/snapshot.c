@@ -17,110 +17,115 @@ static void *read_copy(int file, uint64_t offset, size_t bytes)
     return NULL;
 }
 
-struct view view_take(int file, uint64_t offset)
+struct snapshot snapshot_take(int file, uint64_t offset)
 {
-    struct lobby *front = read_copy(file, offset, sizeof *front);
-    uint32_t size = front && lobby_is_readable(front) ? front->size : 0;
+    struct control_block *front = read_copy(file, offset, sizeof *front);
+    uint32_t size = front && control_is_readable(front) ? front->size : 0;
     free(front);
-    struct lobby *lobby = size ? read_copy(file, offset, lobby_bytes((int)size)) : NULL;
-    if (lobby && lobby->size == size)
-        return (struct view){file, offset, .lobby = lobby};
-    free(lobby);
-    return (struct view){file, offset, .lobby = NULL};
+    struct control_block *control = size ? read_copy(file, offset, control_bytes((int)size)) : NULL;
+    if (control && control->size == size)
+        return (struct snapshot){file, offset, .control = control};
+    free(control);
+    return (struct snapshot){file, offset, .control = NULL};
 }
 
-static void add_last_calls(const struct view *view, int rank, enum lane_kind kind, struct standing *standing)
+static void add_last_calls(const struct snapshot *snapshot, int rank, enum lane_kind kind,
+                           struct rank_status *rank_status)
 {
-    const struct lane_place *place = &view->lobby->seats[rank].notice.lanes[kind];
+    const struct lane_location *place = &snapshot->control->rank_states[rank].status_record.lanes[kind];
     struct lane lane = {.header_bytes = place->header_bytes, .counter_count = place->counter_count};
     size_t bytes = lane_rank_bytes(lane);
     if (!place->offset || !lane.header_bytes || lane.header_bytes % LINE_BYTES || !lane.counter_count ||
         bytes > MOST_LANE_BYTES)
         return;
     /* In the copy this rank's part comes first. */
-    lane.start = read_copy(view->file, place->offset + rank * bytes, bytes);
+    lane.start = read_copy(snapshot->file, place->offset + rank * bytes, bytes);
     if (!lane.start)
         return;
     uint64_t latest = lane_latest_sequence(lane, 0);
     for (int age = latest > 1; age >= 0 && latest > 0; age--) {
         struct phrase name;
         if (watch_describe(lane, kind, 0, latest - age, &name))
-            standing->calls[standing->call_count++] =
+            rank_status->calls[rank_status->call_count++] =
                 (struct last_call){phrase_printable(name.text, sizeof name.text),
                                    *lane_counter(lane, 0, COUNTER_FINISHED) >= latest - age};
     }
     free(lane.start);
 }
 
-static void add_wait(const struct view *view, int rank, struct standing *standing)
+static void add_wait(const struct snapshot *snapshot, int rank, struct rank_status *rank_status)
 {
-    const struct seat *seat = &view->lobby->seats[rank];
+    const struct rank_state *rank_state = &snapshot->control->rank_states[rank];
     struct wait_report wait;
     /* A stopped rank's notice is as old as the stop. */
-    if (seat_presence(seat) != PRESENCE_HERE || (view->stopped & rank_bit(rank)) || view->lobby->failure ||
-        !notice_read_wait(&seat->notice, seat->heartbeat, &wait))
+    if (rank_state_presence(rank_state) != PRESENCE_HERE || (snapshot->stopped & rank_bit(rank)) ||
+        snapshot->control->failure ||
+        !status_record_read_wait(&rank_state->status_record, rank_state->heartbeat, &wait))
         return;
-    standing->is_waiting = true;
-    standing->activity = phrase_printable(wait.activity.text, sizeof wait.activity.text);
-    standing->seconds = wait.seconds;
-    standing->awaited =
-        (wait.missing | (wait.unfinished & view->stopped)) & all_ranks((int)view->lobby->size);
+    rank_status->is_waiting = true;
+    rank_status->activity = phrase_printable(wait.activity.text, sizeof wait.activity.text);
+    rank_status->seconds = wait.seconds;
+    rank_status->awaited =
+        (wait.missing | (wait.unfinished & snapshot->stopped)) & all_ranks((int)snapshot->control->size);
 }
 
-struct standing view_rank(const struct view *view, int rank)
+struct rank_status snapshot_rank(const struct snapshot *snapshot, int rank)
 {
     static const char *const states[] = {[PRESENCE_ABSENT] = "absent",
                                          [PRESENCE_HERE] = "running",
                                          [PRESENCE_LEFT] = "left",
                                          [PRESENCE_DEAD] = "dead"};
-    const struct seat *seat = &view->lobby->seats[rank];
-    enum presence presence = seat_presence(seat);
-    struct standing standing = {.pid = presence == PRESENCE_ABSENT ? 0 : seat->pid,
-                                .device = seat->notice.device,
-                                .bus_id = phrase_printable(seat->notice.bus_id, sizeof seat->notice.bus_id)};
+    const struct rank_state *rank_state = &snapshot->control->rank_states[rank];
+    enum presence presence = rank_state_presence(rank_state);
+    struct rank_status rank_status = {.pid = presence == PRESENCE_ABSENT ? 0 : rank_state->pid,
+                                      .device = rank_state->status_record.device,
+                                      .bus_id = phrase_printable(rank_state->status_record.bus_id,
+                                                                 sizeof rank_state->status_record.bus_id)};
     for (enum lane_kind kind = 0; kind < LANE_KIND_COUNT; kind++)
-        add_last_calls(view, rank, kind, &standing);
-    add_wait(view, rank, &standing);
-    standing.state = view->stopped & rank_bit(rank) ? "stopped"
-                     : standing.is_waiting          ? "waiting"
-                                                    : states[presence];
-    return standing;
+        add_last_calls(snapshot, rank, kind, &rank_status);
+    add_wait(snapshot, rank, &rank_status);
+    rank_status.state = snapshot->stopped & rank_bit(rank) ? "stopped"
+                        : rank_status.is_waiting           ? "waiting"
+                                                           : states[presence];
+    return rank_status;
 }
 
-uint64_t view_stragglers(const struct view *view)
+uint64_t snapshot_stragglers(const struct snapshot *snapshot)
 {
     uint64_t awaited = 0;
     uint64_t waiters = 0;
-    for (int rank = 0; rank < (int)view->lobby->size; rank++) {
-        struct standing standing = {0};
-        add_wait(view, rank, &standing);
-        awaited |= standing.awaited;
-        waiters |= standing.awaited ? rank_bit(rank) : 0;
+    for (int rank = 0; rank < (int)snapshot->control->size; rank++) {
+        struct rank_status rank_status = {0};
+        add_wait(snapshot, rank, &rank_status);
+        awaited |= rank_status.awaited;
+        waiters |= rank_status.awaited ? rank_bit(rank) : 0;
     }
     /* If all of them wait too, they wait in a circle. */
     return awaited & ~waiters ? awaited & ~waiters : awaited;
 }
 
-void view_write_rank(const struct view *view, int rank, struct text *text)
+void snapshot_write_rank(const struct snapshot *snapshot, int rank, struct text *text)
 {
-    struct standing standing = view_rank(view, rank);
+    struct rank_status rank_status = snapshot_rank(snapshot, rank);
     text_add(text, "\n  rank %d", rank);
-    if (standing.pid)
-        text_add(text, ", pid %d", standing.pid);
-    if (*standing.bus_id.text)
-        text_add(text, ", GPU %d (%s)", standing.device, standing.bus_id.text);
-    text_add(text, ": %s", standing.state);
-    for (const struct last_call *call = standing.calls; call < standing.calls + standing.call_count; call++)
+    if (rank_status.pid)
+        text_add(text, ", pid %d", rank_status.pid);
+    if (*rank_status.bus_id.text)
+        text_add(text, ", GPU %d (%s)", rank_status.device, rank_status.bus_id.text);
+    text_add(text, ": %s", rank_status.state);
+    for (const struct last_call *call = rank_status.calls; call < rank_status.calls + rank_status.call_count;
+         call++)
         text_add(text, "\n    %-9s%s", call->has_finished ? "finished" : "began", call->name.text);
-    if (standing.is_waiting)
-        text_add(text, "\n    %-9s%.1f s%s%s in %s", "waited", standing.seconds,
-                 standing.awaited ? " for " : "", standing.awaited ? phrase_ranks(standing.awaited).text : "",
-                 standing.activity.text);
+    if (rank_status.is_waiting)
+        text_add(text, "\n    %-9s%.1f s%s%s in %s", "waited", rank_status.seconds,
+                 rank_status.awaited ? " for " : "",
+                 rank_status.awaited ? phrase_ranks(rank_status.awaited).text : "",
+                 rank_status.activity.text);
 }
 
-void view_write_stragglers(const struct view *view, struct text *text)
+void snapshot_write_stragglers(const struct snapshot *snapshot, struct text *text)
 {
-    uint64_t stragglers = view_stragglers(view);
+    uint64_t stragglers = snapshot_stragglers(snapshot);
     if (stragglers)
         text_add(text, "\n  held up by %s", phrase_ranks(stragglers).text);
 }

@@ -8,17 +8,17 @@
 #include "bootstrap/control_block.h"
 
 /* One communicator at one moment. */
-struct view {
+struct snapshot {
     int file;
-    uint64_t offset;     /* of its lobby in the file */
-    struct lobby *lobby; /* a copy, for free(); NULL if there is none that this build can read */
-    uint64_t stopped;    /* for the viewer to set: it takes more than one look to tell */
+    uint64_t offset;               /* of its lobby in the file */
+    struct control_block *control; /* a copy, for free(); NULL if there is none that this build can read */
+    uint64_t stopped;              /* for the viewer to set: it takes more than one look to tell */
 };
 
-struct view view_take(int file, uint64_t offset);
+struct snapshot snapshot_take(int file, uint64_t offset);
 
 /* What a view shows of one rank. The texts have no control characters. */
-struct standing {
+struct rank_status {
     int pid; /* 0 while it is absent */
     const char *state;
     int device;
@@ -34,15 +34,15 @@ struct standing {
     uint64_t awaited;
 };
 
-struct standing view_rank(const struct view *view, int rank);
+struct rank_status snapshot_rank(const struct snapshot *snapshot, int rank);
 /* The ranks that others wait for, without those that only pass on a delay. */
-uint64_t view_stragglers(const struct view *view);
+uint64_t snapshot_stragglers(const struct snapshot *snapshot);
 
 /* Room for any rank's lines. */
-#define VIEW_RANK_BYTES ERROR_TEXT_BYTES
+#define SNAPSHOT_RANK_BYTES ERROR_TEXT_BYTES
 
 /* These add whole lines, each with a line break before it. */
-void view_write_rank(const struct view *view, int rank, struct text *text);
-void view_write_stragglers(const struct view *view, struct text *text);
+void snapshot_write_rank(const struct snapshot *snapshot, int rank, struct text *text);
+void snapshot_write_stragglers(const struct snapshot *snapshot, struct text *text);
 
 #endif

@@ -51,7 +51,8 @@ static void pass_time(struct stall *stall, const struct team *team)
     stall->last_look = now;
     stall->seconds += gap;
     for (int rank = 0; rank < team->size; rank++) {
-        uint64_t heartbeat = atomic_load_explicit(&team->lobby->seats[rank].heartbeat, memory_order_relaxed);
+        uint64_t heartbeat =
+            atomic_load_explicit(&team->control->rank_states[rank].heartbeat, memory_order_relaxed);
         stall->silences[rank] =
             is_first || heartbeat != stall->heartbeats[rank] ? 0 : stall->silences[rank] + gap;
         stall->heartbeats[rank] = heartbeat;
@@ -61,21 +62,22 @@ static void pass_time(struct stall *stall, const struct team *team)
 static void blame_rank(const struct team *team, int rank, bool is_stopped, const char *joint,
                        struct text *text)
 {
-    const struct seat *seat = &team->lobby->seats[rank];
+    const struct rank_state *rank_state = &team->control->rank_states[rank];
     struct wait_report wait;
     text_add(text, "%s%s %s", joint, team_name_rank(team, rank).text,
              is_stopped ? "is stopped" : "has not made this call");
-    if (!is_stopped && notice_read_wait(&seat->notice, atomic_load(&seat->heartbeat), &wait))
+    if (!is_stopped &&
+        status_record_read_wait(&rank_state->status_record, atomic_load(&rank_state->heartbeat), &wait))
         text_add(text, ", and is itself waiting in %s",
                  phrase_printable(wait.activity.text, sizeof wait.activity.text).text);
 }
 
 static void post_wait(const struct team *team, const char *activity, struct wait_report wait)
 {
-    struct seat *seat = &team->lobby->seats[team->rank];
+    struct rank_state *rank_state = &team->control->rank_states[team->rank];
     struct text text = text_over(wait.activity.text, sizeof wait.activity.text);
     text_add(&text, "%s", activity);
-    notice_post_wait(&seat->notice, atomic_load(&seat->heartbeat), &wait);
+    status_record_post_wait(&rank_state->status_record, atomic_load(&rank_state->heartbeat), &wait);
 }
 
 static uint64_t find_stopped(const struct stall *stall, const struct team *team)
@@ -83,7 +85,7 @@ static uint64_t find_stopped(const struct stall *stall, const struct team *team)
     uint64_t stopped = 0;
     for (int rank = 0; rank < team->size; rank++)
         if (stall->silences[rank] > stall->seconds / 2 &&
-            seat_presence(&team->lobby->seats[rank]) == PRESENCE_HERE)
+            rank_state_presence(&team->control->rank_states[rank]) == PRESENCE_HERE)
             stopped |= rank_bit(rank);
     return stopped;
 }
@@ -94,7 +96,7 @@ static uint64_t blame(const struct team *team, uint64_t stopped, uint64_t missin
 {
     uint64_t absent = 0;
     for (int rank = 0; rank < team->size; rank++)
-        if (atomic_load(&team->lobby->seats[rank].presence) == PRESENCE_ABSENT)
+        if (atomic_load(&team->control->rank_states[rank].presence) == PRESENCE_ABSENT)
             absent |= rank_bit(rank);
     uint64_t late = (missing | (unfinished & stopped)) & ~absent;
     if (!late && !absent) {
@@ -118,13 +120,13 @@ static uint64_t blame(const struct team *team, uint64_t stopped, uint64_t missin
 }
 
 /* Only whole accounts, and `spare` bytes stay free. */
-static void add_while_room(const struct view *view, uint64_t ranks, size_t spare, struct text *text)
+static void add_while_room(const struct snapshot *snapshot, uint64_t ranks, size_t spare, struct text *text)
 {
-    char buffer[VIEW_RANK_BYTES];
+    char buffer[SNAPSHOT_RANK_BYTES];
     for (; ranks; ranks &= ranks - 1) {
         int rank = __builtin_ctzll(ranks);
         struct text lines = text_over(buffer, sizeof buffer);
-        view_write_rank(view, rank, &lines);
+        snapshot_write_rank(snapshot, rank, &lines);
         if (text->length + lines.length + spare >= text->capacity)
             return;
         text_add(text, "%s", buffer);
@@ -132,23 +134,23 @@ static void add_while_room(const struct view *view, uint64_t ranks, size_t spare
 }
 
 /* What `shmccl status` would show of the stragglers, and of the `blamed` who wait for them in turn. */
-static void add_account(const struct team *team, uint64_t stopped, uint64_t blamed, struct text *text)
+static void add_error_text(const struct team *team, uint64_t stopped, uint64_t blamed, struct text *text)
 {
-    struct view view = view_take(team->file, team->lobby_extent.offset);
+    struct snapshot snapshot = snapshot_take(team->file, team->control_extent.offset);
     /* Without a size that is the team's, the copy may lack seats. */
-    if (!view.lobby || (int)view.lobby->size != team->size) {
-        free(view.lobby);
+    if (!snapshot.control || (int)snapshot.control->size != team->size) {
+        free(snapshot.control);
         return;
     }
-    view.stopped = stopped;
-    char buffer[VIEW_RANK_BYTES];
+    snapshot.stopped = stopped;
+    char buffer[SNAPSHOT_RANK_BYTES];
     struct text last_line = text_over(buffer, sizeof buffer);
-    view_write_stragglers(&view, &last_line);
-    uint64_t stragglers = view_stragglers(&view);
-    add_while_room(&view, stragglers, last_line.length, text);
-    add_while_room(&view, blamed & ~stragglers, last_line.length, text);
+    snapshot_write_stragglers(&snapshot, &last_line);
+    uint64_t stragglers = snapshot_stragglers(&snapshot);
+    add_while_room(&snapshot, stragglers, last_line.length, text);
+    add_while_room(&snapshot, blamed & ~stragglers, last_line.length, text);
     text_add(text, "%s", buffer);
-    free(view.lobby);
+    free(snapshot.control);
 }
 
 shmccl_status stall_look(struct stall *stall, struct team *team, const char *activity, uint64_t missing,
@@ -177,7 +179,7 @@ shmccl_status stall_look(struct stall *stall, struct team *team, const char *act
     uint64_t stopped = find_stopped(stall, team);
     uint64_t blamed = blame(team, stopped, missing, unfinished, &message);
     if (is_over) {
-        add_account(team, stopped, blamed, &message);
+        add_error_text(team, stopped, blamed, &message);
         return team_fail(team, SHMCCL_ERR_TIMEOUT, "%s", buffer);
     }
     stall->has_warned = true;

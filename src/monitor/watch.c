@@ -11,7 +11,7 @@ void watch_open(struct watch *watch, struct team *team, enum lane_kind kind, str
                 uint64_t offset)
 {
     *watch = (struct watch){.team = team, .lane = lane, .kind = kind};
-    struct lane_place *place = &team->lobby->seats[team->rank].notice.lanes[kind];
+    struct lane_location *place = &team->control->rank_states[team->rank].status_record.lanes[kind];
     place->header_bytes = lane.header_bytes;
     place->counter_count = lane.counter_count;
     atomic_store(&place->offset, offset);
@@ -30,7 +30,7 @@ static bool sight(struct lane lane, int rank, uint64_t sequence, struct sighting
         return false;
     *sighting = (struct sighting){.signature = {.kind.bits = word_load(&header->kind),
                                                 .count = word_load(&header->count),
-                                                .balance = word_load(&header->balance)}};
+                                                .checksum = word_load(&header->checksum)}};
     bool has_label = sighting->signature.kind.is.collective == COLLECTIVE_BARRIER &&
                      sighting->signature.count > 0 && lane.header_bytes >= sizeof *header + LABEL_BYTES;
     for (int index = 0; has_label && index < LABEL_WORDS; index++) {
@@ -73,12 +73,12 @@ shmccl_status watch_compare(const struct watch *watch, uint64_t sequence)
         return SHMCCL_OK;
     int arrived = 0;
     int dissenter = -1;
-    uint64_t balance = 0;
+    uint64_t checksum = 0;
     for (int rank = 0; rank < team->size && dissenter < 0; rank++) {
         if (!sight(watch->lane, rank, sequence, &theirs))
             continue;
         arrived++;
-        balance += theirs.signature.balance;
+        checksum += theirs.signature.checksum;
         dissenter = differ(&mine, &theirs) ? rank : -1;
     }
     /* Once this rank has gone on to the next call, what was read above may have been half overwritten. */
@@ -88,7 +88,7 @@ shmccl_status watch_compare(const struct watch *watch, uint64_t sequence)
         return team_fail(team, SHMCCL_ERR_MISMATCH, "the ranks disagree: %s called %s, but %s called %s",
                          team_name_rank(team, team->rank).text, describe(watch->kind, &mine, sequence).text,
                          team_name_rank(team, dissenter).text, describe(watch->kind, &theirs, sequence).text);
-    if (arrived == team->size && balance != 0)
+    if (arrived == team->size && checksum != 0)
         return team_fail(team, SHMCCL_ERR_MISMATCH, "the ranks disagree on %s of %s",
                          mine.signature.kind.is.is_uneven ? "the counts" : "the end of the name",
                          describe(watch->kind, &mine, sequence).text);

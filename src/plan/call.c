@@ -12,7 +12,8 @@ static void cut_evenly(size_t bytes, const struct schedule *schedule, bool is_pe
     }
 }
 
-struct pace call_pace(struct call *call, const struct schedule *schedule, const struct capacity *capacity)
+struct chunking call_chunking(struct call *call, const struct schedule *schedule,
+                              const struct capacity *capacity)
 {
     union call_kind kind = call->signature.kind;
     const struct collective_traits *traits = &collective_traits[kind.is.collective];
@@ -23,15 +24,17 @@ struct pace call_pace(struct call *call, const struct schedule *schedule, const 
     size_t most_piece = call->piece ? call->piece : capacity->piece;
     size_t least_piece = call->piece ? call->piece : capacity->least_piece;
     size_t most = round_down(smaller(capacity->frame_bytes / schedule->width, most_piece), LINE_BYTES);
-    struct pace pace = {.chunk = most, .channel_count = capacity->channel_count};
+    struct chunking chunking = {.chunk = most, .channel_count = capacity->channel_count};
     for (int piece = 0; piece < schedule->size; piece++)
-        pace.longest = larger(pace.longest, larger(call->inputs[piece].bytes, call->outputs[piece].bytes));
+        chunking.longest =
+            larger(chunking.longest, larger(call->inputs[piece].bytes, call->outputs[piece].bytes));
 
     /* Only here does `longest` differ between ranks, so it cannot shape anything that they share. */
     if (kind.is.is_uneven && kind.is.collective == COLLECTIVE_ALL_TO_ALL)
-        return pace;
-    size_t share = divide_up(pace.longest, (size_t)capacity->channel_count * capacity->round_count);
-    pace.chunk = smaller(most, round_up(larger(share, least_piece), LINE_BYTES));
-    pace.channel_count = larger(1, smaller(capacity->channel_count, divide_up(pace.longest, pace.chunk)));
-    return pace;
+        return chunking;
+    size_t share = divide_up(chunking.longest, (size_t)capacity->channel_count * capacity->round_count);
+    chunking.chunk = smaller(most, round_up(larger(share, least_piece), LINE_BYTES));
+    chunking.channel_count =
+        larger(1, smaller(capacity->channel_count, divide_up(chunking.longest, chunking.chunk)));
+    return chunking;
 }

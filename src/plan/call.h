@@ -16,9 +16,9 @@ struct call {
     size_t bytes; /* of the signature's count */
     size_t piece; /* the plan's, or 0 for the capacity's */
     shmccl_stream stream;
-    bool is_tiny;                /* the input travels with the header or its flags, and no schedule runs */
+    bool is_ll;                  /* the input travels with the header or its flags, and no schedule runs */
     uint64_t label[LABEL_WORDS]; /* a barrier's */
-    /* Filled in by the caller if the call is uneven, and else by call_pace. */
+    /* Filled in by the caller if the call is uneven, and else by call_chunking. */
     struct span inputs[SHMCCL_MAX_RANKS];
     struct span outputs[SHMCCL_MAX_RANKS];
 };
@@ -35,6 +35,7 @@ struct capacity {
 #define LEAST_FRAME_BYTES(ranks) (MOST_STEPS(ranks) * LINE_BYTES)
 
 /* Cuts the buffers into the schedule's pieces, and picks a chunk and a channel count that all ranks share. */
-struct pace call_pace(struct call *call, const struct schedule *schedule, const struct capacity *capacity);
+struct chunking call_chunking(struct call *call, const struct schedule *schedule,
+                              const struct capacity *capacity);
 
 #endif

@@ -6,8 +6,8 @@
 #include <string.h>
 
 /* docs/performance.md explains these. In oneshot a rank reads the message once for each rank. */
-#define HOST_TINY_READ_BYTES (32 * KIB)
-#define GPU_TINY_READ_BYTES (32 * KIB)
+#define HOST_LL_READ_BYTES (32 * KIB)
+#define GPU_LL_READ_BYTES (32 * KIB)
 #define GPU_ONESHOT_READ_BYTES (256 * KIB)
 #define COPY_ENGINE_BYTES_PER_RANK (512 * KIB)
 
@@ -62,16 +62,16 @@ static bool can_serve(const struct question *question, enum algorithm algorithm)
     return recipe_find(question->kind.is.collective, algorithm, question->size);
 }
 
-static bool is_tiny(const struct question *question, uint64_t input_bytes)
+static bool is_ll(const struct question *question, uint64_t input_bytes)
 {
     const struct settings *settings = question->settings;
     if (question->kind.is.is_uneven || !allows(settings->algorithm, ALGORITHM_ONESHOT) ||
         (settings->piece && input_bytes > settings->piece))
         return false;
     if (!question->fabric)
-        return input_bytes <= HOST_TINY_BYTES && input_bytes * question->size <= HOST_TINY_READ_BYTES;
+        return input_bytes <= HOST_LL_BYTES && input_bytes * question->size <= HOST_LL_READ_BYTES;
     return question->kind.is.collective == COLLECTIVE_ALL_REDUCE && may_take(question, ROUTE_MAPPED) &&
-           input_bytes <= GPU_TINY_BYTES && input_bytes * question->size <= GPU_TINY_READ_BYTES;
+           input_bytes <= GPU_LL_BYTES && input_bytes * question->size <= GPU_LL_READ_BYTES;
 }
 
 static enum algorithm choose_algorithm(const struct question *question, const char **reason)
@@ -189,10 +189,10 @@ struct plan plan_choose(const struct signature *signature, int size, const struc
     else
         question.bytes = question.kind.is.collective == COLLECTIVE_ALL_TO_ALL ? UINT64_MAX : bytes;
 
-    if (question.kind.is.collective == COLLECTIVE_BARRIER || is_tiny(&question, input_bytes))
+    if (question.kind.is.collective == COLLECTIVE_BARRIER || is_ll(&question, input_bytes))
         return (struct plan){.algorithm = ALGORITHM_ONESHOT,
                              .route = fabric ? ROUTE_MAPPED : ROUTE_AUTO,
-                             .is_tiny = true,
+                             .is_ll = true,
                              .algorithm_reason = "the data is small enough to travel with its flag"};
     struct plan plan = {0};
     plan.algorithm = choose_algorithm(&question, &plan.algorithm_reason);
@@ -202,11 +202,11 @@ struct plan plan_choose(const struct signature *signature, int size, const struc
 }
 
 /* Only all-reduce is subject to SHMCCL_TUNE, whose ranges end at powers of two. */
-size_t plan_tiny_below(int size, const struct settings *settings)
+size_t plan_ll_below(int size, const struct settings *settings)
 {
     struct signature signature = {.kind.is = {.collective = COLLECTIVE_ALL_REDUCE, .dtype = SHMCCL_UINT8}};
     size_t below = 0;
-    while (plan_choose(&signature, size, NULL, settings).is_tiny) {
+    while (plan_choose(&signature, size, NULL, settings).is_ll) {
         below = signature.count + 1;
         signature.count = larger(1, 2 * signature.count);
     }

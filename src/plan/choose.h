@@ -6,8 +6,8 @@
 #include "plan/signature.h"
 
 /* The most input that travels with a header on the host, and with its flags on a GPU. */
-#define HOST_TINY_BYTES (8 * KIB)
-#define GPU_TINY_BYTES (16 * KIB)
+#define HOST_LL_BYTES (8 * KIB)
+#define GPU_LL_BYTES (16 * KIB)
 
 /* The ranks' GPUs, as all ranks agree on them. */
 struct fabric {
@@ -30,7 +30,7 @@ void fabric_describe_faults(const struct fabric *fabric, struct text *text);
 struct plan {
     enum algorithm algorithm;
     enum route route; /* ROUTE_AUTO on the host */
-    bool is_tiny;
+    bool is_ll;
     size_t piece;                 /* from SHMCCL_TUNE; 0 leaves it to the executor */
     const char *algorithm_reason; /* each can follow "because" */
     const char *route_reason;     /* NULL on the host */
@@ -41,7 +41,7 @@ struct plan plan_choose(const struct signature *signature, int size, const struc
                         const struct settings *settings);
 
 /* Every even call on the host whose input has fewer bytes than this is tiny. Some with more may be. */
-size_t plan_tiny_below(int size, const struct settings *settings);
+size_t plan_ll_below(int size, const struct settings *settings);
 
 /* "ring over p2p, because ..." */
 struct phrase plan_describe(const struct plan *plan);

@@ -11,9 +11,9 @@ static struct draft_step *step_at(struct draft *draft, int lag)
     return added;
 }
 
-static void from_input(struct draft_step *step, const struct seating *seating, int piece)
+static void from_input(struct draft_step *step, const struct recipe_arguments *arguments, int piece)
 {
-    step->sources |= rank_bit(seating->rank);
+    step->sources |= rank_bit(arguments->rank);
     step->step.input = piece;
 }
 
@@ -29,10 +29,11 @@ static void to(struct draft_step *step, int output_piece, int slot)
     step->step.write_slot = slot;
 }
 
-static void add_copy_in(const struct seating *seating, struct draft *draft, int piece, int output, int slot)
+static void add_copy_in(const struct recipe_arguments *arguments, struct draft *draft, int piece, int output,
+                        int slot)
 {
     struct draft_step *step = step_at(draft, 0);
-    from_input(step, seating, piece);
+    from_input(step, arguments, piece);
     to(step, output, slot);
 }
 
@@ -44,215 +45,219 @@ static void add_copy_out(struct draft *draft, int lag, int writer, int slot, int
 }
 
 /* Reduces this rank's piece `piece` with every peer's slot of that number. */
-static void add_reduction(const struct seating *seating, struct draft *draft, int piece, int output, int slot)
+static void add_reduction(const struct recipe_arguments *arguments, struct draft *draft, int piece,
+                          int output, int slot)
 {
     struct draft_step *step = step_at(draft, 1);
-    from_slot(step, all_ranks(seating->size), piece);
-    from_input(step, seating, piece);
+    from_slot(step, all_ranks(arguments->size), piece);
+    from_input(step, arguments, piece);
     to(step, output, slot);
     step->step.reduces = step->step.finishes = true;
 }
 
 /* Peers are visited starting from the next rank, so that they do not all turn to the same one at once. */
-static int peer_at(const struct seating *seating, int distance)
+static int peer_at(const struct recipe_arguments *arguments, int distance)
 {
-    return (seating->rank + distance + seating->size) % seating->size;
+    return (arguments->rank + distance + arguments->size) % arguments->size;
 }
 
 /* Slot j gets the piece for rank j. */
-static void add_deal(const struct seating *seating, struct draft *draft)
+static void add_deal(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    for (int distance = 1; distance < seating->size; distance++)
-        add_copy_in(seating, draft, peer_at(seating, distance), STEP_NONE, peer_at(seating, distance));
+    for (int distance = 1; distance < arguments->size; distance++)
+        add_copy_in(arguments, draft, peer_at(arguments, distance), STEP_NONE, peer_at(arguments, distance));
 }
 
 #define WRITERS_OWN_SLOT (-1)
 
 /* Piece j comes from rank j. */
-static void add_collect(const struct seating *seating, struct draft *draft, int lag, int slot)
+static void add_collect(const struct recipe_arguments *arguments, struct draft *draft, int lag, int slot)
 {
-    for (int distance = 1; distance < seating->size; distance++) {
-        int writer = peer_at(seating, -distance);
+    for (int distance = 1; distance < arguments->size; distance++) {
+        int writer = peer_at(arguments, -distance);
         add_copy_out(draft, lag, writer, slot == WRITERS_OWN_SLOT ? writer : slot, writer);
     }
 }
 
-static bool is_root(const struct seating *seating)
+static bool is_root(const struct recipe_arguments *arguments)
 {
-    return seating->rank == seating->root;
+    return arguments->rank == arguments->root;
 }
 
 /* ---- oneshot: all write, all read ---- */
 
-static void oneshot_all_reduce(const struct seating *seating, struct draft *draft)
+static void oneshot_all_reduce(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    add_copy_in(seating, draft, 0, STEP_NONE, 0);
-    add_reduction(seating, draft, 0, 0, STEP_NONE);
+    add_copy_in(arguments, draft, 0, STEP_NONE, 0);
+    add_reduction(arguments, draft, 0, 0, STEP_NONE);
 }
 
-static void oneshot_reduce(const struct seating *seating, struct draft *draft)
+static void oneshot_reduce(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    if (is_root(seating))
-        add_reduction(seating, draft, 0, 0, STEP_NONE);
+    if (is_root(arguments))
+        add_reduction(arguments, draft, 0, 0, STEP_NONE);
     else
-        add_copy_in(seating, draft, 0, STEP_NONE, 0);
+        add_copy_in(arguments, draft, 0, STEP_NONE, 0);
 }
 
 /* ---- direct: each byte is written once, and read by whoever needs it ---- */
 
-static void direct_all_reduce(const struct seating *seating, struct draft *draft)
+static void direct_all_reduce(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    add_deal(seating, draft);
-    add_reduction(seating, draft, seating->rank, seating->rank, seating->rank);
-    add_collect(seating, draft, 2, WRITERS_OWN_SLOT);
+    add_deal(arguments, draft);
+    add_reduction(arguments, draft, arguments->rank, arguments->rank, arguments->rank);
+    add_collect(arguments, draft, 2, WRITERS_OWN_SLOT);
 }
 
-static void direct_reduce(const struct seating *seating, struct draft *draft)
+static void direct_reduce(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    add_deal(seating, draft);
-    add_reduction(seating, draft, seating->rank, is_root(seating) ? seating->rank : STEP_NONE, seating->rank);
-    if (is_root(seating))
-        add_collect(seating, draft, 2, WRITERS_OWN_SLOT);
+    add_deal(arguments, draft);
+    add_reduction(arguments, draft, arguments->rank, is_root(arguments) ? arguments->rank : STEP_NONE,
+                  arguments->rank);
+    if (is_root(arguments))
+        add_collect(arguments, draft, 2, WRITERS_OWN_SLOT);
 }
 
-static void direct_reduce_scatter(const struct seating *seating, struct draft *draft)
+static void direct_reduce_scatter(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    add_deal(seating, draft);
-    add_reduction(seating, draft, seating->rank, seating->rank, STEP_NONE);
+    add_deal(arguments, draft);
+    add_reduction(arguments, draft, arguments->rank, arguments->rank, STEP_NONE);
 }
 
-static void direct_broadcast(const struct seating *seating, struct draft *draft)
+static void direct_broadcast(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    if (is_root(seating))
-        add_copy_in(seating, draft, 0, 0, 0);
+    if (is_root(arguments))
+        add_copy_in(arguments, draft, 0, 0, 0);
     else
-        add_copy_out(draft, 0, seating->root, 0, 0);
+        add_copy_out(draft, 0, arguments->root, 0, 0);
 }
 
-static void direct_all_gather(const struct seating *seating, struct draft *draft)
+static void direct_all_gather(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    add_copy_in(seating, draft, seating->rank, seating->rank, 0);
-    add_collect(seating, draft, 1, 0);
+    add_copy_in(arguments, draft, arguments->rank, arguments->rank, 0);
+    add_collect(arguments, draft, 1, 0);
 }
 
-static void direct_gather(const struct seating *seating, struct draft *draft)
+static void direct_gather(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    add_copy_in(seating, draft, seating->rank, is_root(seating) ? seating->rank : STEP_NONE, 0);
-    if (is_root(seating))
-        add_collect(seating, draft, 0, 0);
+    add_copy_in(arguments, draft, arguments->rank, is_root(arguments) ? arguments->rank : STEP_NONE, 0);
+    if (is_root(arguments))
+        add_collect(arguments, draft, 0, 0);
 }
 
-static void direct_scatter(const struct seating *seating, struct draft *draft)
+static void direct_scatter(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    if (is_root(seating)) {
-        add_deal(seating, draft);
-        add_copy_in(seating, draft, seating->rank, seating->rank, STEP_NONE);
+    if (is_root(arguments)) {
+        add_deal(arguments, draft);
+        add_copy_in(arguments, draft, arguments->rank, arguments->rank, STEP_NONE);
     } else {
-        add_copy_out(draft, 0, seating->root, seating->rank, seating->rank);
+        add_copy_out(draft, 0, arguments->root, arguments->rank, arguments->rank);
     }
 }
 
-static void direct_all_to_all(const struct seating *seating, struct draft *draft)
+static void direct_all_to_all(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    add_deal(seating, draft);
-    add_copy_in(seating, draft, seating->rank, seating->rank, STEP_NONE);
-    add_collect(seating, draft, 1, seating->rank);
+    add_deal(arguments, draft);
+    add_copy_in(arguments, draft, arguments->rank, arguments->rank, STEP_NONE);
+    add_collect(arguments, draft, 1, arguments->rank);
 }
 
 /* ---- ring: neighbour to neighbour ---- */
 
-static int ring_place(const struct seating *seating, int rank)
+static int ring_place(const struct recipe_arguments *arguments, int rank)
 {
     int place = 0;
-    while (seating->ring[place] != rank)
+    while (arguments->ring[place] != rank)
         place++;
     return place;
 }
 
 /* The rank that sits `hops` before this one. */
-static int ring_before(const struct seating *seating, int hops)
+static int ring_before(const struct recipe_arguments *arguments, int hops)
 {
-    return seating->ring[(ring_place(seating, seating->rank) + 2 * seating->size - hops) % seating->size];
+    return arguments
+        ->ring[(ring_place(arguments, arguments->rank) + 2 * arguments->size - hops) % arguments->size];
 }
 
 /*
  * A piece sets out from the rank after its owner. At hop size - 1 it is home and complete, and by hop
  * 2 size - 2 it has been round again. The three ring collectives are stretches of that journey.
  */
-static void add_journey(const struct seating *seating, struct draft *draft, int first_hop, int last_hop,
-                        bool reduces)
+static void add_journey(const struct recipe_arguments *arguments, struct draft *draft, int first_hop,
+                        int last_hop, bool reduces)
 {
-    int home = seating->size - 1;
+    int home = arguments->size - 1;
     for (int hop = first_hop; hop <= last_hop; hop++) {
-        int piece = ring_before(seating, hop + 1);
+        int piece = ring_before(arguments, hop + 1);
         int slot = hop - first_hop;
         struct draft_step *step = step_at(draft, slot);
         if (hop > first_hop)
-            from_slot(step, rank_bit(ring_before(seating, 1)), slot - 1);
+            from_slot(step, rank_bit(ring_before(arguments, 1)), slot - 1);
         if (hop <= home)
-            from_input(step, seating, piece);
+            from_input(step, arguments, piece);
         to(step, hop >= home ? piece : STEP_NONE, slot);
         step->step.finishes = reduces && hop == home;
         step->step.reduces = step->step.finishes || (hop > first_hop && hop < home);
     }
 }
 
-static void ring_all_reduce(const struct seating *seating, struct draft *draft)
+static void ring_all_reduce(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    add_journey(seating, draft, 0, 2 * seating->size - 2, true);
+    add_journey(arguments, draft, 0, 2 * arguments->size - 2, true);
 }
 
-static void ring_reduce_scatter(const struct seating *seating, struct draft *draft)
+static void ring_reduce_scatter(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    add_journey(seating, draft, 0, seating->size - 1, true);
+    add_journey(arguments, draft, 0, arguments->size - 1, true);
 }
 
-static void ring_all_gather(const struct seating *seating, struct draft *draft)
+static void ring_all_gather(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    add_journey(seating, draft, seating->size - 1, 2 * seating->size - 2, false);
+    add_journey(arguments, draft, arguments->size - 1, 2 * arguments->size - 2, false);
 }
 
 /* A chain that starts at the root. */
-static void ring_broadcast(const struct seating *seating, struct draft *draft)
+static void ring_broadcast(const struct recipe_arguments *arguments, struct draft *draft)
 {
     struct draft_step *step = step_at(draft, 0);
-    if (is_root(seating))
-        from_input(step, seating, 0);
+    if (is_root(arguments))
+        from_input(step, arguments, 0);
     else
-        from_slot(step, rank_bit(ring_before(seating, 1)), 0);
+        from_slot(step, rank_bit(ring_before(arguments, 1)), 0);
     to(step, 0, 0);
 }
 
 /* A chain that ends at the root. */
-static void ring_reduce(const struct seating *seating, struct draft *draft)
+static void ring_reduce(const struct recipe_arguments *arguments, struct draft *draft)
 {
     struct draft_step *step = step_at(draft, 0);
-    bool is_first = ring_before(seating, 1) == seating->root;
+    bool is_first = ring_before(arguments, 1) == arguments->root;
     if (!is_first)
-        from_slot(step, rank_bit(ring_before(seating, 1)), 0);
-    from_input(step, seating, 0);
-    to(step, is_root(seating) ? 0 : STEP_NONE, 0);
-    step->step.finishes = is_root(seating);
-    step->step.reduces = is_root(seating) || !is_first;
+        from_slot(step, rank_bit(ring_before(arguments, 1)), 0);
+    from_input(step, arguments, 0);
+    to(step, is_root(arguments) ? 0 : STEP_NONE, 0);
+    step->step.finishes = is_root(arguments);
+    step->step.reduces = is_root(arguments) || !is_first;
 }
 
 /* ---- cpu: a GPU uploads each byte once and downloads it once ---- */
 
-static void cpu_all_reduce(const struct seating *seating, struct draft *draft)
+static void cpu_all_reduce(const struct recipe_arguments *arguments, struct draft *draft)
 {
-    if (seating->rank >= seating->size) {
-        int piece = seating->rank - seating->size;
+    if (arguments->rank >= arguments->size) {
+        int piece = arguments->rank - arguments->size;
         struct draft_step *step = step_at(draft, 1);
-        from_slot(step, all_ranks(seating->size), piece);
+        from_slot(step, all_ranks(arguments->size), piece);
         to(step, STEP_NONE, 0);
         step->step.input = piece; /* for its length: a reducer is not among its own sources */
         step->step.reduces = step->step.finishes = true;
         return;
     }
-    for (int distance = 0; distance < seating->size; distance++)
-        add_copy_in(seating, draft, peer_at(seating, distance), STEP_NONE, peer_at(seating, distance));
-    for (int distance = 0; distance < seating->size; distance++)
-        add_copy_out(draft, 2, seating->size + peer_at(seating, -distance), 0, peer_at(seating, -distance));
+    for (int distance = 0; distance < arguments->size; distance++)
+        add_copy_in(arguments, draft, peer_at(arguments, distance), STEP_NONE, peer_at(arguments, distance));
+    for (int distance = 0; distance < arguments->size; distance++)
+        add_copy_out(draft, 2, arguments->size + peer_at(arguments, -distance), 0,
+                     peer_at(arguments, -distance));
 }
 
 const struct recipe *recipe_find(enum collective collective, enum algorithm algorithm, int size)

@@ -5,7 +5,7 @@
 #include "plan/schedule.h"
 #include "plan/signature.h"
 
-struct seating {
+struct recipe_arguments {
     int rank;
     int size;
     int root;
@@ -21,7 +21,7 @@ struct draft {
 };
 
 struct recipe {
-    void (*write)(const struct seating *seating, struct draft *draft);
+    void (*write)(const struct recipe_arguments *arguments, struct draft *draft);
     bool cuts;
     bool has_reducers; /* rank r has a CPU thread, which takes part as rank size + r. For GPUs only */
 };

@@ -13,7 +13,7 @@
 
 #define STEP_NONE 0xff
 #define MOST_STEPS(ranks) (2 * (ranks))
-#define MOST_LINKS(ranks) (6 * (ranks))
+#define MOST_DEPENDENCIES(ranks) (6 * (ranks))
 
 /* A rank's progress counts this much for a tick, and one for each step within it. */
 #define TICK_POSITIONS 256

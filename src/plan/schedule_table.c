@@ -16,26 +16,28 @@ struct survey {
     struct draft draft;
 };
 
-static void draft_for(const struct recipe *recipe, struct seating seating, int rank, struct draft *draft)
+static void draft_for(const struct recipe *recipe, struct recipe_arguments arguments, int rank,
+                      struct draft *draft)
 {
-    seating.rank = rank;
+    arguments.rank = rank;
     draft->count = 0;
-    recipe->write(&seating, draft);
+    recipe->write(&arguments, draft);
 }
 
-static int party_size(const struct recipe *recipe, const struct seating *seating)
+static int party_size(const struct recipe *recipe, const struct recipe_arguments *arguments)
 {
-    return recipe->has_reducers ? 2 * seating->size : seating->size;
+    return recipe->has_reducers ? 2 * arguments->size : arguments->size;
 }
 
-static void survey_ranks(const struct recipe *recipe, const struct seating *seating, struct survey *survey)
+static void survey_ranks(const struct recipe *recipe, const struct recipe_arguments *arguments,
+                         struct survey *survey)
 {
-    int party = party_size(recipe, seating);
+    int party = party_size(recipe, arguments);
     memset(survey->writes_at, 0, party * sizeof *survey->writes_at);
     memset(survey->reads_mine_at, 0, party * sizeof *survey->reads_mine_at);
     survey->width = 1;
     for (int rank = 0; rank < party; rank++) {
-        draft_for(recipe, *seating, rank, &survey->draft);
+        draft_for(recipe, *arguments, rank, &survey->draft);
         for (int index = 0; index < survey->draft.count; index++) {
             const struct step *step = &survey->draft.steps[index].step;
             uint64_t sources = survey->draft.steps[index].sources;
@@ -43,7 +45,7 @@ static void survey_ranks(const struct recipe *recipe, const struct seating *seat
             uint16_t position = step->lag * TICK_POSITIONS + index + 1;
             if (step->write_slot != STEP_NONE)
                 survey->writes_at[rank][step->write_slot] = position;
-            if (writers & rank_bit(seating->rank))
+            if (writers & rank_bit(arguments->rank))
                 survey->reads_mine_at[rank][step->read_slot] = position;
             if (writers)
                 survey->width =
@@ -70,29 +72,30 @@ static int link_step(const struct survey *survey, int size, uint64_t sources, st
     return count;
 }
 
-static bool write_schedule(const struct recipe *recipe, const struct seating *seating, struct survey *survey,
-                           struct schedule *schedule)
+static bool write_schedule(const struct recipe *recipe, const struct recipe_arguments *arguments,
+                           struct survey *survey, struct schedule *schedule)
 {
-    survey_ranks(recipe, seating, survey);
-    draft_for(recipe, *seating, seating->rank, &survey->draft);
+    survey_ranks(recipe, arguments, survey);
+    draft_for(recipe, *arguments, arguments->rank, &survey->draft);
     int step_count = survey->draft.count;
-    struct step *steps = malloc(step_count * sizeof *steps + MOST_LINKS(seating->size) * sizeof(struct link));
+    struct step *steps =
+        malloc(step_count * sizeof *steps + MOST_DEPENDENCIES(arguments->size) * sizeof(struct link));
     if (!steps)
         return false;
     struct link *links = (struct link *)(steps + step_count);
     *schedule = (struct schedule){.steps = steps,
                                   .links = links,
                                   .step_count = step_count,
-                                  .rank = seating->rank,
-                                  .size = seating->size,
+                                  .rank = arguments->rank,
+                                  .size = arguments->size,
                                   .width = survey->width,
                                   .cuts = recipe->cuts};
     for (int index = 0; index < step_count; index++) {
         steps[index] = survey->draft.steps[index].step;
         steps[index].first_link = schedule->link_count;
         schedule->link_count +=
-            link_step(survey, party_size(recipe, seating), survey->draft.steps[index].sources, &steps[index],
-                      links + schedule->link_count);
+            link_step(survey, party_size(recipe, arguments), survey->draft.steps[index].sources,
+                      &steps[index], links + schedule->link_count);
         schedule->last_lag = larger(schedule->last_lag, steps[index].lag);
     }
     return true;
@@ -103,48 +106,50 @@ static int root_count(enum collective collective, int size)
     return collective_has_root(collective) ? size : 1;
 }
 
-static bool write_pages(struct seating seating, struct survey *survey, struct book *book)
+static bool build_schedules(struct recipe_arguments arguments, struct survey *survey,
+                            struct schedule_table *schedules)
 {
     for (int collective = 0; collective < COLLECTIVE_COUNT; collective++) {
         for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++) {
-            const struct recipe *recipe = recipe_find(collective, algorithm, seating.size);
+            const struct recipe *recipe = recipe_find(collective, algorithm, arguments.size);
             if (!recipe)
                 continue;
-            struct schedule *page = calloc(root_count(collective, seating.size), sizeof *page);
-            book->pages[collective][algorithm] = page;
-            for (seating.root = 0; seating.root < root_count(collective, seating.size); seating.root++)
-                if (!page || !write_schedule(recipe, &seating, survey, &page[seating.root]))
+            struct schedule *by_root = calloc(root_count(collective, arguments.size), sizeof *by_root);
+            schedules->schedules[collective][algorithm] = by_root;
+            for (arguments.root = 0; arguments.root < root_count(collective, arguments.size);
+                 arguments.root++)
+                if (!by_root || !write_schedule(recipe, &arguments, survey, &by_root[arguments.root]))
                     return false;
         }
     }
-    const struct recipe *cpu = recipe_find(COLLECTIVE_ALL_REDUCE, ALGORITHM_CPU, seating.size);
-    seating.rank += seating.size;
-    return !cpu || write_schedule(cpu, &seating, survey, &book->reducer);
+    const struct recipe *cpu = recipe_find(COLLECTIVE_ALL_REDUCE, ALGORITHM_CPU, arguments.size);
+    arguments.rank += arguments.size;
+    return !cpu || write_schedule(cpu, &arguments, survey, &schedules->reducer);
 }
 
-shmccl_status book_write(int rank, int size, const uint8_t *ring, struct book *book)
+shmccl_status schedule_table_build(int rank, int size, const uint8_t *ring, struct schedule_table *schedules)
 {
     uint8_t in_order[SHMCCL_MAX_RANKS];
     for (int place = 0; place < size; place++)
         in_order[place] = place;
-    *book = (struct book){.size = size};
-    struct seating seating = {.rank = rank, .size = size, .ring = ring ? ring : in_order};
+    *schedules = (struct schedule_table){.size = size};
+    struct recipe_arguments arguments = {.rank = rank, .size = size, .ring = ring ? ring : in_order};
     struct survey *survey = malloc(sizeof *survey);
-    bool is_written = survey && write_pages(seating, survey, book);
+    bool is_written = survey && build_schedules(arguments, survey, schedules);
     free(survey);
     return is_written ? SHMCCL_OK : error_set(SHMCCL_ERR_SYSTEM, "out of memory for the schedules");
 }
 
-void book_free(struct book *book)
+void schedule_table_free(struct schedule_table *schedules)
 {
     for (int collective = 0; collective < COLLECTIVE_COUNT; collective++) {
         for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++) {
-            struct schedule *page = book->pages[collective][algorithm];
-            for (int root = 0; page && root < root_count(collective, book->size); root++)
-                free((void *)page[root].steps);
-            free(page);
+            struct schedule *by_root = schedules->schedules[collective][algorithm];
+            for (int root = 0; by_root && root < root_count(collective, schedules->size); root++)
+                free((void *)by_root[root].steps);
+            free(by_root);
         }
     }
-    free((void *)book->reducer.steps);
-    *book = (struct book){0};
+    free((void *)schedules->reducer.steps);
+    *schedules = (struct schedule_table){0};
 }

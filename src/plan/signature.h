@@ -75,11 +75,11 @@ union call_kind {
 struct signature {
     union call_kind kind;
     uint64_t count;
-    uint64_t balance;
+    uint64_t checksum;
 };
 
 /* The balance by which all ranks check that they hold the same digest. */
-static inline uint64_t balance_of_equals(uint64_t digest, int rank, int size)
+static inline uint64_t checksum_of_equals(uint64_t digest, int rank, int size)
 {
     return rank == 0 ? digest * (uint64_t)(1 - size) : digest;
 }

@@ -39,7 +39,7 @@ struct channel {
 };
 
 /* How a call is spread over rounds and channels. */
-struct pace {
+struct chunking {
     uint64_t longest; /* the bytes of this rank's longest piece */
     uint32_t chunk;   /* the bytes that a step moves, and the distance between slots */
     uint32_t channel_count;
@@ -67,41 +67,41 @@ struct move {
 };
 
 /* A move may begin once `rank` has got this far. */
-struct need {
+struct wait_target {
     int rank;
     uint64_t target;
 };
 
-EVERYWHERE struct walk walk_begin(struct schedule schedule, const struct span *inputs,
-                                  const struct span *outputs, struct pace pace, uint32_t channel_index,
-                                  struct channel channel)
+HOST_DEVICE struct walk walk_begin(struct schedule schedule, const struct span *inputs,
+                                   const struct span *outputs, struct chunking chunking,
+                                   uint32_t channel_index, struct channel channel)
 {
     struct walk walk;
     walk.schedule = schedule;
     walk.inputs = inputs;
     walk.outputs = outputs;
     walk.channel = channel;
-    walk.start = (uint64_t)pace.chunk * channel_index;
-    walk.stride = (uint64_t)pace.chunk * pace.channel_count;
-    walk.rounds = pace.longest > walk.start ? divide_up(pace.longest - walk.start, walk.stride) : 0;
-    walk.chunk = pace.chunk;
+    walk.start = (uint64_t)chunking.chunk * channel_index;
+    walk.stride = (uint64_t)chunking.chunk * chunking.channel_count;
+    walk.rounds = chunking.longest > walk.start ? divide_up(chunking.longest - walk.start, walk.stride) : 0;
+    walk.chunk = chunking.chunk;
     walk.position = 0;
     return walk;
 }
 
 /* The position after the last tick. */
-EVERYWHERE uint64_t walk_length(const struct walk *walk)
+HOST_DEVICE uint64_t walk_length(const struct walk *walk)
 {
     return walk->rounds ? (walk->rounds + walk->schedule.last_lag) * TICK_POSITIONS : 0;
 }
 
-EVERYWHERE uint32_t walk_frame(const struct walk *walk, uint64_t round)
+HOST_DEVICE uint32_t walk_frame(const struct walk *walk, uint64_t round)
 {
     return (walk->channel.base / CALL_POSITIONS * (FRAME_COUNT / 2) + round) % FRAME_COUNT;
 }
 
 /* Goes to the next step that has bytes to move, which may be the present one. False at the end. */
-EVERYWHERE bool walk_find(struct walk *walk, struct move *move)
+HOST_DEVICE bool walk_find(struct walk *walk, struct move *move)
 {
     for (; walk->position < walk_length(walk); walk->position++) {
         uint32_t index = walk->position % TICK_POSITIONS;
@@ -129,38 +129,38 @@ EVERYWHERE bool walk_find(struct walk *walk, struct move *move)
 }
 
 /* Passes the move just found. Returns the progress to signal for it. */
-EVERYWHERE uint64_t walk_pass(struct walk *walk)
+HOST_DEVICE uint64_t walk_pass(struct walk *walk)
 {
     return walk->channel.base + ++walk->position;
 }
 
 /* The channel after this call. Its base is the progress to signal at the end. */
-EVERYWHERE struct channel walk_end(const struct walk *walk)
+HOST_DEVICE struct channel walk_end(const struct walk *walk)
 {
     struct channel next = {walk->channel.base + CALL_POSITIONS, walk->rounds};
     return next;
 }
 
-EVERYWHERE struct link walk_source(const struct walk *walk, const struct move *move, int index)
+HOST_DEVICE struct link walk_source(const struct walk *walk, const struct move *move, int index)
 {
     return walk->schedule.links[move->step->first_link + index];
 }
 
-EVERYWHERE struct link walk_reader(const struct walk *walk, const struct move *move, int index)
+HOST_DEVICE struct link walk_reader(const struct walk *walk, const struct move *move, int index)
 {
     return walk_source(walk, move, move->step->source_count + index);
 }
 
 /* A move has source_count needs for data. One that names this rank itself is already met. */
-EVERYWHERE struct need walk_data_need(const struct walk *walk, const struct move *move, int index)
+HOST_DEVICE struct wait_target walk_data_need(const struct walk *walk, const struct move *move, int index)
 {
     struct link link = walk_source(walk, move, index);
-    struct need need = {link.rank, walk->channel.base + move->round * TICK_POSITIONS + link.position};
+    struct wait_target need = {link.rank, walk->channel.base + move->round * TICK_POSITIONS + link.position};
     return need;
 }
 
 /* It also has this many needs for room in its slot. Again, one that names this rank is met. */
-EVERYWHERE int walk_room_need_count(const struct walk *walk, const struct move *move)
+HOST_DEVICE int walk_room_need_count(const struct walk *walk, const struct move *move)
 {
     if (move->step->write_slot == STEP_NONE)
         return 0;
@@ -170,9 +170,9 @@ EVERYWHERE int walk_room_need_count(const struct walk *walk, const struct move *
     return was_used ? walk->schedule.size : 0;
 }
 
-EVERYWHERE struct need walk_room_need(const struct walk *walk, const struct move *move, int index)
+HOST_DEVICE struct wait_target walk_room_need(const struct walk *walk, const struct move *move, int index)
 {
-    struct need need = {index, walk->channel.base};
+    struct wait_target need = {index, walk->channel.base};
     if (move->round >= FRAME_COUNT) {
         struct link link = walk_reader(walk, move, index);
         need.rank = link.rank;
@@ -182,12 +182,12 @@ EVERYWHERE struct need walk_room_need(const struct walk *walk, const struct move
 }
 
 /* Both kinds in one list, for executors that signal both with one counter. */
-EVERYWHERE int walk_need_count(const struct walk *walk, const struct move *move)
+HOST_DEVICE int walk_need_count(const struct walk *walk, const struct move *move)
 {
     return move->step->source_count + walk_room_need_count(walk, move);
 }
 
-EVERYWHERE struct need walk_need(const struct walk *walk, const struct move *move, int index)
+HOST_DEVICE struct wait_target walk_need(const struct walk *walk, const struct move *move, int index)
 {
     int sources = move->step->source_count;
     return index < sources ? walk_data_need(walk, move, index) : walk_room_need(walk, move, index - sources);
@@ -195,18 +195,18 @@ EVERYWHERE struct need walk_need(const struct walk *walk, const struct move *mov
 
 /* Offsets into the caller's buffers, and into a channel's outbox. */
 
-EVERYWHERE uint64_t walk_input_offset(const struct walk *walk, const struct move *move)
+HOST_DEVICE uint64_t walk_input_offset(const struct walk *walk, const struct move *move)
 {
     return walk->inputs[move->step->input].offset + move->offset;
 }
 
-EVERYWHERE uint64_t walk_output_offset(const struct walk *walk, const struct move *move)
+HOST_DEVICE uint64_t walk_output_offset(const struct walk *walk, const struct move *move)
 {
     return walk->outputs[move->step->output].offset + move->offset;
 }
 
-EVERYWHERE uint64_t walk_slot_offset(const struct walk *walk, const struct move *move, int slot,
-                                     uint64_t frame_bytes)
+HOST_DEVICE uint64_t walk_slot_offset(const struct walk *walk, const struct move *move, int slot,
+                                      uint64_t frame_bytes)
 {
     return move->frame * frame_bytes + (uint64_t)slot * walk->chunk;
 }

@@ -12,7 +12,7 @@
 #define WORD_BITS (sizeof(unsigned long) * CHAR_BIT)
 
 /* hwloc could do it, but only for a process that has paid for loading the topology. */
-shmccl_status place_on_node(void *start, size_t bytes, int node)
+shmccl_status numa_move_to_node(void *start, size_t bytes, int node)
 {
     if (node < 0 || node >= MOST_NODES)
         return error_set(SHMCCL_ERR_ARGUMENT, "there is no NUMA node %d", node);

@@ -9,6 +9,6 @@
  * another process has touched, or that are pinned, stay where they are. Containers often forbid it, which is
  * a failure.
  */
-shmccl_status place_on_node(void *start, size_t bytes, int node);
+shmccl_status numa_move_to_node(void *start, size_t bytes, int node);
 
 #endif

@@ -21,7 +21,7 @@ static shmccl_status look_for_gpus(void *data)
 {
     struct gpus *gpus = data;
     struct card cards[MACHINE_MAX_GPUS];
-    TRY(cards_list(cards, &gpus->count));
+    TRY(devices_list(cards, &gpus->count));
     return gpus->needs_places && gpus->count > 0 ? machine_read(NULL, cards, gpus->count, &gpus->machine)
                                                  : SHMCCL_OK;
 }

@@ -24,22 +24,22 @@ static json_t *make_string(const char *text)
     return json_stringn(ascii, length);
 }
 
-static json_t *job_of(const struct view *view)
+static json_t *job_of(const struct snapshot *snapshot)
 {
-    return make_string(phrase_printable(view->lobby->job, sizeof view->lobby->job).text);
+    return make_string(phrase_printable(snapshot->control->job, sizeof snapshot->control->job).text);
 }
 
 /* NULL if there is none. */
-static json_t *failure_of(const struct view *view)
+static json_t *failure_of(const struct snapshot *snapshot)
 {
-    const struct lobby *lobby = view->lobby;
-    if (!lobby->failure)
+    const struct control_block *control = snapshot->control;
+    if (!control->failure)
         return NULL;
     char buffer[ERROR_TEXT_BYTES];
     struct text clean = text_over(buffer, sizeof buffer);
-    const char *account = lobby_account(lobby, lobby->failure, (int)lobby->size);
-    for (size_t index = 0; index < ERROR_TEXT_BYTES && account[index]; index++)
-        text_add(&clean, "%c", account[index] == '\n' ? '\n' : printable(account[index]));
+    const char *error_text = control_error_text(control, control->failure, (int)control->size);
+    for (size_t index = 0; index < ERROR_TEXT_BYTES && error_text[index]; index++)
+        text_add(&clean, "%c", error_text[index] == '\n' ? '\n' : printable(error_text[index]));
     return make_string(buffer);
 }
 
@@ -51,34 +51,36 @@ static json_t *list_ranks(uint64_t mask)
     return list;
 }
 
-static json_t *describe_rank(const struct view *view, int rank)
+static json_t *describe_rank(const struct snapshot *snapshot, int rank)
 {
-    struct standing standing = view_rank(view, rank);
+    struct rank_status rank_status = snapshot_rank(snapshot, rank);
     json_t *calls = json_array();
-    for (const struct last_call *call = standing.calls; call < standing.calls + standing.call_count; call++)
+    for (const struct last_call *call = rank_status.calls; call < rank_status.calls + rank_status.call_count;
+         call++)
         json_array_append_new(calls, json_pack("{so sb}", "call", make_string(call->name.text), "finished",
                                                call->has_finished));
     json_t *gpu = NULL;
-    if (*standing.bus_id.text)
-        gpu = json_pack("{si so}", "device", standing.device, "bus_id", make_string(standing.bus_id.text));
+    if (*rank_status.bus_id.text)
+        gpu = json_pack("{si so}", "device", rank_status.device, "bus_id",
+                        make_string(rank_status.bus_id.text));
     json_t *wait = NULL;
-    if (standing.is_waiting)
-        wait = json_pack("{so sf so}", "in", make_string(standing.activity.text), "seconds", standing.seconds,
-                         "for", list_ranks(standing.awaited));
+    if (rank_status.is_waiting)
+        wait = json_pack("{so sf so}", "in", make_string(rank_status.activity.text), "seconds",
+                         rank_status.seconds, "for", list_ranks(rank_status.awaited));
     return json_pack("{si so? ss so? so so?}", "rank", rank, "pid",
-                     standing.pid ? json_integer(standing.pid) : NULL, "state", standing.state, "gpu", gpu,
-                     "last_calls", calls, "wait", wait);
+                     rank_status.pid ? json_integer(rank_status.pid) : NULL, "state", rank_status.state,
+                     "gpu", gpu, "last_calls", calls, "wait", wait);
 }
 
-static void describe_communicator(const struct view *view, void *communicators)
+static void describe_communicator(const struct snapshot *snapshot, void *communicators)
 {
     json_t *ranks = json_array();
-    for (int rank = 0; rank < (int)view->lobby->size; rank++)
-        json_array_append_new(ranks, describe_rank(view, rank));
+    for (int rank = 0; rank < (int)snapshot->control->size; rank++)
+        json_array_append_new(ranks, describe_rank(snapshot, rank));
     json_array_append_new(communicators,
-                          json_pack("{so sb so? so so}", "job", job_of(view), "subgroup", view->offset > 0,
-                                    "failure", failure_of(view), "stragglers",
-                                    list_ranks(view_stragglers(view)), "ranks", ranks));
+                          json_pack("{so sb so? so so}", "job", job_of(snapshot), "subgroup",
+                                    snapshot->offset > 0, "failure", failure_of(snapshot), "stragglers",
+                                    list_ranks(snapshot_stragglers(snapshot)), "ranks", ranks));
 }
 
 /* Frees the string. */
@@ -88,25 +90,25 @@ static void print_string(const char *before, json_t *string, const char *after)
     json_decref(string);
 }
 
-static void print_communicator(const struct view *view, void *printed)
+static void print_communicator(const struct snapshot *snapshot, void *printed)
 {
-    char buffer[VIEW_RANK_BYTES];
-    int size = (int)view->lobby->size;
+    char buffer[SNAPSHOT_RANK_BYTES];
+    int size = (int)snapshot->control->size;
     printf("%s%s%s", (*(int *)printed)++ ? "\n" : "", output_style(STYLE_BOLD),
-           view->offset > 0 ? "subgroup of " : "");
-    print_string("job \"", job_of(view), "\"");
+           snapshot->offset > 0 ? "subgroup of " : "");
+    print_string("job \"", job_of(snapshot), "\"");
     printf(", %d rank%s%s", size, size == 1 ? "" : "s", output_style(STYLE_PLAIN));
     for (int rank = 0; rank < size; rank++) {
         struct text lines = text_over(buffer, sizeof buffer);
-        view_write_rank(view, rank, &lines);
+        snapshot_write_rank(snapshot, rank, &lines);
         print_string("", make_string(buffer), "");
     }
-    if (view->lobby->failure) {
+    if (snapshot->control->failure) {
         printf("\n  %s", output_style(STYLE_BAD));
-        print_string("failed: ", failure_of(view), output_style(STYLE_PLAIN));
+        print_string("failed: ", failure_of(snapshot), output_style(STYLE_PLAIN));
     }
     struct text line = text_over(buffer, sizeof buffer);
-    view_write_stragglers(view, &line);
+    snapshot_write_stragglers(snapshot, &line);
     printf("%s%s%s\n", output_style(STYLE_WARNING), buffer, output_style(STYLE_PLAIN));
 }
 

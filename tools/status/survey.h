@@ -8,7 +8,7 @@
 
 struct surveyor {
     /* For each communicator that has a live rank. */
-    void (*see)(const struct view *view, void *context);
+    void (*see)(const struct snapshot *snapshot, void *context);
     void *context;
 };
 

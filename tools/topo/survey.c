@@ -29,7 +29,7 @@ static shmccl_status read_with_devices(void *data)
     struct survey *survey = data;
     struct card cards[MACHINE_MAX_GPUS];
     int count;
-    TRY(cards_list(cards, &count));
+    TRY(devices_list(cards, &count));
     TRY(machine_read(NULL, cards, count, &survey->machine));
     survey->has_devices = count > 0;
     return SHMCCL_OK;

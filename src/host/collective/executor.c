@@ -12,7 +12,7 @@ enum task_state host_block(struct task *task, int rank, const shared_word *count
     task->awaited = (struct awaited){.counter = counter,
                                      .target = target,
                                      .bell = host_bell(host, rank),
-                                     .failure = &host->team->lobby->failure,
+                                     .failure = &host->team->control->failure,
                                      .is_crowded = host->team->is_crowded};
     return TASK_BLOCKED;
 }
@@ -23,13 +23,13 @@ static inline void publish(struct host *host, const struct call *call)
     host->sequence++;
     host->headers = (char *)lane_header(host->lane, 0, host->sequence);
     host->matched = 0;
-    host->balance = call->signature.balance;
-    if (call->is_tiny)
-        tiny_post(host, call);
+    host->checksum = call->signature.checksum;
+    if (call->is_ll)
+        ll_post(host, call);
     struct header *header = host_header(host, host->rank);
     word_store(&header->kind, call->signature.kind.bits);
     word_store(&header->count, call->signature.count);
-    word_store(&header->balance, call->signature.balance);
+    word_store(&header->checksum, call->signature.checksum);
     word_store(&header->factor, call->factor.bits);
     word_store(&header->sequence, host->sequence);
 }
@@ -52,15 +52,15 @@ static inline enum match match_headers(struct host *host, const struct call *cal
             word_load(&header->kind) != call->signature.kind.bits ||
             word_load(&header->count) != call->signature.count)
             return MATCH_NOT;
-        host->balance += word_load(&header->balance);
+        host->checksum += word_load(&header->checksum);
     }
-    return host->balance == 0 ? MATCH_ALL : MATCH_NOT;
+    return host->checksum == 0 ? MATCH_ALL : MATCH_NOT;
 }
 
 static inline shmccl_status finish(struct host *host, const struct call *call)
 {
-    if (call->is_tiny)
-        tiny_take(host, call);
+    if (call->is_ll)
+        ll_take(host, call);
     word_store(host->finished, host->sequence);
     return SHMCCL_OK;
 }
@@ -72,7 +72,7 @@ void host_begin(struct task *task)
     task->has_started = true;
     publish(host, call);
     bell_notify(host->bell);
-    if (!call->is_tiny)
+    if (!call->is_ll)
         moves_begin(host, call);
 }
 
@@ -119,7 +119,7 @@ static inline void prefetch_to_write(const char *line)
 #endif
 }
 
-__attribute__((flatten)) shmccl_status host_run_tiny(struct host *host, struct call *call)
+__attribute__((flatten)) shmccl_status host_run_ll(struct host *host, struct call *call)
 {
     publish(host, call);
     enum match match = match_headers(host, call, host->team->is_crowded ? 1 : LOOKS_PER_CLOCK_READ);

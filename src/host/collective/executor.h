@@ -19,8 +19,8 @@ struct host {
     struct team *team;
     int rank; /* the team's, one load nearer */
     int size;
-    const struct reducers *reducers;
-    struct book book;
+    const struct reduce_table *reduce_table;
+    struct schedule_table schedules;
     struct capacity capacity;
     struct capacity broadcast_capacity;
     struct lane lane;
@@ -33,7 +33,7 @@ struct host {
 
     uint64_t sequence;
     struct channel channel;
-    struct places places;
+    struct placement_state places;
     uint64_t seen[SHMCCL_MAX_RANKS]; /* each peer's progress when it was last read */
 
     /* The call in hand. */
@@ -42,10 +42,11 @@ struct host {
     struct walk walk;
     bool is_walking;
     int matched; /* the ranks whose headers have been checked */
-    uint64_t balance;
+    uint64_t checksum;
 };
 
-/* Collective. `host` is zeroed; after a failure it must still be closed. `ring` is as book_write takes it. */
+/* Collective. `host` is zeroed; after a failure it must still be closed. `ring` is as schedule_table_build
+ * takes it. */
 shmccl_status host_open(struct team *team, enum lane_kind kind, const uint8_t *ring, struct host *host);
 void host_close(struct host *host);
 /* Collective, between calls. Numbers the next call 1 again. */
@@ -55,7 +56,7 @@ shmccl_status host_forget_calls(struct host *host);
 void host_prepare(struct host *host, struct call *call, struct task *task);
 
 /* Runs a tiny call at once. If the peers are on time, that spares it the making of a task. */
-shmccl_status host_run_tiny(struct host *host, struct call *call);
+shmccl_status host_run_ll(struct host *host, struct call *call);
 
 /*
  * For a caller whose buffers the CPU cannot address, and who therefore makes the moves itself with

@@ -14,7 +14,7 @@
 
 #define INLINE_PAYLOAD_BYTES (CPU_LINE_BYTES - sizeof(struct header))
 
-static inline char *tiny_payload(const struct host *host, int writer, size_t bytes)
+static inline char *ll_payload(const struct host *host, int writer, size_t bytes)
 {
     if (bytes <= INLINE_PAYLOAD_BYTES)
         return (char *)(host_header(host, writer) + 1);
@@ -23,7 +23,7 @@ static inline char *tiny_payload(const struct host *host, int writer, size_t byt
     return (char *)host_header(host, writer) + LINE_BYTES;
 }
 
-static inline void tiny_post(const struct host *host, const struct call *call)
+static inline void ll_post(const struct host *host, const struct call *call)
 {
     enum collective collective = call->signature.kind.is.collective;
     if (!call->input) {
@@ -33,33 +33,33 @@ static inline void tiny_post(const struct host *host, const struct call *call)
         /* The pieces in order, without this rank's own. */
         size_t before = host->rank * call->bytes;
         size_t bytes = (host->size - 1) * call->bytes;
-        char *payload = tiny_payload(host, host->rank, bytes);
+        char *payload = ll_payload(host, host->rank, bytes);
         memcpy(payload, call->input, before);
         memcpy(payload + before, call->input + before + call->bytes, bytes - before);
     } else {
-        memcpy(tiny_payload(host, host->rank, call->bytes), call->input, call->bytes);
+        memcpy(ll_payload(host, host->rank, call->bytes), call->input, call->bytes);
     }
 }
 
 /* What `writer` has for this rank. */
-static inline const char *tiny_source(const struct host *host, const struct call *call, int writer)
+static inline const char *ll_source(const struct host *host, const struct call *call, int writer)
 {
     bool is_per_rank = collective_traits[call->signature.kind.is.collective].input.per_rank;
     if (writer == host->rank)
         return call->input + (is_per_rank ? writer * call->bytes : 0);
     if (!is_per_rank)
-        return tiny_payload(host, writer, call->bytes);
-    return tiny_payload(host, writer, (host->size - 1) * call->bytes) +
+        return ll_payload(host, writer, call->bytes);
+    return ll_payload(host, writer, (host->size - 1) * call->bytes) +
            (host->rank - (host->rank > writer)) * call->bytes;
 }
 
-static inline void tiny_copy(char *output, const char *source, size_t bytes)
+static inline void ll_copy(char *output, const char *source, size_t bytes)
 {
     if (output != source)
         memcpy(output, source, bytes);
 }
 
-static inline void tiny_take(const struct host *host, const struct call *call)
+static inline void ll_take(const struct host *host, const struct call *call)
 {
     const struct collective_traits *traits = &collective_traits[call->signature.kind.is.collective];
     if (!call->output)
@@ -67,7 +67,7 @@ static inline void tiny_take(const struct host *host, const struct call *call)
     if (traits->reduces) {
         const void *sources[SHMCCL_MAX_RANKS];
         for (int rank = 0; rank < host->size; rank++) {
-            sources[rank] = tiny_source(host, call, rank);
+            sources[rank] = ll_source(host, call, rank);
             /* The arithmetic would let the CPU run only a few lines ahead, and each is a long way off. */
             for (size_t offset = 0; rank != host->rank && offset < call->bytes; offset += CPU_LINE_BYTES)
                 __builtin_prefetch((const char *)sources[rank] + offset);
@@ -75,10 +75,10 @@ static inline void tiny_take(const struct host *host, const struct call *call)
         host_combine(host, call, all_ranks(host->size), call->bytes,
                      &(struct reduction){sources, host->size, call->output, .divisor = host->size});
     } else if (traits->input.root_only) {
-        tiny_copy(call->output, tiny_source(host, call, call->signature.kind.is.root), call->bytes);
+        ll_copy(call->output, ll_source(host, call, call->signature.kind.is.root), call->bytes);
     } else {
         for (int rank = 0; rank < host->size; rank++)
-            tiny_copy(call->output + rank * call->bytes, tiny_source(host, call, rank), call->bytes);
+            ll_copy(call->output + rank * call->bytes, ll_source(host, call, rank), call->bytes);
     }
 }
 

@@ -43,12 +43,12 @@ static void copy(const struct host *host, const struct move *move, struct operan
     const char *source = source_of(host, move, operands.input, 0);
     char *slot = written_slot_of(host, move);
     if (slot)
-        host->reducers->copy(slot, source, move->bytes);
+        host->reduce_table->copy(slot, source, move->bytes);
     if (operands.output && operands.output != source)
-        host->reducers->copy(operands.output, source, move->bytes);
+        host->reduce_table->copy(operands.output, source, move->bytes);
 }
 
-static bool is_met(struct host *host, struct need need)
+static bool is_met(struct host *host, struct wait_target need)
 {
     if (need.rank == host->rank || counter_reached(host->seen[need.rank], need.target))
         return true;
@@ -56,7 +56,7 @@ static bool is_met(struct host *host, struct need need)
     return counter_reached(host->seen[need.rank], need.target);
 }
 
-static bool is_ready(struct host *host, const struct move *move, struct need *unmet)
+static bool is_ready(struct host *host, const struct move *move, struct wait_target *unmet)
 {
     for (int index = 0; index < walk_need_count(&host->walk, move); index++) {
         *unmet = walk_need(&host->walk, move, index);
@@ -74,15 +74,15 @@ static bool copy_with_next(struct host *host, const struct call *call, const str
                            struct operands operands)
 {
     struct move next;
-    struct need unmet;
-    if (host->places.placing != PLACING_REPLY || !walk_find(&host->walk, &next) || next.step->reduces ||
+    struct wait_target unmet;
+    if (host->places.placement != PLACEMENT_REPLY || !walk_find(&host->walk, &next) || next.step->reduces ||
         next.bytes != move->bytes)
         return false;
     char *slot = written_slot_of(host, &next);
     if (slot != source_of(host, move, operands.input, 0) || !is_ready(host, &next, &unmet))
         return false;
-    host->reducers->refill(operands.output, slot, moves_operands(&host->walk, call, &next).input,
-                           move->bytes);
+    host->reduce_table->refill(operands.output, slot, moves_operands(&host->walk, call, &next).input,
+                               move->bytes);
     return true;
 }
 
@@ -106,7 +106,7 @@ static void signal_progress(const struct host *host, uint64_t progress)
     bell_notify(host->bell);
 }
 
-static enum task_state await_need(struct task *task, struct need need)
+static enum task_state await_need(struct task *task, struct wait_target need)
 {
     const struct host *host = task->executor;
     return host_block(task, need.rank, lane_counter(host->lane, need.rank, HOST_PROGRESS), need.target);
@@ -115,7 +115,7 @@ static enum task_state await_need(struct task *task, struct need need)
 enum task_state moves_try(struct task *task, const struct move *move, struct operands operands)
 {
     struct host *host = task->executor;
-    struct need unmet;
+    struct wait_target unmet;
     if (!is_ready(host, move, &unmet))
         return await_need(task, unmet);
     if (move->step->reduces)
@@ -130,7 +130,7 @@ enum task_state moves_advance(struct task *task)
 {
     struct host *host = task->executor;
     struct move move;
-    struct need unmet;
+    struct wait_target unmet;
     for (bool has_moved = false; walk_find(&host->walk, &move); has_moved = true) {
         if (team_has_failed(host->team))
             return task_end(task, team_status(host->team));
@@ -141,7 +141,7 @@ enum task_state moves_advance(struct task *task)
         else
             return await_need(task, unmet);
     }
-    places_advance(&host->places, &host->walk);
+    placement_advance(&host->places, &host->walk);
     host->channel = walk_end(&host->walk);
     signal_progress(host, host->channel.base);
     host->is_walking = false;
@@ -150,11 +150,12 @@ enum task_state moves_advance(struct task *task)
 
 void moves_begin(struct host *host, struct call *call)
 {
-    const struct schedule *schedule = book_find(&host->book, call->signature.kind);
+    const struct schedule *schedule = schedule_find(&host->schedules, call->signature.kind);
     bool is_broadcast = call->signature.kind.is.collective == COLLECTIVE_BROADCAST;
-    struct pace pace = call_pace(call, schedule, is_broadcast ? &host->broadcast_capacity : &host->capacity);
-    host->walk = walk_begin(*schedule, call->inputs, call->outputs, pace, 0, host->channel);
-    host->places.placing = placing_of(call->signature.kind, host->size);
+    struct chunking chunking =
+        call_chunking(call, schedule, is_broadcast ? &host->broadcast_capacity : &host->capacity);
+    host->walk = walk_begin(*schedule, call->inputs, call->outputs, chunking, 0, host->channel);
+    host->places.placement = placement_of(call->signature.kind, host->size);
     host->is_walking = true;
     /* A value read many calls ago could pass for one after the wrap. */
     for (int rank = 0; rank < host->size; rank++)

@@ -14,7 +14,7 @@ static inline void host_combine(const struct host *host, const struct call *call
         factors[index++].bits = word_load(&host_header(host, __builtin_ctzll(writers))->factor);
     reduction->factors = factors;
     reduction->count = bytes >> __builtin_ctzll(dtype_size(kind.is.dtype));
-    reduce_run(host->reducers, kind.is.dtype, kind.is.op, reduction);
+    reduce_run(host->reduce_table, kind.is.dtype, kind.is.op, reduction);
     reduction->factors = NULL;
 }
 

@@ -44,9 +44,8 @@ static shmccl_status map_lane(struct host *host, enum lane_kind kind)
     size_t broadcast_piece =
         team->settings.piece || team->size == 1 ? smaller(piece, largest_piece) : BROADCAST_PIECE_BYTES;
     size_t frame_bytes = larger(largest_piece * smaller(team->size, MOST_FRAME_PIECES), broadcast_piece);
-    host->lane =
-        (struct lane){.header_bytes = round_up(LINE_BYTES + HOST_TINY_BYTES + LABEL_BYTES, LINE_BYTES),
-                      .counter_count = HOST_COUNTER_COUNT};
+    host->lane = (struct lane){.header_bytes = round_up(LINE_BYTES + HOST_LL_BYTES + LABEL_BYTES, LINE_BYTES),
+                               .counter_count = HOST_COUNTER_COUNT};
     struct region_request request = {
         .fixed = region_round(team->size * lane_rank_bytes(host->lane)),
         .unit = FRAME_UNIT_BYTES * FRAME_COUNT * team->size,
@@ -72,11 +71,11 @@ static shmccl_status map_lane(struct host *host, enum lane_kind kind)
 static shmccl_status prepare_here(struct host *host, enum lane_kind kind, const uint8_t *ring)
 {
     struct team *team = host->team;
-    host->reducers = reducers_find(team->settings.simd);
-    if (!host->reducers)
+    host->reduce_table = reduce_table_find(team->settings.simd);
+    if (!host->reduce_table)
         return error_set(SHMCCL_ERR_UNSUPPORTED, "SHMCCL_SIMD is %s, which this CPU cannot run",
                          simd_names[team->settings.simd]);
-    TRY(book_write(team->rank, team->size, ring, &host->book));
+    TRY(schedule_table_build(team->rank, team->size, ring, &host->schedules));
     TRY(map_lane(host, kind));
 
     host->header_stride = lane_rank_bytes(host->lane);
@@ -94,22 +93,22 @@ shmccl_status host_open(struct team *team, enum lane_kind kind, const uint8_t *r
     host->team = team;
     host->rank = team->rank;
     host->size = team->size;
-    TRY(team_spread(team, prepare_here(host, kind, ring)));
+    TRY(team_propagate(team, prepare_here(host, kind, ring)));
     /* No counter may be read before its owner has set it. */
-    return team_exchange(team, ACTIVITY, NULL, 0, NULL);
+    return bootstrap_all_gather(team, ACTIVITY, NULL, 0, NULL);
 }
 
 shmccl_status host_forget_calls(struct host *host)
 {
     /* No monitor may take a header from before for one from after. */
     monitor_remove(&host->team->monitor, &host->watcher);
-    TRY(team_exchange(host->team, ACTIVITY, NULL, 0, NULL));
+    TRY(bootstrap_all_gather(host->team, ACTIVITY, NULL, 0, NULL));
     host->sequence = 0;
     for (int place = 0; place < 2; place++)
         word_store(&lane_header(host->lane, host->rank, place)->sequence, 0);
     word_store(host->finished, 0);
     monitor_add(&host->team->monitor, &host->watcher);
-    return team_exchange(host->team, ACTIVITY, NULL, 0, NULL);
+    return bootstrap_all_gather(host->team, ACTIVITY, NULL, 0, NULL);
 }
 
 void host_close(struct host *host)
@@ -118,5 +117,5 @@ void host_close(struct host *host)
         return;
     monitor_remove(&host->team->monitor, &host->watcher);
     region_unmap(host->lane.start);
-    book_free(&host->book);
+    schedule_table_free(&host->schedules);
 }

@@ -13,5 +13,5 @@
     _mm256_inserti128_si256(_mm256_castsi128_si256(NARROW(first)), NARROW(second), 1)
 #include "host/reduce/template.h"
 
-const struct reducers reducers_avx2 = {SIMD_AVX2, REDUCE_FUNCTIONS};
+const struct reduce_table reduce_table_avx2 = {SIMD_AVX2, REDUCE_FUNCTIONS};
 #endif

@@ -11,5 +11,5 @@
     _mm512_inserti64x4(_mm512_castsi256_si512(NARROW(first)), NARROW(second), 1)
 #include "host/reduce/template.h"
 
-const struct reducers reducers_avx512 = {SIMD_AVX512, REDUCE_FUNCTIONS};
+const struct reduce_table reduce_table_avx512 = {SIMD_AVX512, REDUCE_FUNCTIONS};
 #endif

@@ -4,4 +4,4 @@
 #define VECTOR_BYTES 16
 #include "host/reduce/template.h"
 
-const struct reducers reducers_portable = {SIMD_PORTABLE, REDUCE_FUNCTIONS};
+const struct reduce_table reduce_table_portable = {SIMD_PORTABLE, REDUCE_FUNCTIONS};

@@ -13,14 +13,14 @@ static bool has_f16c(void)
     return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 }
 
-static const struct reducers *find_wide(enum simd simd)
+static const struct reduce_table *find_wide(enum simd simd)
 {
     bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     if ((simd == SIMD_AUTO || simd == SIMD_AVX512) && has_avx512)
-        return &reducers_avx512;
+        return &reduce_table_avx512;
     if ((simd == SIMD_AUTO || simd == SIMD_AVX2) && __builtin_cpu_supports("avx2") && has_f16c())
-        return &reducers_avx2;
+        return &reduce_table_avx2;
     return NULL;
 }
 
@@ -42,7 +42,7 @@ static void run_in_default_mode(reduce_function *function, const struct reductio
 #else
 #include <fenv.h>
 
-static const struct reducers *find_wide(enum simd simd)
+static const struct reduce_table *find_wide(enum simd simd)
 {
     (void)simd;
     return NULL;
@@ -70,18 +70,18 @@ static void run_in_default_mode(reduce_function *function, const struct reductio
 
 #endif
 
-const struct reducers *reducers_find(enum simd simd)
+const struct reduce_table *reduce_table_find(enum simd simd)
 {
-    const struct reducers *wide = find_wide(simd);
+    const struct reduce_table *wide = find_wide(simd);
     if (wide)
         return wide;
-    return simd == SIMD_AUTO || simd == SIMD_PORTABLE ? &reducers_portable : NULL;
+    return simd == SIMD_AUTO || simd == SIMD_PORTABLE ? &reduce_table_portable : NULL;
 }
 
-void reduce_run(const struct reducers *reducers, shmccl_dtype dtype, shmccl_op op,
+void reduce_run(const struct reduce_table *reduce_table, shmccl_dtype dtype, shmccl_op op,
                 const struct reduction *reduction)
 {
-    reduce_function *function = reducers->functions[dtype][op];
+    reduce_function *function = reduce_table->functions[dtype][op];
     if (__builtin_expect(float_mode_is_default(), true))
         function(reduction);
     else

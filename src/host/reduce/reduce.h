@@ -27,7 +27,7 @@ struct reduction {
 typedef void reduce_function(const struct reduction *reduction);
 
 /* One variant's functions; NULL where op_applies() says no. */
-struct reducers {
+struct reduce_table {
     enum simd simd;
     reduce_function *functions[DTYPE_COUNT][OP_COUNT];
     /* Faster than memcpy where the bytes come from afar. */
@@ -37,9 +37,9 @@ struct reducers {
 };
 
 /* SIMD_AUTO gives the best variant for this CPU. NULL if this CPU or build cannot run the one asked for. */
-const struct reducers *reducers_find(enum simd simd);
+const struct reduce_table *reduce_table_find(enum simd simd);
 
-void reduce_run(const struct reducers *reducers, shmccl_dtype dtype, shmccl_op op,
+void reduce_run(const struct reduce_table *reduce_table, shmccl_dtype dtype, shmccl_op op,
                 const struct reduction *reduction);
 
 #endif

@@ -12,23 +12,23 @@ enum record_kind {
     RECORD_DATA /* of the oldest accepted message that is not complete */
 };
 
-struct arrival {
-    TAILQ_ENTRY(arrival) link;
+struct unexpected_message {
+    TAILQ_ENTRY(unexpected_message) link;
     struct record record;
     char payload[];
 };
 
 /* The turnstile keeps a thread that streams a long message from taking the lock back again and again. */
-static void lock(struct pair *pair)
+static void lock(struct connection *connection)
 {
-    pthread_mutex_lock(&pair->turnstile);
-    pthread_mutex_lock(&pair->lock);
-    pthread_mutex_unlock(&pair->turnstile);
+    pthread_mutex_lock(&connection->turnstile);
+    pthread_mutex_lock(&connection->lock);
+    pthread_mutex_unlock(&connection->turnstile);
 }
 
-static void unlock(struct pair *pair)
+static void unlock(struct connection *connection)
 {
-    pthread_mutex_unlock(&pair->lock);
+    pthread_mutex_unlock(&connection->lock);
 }
 
 /* ---- The life of a transfer ---- */
@@ -37,7 +37,7 @@ void transfer_end(struct transfer *transfer, shmccl_status status)
 {
     _Atomic size_t *remaining = transfer->remaining;
     transfer->status = status;
-    transfer->account = status == SHMCCL_OK ? NULL : strdup(shmccl_last_error());
+    transfer->error_text = status == SHMCCL_OK ? NULL : strdup(shmccl_last_error());
     /* From here on its owner may free it. */
     atomic_store_explicit(&transfer->has_ended, true, memory_order_release);
     if (remaining)
@@ -49,381 +49,383 @@ shmccl_status transfer_outcome(const struct transfer *transfer)
     if (transfer->status == SHMCCL_OK)
         return SHMCCL_OK;
     return error_set(transfer->status, "%s",
-                     transfer->account ? transfer->account : shmccl_status_name(transfer->status));
+                     transfer->error_text ? transfer->error_text : shmccl_status_name(transfer->status));
 }
 
-static void drop_unattended(struct pair *pair)
+static void drop_unattended(struct connection *connection)
 {
-    if (--pair->unattended == 0)
-        atomic_fetch_and(pair->unattended_peers, ~rank_bit(pair->peer));
+    if (--connection->unattended == 0)
+        atomic_fetch_and(connection->unattended_peers, ~rank_bit(connection->peer));
 }
 
-static void end(struct pair *pair, struct transfer *transfer, shmccl_status status)
+static void end(struct connection *connection, struct transfer *transfer, shmccl_status status)
 {
-    TAILQ_REMOVE(&pair->stages[transfer->stage], transfer, link);
+    TAILQ_REMOVE(&connection->stages[transfer->stage], transfer, link);
     if (!transfer->remaining)
-        drop_unattended(pair);
+        drop_unattended(connection);
     transfer_end(transfer, status);
 }
 
-static struct transfer *first_in(const struct pair *pair, enum stage stage)
+static struct transfer *first_in(const struct connection *connection, enum stage stage)
 {
-    return TAILQ_FIRST(&pair->stages[stage]);
+    return TAILQ_FIRST(&connection->stages[stage]);
 }
 
-static void promote(struct pair *pair, struct transfer *transfer, enum stage stage)
+static void promote(struct connection *connection, struct transfer *transfer, enum stage stage)
 {
-    TAILQ_REMOVE(&pair->stages[transfer->stage], transfer, link);
+    TAILQ_REMOVE(&connection->stages[transfer->stage], transfer, link);
     transfer->stage = stage;
-    TAILQ_INSERT_TAIL(&pair->stages[stage], transfer, link);
+    TAILQ_INSERT_TAIL(&connection->stages[stage], transfer, link);
 }
 
-static void count_data(struct pair *pair, struct transfer *transfer, uint64_t bytes)
+static void count_data(struct connection *connection, struct transfer *transfer, uint64_t bytes)
 {
-    pair->data_bytes += bytes;
+    connection->data_bytes += bytes;
     transfer->done += bytes;
     if (transfer->done == transfer->message.bytes)
-        end(pair, transfer, SHMCCL_OK);
+        end(connection, transfer, SHMCCL_OK);
 }
 
 /* ---- Reading ---- */
 
-static shmccl_status fail_damaged(struct pair *pair)
+static shmccl_status fail_damaged(struct connection *connection)
 {
-    return team_fail(pair->team, SHMCCL_ERR_MISMATCH, "a message from %s is damaged in shared memory",
-                     team_name_rank(pair->team, pair->peer).text);
+    return team_fail(connection->team, SHMCCL_ERR_MISMATCH, "a message from %s is damaged in shared memory",
+                     team_name_rank(connection->team, connection->peer).text);
 }
 
-static shmccl_status check_match(struct pair *pair, const struct transfer *receive,
+static shmccl_status check_match(struct connection *connection, const struct transfer *receive,
                                  const struct record *record)
 {
     const struct message *message = &receive->message;
     if (record->count != message->count || record->dtype != message->dtype)
-        return message_fail_mismatch(pair->team, message, record->count, record->dtype);
+        return message_fail_mismatch(connection->team, message, record->count, record->dtype);
     return record->bytes == (record->kind == RECORD_WHOLE ? message->bytes : 0) ? SHMCCL_OK
-                                                                                : fail_damaged(pair);
+                                                                                : fail_damaged(connection);
 }
 
 /* The record's payload, if it has one, is in the buffer. */
-static void match(struct pair *pair, struct transfer *receive, const struct record *record)
+static void match(struct connection *connection, struct transfer *receive, const struct record *record)
 {
     if (record->kind == RECORD_OFFER) {
         receive->offer = record->serial;
-        promote(pair, receive, STAGE_ACCEPTING);
+        promote(connection, receive, STAGE_ACCEPTING);
         return;
     }
-    _Atomic uint64_t *credit = &pair->in.memory->credit;
+    _Atomic uint64_t *credit = &connection->in.memory->credit;
     atomic_store_explicit(credit,
                           atomic_load_explicit(credit, memory_order_relaxed) + pipe_footprint(record->bytes),
                           memory_order_relaxed);
-    end(pair, receive, SHMCCL_OK);
+    end(connection, receive, SHMCCL_OK);
 }
 
-static shmccl_status read_announcement(struct pair *pair, const struct record *record)
+static shmccl_status read_announcement(struct connection *connection, const struct record *record)
 {
-    struct transfer *receive = first_in(pair, STAGE_POSTED);
+    struct transfer *receive = first_in(connection, STAGE_POSTED);
     while (receive && receive->message.tag != record->tag)
         receive = TAILQ_NEXT(receive, link);
     if (receive) {
-        TRY(check_match(pair, receive, record));
-        pipe_take(&pair->in, record, receive->message.buffer);
-        match(pair, receive, record);
+        TRY(check_match(connection, receive, record));
+        pipe_take(&connection->in, record, receive->message.buffer);
+        match(connection, receive, record);
         return SHMCCL_OK;
     }
-    struct arrival *arrival = malloc(sizeof *arrival + record->bytes);
-    if (!arrival)
-        return team_spread(pair->team, error_system("cannot keep a message from rank %d", pair->peer));
-    arrival->record = *record;
-    pipe_take(&pair->in, record, arrival->payload);
-    TAILQ_INSERT_TAIL(&pair->arrivals, arrival, link);
+    struct unexpected_message *unexpected_message = malloc(sizeof *unexpected_message + record->bytes);
+    if (!unexpected_message)
+        return team_propagate(connection->team,
+                              error_system("cannot keep a message from rank %d", connection->peer));
+    unexpected_message->record = *record;
+    pipe_take(&connection->in, record, unexpected_message->payload);
+    TAILQ_INSERT_TAIL(&connection->unexpected_messages, unexpected_message, link);
     return SHMCCL_OK;
 }
 
-static shmccl_status read_acceptance(struct pair *pair, const struct record *record)
+static shmccl_status read_acceptance(struct connection *connection, const struct record *record)
 {
-    struct transfer *send = first_in(pair, STAGE_OFFERED);
+    struct transfer *send = first_in(connection, STAGE_OFFERED);
     while (send && send->serial != record->serial)
         send = TAILQ_NEXT(send, link);
     if (!send || record->bytes > 0)
-        return fail_damaged(pair);
-    pipe_take(&pair->in, record, NULL);
-    promote(pair, send, STAGE_SENDING);
+        return fail_damaged(connection);
+    pipe_take(&connection->in, record, NULL);
+    promote(connection, send, STAGE_SENDING);
     if (send->message.bytes == 0)
-        end(pair, send, SHMCCL_OK);
+        end(connection, send, SHMCCL_OK);
     return SHMCCL_OK;
 }
 
-static shmccl_status read_data(struct pair *pair, const struct record *record)
+static shmccl_status read_data(struct connection *connection, const struct record *record)
 {
-    struct transfer *receive = first_in(pair, STAGE_RECEIVING);
+    struct transfer *receive = first_in(connection, STAGE_RECEIVING);
     if (!receive || record->bytes > receive->message.bytes - receive->done)
-        return fail_damaged(pair);
-    pipe_take(&pair->in, record, receive->message.buffer + receive->done);
-    count_data(pair, receive, record->bytes);
+        return fail_damaged(connection);
+    pipe_take(&connection->in, record, receive->message.buffer + receive->done);
+    count_data(connection, receive, record->bytes);
     return SHMCCL_OK;
 }
 
-static shmccl_status read_records(struct pair *pair)
+static shmccl_status read_records(struct connection *connection)
 {
     struct record record;
-    pipe_look_for_records(&pair->in);
-    while (pipe_peek(&pair->in, &record)) {
-        if (record.bytes > pipe_longest_payload(&pair->in))
-            return fail_damaged(pair);
+    pipe_look_for_records(&connection->in);
+    while (pipe_peek(&connection->in, &record)) {
+        if (record.bytes > pipe_longest_payload(&connection->in))
+            return fail_damaged(connection);
         if (record.kind == RECORD_WHOLE || record.kind == RECORD_OFFER)
-            TRY(read_announcement(pair, &record));
+            TRY(read_announcement(connection, &record));
         else if (record.kind == RECORD_ACCEPT)
-            TRY(read_acceptance(pair, &record));
+            TRY(read_acceptance(connection, &record));
         else
-            TRY(record.kind == RECORD_DATA ? read_data(pair, &record) : fail_damaged(pair));
+            TRY(record.kind == RECORD_DATA ? read_data(connection, &record) : fail_damaged(connection));
     }
     return SHMCCL_OK;
 }
 
-static struct arrival *find_arrival(const struct pair *pair, int tag)
+static struct unexpected_message *find_unexpected(const struct connection *connection, int tag)
 {
-    struct arrival *arrival = TAILQ_FIRST(&pair->arrivals);
-    while (arrival && arrival->record.tag != tag)
-        arrival = TAILQ_NEXT(arrival, link);
-    return arrival;
+    struct unexpected_message *unexpected_message = TAILQ_FIRST(&connection->unexpected_messages);
+    while (unexpected_message && unexpected_message->record.tag != tag)
+        unexpected_message = TAILQ_NEXT(unexpected_message, link);
+    return unexpected_message;
 }
 
-static void claim_arrival(struct pair *pair, struct transfer *receive)
+static void claim_unexpected(struct connection *connection, struct transfer *receive)
 {
-    struct arrival *arrival = find_arrival(pair, receive->message.tag);
-    if (!arrival || check_match(pair, receive, &arrival->record) != SHMCCL_OK)
+    struct unexpected_message *unexpected_message = find_unexpected(connection, receive->message.tag);
+    if (!unexpected_message || check_match(connection, receive, &unexpected_message->record) != SHMCCL_OK)
         return;
-    if (arrival->record.bytes > 0)
-        memcpy(receive->message.buffer, arrival->payload, arrival->record.bytes);
-    match(pair, receive, &arrival->record);
-    TAILQ_REMOVE(&pair->arrivals, arrival, link);
-    free(arrival);
+    if (unexpected_message->record.bytes > 0)
+        memcpy(receive->message.buffer, unexpected_message->payload, unexpected_message->record.bytes);
+    match(connection, receive, &unexpected_message->record);
+    TAILQ_REMOVE(&connection->unexpected_messages, unexpected_message, link);
+    free(unexpected_message);
 }
 
 /* ---- Writing. Each function tells whether it wrote a record. ---- */
 
-static bool can_go_whole(struct pair *pair, uint64_t bytes)
+static bool can_go_whole(struct connection *connection, uint64_t bytes)
 {
-    uint64_t pipe_bytes = sizeof *pair->out.memory + pair->out.capacity;
-    uint64_t spent = pair->credit_spent + pipe_footprint(bytes);
+    uint64_t pipe_bytes = sizeof *connection->out.memory + connection->out.capacity;
+    uint64_t spent = connection->credit_spent + pipe_footprint(bytes);
     if (bytes > pipe_bytes / 8)
         return false;
-    if (spent - pair->credit_seen > pipe_bytes / 2)
-        pair->credit_seen = atomic_load_explicit(&pair->out.memory->credit, memory_order_relaxed);
-    return spent - pair->credit_seen <= pipe_bytes / 2;
+    if (spent - connection->credit_seen > pipe_bytes / 2)
+        connection->credit_seen = atomic_load_explicit(&connection->out.memory->credit, memory_order_relaxed);
+    return spent - connection->credit_seen <= pipe_bytes / 2;
 }
 
-static bool write_announcement(struct pair *pair)
+static bool write_announcement(struct connection *connection)
 {
-    struct transfer *send = first_in(pair, STAGE_UNSENT);
+    struct transfer *send = first_in(connection, STAGE_UNSENT);
     if (!send)
         return false;
     const struct message *message = &send->message;
-    bool is_whole = can_go_whole(pair, message->bytes);
+    bool is_whole = can_go_whole(connection, message->bytes);
     struct record record = {.kind = is_whole ? RECORD_WHOLE : RECORD_OFFER,
                             .dtype = message->dtype,
                             .tag = message->tag,
                             .count = message->count,
                             .serial = send->serial,
                             .bytes = is_whole ? message->bytes : 0};
-    if (!pipe_write(&pair->out, &record, message->buffer))
+    if (!pipe_write(&connection->out, &record, message->buffer))
         return false;
     if (is_whole) {
-        pair->credit_spent += pipe_footprint(record.bytes);
-        end(pair, send, SHMCCL_OK);
+        connection->credit_spent += pipe_footprint(record.bytes);
+        end(connection, send, SHMCCL_OK);
     } else {
-        promote(pair, send, STAGE_OFFERED);
+        promote(connection, send, STAGE_OFFERED);
     }
     return true;
 }
 
-static bool write_acceptance(struct pair *pair)
+static bool write_acceptance(struct connection *connection)
 {
-    struct transfer *receive = first_in(pair, STAGE_ACCEPTING);
-    if (!receive ||
-        !pipe_write(&pair->out, &(struct record){.kind = RECORD_ACCEPT, .serial = receive->offer}, NULL))
+    struct transfer *receive = first_in(connection, STAGE_ACCEPTING);
+    if (!receive || !pipe_write(&connection->out,
+                                &(struct record){.kind = RECORD_ACCEPT, .serial = receive->offer}, NULL))
         return false;
-    promote(pair, receive, STAGE_RECEIVING);
+    promote(connection, receive, STAGE_RECEIVING);
     if (receive->message.bytes == 0)
-        end(pair, receive, SHMCCL_OK);
+        end(connection, receive, SHMCCL_OK);
     return true;
 }
 
-static bool write_data(struct pair *pair)
+static bool write_data(struct connection *connection)
 {
-    struct transfer *send = first_in(pair, STAGE_SENDING);
+    struct transfer *send = first_in(connection, STAGE_SENDING);
     if (!send)
         return false;
-    struct record record = {.kind = RECORD_DATA,
-                            .bytes =
-                                smaller(send->message.bytes - send->done, pipe_longest_payload(&pair->out))};
-    if (!pipe_write(&pair->out, &record, send->message.buffer + send->done))
+    struct record record = {
+        .kind = RECORD_DATA,
+        .bytes = smaller(send->message.bytes - send->done, pipe_longest_payload(&connection->out))};
+    if (!pipe_write(&connection->out, &record, send->message.buffer + send->done))
         return false;
-    count_data(pair, send, record.bytes);
+    count_data(connection, send, record.bytes);
     return true;
 }
 
 /* ---- Turns ---- */
 
-static bool end_all(struct pair *pair, shmccl_status status)
+static bool end_all(struct connection *connection, shmccl_status status)
 {
     bool has_ended_any = false;
     for (int stage = 0; stage < STAGE_COUNT; stage++)
-        for (; first_in(pair, stage); has_ended_any = true)
-            end(pair, first_in(pair, stage), status);
+        for (; first_in(connection, stage); has_ended_any = true)
+            end(connection, first_in(connection, stage), status);
     return has_ended_any;
 }
 
-static void write_records(struct pair *pair)
+static void write_records(struct connection *connection)
 {
-    pipe_look_for_room(&pair->out);
-    while (write_acceptance(pair) || write_announcement(pair) || write_data(pair))
+    pipe_look_for_room(&connection->out);
+    while (write_acceptance(connection) || write_announcement(connection) || write_data(connection))
         continue;
 }
 
-static bool pump(struct pair *pair)
+static bool pump(struct connection *connection)
 {
-    uint64_t before = pair->in.position + pair->out.position;
-    if (team_has_failed(pair->team) || read_records(pair) != SHMCCL_OK)
-        return end_all(pair, team_status(pair->team));
-    write_records(pair);
-    return pair->in.position + pair->out.position != before;
+    uint64_t before = connection->in.position + connection->out.position;
+    if (team_has_failed(connection->team) || read_records(connection) != SHMCCL_OK)
+        return end_all(connection, team_status(connection->team));
+    write_records(connection);
+    return connection->in.position + connection->out.position != before;
 }
 
-bool pair_pump(struct pair *pair)
+bool connection_progress(struct connection *connection)
 {
-    lock(pair);
-    bool has_moved = pump(pair);
-    unlock(pair);
+    lock(connection);
+    bool has_moved = pump(connection);
+    unlock(connection);
     return has_moved;
 }
 
-static void post(struct pair *pair, struct transfer *transfer)
+static void post(struct connection *connection, struct transfer *transfer)
 {
     /* Before the pump: the progress thread must know of this peer before any knock that the pump misses. */
-    if (!transfer->remaining && pair->unattended++ == 0)
-        atomic_fetch_or(pair->unattended_peers, rank_bit(pair->peer));
+    if (!transfer->remaining && connection->unattended++ == 0)
+        atomic_fetch_or(connection->unattended_peers, rank_bit(connection->peer));
     transfer->is_posted = true;
-    transfer->serial = ++pair->serial;
+    transfer->serial = ++connection->serial;
     transfer->stage = transfer->message.is_send ? STAGE_UNSENT : STAGE_POSTED;
-    TAILQ_INSERT_TAIL(&pair->stages[transfer->stage], transfer, link);
+    TAILQ_INSERT_TAIL(&connection->stages[transfer->stage], transfer, link);
     if (!transfer->message.is_send)
-        claim_arrival(pair, transfer);
-    pump(pair);
+        claim_unexpected(connection, transfer);
+    pump(connection);
 }
 
-void pair_post(struct pair *pair, struct transfer *transfer)
+void connection_post(struct connection *connection, struct transfer *transfer)
 {
-    lock(pair);
-    post(pair, transfer);
-    unlock(pair);
+    lock(connection);
+    post(connection, transfer);
+    unlock(connection);
 }
 
-void pair_post_if_sent(struct pair *pair, struct transfer *receive)
+void connection_post_if_sent(struct connection *connection, struct transfer *receive)
 {
-    lock(pair);
-    pump(pair);
-    if (find_arrival(pair, receive->message.tag))
-        post(pair, receive);
-    unlock(pair);
+    lock(connection);
+    pump(connection);
+    if (find_unexpected(connection, receive->message.tag))
+        post(connection, receive);
+    unlock(connection);
 }
 
-void pair_attend(struct pair *pair, struct transfer *transfer, _Atomic size_t *remaining)
+void connection_attend(struct connection *connection, struct transfer *transfer, _Atomic size_t *remaining)
 {
-    lock(pair);
+    lock(connection);
     if (!atomic_load(&transfer->has_ended)) {
         atomic_store(remaining, 1);
         transfer->remaining = remaining;
-        drop_unattended(pair);
+        drop_unattended(connection);
     }
-    unlock(pair);
+    unlock(connection);
 }
 
 /* ---- Calls that cannot end ---- */
 
-static void withdraw_offer(struct pair *pair, const struct transfer *send)
+static void withdraw_offer(struct connection *connection, const struct transfer *send)
 {
-    struct arrival *arrival = TAILQ_FIRST(&pair->arrivals);
-    while (arrival->record.serial != send->serial)
-        arrival = TAILQ_NEXT(arrival, link);
-    TAILQ_REMOVE(&pair->arrivals, arrival, link);
-    free(arrival);
+    struct unexpected_message *unexpected_message = TAILQ_FIRST(&connection->unexpected_messages);
+    while (unexpected_message->record.serial != send->serial)
+        unexpected_message = TAILQ_NEXT(unexpected_message, link);
+    TAILQ_REMOVE(&connection->unexpected_messages, unexpected_message, link);
+    free(unexpected_message);
 }
 
-void pair_refuse_lonely(struct pair *pair, const _Atomic size_t *remaining)
+void connection_refuse_unmatched(struct connection *connection, const _Atomic size_t *remaining)
 {
-    lock(pair);
-    bool is_at_rest = !pump(pair);
+    lock(connection);
+    bool is_at_rest = !pump(connection);
     for (int stage = STAGE_OFFERED; stage <= STAGE_POSTED && is_at_rest; stage++) {
-        for (struct transfer *transfer = first_in(pair, stage), *next; transfer; transfer = next) {
+        for (struct transfer *transfer = first_in(connection, stage), *next; transfer; transfer = next) {
             next = TAILQ_NEXT(transfer, link);
             if (transfer->is_request || transfer->remaining != remaining)
                 continue;
             if (stage == STAGE_OFFERED)
-                withdraw_offer(pair, transfer);
-            end(pair, transfer, message_refuse_lonely(&transfer->message));
+                withdraw_offer(connection, transfer);
+            end(connection, transfer, message_refuse_unmatched(&transfer->message));
         }
     }
-    unlock(pair);
+    unlock(connection);
 }
 
-static const struct transfer *find_oldest(const struct pair *pair, bool must_be_attended)
+static const struct transfer *find_oldest(const struct connection *connection, bool must_be_attended)
 {
     const struct transfer *oldest = NULL;
     for (int stage = 0; stage < STAGE_COUNT; stage++)
-        for (const struct transfer *each = first_in(pair, stage); each; each = TAILQ_NEXT(each, link))
+        for (const struct transfer *each = first_in(connection, stage); each; each = TAILQ_NEXT(each, link))
             if ((each->remaining || !must_be_attended) && (!oldest || each->serial < oldest->serial))
                 oldest = each;
     return oldest;
 }
 
 /* Only a wait has a timeout. Traffic under other tags is no progress for a message that has not been met. */
-static void time_wait(struct pair *pair, const struct transfer *transfer)
+static void time_wait(struct connection *connection, const struct transfer *transfer)
 {
     bool is_met = transfer->stage >= STAGE_ACCEPTING;
     uint64_t sign = hash_word(hash_word(hash_word(0, transfer->serial), atomic_load(transfer->remaining)),
-                              is_met ? pair->data_bytes + 1 : 0);
-    if (sign != pair->last_sign)
-        stall_reset(&pair->stall);
-    pair->last_sign = sign;
-    uint64_t peer = rank_bit(pair->peer);
-    stall_look(&pair->stall, pair->team, message_describe(&transfer->message).text, is_met ? 0 : peer,
-               is_met ? peer : 0);
+                              is_met ? connection->data_bytes + 1 : 0);
+    if (sign != connection->last_sign)
+        stall_reset(&connection->stall);
+    connection->last_sign = sign;
+    uint64_t peer = rank_bit(connection->peer);
+    stall_look(&connection->stall, connection->team, message_describe(&transfer->message).text,
+               is_met ? 0 : peer, is_met ? peer : 0);
 }
 
-void pair_inspect(struct pair *pair, bool is_gone)
+void connection_inspect(struct connection *connection, bool is_gone)
 {
-    lock(pair);
-    const struct transfer *transfer = find_oldest(pair, !is_gone);
+    lock(connection);
+    const struct transfer *transfer = find_oldest(connection, !is_gone);
     /* What a peer wrote before it went is still good. */
-    if (transfer && is_gone && !pipe_has_unread(&pair->in))
-        team_fail_lost(pair->team, rank_bit(pair->peer),
-                       message_activity(pair->team, &transfer->message).text);
+    if (transfer && is_gone && !pipe_has_unread(&connection->in))
+        team_fail_lost(connection->team, rank_bit(connection->peer),
+                       message_activity(connection->team, &transfer->message).text);
     else if (transfer && !is_gone)
-        time_wait(pair, transfer);
-    unlock(pair);
+        time_wait(connection, transfer);
+    unlock(connection);
 }
 
-void pair_open(struct pair *pair)
+void connection_open(struct connection *connection)
 {
-    pthread_mutex_init(&pair->turnstile, NULL);
-    pthread_mutex_init(&pair->lock, NULL);
+    pthread_mutex_init(&connection->turnstile, NULL);
+    pthread_mutex_init(&connection->lock, NULL);
     for (int stage = 0; stage < STAGE_COUNT; stage++)
-        TAILQ_INIT(&pair->stages[stage]);
-    TAILQ_INIT(&pair->arrivals);
+        TAILQ_INIT(&connection->stages[stage]);
+    TAILQ_INIT(&connection->unexpected_messages);
 }
 
-void pair_close(struct pair *pair)
+void connection_close(struct connection *connection)
 {
     for (int stage = 0; stage < STAGE_COUNT; stage++)
-        for (struct transfer *transfer; (transfer = first_in(pair, stage));)
-            end(pair, transfer,
-                team_has_failed(pair->team)
-                    ? team_status(pair->team)
+        for (struct transfer *transfer; (transfer = first_in(connection, stage));)
+            end(connection, transfer,
+                team_has_failed(connection->team)
+                    ? team_status(connection->team)
                     : error_set(SHMCCL_ERR_ARGUMENT, "comm was destroyed before %s had ended",
                                 message_describe(&transfer->message).text));
-    for (struct arrival *arrival = TAILQ_FIRST(&pair->arrivals), *next; arrival; arrival = next) {
-        next = TAILQ_NEXT(arrival, link);
-        free(arrival);
+    for (struct unexpected_message *unexpected_message = TAILQ_FIRST(&connection->unexpected_messages), *next;
+         unexpected_message; unexpected_message = next) {
+        next = TAILQ_NEXT(unexpected_message, link);
+        free(unexpected_message);
     }
 }

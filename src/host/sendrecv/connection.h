@@ -27,14 +27,14 @@ enum stage {
     STAGE_COUNT
 };
 
-/* A message on its way. It belongs to the pair from pair_post until it has ended. */
+/* A message on its way. It belongs to the pair from connection_post until it has ended. */
 struct transfer {
     struct message message;
     bool is_request; /* its call did not wait for it */
     bool is_posted;
     atomic_bool has_ended;
     shmccl_status status;
-    char *account;         /* of a failure, if there was memory for it; the owner frees it */
+    char *error_text;      /* of a failure, if there was memory for it; the owner frees it */
     struct transfer *next; /* the owner's */
 
     /* How many transfers the thread that waits for this one still waits for. NULL while no thread does. */
@@ -51,7 +51,7 @@ void transfer_end(struct transfer *transfer, shmccl_status status);
 /* The status of a transfer that has ended, with the account of a failure in this thread's last error. */
 shmccl_status transfer_outcome(const struct transfer *transfer);
 
-struct pair {
+struct connection {
     struct team *team;
     int peer;
     struct pipe out;
@@ -62,7 +62,8 @@ struct pair {
     pthread_mutex_t turnstile;
     pthread_mutex_t lock;
     TAILQ_HEAD(, transfer) stages[STAGE_COUNT];
-    TAILQ_HEAD(, arrival) arrivals; /* messages and offers that came before their receives */
+    TAILQ_HEAD(, unexpected_message)
+    unexpected_messages; /* messages and offers that came before their receives */
     size_t unattended;
     uint64_t serial;
     uint64_t credit_spent;
@@ -74,27 +75,27 @@ struct pair {
 };
 
 /* The fields above the locks are filled in, and the others zeroed. */
-void pair_open(struct pair *pair);
+void connection_open(struct connection *connection);
 /* What is still under way ends with an error. */
-void pair_close(struct pair *pair);
+void connection_close(struct connection *connection);
 
 /* Takes the transfer, and does what can be done for it now. */
-void pair_post(struct pair *pair, struct transfer *transfer);
+void connection_post(struct connection *connection, struct transfer *transfer);
 /* The same for a receive, but only if its send has arrived. */
-void pair_post_if_sent(struct pair *pair, struct transfer *receive);
+void connection_post_if_sent(struct connection *connection, struct transfer *receive);
 /* A thread begins to wait for a request. Sets `remaining` to 1, unless it has ended. */
-void pair_attend(struct pair *pair, struct transfer *transfer, _Atomic size_t *remaining);
+void connection_attend(struct connection *connection, struct transfer *transfer, _Atomic size_t *remaining);
 
 /*
  * Does all that the peer's knocks so far allow, and tells whether that was anything. Once the communicator
  * has failed, it ends every transfer.
  */
-bool pair_pump(struct pair *pair);
+bool connection_progress(struct connection *connection);
 
 /* For a rank and itself: refuses those of one thread's blocking calls that nothing is going to meet. */
-void pair_refuse_lonely(struct pair *pair, const _Atomic size_t *remaining);
+void connection_refuse_unmatched(struct connection *connection, const _Atomic size_t *remaining);
 
 /* For the monitor, once a tick. `is_gone` was found out before this call. */
-void pair_inspect(struct pair *pair, bool is_gone);
+void connection_inspect(struct connection *connection, bool is_gone);
 
 #endif

@@ -10,7 +10,7 @@
 #include "base/task.h"
 #include "host/sendrecv/connection.h"
 
-struct mail {
+struct host_sendrecv {
     struct team *team;
     struct extent extent;
     size_t pipe_bytes;
@@ -18,7 +18,7 @@ struct mail {
     struct watcher watcher;
 
     pthread_mutex_t lock; /* for making a pair or the thread */
-    struct pair *_Atomic pairs[SHMCCL_MAX_RANKS];
+    struct connection *_Atomic connections[SHMCCL_MAX_RANKS];
 
     pthread_t thread;
     atomic_bool has_thread;
@@ -29,9 +29,9 @@ struct mail {
 };
 
 /* Collective. `mail` is zeroed; after a failure it must still be closed. */
-shmccl_status mail_open(struct team *team, struct mail *mail);
+shmccl_status host_sendrecv_open(struct team *team, struct host_sendrecv *sendrecv);
 /* Requests that are under way end with an error. */
-void mail_close(struct mail *mail);
+void host_sendrecv_close(struct host_sendrecv *sendrecv);
 
 /* Transfers that one thread starts together, in the order of their list. It starts out zeroed. */
 struct batch {
@@ -47,13 +47,13 @@ void batch_add(struct batch *batch, struct transfer *transfer);
  * The task that starts them all, and ends when those that are not requests have. Only those stay in the list.
  * Any number of these tasks may run at a time.
  */
-void mail_prepare(struct mail *mail, struct batch *batch, struct task *task);
+void sendrecv_prepare(struct host_sendrecv *sendrecv, struct batch *batch, struct task *task);
 
 /* For a request that has been started: one turn of work, or as many as it takes to end. */
-void mail_poll(struct mail *mail, struct transfer *request);
-void mail_wait(struct mail *mail, struct transfer *request);
+void sendrecv_poll(struct host_sendrecv *sendrecv, struct transfer *request);
+void sendrecv_wait(struct host_sendrecv *sendrecv, struct transfer *request);
 
 /* Runs a receive with the first other rank that sends under its tag, and makes that rank its peer. */
-shmccl_status mail_receive_any(struct mail *mail, struct transfer *receive);
+shmccl_status sendrecv_receive_any(struct host_sendrecv *sendrecv, struct transfer *receive);
 
 #endif

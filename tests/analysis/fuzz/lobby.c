@@ -20,49 +20,49 @@ struct scratch {
     uint8_t value[4];
 };
 
-static void examine(struct lobby *lobby, size_t bytes, int rank, int size)
+static void examine(struct control_block *control, size_t bytes, int rank, int size)
 {
-    if (lobby_is_spoiled(lobby, bytes))
+    if (control_is_stale(control, bytes))
         return;
-    shmccl_status status = lobby_admit(lobby, bytes, "job", rank, size);
+    shmccl_status status = control_admit(control, bytes, "job", rank, size);
     if (status != SHMCCL_OK) {
         REQUIRE(status == SHMCCL_ERR_MISMATCH && strstr(shmccl_last_error(), "job"));
         return;
     }
     /* All that a rank relies on from here. */
-    REQUIRE(bytes == lobby_bytes(size) && lobby->size == (uint32_t)size && lobby->file_end == bytes);
-    REQUIRE(!lobby->failure && seat_presence(&lobby->seats[rank]) == PRESENCE_ABSENT);
-    REQUIRE(strcmp(lobby->plate.version, shmccl_version()) == 0);
+    REQUIRE(bytes == control_bytes(size) && control->size == (uint32_t)size && control->file_end == bytes);
+    REQUIRE(!control->failure && rank_state_presence(&control->rank_states[rank]) == PRESENCE_ABSENT);
+    REQUIRE(strcmp(control->version_header.version, shmccl_version()) == 0);
 }
 
 /* As `shmccl status` does. */
-static void look_on(const void *lobby, size_t bytes, uint64_t stopped)
+static void look_on(const void *control, size_t bytes, uint64_t stopped)
 {
     int file = memfd_create("lobby", MFD_CLOEXEC);
-    REQUIRE(file >= 0 && write(file, lobby, bytes) == (ssize_t)bytes);
-    struct view view = view_take(file, 0);
-    view.stopped = stopped;
-    for (int rank = 0; view.lobby && rank < (int)view.lobby->size; rank++) {
-        char buffer[VIEW_RANK_BYTES];
+    REQUIRE(file >= 0 && write(file, control, bytes) == (ssize_t)bytes);
+    struct snapshot snapshot = snapshot_take(file, 0);
+    snapshot.stopped = stopped;
+    for (int rank = 0; snapshot.control && rank < (int)snapshot.control->size; rank++) {
+        char buffer[SNAPSHOT_RANK_BYTES];
         struct text lines = text_over(buffer, sizeof buffer);
-        view_write_rank(&view, rank, &lines);
-        view_write_stragglers(&view, &lines);
+        snapshot_write_rank(&snapshot, rank, &lines);
+        snapshot_write_stragglers(&snapshot, &lines);
         for (const char *at = buffer; *at; at++)
             REQUIRE(*at == '\n' || printable(*at) == *at);
     }
-    free(view.lobby);
+    free(snapshot.control);
     close(file);
 }
 
 /* Each rank has a lane, which lies over the lobby, and a wait, so that little damage reaches their readers.
  */
-static void post_notices(struct lobby *lobby)
+static void post_notices(struct control_block *control)
 {
-    for (uint32_t rank = 0; rank < lobby->size; rank++) {
-        struct notice *notice = &lobby->seats[rank].notice;
-        notice->lanes[LANE_HOST] = (struct lane_place){LINE_BYTES, 2 * LINE_BYTES, 1};
-        notice_post_wait(notice, 0,
-                         &(struct wait_report){.seconds = 1, .missing = 1, .activity = {"a call"}});
+    for (uint32_t rank = 0; rank < control->size; rank++) {
+        struct status_record *status_record = &control->rank_states[rank].status_record;
+        status_record->lanes[LANE_HOST] = (struct lane_location){LINE_BYTES, 2 * LINE_BYTES, 1};
+        status_record_post_wait(status_record, 0,
+                                &(struct wait_report){.seconds = 1, .missing = 1, .activity = {"a call"}});
     }
 }
 
@@ -74,9 +74,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     memcpy(&scene, data, sizeof scene);
     int ranks = 1 + scene.size % 4;
-    size_t whole = lobby_bytes(ranks);
-    struct lobby *good = memset(aligned_alloc(LINE_BYTES, whole), 0, whole);
-    lobby_furnish(good, "job", ranks);
+    size_t whole = control_bytes(ranks);
+    struct control_block *good = memset(aligned_alloc(LINE_BYTES, whole), 0, whole);
+    control_init(good, "job", ranks);
     post_notices(good);
     for (size_t at = sizeof scene; at + sizeof scratch <= size; at += sizeof scratch) {
         memcpy(&scratch, data + at, sizeof scratch);

@@ -62,7 +62,7 @@ static void changing_factors(struct rank *rank)
                    (struct call){ALL_REDUCE, SHMCCL_INT32, REFERENCE_SCALED_SUM, 1 + call % 3, .seed = call});
 }
 
-SIMULATED_TEST(ordering, a_tiny_sum_takes_the_factors_of_its_own_call, "2x4090")
+SIMULATED_TEST(ordering, a_ll_sum_takes_the_factors_of_its_own_call, "2x4090")
 {
     run_without_fallback("auto", "mapped",
                          (struct team){.size = 2, .as_threads = true, .seconds = DEADLINE_SECONDS},
@@ -206,7 +206,7 @@ static size_t count_first_flags(void)
         struct cudaPointerAttributes attributes;
         CHECK_CUDA(cudaPointerGetAttributes(&attributes, word));
         for (; attributes.type == cudaMemoryTypeHost && word < end; word++)
-            count += *word == (uint64_t)(TINY_FIRST_COUNT - 1) << 32;
+            count += *word == (uint64_t)(LL_FIRST_COUNT - 1) << 32;
     }
     fclose(maps);
     return count;
@@ -215,17 +215,17 @@ static size_t count_first_flags(void)
 /* A flag that stayed would admit stale data 2^32 calls later, which no test can wait for. */
 static void outlive_the_first_flags(struct rank *rank)
 {
-    CHECK(count_first_flags() >= TINY_ROW_WORDS, "the tiny words were not found");
+    CHECK(count_first_flags() >= LL_ROW_WORDS, "the tiny words were not found");
     ranks_meet();
     char *word = device_allocate(rank->device, MEMORY_DEVICE, 1);
-    for (int call = 0; call < TINY_ROW_WORDS; call++)
+    for (int call = 0; call < LL_ROW_WORDS; call++)
         CHECK_OK(shmccl_all_reduce(word, word, 1, SHMCCL_INT8, SHMCCL_MAX, rank->comm, rank->stream));
     CHECK_OK(shmccl_comm_synchronize(rank->comm, rank->stream));
     ranks_meet();
     CHECK(count_first_flags() == 0, "%zu flags have not been rewritten", count_first_flags());
 }
 
-SIMULATED_TEST(ordering, every_flag_of_the_tiny_words_is_rewritten_in_turn, "2x4090")
+SIMULATED_TEST(ordering, every_flag_of_the_ll_words_is_rewritten_in_turn, "2x4090")
 {
     run_without_fallback("auto", "mapped", (struct team){.size = 2, .as_threads = true},
                          outlive_the_first_flags, NULL);

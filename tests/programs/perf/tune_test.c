@@ -93,7 +93,7 @@ Test(tune, a_plan_s_piece_sets_the_pace_within_the_frames)
     const size_t chunks[][2] = {{0, 64 * KIB}, {KIB, KIB}, {256 * KIB, 256 * KIB}, {4 * MIB, MIB / 2}};
     for (size_t index = 0; index < LENGTH_OF(chunks); index++) {
         call.piece = chunks[index][0];
-        cr_expect_eq(call_pace(&call, &schedule, &capacity).chunk, chunks[index][1]);
+        cr_expect_eq(call_chunking(&call, &schedule, &capacity).chunk, chunks[index][1]);
     }
 }
 

@@ -17,10 +17,10 @@
 #define MOST_PAGES_HELD 8
 #define USERS 4
 
-TestSuite(spares, .timeout = 120);
+TestSuite(free_list, .timeout = 120);
 
 struct pool {
-    struct spares spares;
+    struct free_list free_list;
     atomic_bool is_taken[PAGES];
     atomic_bool has_overlapped;
     atomic_int turns;
@@ -29,7 +29,7 @@ struct pool {
 static struct pool *make_pool(void)
 {
     struct pool *pool = mmap(NULL, sizeof *pool, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    spares_add(&pool->spares, (struct extent){0, PAGES * PAGE});
+    free_list_add(&pool->free_list, (struct extent){0, PAGES * PAGE});
     return pool;
 }
 
@@ -43,7 +43,7 @@ static void mark(struct pool *pool, struct extent extent, bool is_taken)
 static void put_back(struct pool *pool, struct extent *held)
 {
     mark(pool, *held, false);
-    spares_add(&pool->spares, *held);
+    free_list_add(&pool->free_list, *held);
     *held = (struct extent){0};
 }
 
@@ -57,7 +57,7 @@ static pid_t start_user(struct pool *pool, uint64_t seed, int turns)
     for (int turn = 0; turn < turns; turn++, pool->turns++) {
         struct extent *extent = &held[random_below(&random, LENGTH_OF(held))];
         put_back(pool, extent);
-        if (spares_take(&pool->spares, (1 + random_below(&random, MOST_PAGES_HELD)) * PAGE, extent))
+        if (free_list_take(&pool->free_list, (1 + random_below(&random, MOST_PAGES_HELD)) * PAGE, extent))
             mark(pool, *extent, true);
     }
     for (size_t index = 0; index < LENGTH_OF(held); index++)
@@ -65,7 +65,7 @@ static pid_t start_user(struct pool *pool, uint64_t seed, int turns)
     _exit(0);
 }
 
-Test(spares, ranks_at_once_never_share_a_page_and_leave_one_whole_extent)
+Test(free_list, ranks_at_once_never_share_a_page_and_leave_one_whole_extent)
 {
     struct pool *pool = make_pool();
     for (int user = 0; user < USERS; user++)
@@ -74,11 +74,11 @@ Test(spares, ranks_at_once_never_share_a_page_and_leave_one_whole_extent)
         cr_assert_eq(status, 0);
     struct extent all;
     cr_assert_not(pool->has_overlapped);
-    cr_assert(spares_take(&pool->spares, PAGES * PAGE, &all) && all.offset == 0);
-    cr_assert_not(spares_take(&pool->spares, PAGE, &all));
+    cr_assert(free_list_take(&pool->free_list, PAGES * PAGE, &all) && all.offset == 0);
+    cr_assert_not(free_list_take(&pool->free_list, PAGE, &all));
 }
 
-Test(spares, a_rank_killed_at_any_moment_holds_up_nobody)
+Test(free_list, a_rank_killed_at_any_moment_holds_up_nobody)
 {
     for (int round = 0; round < 50; round++) {
         struct pool *pool = make_pool();
@@ -93,7 +93,7 @@ Test(spares, a_rank_killed_at_any_moment_holds_up_nobody)
     }
 }
 
-Test(spares, a_cleared_region_reads_as_zeros_without_holes_and_takes_no_new_pages)
+Test(free_list, a_cleared_region_reads_as_zeros_without_holes_and_takes_no_new_pages)
 {
     gvisor_refuse_holes();
     int file = memfd_create("test", 0);
@@ -129,10 +129,10 @@ static bool is_reused_after(enum ending ending)
     struct extent where;
     cr_assert(settings_resolve(NULL, &settings) == SHMCCL_OK &&
               team_join("alone", 0, 1, &settings, &world) == SHMCCL_OK &&
-              team_make_part(&world, 2, &where) == SHMCCL_OK);
+              team_create_subgroup(&world, 2, &where) == SHMCCL_OK);
     pid_t second = fork();
     if (second == 0) {
-        if (team_take_part(&world, where, 1, 2, &settings, &part) != SHMCCL_OK)
+        if (team_join_subgroup(&world, where, 1, 2, &settings, &part) != SHMCCL_OK)
             _exit(1);
         if (ending == WITHHOLDS)
             team_withhold_regions(&part);
@@ -142,14 +142,14 @@ static bool is_reused_after(enum ending ending)
     }
     int status;
     cr_assert(waitpid(second, &status, 0) == second && status == 0);
-    cr_assert_eq(team_take_part(&world, where, 0, 2, &settings, &part), SHMCCL_OK);
+    cr_assert_eq(team_join_subgroup(&world, where, 0, 2, &settings, &part), SHMCCL_OK);
     team_leave(&part);
     bool is_reused = team_claim(&world, where.bytes).offset == where.offset;
     team_leave(&world);
     return is_reused;
 }
 
-Test(spares, memory_that_a_dead_rank_or_a_stuck_gpu_may_still_write_is_not_reused)
+Test(free_list, memory_that_a_dead_rank_or_a_stuck_gpu_may_still_write_is_not_reused)
 {
     cr_expect(is_reused_after(LEAVES));
     cr_expect_not(is_reused_after(WITHHOLDS));

@@ -17,21 +17,21 @@
 #define SIZE 2
 
 struct planted {
-    struct door door;
-    struct lobby *lobby;
+    struct rendezvous_file rendezvous;
+    struct control_block *control;
 };
 
 /* A whole lobby, made as a first rank would make it. */
 static struct planted plant(const char *job)
 {
     struct planted planted;
-    struct extent extent = {0, lobby_bytes(SIZE)};
-    CHECK_OK(door_latch(job, 60, &planted.door));
-    CHECK_OK(region_commit(planted.door.file, extent));
-    CHECK_OK(region_map(planted.door.file, extent, (void **)&planted.lobby));
-    lobby_furnish(planted.lobby, job, SIZE);
-    CHECK_OK(door_enter(&planted.door));
-    door_unlatch(&planted.door);
+    struct extent extent = {0, control_bytes(SIZE)};
+    CHECK_OK(rendezvous_lock(job, 60, &planted.rendezvous));
+    CHECK_OK(region_commit(planted.rendezvous.file, extent));
+    CHECK_OK(region_map(planted.rendezvous.file, extent, (void **)&planted.control));
+    control_init(planted.control, job, SIZE);
+    CHECK_OK(rendezvous_enter(&planted.rendezvous));
+    rendezvous_unlock(&planted.rendezvous);
     return planted;
 }
 
@@ -48,11 +48,11 @@ static void find_a_leftover(struct rank *rank)
     int witness = -1;
     if (rank->index == 0) {
         struct planted planted = plant(rank->job);
-        planted.lobby->seats[0].presence = planted.lobby->seats[1].presence = PRESENCE_LEFT;
-        region_unmap(planted.lobby);
-        witness = shm_open(planted.door.name, O_RDWR, 0);
+        planted.control->rank_states[0].presence = planted.control->rank_states[1].presence = PRESENCE_LEFT;
+        region_unmap(planted.control);
+        witness = shm_open(planted.rendezvous.name, O_RDWR, 0);
         CHECK(ftruncate(witness, *length) == 0, "cannot cut the file");
-        close(planted.door.file);
+        close(planted.rendezvous.file);
     }
     ranks_meet();
     CHECK_OK(join(rank));
@@ -63,7 +63,7 @@ static void find_a_leftover(struct rank *rank)
 
 Test(segment, a_leftover_of_any_length_is_replaced)
 {
-    const off_t lengths[] = {0, 1, 100, 4096, (off_t)lobby_bytes(SIZE), (off_t)MIB};
+    const off_t lengths[] = {0, 1, 100, 4096, (off_t)control_bytes(SIZE), (off_t)MIB};
     for (size_t index = 0; index < LENGTH_OF(lengths); index++)
         ranks_run((struct team){.size = SIZE, .without_comm = true}, find_a_leftover, &lengths[index]);
 }
@@ -73,8 +73,8 @@ static void sweep_other_jobs(struct rank *rank)
     if (rank->index == 0) {
         plant("waiting");
         struct planted killed = plant("killed");
-        region_unmap(killed.lobby);
-        close(killed.door.file);
+        region_unmap(killed.control);
+        close(killed.rendezvous.file);
         CHECK(sandbox_file_count() == 2, "the files are not there");
     }
     ranks_meet();
@@ -86,7 +86,7 @@ static void sweep_other_jobs(struct rank *rank)
     ranks_meet();
 }
 
-Test(segment, init_removes_the_leftovers_of_other_jobs_and_spares_those_that_wait)
+Test(segment, init_removes_the_leftovers_of_other_jobs_and_free_list_those_that_wait)
 {
     sandbox_create("64m");
     ranks_run((struct team){.size = SIZE, .before = sandbox_enter, .without_comm = true}, sweep_other_jobs,
@@ -123,10 +123,10 @@ enum damage {
     VERSION,
     ENDLESS_VERSION,
     HUGE_SIZE,
-    SEAT_BYTES,
+    RANK_STATE_BYTES,
     FILE_END,
     CUT_IN_THE_PLATE,
-    CUT_IN_THE_SEATS,
+    CUT_IN_THE_RANK_STATES,
 };
 
 struct refusal {
@@ -135,33 +135,34 @@ struct refusal {
     const char *words;
 };
 
-static bool do_damage(enum damage damage, const struct door *door, struct lobby *lobby)
+static bool do_damage(enum damage damage, const struct rendezvous_file *rendezvous,
+                      struct control_block *control)
 {
     char path[256];
-    snprintf(path, sizeof path, "/dev/shm%s", door->name);
+    snprintf(path, sizeof path, "/dev/shm%s", rendezvous->name);
     switch (damage) {
     case OPEN_TO_OTHERS:
-        return fchmod(door->file, 0666) == 0;
+        return fchmod(rendezvous->file, 0666) == 0;
     case OTHER_OWNER:
-        return fchown(door->file, geteuid() + 1, (gid_t)-1) == 0;
+        return fchown(rendezvous->file, geteuid() + 1, (gid_t)-1) == 0;
     case SYMBOLIC_LINK:
         return rename(path, "/dev/shm/target") == 0 && symlink("target", path) == 0;
     case MAGIC:
-        return ++lobby->plate.magic[0];
+        return ++control->version_header.magic[0];
     case VERSION:
-        return snprintf(lobby->plate.version, sizeof lobby->plate.version, "99.0.0");
+        return snprintf(control->version_header.version, sizeof control->version_header.version, "99.0.0");
     case ENDLESS_VERSION:
-        return memset(lobby->plate.version, '9', sizeof lobby->plate.version);
+        return memset(control->version_header.version, '9', sizeof control->version_header.version);
     case HUGE_SIZE:
-        return lobby->size |= UINT32_MAX;
-    case SEAT_BYTES:
-        return lobby->seat_bytes += LINE_BYTES;
+        return control->size |= UINT32_MAX;
+    case RANK_STATE_BYTES:
+        return control->rank_state_bytes += LINE_BYTES;
     case FILE_END:
-        return --lobby->file_end;
+        return --control->file_end;
     case CUT_IN_THE_PLATE:
-        return ftruncate(door->file, 20) == 0;
-    case CUT_IN_THE_SEATS:
-        return ftruncate(door->file, sizeof *lobby) == 0;
+        return ftruncate(rendezvous->file, 20) == 0;
+    case CUT_IN_THE_RANK_STATES:
+        return ftruncate(rendezvous->file, sizeof *control) == 0;
     }
     return false;
 }
@@ -170,17 +171,18 @@ static void find_damage(struct rank *rank)
 {
     const struct refusal *refusal = rank->argument;
     struct planted planted = plant(rank->job);
-    CHECK(do_damage(refusal->damage, &planted.door, planted.lobby), "cannot do the damage");
+    CHECK(do_damage(refusal->damage, &planted.rendezvous, planted.control), "cannot do the damage");
     struct census before = census_take();
     CHECK_ERROR(join(rank), refusal->status, refusal->words);
     census_check(before);
-    CHECK(refusal->damage == CUT_IN_THE_PLATE || planted.lobby->seats[0].presence == PRESENCE_ABSENT,
+    CHECK(refusal->damage == CUT_IN_THE_PLATE || planted.control->rank_states[0].presence == PRESENCE_ABSENT,
           "the rank took a seat");
     /* Those who wait there learn why the rank will not come. */
     if (refusal->damage == VERSION)
-        CHECK(planted.lobby->plate.has_objection && strstr(planted.lobby->plate.objection, refusal->words),
+        CHECK(planted.control->version_header.has_rejection &&
+                  strstr(planted.control->version_header.rejection, refusal->words),
               "no objection was left");
-    shm_unlink(planted.door.name);
+    shm_unlink(planted.rendezvous.name);
 }
 
 static void expect_refusal(struct refusal refusal, rank_function *before)
@@ -213,8 +215,8 @@ Test(segment, of_another_version_is_refused_and_both_sides_are_told)
 
 Test(segment, with_a_damaged_header_is_refused)
 {
-    static const enum damage damages[] = {MAGIC,    HUGE_SIZE,        SEAT_BYTES,
-                                          FILE_END, CUT_IN_THE_PLATE, CUT_IN_THE_SEATS};
+    static const enum damage damages[] = {MAGIC,    HUGE_SIZE,        RANK_STATE_BYTES,
+                                          FILE_END, CUT_IN_THE_PLATE, CUT_IN_THE_RANK_STATES};
     for (size_t index = 0; index < LENGTH_OF(damages); index++)
         expect_refusal((struct refusal){damages[index], SHMCCL_ERR_MISMATCH, "damaged"}, NULL);
 }
@@ -224,8 +226,8 @@ static void time_out_after_damage(struct rank *rank)
     struct planted planted = rank->index == 0 ? plant(rank->job) : (struct planted){0};
     ranks_meet();
     CHECK_OK(join(rank));
-    if (planted.lobby) {
-        planted.lobby->size = 1;
+    if (planted.control) {
+        planted.control->size = 1;
         CHECK_OK(shmccl_comm_set_timeout(rank->comm, 0.1));
         CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_TIMEOUT, "rank 1 (pid");
         CHECK(!strchr(shmccl_last_error(), '\n'), "a seat beyond the lobby was read: %s",
@@ -234,7 +236,7 @@ static void time_out_after_damage(struct rank *rank)
     ranks_meet();
 }
 
-Test(segment, whose_size_is_damaged_later_costs_a_timeout_only_its_account)
+Test(segment, whose_size_is_damaged_later_costs_a_timeout_only_its_error_text)
 {
     ranks_run((struct team){.size = SIZE, .without_comm = true}, time_out_after_damage, NULL);
 }

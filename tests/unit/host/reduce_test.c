@@ -116,12 +116,12 @@ static bool flushes_to_zero(void)
     return element_get(SHMCCL_FLOAT32, &(float){half}, 0) == 0;
 }
 
-static void run_in_odd_float_mode(const struct reducers *reducers, const struct sample *sample,
+static void run_in_odd_float_mode(const struct reduce_table *reduce_table, const struct sample *sample,
                                   const struct reduction *reduction)
 {
     set_float_mode(true);
     bool flushed = flushes_to_zero();
-    reduce_run(reducers, sample->dtype, sample->op, reduction);
+    reduce_run(reduce_table, sample->dtype, sample->op, reduction);
     bool is_kept = fegetround() == FE_UPWARD && flushes_to_zero() == flushed;
     set_float_mode(false);
     if (!is_kept)
@@ -138,7 +138,7 @@ static union factor factor_for(shmccl_dtype dtype, double factor)
 }
 
 /* The sample's output from one variant, or from the scalar reference if that is NULL. The caller frees it. */
-static void *result_of(const struct reducers *reducers, const struct sample *sample)
+static void *result_of(const struct reduce_table *reduce_table, const struct sample *sample)
 {
     size_t size = shmccl_dtype_size(sample->dtype), bytes = sample->count * size;
     int source_count = sample->source_count;
@@ -161,18 +161,18 @@ static void *result_of(const struct reducers *reducers, const struct sample *sam
     struct reduction reduction = {
         sources,       source_count, output, sample->has_second_output ? second : NULL,
         sample->count, divisor,      factors};
-    for (size_t index = 0; !reducers && index < sample->count; index++) {
+    for (size_t index = 0; !reduce_table && index < sample->count; index++) {
         uint64_t inputs[SHMCCL_MAX_RANKS];
         for (int source = 0; source < source_count; source++)
             inputs[source] = element_get(sample->dtype, sources[source], index);
         struct operation operation = {sample->dtype, sample->op, divisor, numbers};
         element_set(sample->dtype, output, index, reference_combine(&operation, inputs, source_count));
     }
-    if (reducers && sample->in_odd_float_mode)
-        run_in_odd_float_mode(reducers, sample, &reduction);
-    else if (reducers)
-        reduce_run(reducers, sample->dtype, sample->op, &reduction);
-    if (reducers && sample->has_second_output && memcmp(output, second, bytes) != 0)
+    if (reduce_table && sample->in_odd_float_mode)
+        run_in_odd_float_mode(reduce_table, sample, &reduction);
+    else if (reduce_table)
+        reduce_run(reduce_table, sample->dtype, sample->op, &reduction);
+    if (reduce_table && sample->has_second_output && memcmp(output, second, bytes) != 0)
         cr_assert_fail("the two outputs of %s %s differ", shmccl_dtype_name(sample->dtype),
                        op_name(sample->op));
     void *result = memcpy(malloc(bytes + 1), output, bytes);
@@ -182,11 +182,11 @@ static void *result_of(const struct reducers *reducers, const struct sample *sam
 }
 
 /* The portable variant is held against the scalar reference, and every other against the portable one. */
-static void check(const struct reducers *reducers, struct sample sample)
+static void check(const struct reduce_table *reduce_table, struct sample sample)
 {
-    const struct reducers *portable = reducers_find(SIMD_PORTABLE);
-    void *actual = result_of(reducers, &sample);
-    void *expected = result_of(reducers == portable ? NULL : portable, &sample);
+    const struct reduce_table *portable = reduce_table_find(SIMD_PORTABLE);
+    void *actual = result_of(reduce_table, &sample);
+    void *expected = result_of(reduce_table == portable ? NULL : portable, &sample);
     for (size_t index = 0; index < sample.count; index++) {
         uint64_t got = element_get(sample.dtype, actual, index);
         uint64_t wanted = element_get(sample.dtype, expected, index);
@@ -199,56 +199,56 @@ static void check(const struct reducers *reducers, struct sample sample)
     free(expected);
 }
 
-static void check_every_function(const struct reducers *reducers, struct sample sample)
+static void check_every_function(const struct reduce_table *reduce_table, struct sample sample)
 {
     for (sample.dtype = 0; sample.dtype < DTYPE_COUNT; sample.dtype++)
         for (sample.op = 0; sample.op < OP_COUNT; sample.op++)
             if (reference_applies(sample.op, sample.dtype))
-                check(reducers, sample);
+                check(reduce_table, sample);
 }
 
-static void any_number_of_sources(const struct reducers *reducers)
+static void any_number_of_sources(const struct reduce_table *reduce_table)
 {
     static const int source_counts[] = {1, 2, 3, 4, 7, SHMCCL_MAX_RANKS};
     for (size_t index = 0; index < LENGTH_OF(source_counts); index++)
-        check_every_function(reducers, (struct sample){.source_count = source_counts[index],
-                                                       .count = source_counts[index] < 8 ? 1021 : 101,
-                                                       .input = any_input});
+        check_every_function(reduce_table, (struct sample){.source_count = source_counts[index],
+                                                           .count = source_counts[index] < 8 ? 1021 : 101,
+                                                           .input = any_input});
 }
 
-static void every_tail_and_alignment(const struct reducers *reducers)
+static void every_tail_and_alignment(const struct reduce_table *reduce_table)
 {
     static const size_t counts[] = {0, 1, 2, 3, 7, 8, 9, 15, 17, 32, 33, 63, 64, 127, 256, 383};
     for (size_t index = 0; index < LENGTH_OF(counts); index++)
-        check_every_function(reducers, (struct sample){.source_count = 2 + (int)(index % 2),
-                                                       .count = counts[index],
-                                                       .input = any_input,
-                                                       .shift = index % 3 == 2 ? index : 0,
-                                                       .has_second_output = index % 4 < 2});
+        check_every_function(reduce_table, (struct sample){.source_count = 2 + (int)(index % 2),
+                                                           .count = counts[index],
+                                                           .input = any_input,
+                                                           .shift = index % 3 == 2 ? index : 0,
+                                                           .has_second_output = index % 4 < 2});
 }
 
-static void outputs_may_be_sources(const struct reducers *reducers)
+static void outputs_may_be_sources(const struct reduce_table *reduce_table)
 {
     struct sample sample = {.count = 333, .input = any_input, .in_place = true, .has_second_output = true};
     for (sample.source_count = 1; sample.source_count <= 3; sample.source_count++)
-        check_every_function(reducers, sample);
+        check_every_function(reduce_table, sample);
 }
 
-static void long_pairs_are_right_in_both_halves_and_the_tail(const struct reducers *reducers)
+static void long_pairs_are_right_in_both_halves_and_the_tail(const struct reduce_table *reduce_table)
 {
     struct sample sample = {.source_count = 2, .input = any_input, .has_second_output = true};
     for (sample.count = 2048; sample.count < 2400; sample.count += 85) {
         sample.in_place = sample.count % 2;
-        check_every_function(reducers, sample);
+        check_every_function(reduce_table, sample);
     }
 }
 
-static void averages_take_any_divisor(const struct reducers *reducers)
+static void averages_take_any_divisor(const struct reduce_table *reduce_table)
 {
     struct sample sample = {.op = SHMCCL_AVG, .source_count = 2, .count = 301, .input = any_input};
     for (sample.dtype = 0; sample.dtype < SHMCCL_BOOL; sample.dtype++)
         for (sample.divisor = 1; sample.divisor <= SHMCCL_MAX_RANKS; sample.divisor++)
-            check(reducers, sample);
+            check(reduce_table, sample);
 }
 
 /* Every value, and then its neighbour: so an average is a tie, and a third source falls on either side. */
@@ -263,7 +263,7 @@ static uint64_t strangers(const struct sample *sample, int source, size_t index)
     return source == sample->source_count - 1 ? index : hash_word((uint64_t)source, index);
 }
 
-static void every_16_bit_float(const struct reducers *reducers)
+static void every_16_bit_float(const struct reduce_table *reduce_table)
 {
     struct sample sample = {.count = HALF_VALUES};
     for (sample.dtype = SHMCCL_FLOAT16; sample.dtype <= SHMCCL_BFLOAT16; sample.dtype++)
@@ -271,7 +271,7 @@ static void every_16_bit_float(const struct reducers *reducers)
             for (int round = 0; round < 4 && op_applies(sample.op, sample.dtype); round++) {
                 sample.source_count = round < 3 ? round + 1 : 2;
                 sample.input = round < 3 ? neighbours : strangers;
-                check(reducers, sample);
+                check(reduce_table, sample);
             }
 }
 
@@ -280,14 +280,14 @@ static uint64_t zeros_of_both_signs(const struct sample *sample, int source, siz
     return element_from_number(sample->dtype, index >> source & 1 ? -0.0 : 0.0);
 }
 
-static void zeros_keep_their_sign(const struct reducers *reducers)
+static void zeros_keep_their_sign(const struct reduce_table *reduce_table)
 {
     struct sample sample = {.count = 77, .input = zeros_of_both_signs};
     for (sample.source_count = 1; sample.source_count <= 3; sample.source_count++)
-        check_every_function(reducers, sample);
+        check_every_function(reduce_table, sample);
 }
 
-static void factors_may_be_any_float(const struct reducers *reducers)
+static void factors_may_be_any_float(const struct reduce_table *reduce_table)
 {
     const double full_nan = element_to_number(SHMCCL_FLOAT64, UINT64_MAX);
     const double factors[][2] = {{full_nan, 1}, {INFINITY, 0}, {0x1p-140, -0x1p-20}, {0x1p100, -0.0}};
@@ -295,7 +295,7 @@ static void factors_may_be_any_float(const struct reducers *reducers)
     for (sample.dtype = SHMCCL_FLOAT16; sample.dtype <= SHMCCL_FLOAT64; sample.dtype++)
         for (size_t index = 0; index < LENGTH_OF(factors); index++) {
             sample.factors = factors[index];
-            check(reducers, sample);
+            check(reduce_table, sample);
         }
 }
 
@@ -304,14 +304,14 @@ static uint64_t subnormals_among_others(const struct sample *sample, int source,
     return index % 2 ? hash_word((uint64_t)source, index) % 128 : any_input(sample, source, index);
 }
 
-static void the_callers_float_mode_does_not_matter(const struct reducers *reducers)
+static void the_callers_float_mode_does_not_matter(const struct reduce_table *reduce_table)
 {
     struct sample sample = {.count = 301, .input = subnormals_among_others, .in_odd_float_mode = true};
     for (sample.source_count = 2; sample.source_count <= 3; sample.source_count++)
-        check_every_function(reducers, sample);
+        check_every_function(reduce_table, sample);
 }
 
-static void a_refill_passes_bytes_on_at_every_length(const struct reducers *reducers)
+static void a_refill_passes_bytes_on_at_every_length(const struct reduce_table *reduce_table)
 {
     for (size_t bytes = 0; bytes < 400; bytes++) {
         struct array arrays[3];
@@ -320,7 +320,8 @@ static void a_refill_passes_bytes_on_at_every_length(const struct reducers *redu
             for (size_t index = 0; index < bytes; index++)
                 arrays[which].start[index] = index + 85 * which;
         }
-        reducers->refill((char *)arrays[0].start, (char *)arrays[1].start, (char *)arrays[2].start, bytes);
+        reduce_table->refill((char *)arrays[0].start, (char *)arrays[1].start, (char *)arrays[2].start,
+                             bytes);
         for (size_t which = 0; which < LENGTH_OF(arrays); which++) {
             for (size_t index = 0; index < bytes; index++)
                 if (arrays[which].start[index] != (uint8_t)(index + 85 * smaller(which + 1, 2)))
@@ -330,39 +331,39 @@ static void a_refill_passes_bytes_on_at_every_length(const struct reducers *redu
     }
 }
 
-static void a_copy_is_whole_at_every_length(const struct reducers *reducers)
+static void a_copy_is_whole_at_every_length(const struct reduce_table *reduce_table)
 {
     for (size_t bytes = 0; bytes < 400; bytes++) {
         struct array from = array_make(bytes, 0), to = array_make(bytes, bytes % 7);
         for (size_t index = 0; index < bytes; index++)
             from.start[index] = index % 163;
-        reducers->copy((char *)to.start, (char *)from.start, bytes);
+        reduce_table->copy((char *)to.start, (char *)from.start, bytes);
         cr_assert_arr_eq(to.start, from.start, bytes);
         array_check_and_free(&from);
         array_check_and_free(&to);
     }
 }
 
-static void has_a_function_wherever_the_operation_applies(const struct reducers *reducers)
+static void has_a_function_wherever_the_operation_applies(const struct reduce_table *reduce_table)
 {
     for (shmccl_dtype dtype = 0; dtype < DTYPE_COUNT; dtype++)
         for (shmccl_op op = 0; op < OP_COUNT; op++)
-            cr_assert_eq(reducers->functions[dtype][op] != NULL, op_applies(op, dtype), "%s %s",
+            cr_assert_eq(reduce_table->functions[dtype][op] != NULL, op_applies(op, dtype), "%s %s",
                          shmccl_dtype_name(dtype), op_name(op));
 }
 
-static const struct reducers *variant(enum simd simd)
+static const struct reduce_table *variant(enum simd simd)
 {
-    const struct reducers *reducers = reducers_find(simd);
-    if (!reducers)
+    const struct reduce_table *reduce_table = reduce_table_find(simd);
+    if (!reduce_table)
         cr_skip_test("this CPU has no %s", simd_names[simd]);
-    return reducers;
+    return reduce_table;
 }
 
-#define IN_VARIANT(behaviour, name, reducers) \
-    Test(reduce, behaviour##_##name)          \
-    {                                         \
-        behaviour(reducers);                  \
+#define IN_VARIANT(behaviour, name, reduce_table) \
+    Test(reduce, behaviour##_##name)              \
+    {                                             \
+        behaviour(reduce_table);                  \
     }
 #define IN_EVERY_VARIANT(behaviour)                         \
     IN_VARIANT(behaviour, portable, variant(SIMD_PORTABLE)) \
@@ -387,11 +388,11 @@ Test(reduce, auto_is_the_widest_variant_that_runs)
 {
     enum simd widest = SIMD_PORTABLE;
     for (enum simd simd = SIMD_PORTABLE; simd < SIMD_COUNT; simd++)
-        if (reducers_find(simd)) {
-            cr_assert_eq(reducers_find(simd)->simd, simd);
+        if (reduce_table_find(simd)) {
+            cr_assert_eq(reduce_table_find(simd)->simd, simd);
             widest = simd;
         }
-    cr_assert_eq(reducers_find(SIMD_AUTO)->simd, widest);
+    cr_assert_eq(reduce_table_find(SIMD_AUTO)->simd, widest);
 }
 
 Test(reduce, the_reference_rounds_16_bit_floats_as_ieee_754_does)

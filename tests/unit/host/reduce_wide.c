@@ -4,4 +4,4 @@
 #define VECTOR_BYTES 64
 #include "host/reduce/template.h"
 
-const struct reducers reducers_wide = {SIMD_PORTABLE, REDUCE_FUNCTIONS};
+const struct reduce_table reducers_wide = {SIMD_PORTABLE, REDUCE_FUNCTIONS};

@@ -3,6 +3,6 @@
 
 #include "host/reduce/reduce.h"
 
-extern const struct reducers reducers_wide;
+extern const struct reduce_table reducers_wide;
 
 #endif

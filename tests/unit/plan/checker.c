@@ -37,7 +37,7 @@ struct pipeline {
     int size;    /* the ranks, and then their reducers where they can have any */
     int walking; /* how many of those take part in this call */
     size_t frame_bytes;
-    struct places places[SHMCCL_MAX_RANKS];
+    struct placement_state places[SHMCCL_MAX_RANKS];
     bool keeps_order; /* of all of a rank's moves */
     struct stream streams[CLOCK_LENGTH];
     struct walk walks[SHMCCL_MAX_RANKS];
@@ -99,7 +99,7 @@ static void signal_value(struct pipeline *pipeline, int rank, enum side side, ui
 }
 
 /* False if the need is not met yet. Else the waiter learns what the signaller knew, and no more. */
-static bool await(struct pipeline *pipeline, int rank, enum side side, struct need need)
+static bool await(struct pipeline *pipeline, int rank, enum side side, struct wait_target need)
 {
     if (need.rank == rank)
         return true;
@@ -137,7 +137,8 @@ static size_t find_slot_cell(struct pipeline *pipeline, int writer, int rank, co
         place_slot(pipeline->places[rank], &pipeline->walks[rank], move, writer, slot, frame_bytes);
     uint64_t offset = place.offset + cell * CELL_BYTES;
     uint64_t frame = offset / frame_bytes;
-    if ((frame != move->frame && pipeline->places[rank].placing != PLACING_REPLY) || frame >= FRAME_COUNT) {
+    if ((frame != move->frame && pipeline->places[rank].placement != PLACEMENT_REPLY) ||
+        frame >= FRAME_COUNT) {
         report(pipeline, "a slot lies outside its frame");
         return 0;
     }
@@ -280,7 +281,7 @@ static void leave_call(struct pipeline *pipeline, int rank, const uint32_t *begu
     writing[stream_index(rank, WRITING)]++;
 }
 
-static void run_channel(struct checker *checker, struct pipeline *pipeline, const struct pace *paces)
+static void run_channel(struct checker *checker, struct pipeline *pipeline, const struct chunking *chunkings)
 {
     uint32_t begun[CLOCK_LENGTH] = {0};
     for (int rank = 0; rank < checker->size && !checker->ignores_headers; rank++)
@@ -288,15 +289,15 @@ static void run_channel(struct checker *checker, struct pipeline *pipeline, cons
             begun[stream_index(rank, side)] =
                 stream_of(pipeline, rank, side)->clock[stream_index(rank, side)] - 1;
 
-    bool walks = checker->idle_channels_walk || (uint32_t)pipeline->index < paces[0].channel_count;
+    bool walks = checker->idle_channels_walk || (uint32_t)pipeline->index < chunkings[0].channel_count;
     struct channel *channels = checker->channels[pipeline->index];
     for (int rank = 0; rank < checker->size && walks; rank++) {
         const struct call *call = &checker->calls[rank];
         pipeline->walks[rank] =
-            walk_begin(*book_find(&checker->books[rank], call->signature.kind), call->inputs, call->outputs,
-                       paces[rank], pipeline->index, channels[rank]);
+            walk_begin(*schedule_find(&checker->schedules[rank], call->signature.kind), call->inputs,
+                       call->outputs, chunkings[rank], pipeline->index, channels[rank]);
         if (checker->is_host)
-            pipeline->places[rank].placing = placing_of(call->signature.kind, checker->size);
+            pipeline->places[rank].placement = placement_of(call->signature.kind, checker->size);
         checker->most_rounds = larger(checker->most_rounds, pipeline->walks[rank].rounds);
     }
     bool has_reducers = checker->calls[0].signature.kind.is.algorithm == ALGORITHM_CPU;
@@ -304,7 +305,7 @@ static void run_channel(struct checker *checker, struct pipeline *pipeline, cons
     pipeline->walking = has_reducers ? pipeline->size : checker->size;
     for (int rank = 0; rank < pipeline->walking - checker->size && walks; rank++) {
         pipeline->walks[checker->size + rank] = pipeline->walks[rank];
-        pipeline->walks[checker->size + rank].schedule = checker->books[rank].reducer;
+        pipeline->walks[checker->size + rank].schedule = checker->schedules[rank].reducer;
     }
     if (walks)
         walk_all(pipeline, checker->memories);
@@ -313,7 +314,7 @@ static void run_channel(struct checker *checker, struct pipeline *pipeline, cons
         signal_end(pipeline, reducer, walk_end(&pipeline->walks[0]).base);
     for (int rank = 0; rank < checker->size; rank++) {
         if (walks) {
-            places_advance(&pipeline->places[rank], &pipeline->walks[rank]);
+            placement_advance(&pipeline->places[rank], &pipeline->walks[rank]);
             channels[rank] = walk_end(&pipeline->walks[rank]);
             signal_end(pipeline, rank, channels[rank].base);
         }
@@ -323,21 +324,23 @@ static void run_channel(struct checker *checker, struct pipeline *pipeline, cons
 
 const char *checker_run(struct checker *checker, const struct order *order)
 {
-    struct pace paces[SHMCCL_MAX_RANKS] = {0};
+    struct chunking chunkings[SHMCCL_MAX_RANKS] = {0};
     checker->serial++;
     checker->most_rounds = 0;
     for (int rank = 0; rank < checker->size; rank++) {
         struct call *call = &checker->calls[rank];
         memory_prepare(&checker->memories[rank], order, checker->serial, rank, checker->size, call);
-        paces[rank] = call_pace(call, book_find(&checker->books[rank], order->kind), &checker->capacity);
-        if (paces[rank].chunk != paces[0].chunk || paces[rank].channel_count != paces[0].channel_count)
+        chunkings[rank] =
+            call_chunking(call, schedule_find(&checker->schedules[rank], order->kind), &checker->capacity);
+        if (chunkings[rank].chunk != chunkings[0].chunk ||
+            chunkings[rank].channel_count != chunkings[0].channel_count)
             return "the ranks pace a call differently";
-        if (paces[rank].chunk == 0 || paces[rank].chunk % LINE_BYTES != 0)
+        if (chunkings[rank].chunk == 0 || chunkings[rank].chunk % LINE_BYTES != 0)
             return "a chunk is not a number of whole lines";
     }
     const char *flaw = NULL;
     for (int index = 0; index < checker->capacity.channel_count && !flaw; index++) {
-        run_channel(checker, checker->pipelines[index], paces);
+        run_channel(checker, checker->pipelines[index], chunkings);
         flaw = checker->pipelines[index]->flaw;
     }
     for (int rank = 0; rank < checker->size && !flaw; rank++)
@@ -347,7 +350,7 @@ const char *checker_run(struct checker *checker, const struct order *order)
 
 static struct pipeline *create_pipeline(struct checker *checker, int index)
 {
-    int size = checker->books[0].reducer.steps ? 2 * checker->size : checker->size;
+    int size = checker->schedules[0].reducer.steps ? 2 * checker->size : checker->size;
     size_t cells = size * FRAME_COUNT * checker->capacity.frame_bytes / CELL_BYTES;
     struct pipeline *pipeline = allocate(sizeof *pipeline);
     pipeline->index = index;
@@ -368,7 +371,7 @@ struct checker *checker_create(int size, const uint8_t *ring, struct capacity ca
     checker->size = size;
     checker->capacity = capacity;
     for (int rank = 0; rank < size; rank++)
-        cr_assert_eq(book_write(rank, size, ring, &checker->books[rank]), SHMCCL_OK);
+        cr_assert_eq(schedule_table_build(rank, size, ring, &checker->schedules[rank]), SHMCCL_OK);
     for (int index = 0; index < capacity.channel_count; index++)
         checker->pipelines[index] = create_pipeline(checker, index);
     return checker;
@@ -377,7 +380,7 @@ struct checker *checker_create(int size, const uint8_t *ring, struct capacity ca
 void checker_destroy(struct checker *checker)
 {
     for (int rank = 0; rank < checker->size; rank++) {
-        book_free(&checker->books[rank]);
+        schedule_table_free(&checker->schedules[rank]);
         memory_free(&checker->memories[rank]);
     }
     for (int index = 0; index < checker->capacity.channel_count; index++) {

@@ -22,7 +22,7 @@
 struct checker {
     int size;
     struct capacity capacity;
-    struct book books[SHMCCL_MAX_RANKS];
+    struct schedule_table schedules[SHMCCL_MAX_RANKS];
     struct channel channels[MOST_CHANNELS][SHMCCL_MAX_RANKS];
     bool idle_channels_walk; /* else a channel that a call does not need keeps its state */
     bool ignores_headers;    /* breaks the rule that a call ends only after every peer has begun it */

@@ -28,12 +28,12 @@ TestSuite(checker, .init = set_up, .fini = tear_down, .timeout = 60);
 
 static struct step *step_of(int rank, int index)
 {
-    return (struct step *)&book_find(&checker->books[rank], order.kind)->steps[index];
+    return (struct step *)&schedule_find(&checker->schedules[rank], order.kind)->steps[index];
 }
 
 static struct link *links_of(int rank, int index)
 {
-    return (struct link *)book_find(&checker->books[rank], order.kind)->links +
+    return (struct link *)schedule_find(&checker->schedules[rank], order.kind)->links +
            step_of(rank, index)->first_link;
 }
 

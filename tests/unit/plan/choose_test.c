@@ -106,11 +106,11 @@ static bool can_run(const struct choice *choice)
     bool is_on_host = choice->wiring == WIRING_HOST;
     if (is_on_host != (choice->plan.route == ROUTE_AUTO) || !choice->plan.algorithm_reason)
         return false;
-    if (!choice->plan.is_tiny)
+    if (!choice->plan.is_ll)
         return can_serve(choice, choice->plan.algorithm);
     uint64_t bytes = choice->signature.count * shmccl_dtype_size(kind.is.dtype) *
                      (collective_traits[kind.is.collective].input.per_rank ? choice->size : 1);
-    return !kind.is.is_uneven && bytes <= (is_on_host ? HOST_TINY_BYTES : GPU_TINY_BYTES);
+    return !kind.is.is_uneven && bytes <= (is_on_host ? HOST_LL_BYTES : GPU_LL_BYTES);
 }
 
 Test(choose, every_plan_can_run_and_has_a_reason)
@@ -178,7 +178,7 @@ Test(choose, a_forced_route_applies_wherever_it_can_serve)
     expect_always(obeys_route);
 }
 
-static bool can_pace_its_copies(const struct choice *choice)
+static bool can_chunking_its_copies(const struct choice *choice)
 {
     bool lacks_waits = !choice->fabric.has_stream_waits && choice->settings.route != ROUTE_MEMCPY &&
                        choice->settings.algorithm != ALGORITHM_CPU;
@@ -187,7 +187,7 @@ static bool can_pace_its_copies(const struct choice *choice)
 
 Test(choose, copy_engines_serve_no_graph_and_by_default_need_stream_waits)
 {
-    expect_always(can_pace_its_copies);
+    expect_always(can_chunking_its_copies);
 }
 
 static void expect_default(enum wiring wiring, int size, uint64_t count, const char *start)
@@ -212,16 +212,16 @@ Test(choose, each_algorithm_is_the_default_where_it_wins)
     expect_default(WIRING_HOST, 4, 8 * MIB, "direct over host, because");
 }
 
-static void expect_tiny_below(int size, struct settings settings, size_t wanted)
+static void expect_ll_below(int size, struct settings settings, size_t wanted)
 {
-    cr_assert_eq(plan_tiny_below(size, &settings), wanted);
+    cr_assert_eq(plan_ll_below(size, &settings), wanted);
     for (int collective = 0; collective < COLLECTIVE_COUNT; collective++) {
         size_t pieces = collective_traits[collective].input.per_rank ? size : 1;
         for (shmccl_dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
             struct signature signature = {.kind.is = {.collective = collective, .dtype = dtype}};
             for (; signature.count * dtype_size(dtype) * pieces < wanted; signature.count++) {
                 struct plan plan = plan_choose(&signature, size, NULL, &settings);
-                if (!plan.is_tiny || plan.algorithm != ALGORITHM_ONESHOT || plan.route != ROUTE_AUTO)
+                if (!plan.is_ll || plan.algorithm != ALGORITHM_ONESHOT || plan.route != ROUTE_AUTO)
                     cr_assert_fail("%s", signature_describe(&signature, 0, "").text);
             }
         }
@@ -235,13 +235,13 @@ static struct settings tuned(const char *text)
     return settings;
 }
 
-Test(choose, the_shortcut_for_tiny_calls_takes_only_those_that_the_plan_would)
+Test(choose, the_shortcut_for_ll_calls_takes_only_those_that_the_plan_would)
 {
-    expect_tiny_below(2, (struct settings){0}, 8 * KIB + 1);
-    expect_tiny_below(7, (struct settings){0}, 4 * KIB + 1);
-    expect_tiny_below(64, (struct settings){0}, 512 + 1);
-    expect_tiny_below(2, (struct settings){.piece = 3000}, 2 * KIB + 1);
-    expect_tiny_below(2, (struct settings){.algorithm = ALGORITHM_DIRECT}, 0);
-    expect_tiny_below(2, tuned("1K:oneshot:host,2K:direct:host,max:oneshot:host"), KIB + 1);
-    expect_tiny_below(2, tuned("1K:ring:host,max:oneshot:host"), 0);
+    expect_ll_below(2, (struct settings){0}, 8 * KIB + 1);
+    expect_ll_below(7, (struct settings){0}, 4 * KIB + 1);
+    expect_ll_below(64, (struct settings){0}, 512 + 1);
+    expect_ll_below(2, (struct settings){.piece = 3000}, 2 * KIB + 1);
+    expect_ll_below(2, (struct settings){.algorithm = ALGORITHM_DIRECT}, 0);
+    expect_ll_below(2, tuned("1K:oneshot:host,2K:direct:host,max:oneshot:host"), KIB + 1);
+    expect_ll_below(2, tuned("1K:ring:host,max:oneshot:host"), 0);
 }

@@ -91,7 +91,7 @@ static void run(struct trial *trial, int plan, uint32_t cells, bool is_in_place)
 /* The cells that add one line to every piece. */
 static uint32_t cells_per_line(const struct trial *trial, int plan)
 {
-    bool cuts = book_find(&trial->checker->books[0], trial->plans[plan])->cuts;
+    bool cuts = schedule_find(&trial->checker->schedules[0], trial->plans[plan])->cuts;
     return LINE_CELLS * (cuts ? trial->checker->size : 1);
 }
 
@@ -216,7 +216,8 @@ static bool is_within_bounds(const struct schedule *schedule)
 {
     int size = schedule->size;
     bool is_within = schedule->step_count >= 1 && schedule->step_count <= MOST_STEPS(size) &&
-                     schedule->step_count < TICK_POSITIONS && schedule->link_count <= MOST_LINKS(size) &&
+                     schedule->step_count < TICK_POSITIONS &&
+                     schedule->link_count <= MOST_DEPENDENCIES(size) &&
                      schedule->width * LINE_BYTES <= LEAST_FRAME_BYTES(size);
     for (int index = 0; index < schedule->step_count; index++) {
         const struct step *step = &schedule->steps[index];
@@ -236,9 +237,10 @@ Test(schedules, every_schedule_fits_the_room_that_executors_keep_for_it)
         int size = sizes[index];
         struct trial trial = begin_trial(size, index, tightest_capacity(size));
         for (int plan = 0; plan < trial.plan_count; plan++) {
-            const struct schedule *first = book_find(&trial.checker->books[0], trial.plans[plan]);
+            const struct schedule *first = schedule_find(&trial.checker->schedules[0], trial.plans[plan]);
             for (int rank = 0; rank < size; rank++) {
-                const struct schedule *schedule = book_find(&trial.checker->books[rank], trial.plans[plan]);
+                const struct schedule *schedule =
+                    schedule_find(&trial.checker->schedules[rank], trial.plans[plan]);
                 if (!is_within_bounds(schedule) || schedule->width != first->width)
                     cr_assert_fail("rank %d of %d: %s", rank, size,
                                    describe(&(struct order){.kind = trial.plans[plan]}).text);

@@ -26,12 +26,12 @@ Test(place, whole_pages_within_the_range_go_to_the_node_with_their_contents)
     if (node < 0 || ask(memory, 0) != MPOL_DEFAULT)
         cr_skip_test("memory policies are not allowed here, or one is in force");
 
-    cr_assert_eq(place_on_node(memory + 1, 3 * page, node), SHMCCL_OK, "%s", shmccl_last_error());
+    cr_assert_eq(numa_move_to_node(memory + 1, 3 * page, node), SHMCCL_OK, "%s", shmccl_last_error());
     for (size_t index = 0; index < 4; index++) {
         cr_expect_eq(ask(memory + index * page, 0), index == 1 || index == 2 ? MPOL_PREFERRED : MPOL_DEFAULT);
         cr_expect_eq(memory[index * page], 7);
     }
-    cr_assert_eq(place_on_node(memory, page, 1023), SHMCCL_ERR_SYSTEM);
+    cr_assert_eq(numa_move_to_node(memory, page, 1023), SHMCCL_ERR_SYSTEM);
     cr_assert(strstr(shmccl_last_error(), "cannot move memory to NUMA node 1023: "));
-    cr_assert_eq(place_on_node(memory, page, -1), SHMCCL_ERR_ARGUMENT);
+    cr_assert_eq(numa_move_to_node(memory, page, -1), SHMCCL_ERR_ARGUMENT);
 }

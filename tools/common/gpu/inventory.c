@@ -44,7 +44,7 @@ shmccl_status inventory_read(void *data)
     }
 
     struct card cards[MACHINE_MAX_GPUS];
-    TRY(cards_list(cards, &count));
+    TRY(devices_list(cards, &count));
     count = smaller(count, SHMCCL_MAX_GPU_RANKS);
     for (int number = 0; number < count; number++) {
         inventory->devices[number].card = cards[number];

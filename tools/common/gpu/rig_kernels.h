@@ -11,7 +11,7 @@ extern "C" {
 #endif
 
 /* Another seed changes every word. */
-EVERYWHERE uint32_t rig_word(uint32_t seed, size_t index)
+HOST_DEVICE uint32_t rig_word(uint32_t seed, size_t index)
 {
     return (uint32_t)index * 0x9e3779b1U + seed * 0x85ebca6bU;
 }
