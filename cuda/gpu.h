@@ -2,8 +2,7 @@
  * Runs collectives on CUDA streams. This header needs no CUDA header. In a build without CUDA, absent/ stands
  * in for it and gpu_attach fails.
  */
-#ifndef SHMCCL_CUDA_GPU_H
-#define SHMCCL_CUDA_GPU_H
+#pragma once
 
 #include "base/task.h"
 #include "monitor/message.h"
@@ -66,5 +65,3 @@ shmccl_status gpu_batch_add(struct gpu_batch *batch, const struct message *messa
 void gpu_prepare_batch(struct gpu *gpu, struct gpu_batch *batch, struct task *task);
 /* To be called on a shipment once all tasks of that list have ended, or if none is going to run. */
 shmccl_status gpu_conclude_batch(void *work);
-
-#endif

@@ -1,6 +1,5 @@
 /* NVTX ranges, in the domain "shmccl", which Nsight shows on the calling thread's row. They nest. */
-#ifndef SHMCCL_CUDA_RANGES_H
-#define SHMCCL_CUDA_RANGES_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -9,5 +8,3 @@ bool nvtx_is_active(void);
 
 void nvtx_push(const char *name);
 void nvtx_pop(void);
-
-#endif

@@ -2,8 +2,7 @@
  * What the training API needs of CUDA: memory on one device, the caller's stream, and a side stream on which
  * gradients travel while the caller's goes on. Every function leaves the current device as it was.
  */
-#ifndef SHMCCL_CUDA_QUEUE_H
-#define SHMCCL_CUDA_QUEUE_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -24,5 +23,3 @@ shmccl_status side_stream_follow_caller(const struct side_stream *side_stream);
 /* On the side stream: float32 to bfloat16 or the reverse, whichever `to_dtype` is. */
 shmccl_status side_stream_convert(const struct side_stream *side_stream, const void *from, void *to,
                                   size_t count, shmccl_dtype to_dtype);
-
-#endif

@@ -1,6 +1,5 @@
 /* The subcommands. Each is given its own name as argv[0], and returns the exit status. */
-#ifndef SHMCCL_CLI_COMMANDS_H
-#define SHMCCL_CLI_COMMANDS_H
+#pragma once
 
 int run_command(int argc, char **argv);
 int status_command(int argc, char **argv);
@@ -13,5 +12,3 @@ int doctor_command(int argc, char **argv);
 
 /* The table of settings, as --help shows it. */
 void settings_print_help(void);
-
-#endif

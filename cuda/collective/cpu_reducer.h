@@ -3,8 +3,7 @@
  * over the copy engines' slots. It starts with the first such call, never calls CUDA, and sleeps while it has
  * no call.
  */
-#ifndef SHMCCL_CUDA_REDUCER_H
-#define SHMCCL_CUDA_REDUCER_H
+#pragma once
 
 #include "base/task.h"
 #include "host/reduce/reduce.h"
@@ -39,5 +38,3 @@ bool reducer_has_room(struct gpu *gpu, struct task *task);
 shmccl_status reducer_follow(struct gpu *gpu, const struct call *call, struct chunking chunking);
 /* After the rank's stream calls have ended. */
 void reducer_stop(struct gpu *gpu);
-
-#endif

@@ -3,8 +3,7 @@
  * buffers that are this rank's own, and the CPU does the rest. It needs no kernel, registered memory, IPC or
  * stream operation. A call blocks until the stream has reached it and its last copy is enqueued.
  */
-#ifndef SHMCCL_CUDA_STAGED_H
-#define SHMCCL_CUDA_STAGED_H
+#pragma once
 
 #include "cuda/runtime/runtime.h"
 #include "host/collective/executor.h"
@@ -42,5 +41,3 @@ void staged_close(struct gpu *gpu);
 
 /* Takes a step of a collective. `state` is TASK_ENDED after the last. */
 shmccl_status staged_advance(struct gpu *gpu, struct task *task, enum task_state *state);
-
-#endif

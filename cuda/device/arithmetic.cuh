@@ -4,8 +4,7 @@
  * Type and operation are branches that all threads take alike, once for 64 bytes, rather than template
  * arguments. So there is one kernel to compile, load and check instead of one for each pair.
  */
-#ifndef SHMCCL_CUDA_ARITHMETIC_CUH
-#define SHMCCL_CUDA_ARITHMETIC_CUH
+#pragma once
 
 #include "base/bfloat16.h"
 #include "base/types.h"
@@ -233,5 +232,3 @@ static __device__ __forceinline__ void narrow(int dtype, Tile &tile)
             both = bfloat16_narrow(even) | uint32_t{bfloat16_narrow(odd)} << 16;
         });
 }
-
-#endif

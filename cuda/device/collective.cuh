@@ -1,6 +1,5 @@
 /* One block's part in a collective. It waits only for the same block of its peers. */
-#ifndef SHMCCL_CUDA_COLLECTIVE_CUH
-#define SHMCCL_CUDA_COLLECTIVE_CUH
+#pragma once
 
 #include "cuda/device/signal.cuh"
 #include "cuda/device/transfer.cuh"
@@ -301,5 +300,3 @@ static __device__ void describe_move(const kernel_call &call, const walk &walk, 
     transfer.arithmetic = {call.dtype, call.op, step.reduces,
                            static_cast<uint8_t>(step.finishes ? call.self.size : 1)};
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Kernels that convert between float32 and bfloat16, on the current device. */
-#ifndef SHMCCL_CUDA_CONVERT_H
-#define SHMCCL_CUDA_CONVERT_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -17,6 +16,4 @@ cudaError_t convert_launch(const void *from, void *to, size_t count, shmccl_dtyp
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

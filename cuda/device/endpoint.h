@@ -9,8 +9,7 @@
  *
  * Nothing here waits, so one block or one thread can serve many ways, and can stop and go on later.
  */
-#ifndef SHMCCL_CUDA_WAY_H
-#define SHMCCL_CUDA_WAY_H
+#pragma once
 
 #include "cuda/device/kernels.h"
 
@@ -241,5 +240,3 @@ ENDPOINT_FUNCTION uint64_t endpoint_pass(struct endpoint_cursor *cursor)
     endpoint_next_message(cursor);
     return cursor->state.channel.base;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The kernels, and what they are given. All pointers here are device addresses. */
-#ifndef SHMCCL_CUDA_KERNELS_H
-#define SHMCCL_CUDA_KERNELS_H
+#pragma once
 
 #include "bootstrap/lane.h"
 #include "plan/walk.h"
@@ -152,6 +151,4 @@ cudaError_t kernel_launch_echo(void *to, void *from, cudaStream_t stream);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 /* Sixteen bytes in registers, and the way to and from memory of any alignment. */
-#ifndef SHMCCL_CUDA_PACK_CUH
-#define SHMCCL_CUDA_PACK_CUH
+#pragma once
 
 #include <stdint.h>
 #include <string.h>
@@ -123,5 +122,3 @@ template <int Count> struct Comb {
                 use(index, first + index * stride);
     }
 };
-
-#endif

@@ -1,7 +1,6 @@
 /* The kernel that runs an exchange: one rank's stream messages of one group. All pointers are the device's.
  */
-#ifndef SHMCCL_CUDA_EXCHANGE_KERNEL_H
-#define SHMCCL_CUDA_EXCHANGE_KERNEL_H
+#pragma once
 
 #include "cuda/device/endpoint.h"
 
@@ -40,6 +39,4 @@ cudaError_t kernel_launch_page(const struct descriptor_page *page, struct descri
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

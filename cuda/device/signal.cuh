@@ -5,8 +5,7 @@
  * To take it: one thread acquires the counter, the block meets, and all read. A slot is handed back the same
  * way.
  */
-#ifndef SHMCCL_CUDA_SIGNAL_CUH
-#define SHMCCL_CUDA_SIGNAL_CUH
+#pragma once
 
 #include "cuda/device/kernels.h"
 
@@ -127,5 +126,3 @@ static __device__ inline bool await_flag(const kernel_rank &self, char *flags, u
             return false;
     return true;
 }
-
-#endif

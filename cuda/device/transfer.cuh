@@ -1,6 +1,5 @@
 /* The data movement of one step: sources to targets, by all threads of a block. */
-#ifndef SHMCCL_CUDA_TRANSFER_CUH
-#define SHMCCL_CUDA_TRANSFER_CUH
+#pragma once
 
 #include "cuda/device/arithmetic.cuh"
 #include "cuda/device/kernels.h"
@@ -64,5 +63,3 @@ static inline uint32_t threads_for(uint64_t bytes)
     return smaller(MOST_THREADS,
                    round_up(larger(1, divide_up(bytes, TILE_PACKS * PACK_BYTES)), WARP_THREADS));
 }
-
-#endif

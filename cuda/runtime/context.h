@@ -1,6 +1,5 @@
 /* An attached device, for the files of this folder. */
-#ifndef SHMCCL_CUDA_STATE_H
-#define SHMCCL_CUDA_STATE_H
+#pragma once
 
 #include "cuda/collective/cpu_reducer.h"
 #include "cuda/collective/staged.h"
@@ -282,5 +281,3 @@ shmccl_status copier_begin(struct gpu *gpu, struct call *call);
 shmccl_status copier_advance(struct gpu *gpu, struct task *task, enum task_state *state);
 /* Makes the caller's stream wait for the copies; after a failure too. */
 shmccl_status copier_end(struct gpu *gpu, const struct call *call);
-
-#endif

@@ -6,8 +6,7 @@
  * may be spinning on another communicator, for the very thread that frees. What cannot go at once waits for
  * the process's next attach or destroy, or for its end.
  */
-#ifndef SHMCCL_CUDA_LEFTOVERS_H
-#define SHMCCL_CUDA_LEFTOVERS_H
+#pragma once
 
 struct gpu;
 
@@ -24,5 +23,3 @@ void deferred_free_count_thread_rank(int change);
 void deferred_free_run(void);
 /* For a destroy: does nothing while any thread rank is attached. */
 void deferred_free_run_if_safe(void);
-
-#endif

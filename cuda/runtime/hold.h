@@ -9,8 +9,7 @@
  * A process that leaves a stream held for ten seconds, or exits with status 0 meanwhile, ends with status 1.
  * A rank none of whose stream calls has failed is left alone.
  */
-#ifndef SHMCCL_CUDA_HOLD_H
-#define SHMCCL_CUDA_HOLD_H
+#pragma once
 
 #include "base/task.h"
 
@@ -50,5 +49,3 @@ void hold_end_waits(struct gpu *gpu);
 
 /* For the monitor, once a tick after a failure. It may end the process. */
 void hold_watch(struct gpu *gpu);
-
-#endif

@@ -1,6 +1,5 @@
 /* Manners towards the CUDA runtime, which the library shares with its caller. */
-#ifndef SHMCCL_CUDA_RUNTIME_H
-#define SHMCCL_CUDA_RUNTIME_H
+#pragma once
 
 #include "base/error.h"
 
@@ -50,5 +49,3 @@ shmccl_status cuda_poll_event(cudaEvent_t event, bool *is_complete);
  * progress.
  */
 shmccl_status cuda_run_on_thread(int device, shmccl_status (*work)(void *), void *argument);
-
-#endif

@@ -1,7 +1,6 @@
 /* Stream waits and writes on 64-bit counters. They are the driver's, found at run time, and may be missing.
  */
-#ifndef SHMCCL_CUDA_STREAM_OPS_H
-#define SHMCCL_CUDA_STREAM_OPS_H
+#pragma once
 
 #include "cuda/runtime/runtime.h"
 
@@ -26,5 +25,3 @@ shmccl_status stream_ops_wait(const struct stream_ops *ops, cudaStream_t stream,
                               const struct stream_word *words, int count);
 /* Stores after all earlier work of the stream is visible. */
 shmccl_status stream_ops_write(const struct stream_ops *ops, cudaStream_t stream, struct stream_word word);
-
-#endif

@@ -1,6 +1,5 @@
 /* What an attached device holds for stream messages, for the files of this folder. */
-#ifndef SHMCCL_CUDA_EXCHANGE_H
-#define SHMCCL_CUDA_EXCHANGE_H
+#pragma once
 
 #include "base/task.h"
 #include "cuda/device/sendrecv.h"
@@ -69,5 +68,3 @@ shmccl_status sendrecv_copies_advance(struct sendrecv *sendrecv, enum task_state
 
 /* Takes a turn of a way that is ready, and whose stream has been seen idle since its last turn. */
 shmccl_status staged_messages_move(struct sendrecv *sendrecv, int index);
-
-#endif

@@ -1,6 +1,5 @@
 /* The arithmetic of a perceptron, on the CPU or on a GPU. All pointers are to the back end's own memory. */
-#ifndef MNIST_BACKEND_H
-#define MNIST_BACKEND_H
+#pragma once
 
 #include "formulas.h"
 
@@ -50,6 +49,4 @@ extern const struct backend cuda_backend;
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

@@ -1,7 +1,6 @@
 /* The trainer's state in a file. docs/trainer.md gives the format, which later releases must go on reading.
  */
-#ifndef MNIST_CHECKPOINT_H
-#define MNIST_CHECKPOINT_H
+#pragma once
 
 #include "dataset.h"
 
@@ -30,5 +29,3 @@ struct checkpoint {
 const char *checkpoint_read(struct checkpoint *checkpoint, bool *found);
 /* Whenever the program or the machine stops, the path holds all of the old checkpoint or all of the new. */
 const char *checkpoint_write(const struct checkpoint *checkpoint);
-
-#endif

@@ -1,6 +1,5 @@
 /* Labelled images, read from the IDX files of MNIST or Fashion-MNIST. */
-#ifndef MNIST_DATASET_H
-#define MNIST_DATASET_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -33,5 +32,3 @@ static inline size_t dataset_pixels(const struct dataset *dataset)
 
 /* Copies out one row, with its pixels scaled to lie from 0 to 1. */
 void dataset_get(const struct dataset *dataset, size_t row, float *pixels, uint8_t *label);
-
-#endif

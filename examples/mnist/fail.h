@@ -1,6 +1,5 @@
 /* How the trainer gives up. */
-#ifndef MNIST_FAIL_H
-#define MNIST_FAIL_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -20,6 +19,4 @@ const char *problem(const char *format, ...) __attribute__((format(printf, 1, 2)
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

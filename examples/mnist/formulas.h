@@ -1,6 +1,5 @@
 /* The formulas for one row or one value, which both back ends share. */
-#ifndef MNIST_FORMULAS_H
-#define MNIST_FORMULAS_H
+#pragma once
 
 #include "dataset.h"
 
@@ -54,5 +53,3 @@ FORMULA void descend_value(float *value, float *velocity, float gradient, float 
     *velocity = MOMENTUM * *velocity + (gradient + WEIGHT_DECAY * *value);
     *value -= rate * *velocity;
 }
-
-#endif

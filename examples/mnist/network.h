@@ -1,6 +1,5 @@
 /* A perceptron with one hidden layer, wrapped for data-parallel training. */
-#ifndef MNIST_NETWORK_H
-#define MNIST_NETWORK_H
+#pragma once
 
 #include "backend.h"
 #include "options.h"
@@ -40,5 +39,3 @@ void network_forward(struct network *network, const struct dataset *dataset, con
 /* Adds to the gradients, and marks each as soon as it is complete. */
 void network_backward(struct network *network, size_t count);
 void network_descend(struct network *network, float rate);
-
-#endif

@@ -1,6 +1,5 @@
 /* The trainer's command line. */
-#ifndef MNIST_OPTIONS_H
-#define MNIST_OPTIONS_H
+#pragma once
 
 #include <shmccl/ddp.h>
 
@@ -21,5 +20,3 @@ struct options {
 
 /* Exits with status 0 after --help, and 2 after wrong usage. */
 struct options options_parse(int argc, char **argv);
-
-#endif

@@ -1,6 +1,5 @@
 /* Seeded random numbers (SplitMix64), the same on every rank and machine. */
-#ifndef MNIST_RANDOM_H
-#define MNIST_RANDOM_H
+#pragma once
 
 #include <stdint.h>
 
@@ -17,5 +16,3 @@ static inline float random_signed(uint64_t *state)
 {
     return (float)(random_next(state) >> 40) * 0x1p-23F - 1;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A peer's program is `shmccl bench` with another library in the loop. Each file here defines one. */
-#ifndef SHMCCL_PERF_PEERS_PEER_H
-#define SHMCCL_PERF_PEERS_PEER_H
+#pragma once
 
 #include "tools/common/loop/session.h"
 
@@ -10,5 +9,3 @@ extern const struct library peer_library;
 bool peer_is_variant(const char *name);
 /* Fails, since the library cannot run the operation. */
 shmccl_status peer_refuse(const struct operation *operation);
-
-#endif

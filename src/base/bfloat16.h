@@ -1,7 +1,6 @@
 /* Conversions of bfloat16, which is the upper half of a float32. They give the same bits in C and in kernels.
  */
-#ifndef SHMCCL_BASE_BFLOAT16_H
-#define SHMCCL_BASE_BFLOAT16_H
+#pragma once
 
 #include "base/numbers.h"
 
@@ -16,5 +15,3 @@ HOST_DEVICE uint32_t bfloat16_widen(uint16_t bits)
 {
     return (uint32_t)bits << 16;
 }
-
-#endif

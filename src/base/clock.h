@@ -1,5 +1,4 @@
-#ifndef SHMCCL_BASE_CLOCK_H
-#define SHMCCL_BASE_CLOCK_H
+#pragma once
 
 #include <time.h>
 
@@ -23,5 +22,3 @@ static inline void clock_sleep(double seconds)
     struct timespec span = clock_timespec(seconds);
     nanosleep(&span, NULL);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The calling thread's last error. A message is written once, where the cause is found. */
-#ifndef SHMCCL_BASE_ERROR_H
-#define SHMCCL_BASE_ERROR_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -24,5 +23,3 @@ void error_record_errno(const char *format, ...) PRINTF_LIKE(1) __attribute__((c
         if (tried_ != SHMCCL_OK)       \
             return tried_;             \
     } while (0)
-
-#endif

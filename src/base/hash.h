@@ -1,7 +1,6 @@
 /* Digests by which ranks notice that they disagree. They guard against accidents, not against an adversary.
  */
-#ifndef SHMCCL_BASE_HASH_H
-#define SHMCCL_BASE_HASH_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -20,5 +19,3 @@ static inline uint64_t hash_text(uint64_t digest, const char *text)
         digest = hash_word(digest, (unsigned char)*text);
     return hash_word(digest, 0);
 }
-
-#endif

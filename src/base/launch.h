@@ -1,6 +1,5 @@
 /* What the launcher's variables say about this process. */
-#ifndef SHMCCL_BASE_LAUNCH_H
-#define SHMCCL_BASE_LAUNCH_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -18,5 +17,3 @@ struct launch {
 
 /* Fails with SHMCCL_ERR_ARGUMENT, naming the variables that are missing, malformed or contradictory. */
 shmccl_status launch_read(struct launch *launch);
-
-#endif

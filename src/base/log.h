@@ -1,6 +1,5 @@
 /* One line on stderr for each message, written whole so that ranks do not interleave. */
-#ifndef SHMCCL_BASE_LOG_H
-#define SHMCCL_BASE_LOG_H
+#pragma once
 
 #include "base/error.h"
 
@@ -17,5 +16,3 @@ struct logger {
 };
 
 void log_write(const struct logger *logger, enum log_level level, const char *format, ...) PRINTF_LIKE(3);
-
-#endif

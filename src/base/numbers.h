@@ -1,6 +1,5 @@
 /* Small integer helpers, for C and for kernels. */
-#ifndef SHMCCL_BASE_NUMBERS_H
-#define SHMCCL_BASE_NUMBERS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -65,5 +64,3 @@ HOST_DEVICE uint64_t all_ranks(int size)
 {
     return size >= 64 ? UINT64_MAX : rank_bit(size) - 1;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Reads values as people type them: in any case, with blanks around, whatever the locale. */
-#ifndef SHMCCL_BASE_PARSE_H
-#define SHMCCL_BASE_PARSE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -13,5 +12,3 @@ bool parse_choice(const char *text, const char *const *words, int *index); /* th
 bool parse_switch(const char *text, bool *on);                /* 1, on, true, yes; 0, off, false, no */
 bool parse_size(const char *text, uint64_t *bytes);           /* 4096, 4M, 4 MiB, 1.5gb; powers of 1024 */
 bool parse_duration(const char *text, uint64_t *nanoseconds); /* 90, 0.5, 500ms, 10 min, 2h */
-
-#endif

@@ -1,6 +1,5 @@
 /* What /proc says about other processes. Ids are those of the PID namespace that /proc was mounted for. */
-#ifndef SHMCCL_BASE_PROCESS_H
-#define SHMCCL_BASE_PROCESS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -22,5 +21,3 @@ uint64_t process_identity(pid_t process);
  * in NULL. False if its environment cannot be read.
  */
 bool process_started_with(pid_t process, const char *const *variables);
-
-#endif

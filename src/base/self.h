@@ -1,6 +1,5 @@
 /* This process and its helper threads. */
-#ifndef SHMCCL_BASE_SELF_H
-#define SHMCCL_BASE_SELF_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -20,5 +19,3 @@ void self_unlock(void);
 
 /* Starts a thread that takes none of the program's signals. `name` has at most 15 characters. */
 shmccl_status self_start_thread(const char *name, void *(*run)(void *), void *argument, pthread_t *thread);
-
-#endif

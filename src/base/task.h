@@ -1,6 +1,5 @@
 /* Resumable work. A task never waits: it says what it waits for, so one thread can drive many ranks. */
-#ifndef SHMCCL_BASE_TASK_H
-#define SHMCCL_BASE_TASK_H
+#pragma once
 
 #include "base/error.h"
 #include "base/wait.h"
@@ -58,5 +57,3 @@ static inline shmccl_status task_run(struct task *task)
  * abreast: a full one would block the thread, and only work for the others could drain it.
  */
 shmccl_status task_run_all(struct task *tasks);
-
-#endif

@@ -1,6 +1,5 @@
 /* Builds messages in a fixed buffer. What does not fit is cut off; the text always ends in a NUL. */
-#ifndef SHMCCL_BASE_TEXT_H
-#define SHMCCL_BASE_TEXT_H
+#pragma once
 
 #include "base/error.h"
 
@@ -32,5 +31,3 @@ static inline char printable(char character)
 {
     return (char)((unsigned char)character < ' ' || character == '\x7f' ? '?' : character);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The element types and operations, and which of them go together. */
-#ifndef SHMCCL_BASE_TYPES_H
-#define SHMCCL_BASE_TYPES_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -51,5 +50,3 @@ static inline bool op_applies(shmccl_op op, shmccl_dtype dtype)
 union factor factor_widen(uint64_t bits, shmccl_dtype dtype);
 
 const char *op_name(shmccl_op op);
-
-#endif

@@ -6,8 +6,7 @@
  * ring that falls between the sleeper's last look and its sleep changes the futex word, and the sleep returns
  * at once.
  */
-#ifndef SHMCCL_BASE_WAIT_H
-#define SHMCCL_BASE_WAIT_H
+#pragma once
 
 #include "base/numbers.h"
 
@@ -74,5 +73,3 @@ struct patience {
 void wait_a_while(const struct awaited *awaited, struct patience *patience);
 /* The same without spinning first. It needs a bell. */
 void wait_asleep(const struct awaited *awaited);
-
-#endif

@@ -1,6 +1,5 @@
 /* The first region of a communicator: who is here, whether they live, and what went wrong. */
-#ifndef SHMCCL_SHM_LOBBY_H
-#define SHMCCL_SHM_LOBBY_H
+#pragma once
 
 #include "base/error.h"
 #include "base/wait.h"
@@ -98,5 +97,3 @@ void rank_state_acquire(struct rank_state *rank_state);
 void rank_state_release(struct rank_state *rank_state);
 /* The only way to learn of a death: `presence` itself stays PRESENCE_HERE. It works on a copy too. */
 enum presence rank_state_presence(const struct rank_state *rank_state);
-
-#endif

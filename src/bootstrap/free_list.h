@@ -6,8 +6,7 @@
  * compare-and-swap of one entry. So any ranks may call at the same time, and one that is stopped or killed
  * holds no lock: at worst the one extent that it had in hand is lost until the file is closed.
  */
-#ifndef SHMCCL_SHM_SPARES_H
-#define SHMCCL_SHM_SPARES_H
+#pragma once
 
 #include "bootstrap/region.h"
 
@@ -25,5 +24,3 @@ struct free_list {
 bool free_list_take(struct free_list *free_list, uint64_t bytes, struct extent *extent);
 /* Joins it with its neighbours. An extent for which the list has no room is lost. */
 void free_list_add(struct free_list *free_list, struct extent extent);
-
-#endif

@@ -5,8 +5,7 @@
  * rank publishes n + 2 only after all have published n + 1, by when all are done with n: two places are
  * enough. Every word has one writer, and nobody reads-modifies-writes it.
  */
-#ifndef SHMCCL_SHM_LANE_H
-#define SHMCCL_SHM_LANE_H
+#pragma once
 
 #include "base/numbers.h"
 
@@ -69,6 +68,4 @@ static inline uint64_t lane_latest_sequence(struct lane lane, int rank)
     return larger(atomic_load(&lane_header(lane, rank, 0)->sequence),
                   atomic_load(&lane_header(lane, rank, 1)->sequence));
 }
-#endif
-
 #endif

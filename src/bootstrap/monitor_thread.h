@@ -2,8 +2,7 @@
  * A rank's monitor thread. It is the rank's sign of life, and it watches over the rank's waits, so that they
  * need no clock and end even while the caller sits in a CUDA call. It never calls CUDA itself.
  */
-#ifndef SHMCCL_SHM_MONITOR_H
-#define SHMCCL_SHM_MONITOR_H
+#pragma once
 
 #include "bootstrap/control_block.h"
 
@@ -37,5 +36,3 @@ void monitor_stop(struct monitor *monitor);
 
 void monitor_add(struct monitor *monitor, struct watcher *watcher);
 void monitor_remove(struct monitor *monitor, struct watcher *watcher); /* it need not have been added */
-
-#endif

@@ -3,8 +3,7 @@
  * so a full /dev/shm is an error here and never a SIGBUS later. Mappings are not inherited by forked
  * children.
  */
-#ifndef SHMCCL_SHM_REGION_H
-#define SHMCCL_SHM_REGION_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -32,5 +31,3 @@ shmccl_status region_map(int file, struct extent extent, void **address);
 /* An address of its own, for a rank that will register it with CUDA. */
 shmccl_status region_map_apart(int file, struct extent extent, void **address);
 void region_unmap(void *address); /* either kind; NULL too */
-
-#endif

@@ -6,8 +6,7 @@
  * that waits inside. So a file whose presence lock is free, seen under the latch, is a leftover. Only a
  * holder of the latch unlinks, and only while the name still leads to the file that it latched.
  */
-#ifndef SHMCCL_SHM_DOOR_H
-#define SHMCCL_SHM_DOOR_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -28,5 +27,3 @@ void rendezvous_unlink(const struct rendezvous_file *rendezvous);
 void rendezvous_unlock(const struct rendezvous_file *rendezvous);
 /* Drops both locks, and removes the name if nobody else waits. The file stays open. */
 void rendezvous_leave(const struct rendezvous_file *rendezvous);
-
-#endif

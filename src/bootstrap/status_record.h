@@ -2,8 +2,7 @@
  * What a rank tells onlookers: `shmccl status`, and peers that want to explain a timeout. Nothing in the
  * protocol depends on it, and a reader may catch a text that is being replaced.
  */
-#ifndef SHMCCL_SHM_NOTICE_H
-#define SHMCCL_SHM_NOTICE_H
+#pragma once
 
 #include "base/text.h"
 
@@ -47,5 +46,3 @@ void status_record_post_wait(struct status_record *status_record, uint64_t heart
                              const struct wait_report *wait);
 bool status_record_read_wait(const struct status_record *status_record, uint64_t heartbeat,
                              struct wait_report *wait);
-
-#endif

@@ -2,8 +2,7 @@
  * One rank's membership of a communicator: the rendezvous, the failure word, notes that the ranks pass during
  * set-up, and the regions that they share. team_fail and team_status may be called from any thread.
  */
-#ifndef SHMCCL_SHM_TEAM_H
-#define SHMCCL_SHM_TEAM_H
+#pragma once
 
 #include "base/log.h"
 #include "bootstrap/control_block.h"
@@ -106,5 +105,3 @@ uint64_t team_budget(const struct team *team);
 struct extent team_claim(struct team *team, size_t bytes);
 /* Frees one for later claims. No rank may touch it any more. */
 void team_give_back(struct team *team, struct extent extent);
-
-#endif

@@ -2,8 +2,7 @@
  * Checks a collective's arguments and turns them into a call. Every error names its argument. The checks are
  * inline, since they are a good part of a tiny call's time, and most of them vanish for a known collective.
  */
-#ifndef SHMCCL_COMM_ARGUMENTS_H
-#define SHMCCL_COMM_ARGUMENTS_H
+#pragma once
 
 #include "comm/comm.h"
 
@@ -168,5 +167,3 @@ static inline shmccl_status arguments_check_even(shmccl_comm *comm, const struct
 shmccl_status arguments_check_uneven(shmccl_comm *comm, const struct arguments *arguments,
                                      const struct shards *sent, const struct shards *received,
                                      struct call *call);
-
-#endif

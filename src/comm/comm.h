@@ -1,6 +1,5 @@
 /* The communicator, for the files that implement the public calls. */
-#ifndef SHMCCL_COMM_COMM_H
-#define SHMCCL_COMM_COMM_H
+#pragma once
 
 #include "base/self.h"
 #include "comm/scaled.h"
@@ -43,5 +42,3 @@ shmccl_status comm_check_attached(const shmccl_comm *comm, const char *name);
 
 /* For a stream call that was refused. If the communicator has failed, see gpu_hold_stream. Takes NULL. */
 void comm_hold_stream(shmccl_comm *comm, shmccl_stream stream) __attribute__((cold));
-
-#endif

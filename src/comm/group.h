@@ -1,6 +1,5 @@
 /* The calling thread's open group. */
-#ifndef SHMCCL_COMM_GROUP_H
-#define SHMCCL_COMM_GROUP_H
+#pragma once
 
 #include "base/task.h"
 
@@ -28,5 +27,3 @@ shmccl_status group_refuse(const char *name);
 
 /* The communicator is being destroyed. If the open group has calls on it, the group fails. */
 void group_forget(const shmccl_comm *comm);
-
-#endif

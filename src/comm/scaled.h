@@ -1,6 +1,5 @@
 /* The scaled sums that a communicator's user has created. Any thread may use them. */
-#ifndef SHMCCL_COMM_SCALED_H
-#define SHMCCL_COMM_SCALED_H
+#pragma once
 
 #include "plan/call.h"
 
@@ -15,5 +14,3 @@ struct scaled_sums {
 /* Gives `call` the factor of the created operation `op`. `name` is the call's, for errors. */
 shmccl_status scaled_sums_find(struct scaled_sums *sums, const char *name, shmccl_op op, struct call *call);
 void scaled_sums_free(struct scaled_sums *sums);
-
-#endif

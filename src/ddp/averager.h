@@ -5,8 +5,7 @@
  * Its first failure aborts the communicator, so that no peer waits in vain, and is returned by every later
  * call.
  */
-#ifndef SHMCCL_DDP_AVERAGER_H
-#define SHMCCL_DDP_AVERAGER_H
+#pragma once
 
 #include "cuda/side_stream.h"
 
@@ -34,5 +33,3 @@ void averager_destroy(struct averager *averager);
 shmccl_status averager_start(struct averager *averager, const struct average *average);
 /* The results are valid if this returns SHMCCL_OK. */
 shmccl_status averager_wait(struct averager *averager);
-
-#endif

@@ -1,6 +1,5 @@
 /* Where each gradient lies, and the order in which buckets travel. Equal descriptions give equal layouts. */
-#ifndef SHMCCL_DDP_BUCKETS_H
-#define SHMCCL_DDP_BUCKETS_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -53,5 +52,3 @@ struct buckets {
 shmccl_status buckets_lay_out(const struct tensor_list *parameters, size_t bucket_bytes,
                               struct buckets *buckets);
 void buckets_free(struct buckets *buckets);
-
-#endif

@@ -1,11 +1,8 @@
 /* Finds out whether all ranks described the same model. */
-#ifndef SHMCCL_DDP_COMPARE_H
-#define SHMCCL_DDP_COMPARE_H
+#pragma once
 
 #include <shmccl/ddp.h>
 
 /* Collective. All ranks get SHMCCL_ERR_MISMATCH, with the first difference, if any differs from the primary.
  */
 shmccl_status compare_models(const shmccl_ddp_model *model);
-
-#endif

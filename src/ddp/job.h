@@ -1,6 +1,5 @@
 /* The ranks of a training job, and how they come to one verdict. */
-#ifndef SHMCCL_DDP_JOB_H
-#define SHMCCL_DDP_JOB_H
+#pragma once
 
 #include "base/error.h"
 
@@ -37,5 +36,3 @@ shmccl_status job_agree(shmccl_comm *comm, shmccl_status own);
 /* Both take a branch that stays the caller's. Removing one that was never added does nothing. */
 shmccl_status job_add_branch(shmccl_ddp *ddp, struct branch *branch, shmccl_comm *comm);
 void job_remove_branch(shmccl_ddp *ddp, const struct branch *branch);
-
-#endif

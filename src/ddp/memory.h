@@ -1,6 +1,5 @@
 /* Gradient memory, wherever the model lives: on the queue's GPU, or on the host if the queue is NULL. */
-#ifndef SHMCCL_DDP_MEMORY_H
-#define SHMCCL_DDP_MEMORY_H
+#pragma once
 
 #include "cuda/side_stream.h"
 
@@ -15,5 +14,3 @@ shmccl_status memory_zero(const struct side_stream *side_stream, void *memory, s
 /* In order with the collectives: float32 to bfloat16 or the reverse, whichever `to_dtype` is. */
 shmccl_status memory_convert(const struct side_stream *side_stream, const void *from, void *to, size_t count,
                              shmccl_dtype to_dtype);
-
-#endif

@@ -2,8 +2,7 @@
  * A model, in its three ages: model.c takes the description, wrap.c compares it among the ranks and sets up
  * what training needs, and step.c trains.
  */
-#ifndef SHMCCL_DDP_MODEL_H
-#define SHMCCL_DDP_MODEL_H
+#pragma once
 
 #include "ddp/averager.h"
 #include "ddp/buckets.h"
@@ -49,5 +48,3 @@ void model_unwrap(shmccl_ddp_model *model);
 /* Starts a public call that needs a wrapped model, between backward passes. */
 shmccl_status model_check_idle(const shmccl_ddp_model *model, const char *call);
 shmccl_status model_check_wrapped(const shmccl_ddp_model *model, const char *call);
-
-#endif

@@ -1,6 +1,5 @@
 /* A send or a receive whose arguments have been checked, as the executors take it. */
-#ifndef SHMCCL_SHM_MESSAGE_H
-#define SHMCCL_SHM_MESSAGE_H
+#pragma once
 
 #include "bootstrap/team.h"
 
@@ -26,5 +25,3 @@ shmccl_status message_fail_mismatch(struct team *team, const struct message *rec
 
 /* The error for a message between a rank and itself whose other end was never called. */
 shmccl_status message_refuse_unmatched(const struct message *message);
-
-#endif

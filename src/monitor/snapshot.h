@@ -2,8 +2,7 @@
  * The account of what each rank is doing, which `shmccl status` shows and a timeout's message carries. It
  * comes from copies of the shared memory, so it disturbs nobody, and it trusts nothing in them.
  */
-#ifndef SHMCCL_SHM_VIEW_H
-#define SHMCCL_SHM_VIEW_H
+#pragma once
 
 #include "bootstrap/control_block.h"
 
@@ -44,5 +43,3 @@ uint64_t snapshot_stragglers(const struct snapshot *snapshot);
 /* These add whole lines, each with a line break before it. */
 void snapshot_write_rank(const struct snapshot *snapshot, int rank, struct text *text);
 void snapshot_write_stragglers(const struct snapshot *snapshot, struct text *text);
-
-#endif

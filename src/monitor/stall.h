@@ -1,7 +1,6 @@
 /* The clock of one wait: it warns once if that is long, and fails the communicator at the timeout or on an
  * interrupt. */
-#ifndef SHMCCL_SHM_STALL_H
-#define SHMCCL_SHM_STALL_H
+#pragma once
 
 #include "bootstrap/team.h"
 
@@ -25,5 +24,3 @@ double stall_last_interrupt(void);
  */
 shmccl_status stall_look(struct stall *stall, struct team *team, const char *activity, uint64_t missing,
                          uint64_t unfinished);
-
-#endif

@@ -1,6 +1,5 @@
 /* Watches over this rank's calls in one lane, and names whatever keeps one from ending. */
-#ifndef SHMCCL_SHM_WATCH_H
-#define SHMCCL_SHM_WATCH_H
+#pragma once
 
 #include "bootstrap/lane.h"
 #include "monitor/stall.h"
@@ -35,5 +34,3 @@ static inline shared_word *watch_label(struct lane lane, int rank, uint64_t sequ
 
 /* Describes one of a rank's last two calls. It also works on a copy of a lane. */
 bool watch_describe(struct lane lane, enum lane_kind kind, int rank, uint64_t sequence, struct phrase *call);
-
-#endif

@@ -1,6 +1,5 @@
 /* The calling thread's NCCL group: one of shmccl's, and the communicators that it waits for or needs. */
-#ifndef SHMCCL_NCCL_GROUPING_H
-#define SHMCCL_NCCL_GROUPING_H
+#pragma once
 
 #include "nccl/handle.h"
 
@@ -11,5 +10,3 @@ ncclResult_t grouping_include(const char *name, ncclComm_t comm);
 
 /* Returns `result`. If it is a failure, an open group will run nothing and return it too. */
 ncclResult_t grouping_note(ncclResult_t result);
-
-#endif

@@ -3,8 +3,7 @@
  * using. So every use holds the handle, and the last holder frees it. The program itself holds it until
  * handle_close.
  */
-#ifndef SHMCCL_NCCL_HANDLE_H
-#define SHMCCL_NCCL_HANDLE_H
+#pragma once
 
 #include "nccl/result.h"
 
@@ -46,5 +45,3 @@ void handle_hold_again(ncclComm_t comm);
 void handle_release(ncclComm_t comm);
 /* For a holder. Ends the program's hold, if it has not ended, and returns how many remain. */
 int handle_close(ncclComm_t comm);
-
-#endif

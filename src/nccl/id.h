@@ -1,6 +1,5 @@
 /* A unique id is only text: the name of a job, and the machine on which that name means something. */
-#ifndef SHMCCL_NCCL_ID_H
-#define SHMCCL_NCCL_ID_H
+#pragma once
 
 #include "nccl/result.h"
 
@@ -8,5 +7,3 @@
 
 /* Refuses an id that another library or another machine made. */
 ncclResult_t id_read_job(const char *name, const ncclUniqueId *id, char job[JOB_BYTES]);
-
-#endif

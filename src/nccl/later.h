@@ -2,8 +2,7 @@
  * Calls from versions after 2.18 that programs built with NVIDIA's header often make. Our header leaves them
  * out, since programs for older versions define some of these names themselves.
  */
-#ifndef SHMCCL_NCCL_LATER_H
-#define SHMCCL_NCCL_LATER_H
+#pragma once
 
 #include <nccl.h>
 
@@ -21,5 +20,3 @@ ncclResult_t ncclGather(const void *send, void *recv, size_t count, ncclDataType
                         ncclComm_t comm, cudaStream_t stream);
 ncclResult_t ncclScatter(const void *send, void *recv, size_t count, ncclDataType_t type, int root,
                          ncclComm_t comm, cudaStream_t stream);
-
-#endif

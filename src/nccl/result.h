@@ -1,6 +1,5 @@
 /* NCCL's results, and the text that goes with a failure. */
-#ifndef SHMCCL_NCCL_RESULT_H
-#define SHMCCL_NCCL_RESULT_H
+#pragma once
 
 #include <nccl.h>
 #include <shmccl/shmccl.h>
@@ -42,5 +41,3 @@ ncclResult_t result_from_cuda(const char *name, cudaError_t error);
             return ncclInvalidArgument;                                      \
         }                                                                    \
     } while (0)
-
-#endif

@@ -1,6 +1,5 @@
 /* A collective whose arguments have been checked, as the executors take it. */
-#ifndef SHMCCL_PLAN_CALL_H
-#define SHMCCL_PLAN_CALL_H
+#pragma once
 
 #include "plan/signature.h"
 #include "plan/walk.h"
@@ -37,5 +36,3 @@ struct capacity {
 /* Cuts the buffers into the schedule's pieces, and picks a chunk and a channel count that all ranks share. */
 struct chunking call_chunking(struct call *call, const struct schedule *schedule,
                               const struct capacity *capacity);
-
-#endif

@@ -1,6 +1,5 @@
 /* The choice of algorithm and route: a pure function, so all ranks make the same one without talking. */
-#ifndef SHMCCL_PLAN_CHOOSE_H
-#define SHMCCL_PLAN_CHOOSE_H
+#pragma once
 
 #include "base/numbers.h"
 #include "plan/signature.h"
@@ -45,5 +44,3 @@ size_t plan_ll_below(int size, const struct settings *settings);
 
 /* "ring over p2p, because ..." */
 struct phrase plan_describe(const struct plan *plan);
-
-#endif

@@ -6,8 +6,7 @@
  * The waits are those of walk.h. What they leave open is settled by the order of one rank's own moves, which
  * a CPU keeps and copy engines do not. The checker runs these placings too.
  */
-#ifndef SHMCCL_PLAN_PLACE_H
-#define SHMCCL_PLAN_PLACE_H
+#pragma once
 
 #include "plan/signature.h"
 #include "plan/walk.h"
@@ -67,5 +66,3 @@ static inline void placement_advance(struct placement_state *places, const struc
          places->placement == PLACEMENT_SWAP && round < walk->rounds % ((uint64_t)2 * FRAME_COUNT); round++)
         places->traded ^= 1U << walk_frame(walk, round);
 }
-
-#endif

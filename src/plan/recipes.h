@@ -1,6 +1,5 @@
 /* Every collective and algorithm, as a list of steps that does not yet know who reads what it writes. */
-#ifndef SHMCCL_PLAN_RECIPES_H
-#define SHMCCL_PLAN_RECIPES_H
+#pragma once
 
 #include "plan/schedule.h"
 #include "plan/signature.h"
@@ -28,5 +27,3 @@ struct recipe {
 
 /* NULL if the algorithm cannot serve the collective, or so many ranks. */
 const struct recipe *recipe_find(enum collective collective, enum algorithm algorithm, int size);
-
-#endif

@@ -1,6 +1,5 @@
 /* The order of the GPUs in the ring: a pure function of what lies between them. */
-#ifndef SHMCCL_PLAN_RING_ORDER_H
-#define SHMCCL_PLAN_RING_ORDER_H
+#pragma once
 
 #include "topo/machine.h"
 
@@ -19,5 +18,3 @@ struct ring_links ring_links_of(const struct machine *machine, const uint64_t *p
  * dictionary order. The search is exact, and fails only if it cannot have its 2 MiB.
  */
 shmccl_status ring_order(const struct ring_links *links, uint8_t *ring);
-
-#endif

@@ -5,8 +5,7 @@
  * sources in rank order; write the result to the slot, to a piece of the output, or to both; signal. In each
  * tick every step runs once, on round (tick - lag).
  */
-#ifndef SHMCCL_PLAN_SCHEDULE_H
-#define SHMCCL_PLAN_SCHEDULE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -48,5 +47,3 @@ struct schedule {
     uint8_t width; /* a frame is cut into this many slots; no step has more sources. The same on all ranks */
     bool cuts;     /* a buffer that is one whole to the caller is cut into a piece for each rank */
 };
-
-#endif

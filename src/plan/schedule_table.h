@@ -1,6 +1,5 @@
 /* All schedules of one rank, built at set-up so that a call only looks one up. */
-#ifndef SHMCCL_PLAN_BOOK_H
-#define SHMCCL_PLAN_BOOK_H
+#pragma once
 
 #include "plan/schedule.h"
 #include "plan/signature.h"
@@ -22,5 +21,3 @@ static inline const struct schedule *schedule_find(const struct schedule_table *
 {
     return &schedules->schedules[kind.is.collective][kind.is.algorithm][kind.is.root];
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The one table of settings. It serves shmccl_config, the SHMCCL_* variables, --help and the docs. */
-#ifndef SHMCCL_BASE_SETTINGS_H
-#define SHMCCL_BASE_SETTINGS_H
+#pragma once
 
 #include "base/text.h"
 
@@ -95,5 +94,3 @@ static inline double settings_timeout(const struct settings *settings)
 {
     return (double)settings->timeout * 1e-9;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What a collective is, in the few words that ranks compare. */
-#ifndef SHMCCL_BASE_SIGNATURE_H
-#define SHMCCL_BASE_SIGNATURE_H
+#pragma once
 
 #include "base/types.h"
 #include "plan/settings.h"
@@ -87,5 +86,3 @@ static inline uint64_t checksum_of_equals(uint64_t digest, int rank, int size)
 struct phrase signature_name(const struct signature *signature); /* "all_gather_v" */
 /* "all_reduce #812 (26214400 x float32, sum)". `label` is a barrier's name. */
 struct phrase signature_describe(const struct signature *signature, uint64_t sequence, const char *label);
-
-#endif

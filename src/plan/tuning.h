@@ -2,8 +2,7 @@
  * The value of SHMCCL_TUNE: the plans of all-reduce by size, as in "64K:oneshot:mapped,max:direct:memcpy:1M".
  * Sizes and pieces are powers of two, so that the whole list is one word, like any other setting.
  */
-#ifndef SHMCCL_BASE_TUNING_H
-#define SHMCCL_BASE_TUNING_H
+#pragma once
 
 #include "plan/settings.h"
 
@@ -29,5 +28,3 @@ struct phrase tuning_show(uint64_t tuning);
 
 /* The largest piece that a range asks for, or 0. */
 size_t tuning_largest_piece(uint64_t tuning, bool is_on_host);
-
-#endif

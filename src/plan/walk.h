@@ -13,8 +13,7 @@
  * has ended that call. After a call of one or two rounds, the next one can therefore start without waiting.
  *  - Any older call is over everywhere: the previous call ended here only after every peer had begun it.
  */
-#ifndef SHMCCL_PLAN_WALK_H
-#define SHMCCL_PLAN_WALK_H
+#pragma once
 
 #include "base/numbers.h"
 #include "plan/schedule.h"
@@ -210,5 +209,3 @@ HOST_DEVICE uint64_t walk_slot_offset(const struct walk *walk, const struct move
 {
     return move->frame * frame_bytes + (uint64_t)slot * walk->chunk;
 }
-
-#endif

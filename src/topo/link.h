@@ -1,6 +1,5 @@
 /* A PCIe link. hwloc has only its present speed; Linux has its generation and width, and their limits. */
-#ifndef SHMCCL_TOPO_LINK_H
-#define SHMCCL_TOPO_LINK_H
+#pragma once
 
 #include "base/text.h"
 
@@ -23,5 +22,3 @@ void link_read(const char *root, const char *bus_id, const char *port, struct pc
 /* "PCIe 4.0 x16", and what there is to say if it has less than the device could use. Empty if it is unknown.
  */
 struct phrase link_describe(const struct pcie_link *link);
-
-#endif

@@ -1,6 +1,5 @@
 /* The machine as plain data without pointers: a tree from the sockets down to the GPUs. */
-#ifndef SHMCCL_TOPO_MACHINE_H
-#define SHMCCL_TOPO_MACHINE_H
+#pragma once
 
 #include "topo/link.h"
 
@@ -77,5 +76,3 @@ uint64_t machine_gpus_below(const struct machine *machine, int part); /* as a ma
 /* A shmccl_path, or DISTANCE_SOCKETS. */
 int machine_distance(const struct machine *machine, int from, int to);
 shmccl_path machine_path(const struct machine *machine, int from, int to);
-
-#endif

@@ -1,6 +1,5 @@
 /* Puts memory on a NUMA node. */
-#ifndef SHMCCL_TOPO_PLACE_H
-#define SHMCCL_TOPO_PLACE_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -10,5 +9,3 @@
  * a failure.
  */
 shmccl_status numa_move_to_node(void *start, size_t bytes, int node);
-
-#endif

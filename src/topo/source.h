@@ -1,6 +1,5 @@
 /* Loads hwloc's view of this machine, or of a file. */
-#ifndef SHMCCL_TOPO_SOURCE_H
-#define SHMCCL_TOPO_SOURCE_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -10,5 +9,3 @@
 shmccl_status source_load(const char *xml_file, hwloc_topology_t *topology);
 /* The same for this machine without its devices, which take most of the time. */
 shmccl_status source_load_cpus(hwloc_topology_t *topology);
-
-#endif

@@ -2,8 +2,7 @@
  * gpu-check runs the programs beside it, one step at a time, and judges what they print. It never calls CUDA
  * itself, so no fault of a GPU can take the report with it. docs/gpu-check.md is its manual.
  */
-#ifndef SHMCCL_GPU_CHECK_H
-#define SHMCCL_GPU_CHECK_H
+#pragma once
 
 #include "base/error.h"
 
@@ -62,5 +61,3 @@ void check_sanitizer(void);
 void check_nccl(void);
 void check_pytorch(void);
 void check_more_tests(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Runs one program under a deadline, and leaves none of its processes behind. */
-#ifndef SHMCCL_GPU_CHECK_COMMAND_H
-#define SHMCCL_GPU_CHECK_COMMAND_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -33,5 +32,3 @@ const char *command_text(const struct command *command);
 
 /* The path of one of the bundle's programs. */
 const char *bundled(const char *program);
-
-#endif

@@ -1,6 +1,5 @@
 /* The report: one JSON document, and the same as text. Both files are replaced whole after each change. */
-#ifndef SHMCCL_GPU_CHECK_REPORT_H
-#define SHMCCL_GPU_CHECK_REPORT_H
+#pragma once
 
 #include <jansson.h>
 #include <stdbool.h>
@@ -26,5 +25,3 @@ void report_close(const char *conclusion);
 
 /* A JSON string of a text that need not be UTF-8. */
 json_t *report_string(const char *text);
-
-#endif

@@ -6,8 +6,7 @@
  *         step_fail(&step, "it is wrong");
  *     step_end(&step);
  */
-#ifndef SHMCCL_GPU_CHECK_STEP_H
-#define SHMCCL_GPU_CHECK_STEP_H
+#pragma once
 
 #include "gpu_check/check.h"
 #include "gpu_check/command.h"
@@ -44,5 +43,3 @@ json_t *step_json(struct step *step);
 
 /* Whether a plan of the library has the variant's route. If not, the step gets its verdict. */
 bool step_expect_route(struct step *step, const struct variant *variant, const char *plan);
-
-#endif

@@ -1,8 +1,7 @@
 /* What a test can ask of the simulator from inside. Only the stand-in runtime has these functions, so find
  * them with dlsym(RTLD_DEFAULT, name); NULL means that the GPUs are real. They initialise CUDA, count as no
  * runtime call, and work after a sticky error. */
-#ifndef SIM_GPUSIM_H
-#define SIM_GPUSIM_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -23,5 +22,3 @@ typedef void gpusim_decode_function(void);
 gpusim_decode_function gpusim_decode;
 gpusim_set_function gpusim_set;
 gpusim_count_function gpusim_count;
-
-#endif

@@ -13,8 +13,7 @@
  * With TEST_SIMULATED=0 a GPU_TEST takes the GPUs that CUDA shows, and fails if there are none. With
  * TEST_LIST_GPU_TESTS set, the program prints "suite/name" for each GPU_TEST and runs nothing.
  */
-#ifndef SHMCCL_TESTS_BOX_H
-#define SHMCCL_TESTS_BOX_H
+#pragma once
 
 #include <criterion/criterion.h>
 #include <stdbool.h>
@@ -81,5 +80,3 @@ void box_run(const char *box, bool takes_real_gpus, void (*test)(void));
         box_run(box, takes_real_gpus, suite##_##name##_in_box);                  \
     }                                                                            \
     static void suite##_##name##_in_box(void)
-
-#endif

@@ -1,6 +1,5 @@
 /* Memory for a rank's calls, on its GPU if it has one and else on the host, between guard bytes. */
-#ifndef SHMCCL_TESTS_BUFFER_H
-#define SHMCCL_TESTS_BUFFER_H
+#pragma once
 
 #include "support/device.h"
 #include "support/ranks.h"
@@ -20,5 +19,3 @@ struct buffer buffer_make(const struct rank *rank, enum memory memory, size_t by
 void buffer_upload(struct buffer *buffer);   /* from contents to start; also writes the guards */
 void buffer_download(struct buffer *buffer); /* and back; fails the rank if a guard has changed */
 void buffer_free(struct buffer *buffer);
-
-#endif

@@ -3,8 +3,7 @@
  * rank, which is copied or combined there. All of it follows from the call, so that each rank can work out
  * its own answer.
  */
-#ifndef SHMCCL_TESTS_CALL_H
-#define SHMCCL_TESTS_CALL_H
+#pragma once
 
 #include "support/device.h"
 #include "support/random.h"
@@ -101,5 +100,3 @@ struct call_text {
 };
 
 struct call_text call_describe(const struct call *call);
-
-#endif

@@ -1,6 +1,5 @@
 /* A rank's GPU, for tests that include no CUDA header. Call these inside a rank; an error fails it. */
-#ifndef SHMCCL_TESTS_DEVICE_H
-#define SHMCCL_TESTS_DEVICE_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -42,5 +41,3 @@ void device_copy(struct device *device, void *to, const void *from, size_t bytes
         cudaError_t error_ = (call);                                             \
         CHECK(error_ == cudaSuccess, "%s: %s", #call, cudaGetErrorName(error_)); \
     } while (0)
-
-#endif

@@ -1,6 +1,5 @@
 /* Makes system calls behave as gVisor's do, in the calling thread and in all that it starts from then on. */
-#ifndef SHMCCL_TESTS_GVISOR_H
-#define SHMCCL_TESTS_GVISOR_H
+#pragma once
 
 #include <criterion/criterion.h>
 #include <errno.h>
@@ -36,5 +35,3 @@ static inline void gvisor_ignore_affinity(void)
 {
     gvisor_answer(SYS_sched_setaffinity, 0);
 }
-
-#endif

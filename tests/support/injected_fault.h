@@ -1,6 +1,5 @@
 /* For tests in which ranks die, stop or leak. */
-#ifndef SHMCCL_TESTS_MISHAP_H
-#define SHMCCL_TESTS_MISHAP_H
+#pragma once
 
 #include "support/buffer.h"
 
@@ -49,5 +48,3 @@ struct census {
 
 struct census census_take(void);
 void census_check(struct census before);
-
-#endif

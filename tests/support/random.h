@@ -1,6 +1,5 @@
 /* Seeded draws. The same seed gives the same draws on every rank and every machine. */
-#ifndef SHMCCL_TESTS_RANDOM_H
-#define SHMCCL_TESTS_RANDOM_H
+#pragma once
 
 #include "base/hash.h"
 
@@ -25,5 +24,3 @@ static inline bool random_one_in(struct random *random, uint64_t cases)
 {
     return random_below(random, cases) == 0;
 }
-
-#endif

@@ -20,8 +20,7 @@
  * Beside this: trial.h checks any collective against the reference, buffer.h has guarded host and device
  * memory, and box.h gives a test its GPUs.
  */
-#ifndef SHMCCL_TESTS_RANKS_H
-#define SHMCCL_TESTS_RANKS_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -85,5 +84,3 @@ void check_status(const char *file, int line, const char *call, shmccl_status st
 #define CHECK_OK(call) check_status(__FILE__, __LINE__, #call, call, SHMCCL_OK, NULL)
 /* The call fails with this status, and shmccl_last_error() contains these words. */
 #define CHECK_ERROR(call, expected, words) check_status(__FILE__, __LINE__, #call, call, expected, words)
-
-#endif

@@ -2,8 +2,7 @@
  * What a reduction must give, worked out one element at a time in doubles and 64-bit integers. It shares no
  * code with the library, and converts the 16-bit floats by arithmetic rather than by moving bits.
  */
-#ifndef SHMCCL_TESTS_REFERENCE_H
-#define SHMCCL_TESTS_REFERENCE_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -35,5 +34,3 @@ struct operation {
 
 /* Combines the inputs in their order. */
 uint64_t reference_combine(const struct operation *operation, const uint64_t *inputs, int input_count);
-
-#endif

@@ -6,8 +6,7 @@
  *     ranks_run((struct team){.size = 2, .before = sandbox_enter}, body, NULL);
  *     cr_assert_eq(sandbox_file_count(), 0);
  */
-#ifndef SHMCCL_TESTS_SANDBOX_H
-#define SHMCCL_TESTS_SANDBOX_H
+#pragma once
 
 #include "support/ranks.h"
 
@@ -20,5 +19,3 @@ void sandbox_enter(struct rank *rank);
 /* From inside or outside. The bytes include those of files that have lost their name. */
 int sandbox_file_count(void);
 uint64_t sandbox_used_bytes(void);
-
-#endif

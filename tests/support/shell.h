@@ -2,8 +2,7 @@
  * Runs shell commands as a user would: in a session of their own, in the source tree, with the build's
  * programs on PATH and no other variable. Whatever goes wrong or takes too long fails the test.
  */
-#ifndef SHMCCL_TESTS_SHELL_H
-#define SHMCCL_TESTS_SHELL_H
+#pragma once
 
 #include <jansson.h>
 #include <stdbool.h>
@@ -38,5 +37,3 @@ void shell_expect_error(const char *command, int status, const char *message);
 json_t *shell_json(const char *command);
 /* Expects that the member, written as compact JSON, is this text. */
 void expect_member(const json_t *object, const char *key, const char *expected);
-
-#endif

@@ -1,6 +1,5 @@
 /* One end of a message, in a guarded buffer. Its bytes depend on both ranks, the seed and their position. */
-#ifndef SHMCCL_TESTS_PARCEL_H
-#define SHMCCL_TESTS_PARCEL_H
+#pragma once
 
 #include "support/buffer.h"
 
@@ -42,5 +41,3 @@ void parcel_finish(struct parcel *parcel); /* verifies and frees */
 void check_parcel(const struct rank *rank, struct parcel parcel);
 /* Issues prepared parcels in one group, each on its rank's stream, and finishes them. */
 void check_parcels(struct parcel *parcels, int count);
-
-#endif

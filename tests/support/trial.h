@@ -2,8 +2,7 @@
  * Makes a call as one rank, on host or GPU buffers, and checks every byte: the output against the reference,
  * and that the input, the gaps and the guards are unchanged. A wrong answer fails the rank.
  */
-#ifndef SHMCCL_TESTS_TRIAL_H
-#define SHMCCL_TESTS_TRIAL_H
+#pragma once
 
 #include "support/buffer.h"
 #include "support/call.h"
@@ -23,5 +22,3 @@ struct call_arguments trial_arguments(const struct trial *trial, shmccl_stream s
 /* Synchronises the stream first, unless it is SHMCCL_HOST. */
 void trial_verify(struct trial *trial, shmccl_stream stream);
 void trial_free(struct trial *trial);
-
-#endif

@@ -1,6 +1,5 @@
 /* The output of `shmccl bench`: nccl-tests' table, row by row, or one JSON document at the end. */
-#ifndef SHMCCL_PERF_BENCH_REPORT_H
-#define SHMCCL_PERF_BENCH_REPORT_H
+#pragma once
 
 #include "tools/bench/request.h"
 #include "tools/common/output.h"
@@ -35,5 +34,3 @@ shmccl_status report_begin(const struct session *session, const struct request *
 void report_row(struct report *report, const struct row *row);
 /* Returns the exit status, which is a failure if any element was wrong. */
 int report_end(struct report *report, const struct costs *costs);
-
-#endif

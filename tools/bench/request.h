@@ -1,6 +1,5 @@
 /* What the user asks of `shmccl bench`. */
-#ifndef SHMCCL_PERF_BENCH_REQUEST_H
-#define SHMCCL_PERF_BENCH_REQUEST_H
+#pragma once
 
 #include "tools/common/loop/start.h"
 #include "tools/common/loop/trial.h"
@@ -32,5 +31,3 @@ shmccl_status request_read(int argc, char **argv, struct request *request, struc
 
 /* Fills in what the user left open, with less work where the GPU is simulated. */
 void request_complete(struct request *request, bool is_simulated);
-
-#endif

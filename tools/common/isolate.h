@@ -1,6 +1,5 @@
 /* Runs a probe in a child, so that the command never loads the CUDA driver, and outlives one that hangs. */
-#ifndef SHMCCL_CLI_ISOLATE_H
-#define SHMCCL_CLI_ISOLATE_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -17,5 +16,3 @@ shmccl_status isolate(const char *what, double seconds, shmccl_status (*probe)(v
 
 /* Inside a probe of many steps: gives it `seconds` from now on, in place of what it had left. */
 void isolate_renew(double seconds);
-
-#endif

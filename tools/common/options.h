@@ -1,6 +1,5 @@
 /* A subcommand describes its options in one table, which serves both the parser and --help. */
-#ifndef SHMCCL_CLI_OPTIONS_H
-#define SHMCCL_CLI_OPTIONS_H
+#pragma once
 
 #include "base/error.h"
 
@@ -43,5 +42,3 @@ char **options_parse(const struct usage *usage, int argc, char **argv);
 
 /* Reports a mistake that the table cannot express, and exits with EXIT_USAGE. */
 _Noreturn void options_refuse(const struct usage *usage, const char *format, ...) PRINTF_LIKE(2);
-
-#endif

@@ -1,6 +1,5 @@
 /* How all subcommands print: results on stdout, diagnostics on stderr, and colour only on a terminal. */
-#ifndef SHMCCL_CLI_OUTPUT_H
-#define SHMCCL_CLI_OUTPUT_H
+#pragma once
 
 #include "base/error.h"
 
@@ -36,5 +35,3 @@ void output_entry(const char *label, int column, const char *text);
 /* Prints the document and releases it. Returns the exit status; NULL, from a failed json_pack, is a failure.
  */
 int output_json(json_t *document);
-
-#endif

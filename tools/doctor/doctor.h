@@ -1,6 +1,5 @@
 /* The checks of `shmccl doctor`. Each adds findings; whatever may hang or crash, it does in a child. */
-#ifndef SHMCCL_PERF_DOCTOR_DOCTOR_H
-#define SHMCCL_PERF_DOCTOR_DOCTOR_H
+#pragma once
 
 #include "plan/settings.h"
 #include "tools/common/gpu/inventory.h"
@@ -51,5 +50,3 @@ void check_modes(struct doctor *doctor);
 /* transfers.c */
 void check_p2p(struct doctor *doctor);
 void check_all_reduce(struct doctor *doctor);
-
-#endif

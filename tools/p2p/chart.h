@@ -1,6 +1,5 @@
 /* Matrices of verified measurements of the links, as plain data. No broken link stops their making. */
-#ifndef SHMCCL_PERF_P2P_CHART_H
-#define SHMCCL_PERF_P2P_CHART_H
+#pragma once
 
 #include "tools/common/gpu/inventory.h"
 #include "tools/common/gpu/rig.h"
@@ -119,5 +118,3 @@ shmccl_status cell_measure_in_shared_memory(struct chart *chart);
 bool chart_uses_p2p(const struct chart *chart, struct spot spot);
 void chart_note_corruption(struct chart *chart, struct end from, struct end to, uint64_t wrong,
                            uint64_t words);
-
-#endif

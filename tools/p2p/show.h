@@ -1,6 +1,5 @@
 /* A chart in the layout of p2pBandwidthLatencyTest, or as JSON. */
-#ifndef SHMCCL_PERF_P2P_SHOW_H
-#define SHMCCL_PERF_P2P_SHOW_H
+#pragma once
 
 #include "tools/p2p/chart.h"
 
@@ -10,5 +9,3 @@
 void show_devices(const struct chart *chart);
 void show_results(const struct chart *chart);
 json_t *show_json(const struct chart *chart);
-
-#endif

@@ -1,6 +1,5 @@
 /* Shares the launcher's CPUs out among the ranks. */
-#ifndef SHMCCL_CLI_RUN_BINDING_H
-#define SHMCCL_CLI_RUN_BINDING_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -21,5 +20,3 @@ struct share {
  */
 void binding_divide(hwloc_topology_t machine, const cpu_set_t *allowed, const cpu_set_t *wishes, int size,
                     struct share *shares);
-
-#endif

@@ -1,6 +1,5 @@
 /* Finds and ends all that descends from this process. As a subreaper, it loses none that are orphaned. */
-#ifndef SHMCCL_CLI_RUN_DESCENDANTS_H
-#define SHMCCL_CLI_RUN_DESCENDANTS_H
+#pragma once
 
 #include <stddef.h>
 #include <sys/types.h>
@@ -19,5 +18,3 @@ struct processes descendants_list(const struct processes *spared);
  * names those that remain on stderr.
  */
 void descendants_kill(const struct processes *spared);
-
-#endif

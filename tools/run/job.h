@@ -1,6 +1,5 @@
 /* What `shmccl run` starts, and how one rank of it is started. */
-#ifndef SHMCCL_CLI_RUN_JOB_H
-#define SHMCCL_CLI_RUN_JOB_H
+#pragma once
 
 #include "tools/run/binding.h"
 
@@ -24,5 +23,3 @@ shmccl_status job_export_variables(const struct job *job);
  * reports the failure and returns the exit status that a shell would.
  */
 int job_start_rank(const struct job *job, int rank, const int output[2], pid_t *process);
-
-#endif

@@ -6,8 +6,7 @@
  * The ranks stay in the front's process group, so the terminal stops, interrupts and feeds them as it would
  * one program. The keeper leaves that group, to survive a SIGKILL that is sent to all of it.
  */
-#ifndef SHMCCL_CLI_RUN_LAUNCHER_H
-#define SHMCCL_CLI_RUN_LAUNCHER_H
+#pragma once
 
 #include "tools/run/job.h"
 
@@ -28,5 +27,3 @@ static inline bool signal_is_from_keyboard(const siginfo_t *signal)
 {
     return signal->si_code == SI_KERNEL && (signal->si_signo == SIGINT || signal->si_signo == SIGQUIT);
 }
-
-#endif

@@ -2,8 +2,7 @@
  * Copies the ranks' stdout and stderr to ours in whole lines, each tagged with its rank. It has a thread of
  * its own, so that a reader that stalls holds up the ranks' output and nothing else.
  */
-#ifndef SHMCCL_CLI_RUN_RELAY_H
-#define SHMCCL_CLI_RUN_RELAY_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -25,5 +24,3 @@ shmccl_status relay_add_rank(struct relay *relay, int output[2]);
 shmccl_status relay_start(struct relay *relay);
 /* Returns when every writer has gone and all is copied. Fails if output was lost. */
 shmccl_status relay_finish(struct relay *relay);
-
-#endif

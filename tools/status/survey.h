@@ -1,6 +1,5 @@
 /* Finds running jobs from outside, through the descriptors in /proc, and takes views of them. */
-#ifndef SHMCCL_CLI_STATUS_SURVEY_H
-#define SHMCCL_CLI_STATUS_SURVEY_H
+#pragma once
 
 #include "monitor/snapshot.h"
 
@@ -17,5 +16,3 @@ void survey_jobs(pid_t process, const struct surveyor *surveyor);
 
 /* Covers the one job whose shared file this is. */
 void survey_file(int file, const struct surveyor *surveyor);
-
-#endif

@@ -1,6 +1,5 @@
 /* All that `shmccl topo` shows: found by survey.c, and printed by text.c or json.c. */
-#ifndef SHMCCL_CLI_TOPO_SURVEY_H
-#define SHMCCL_CLI_TOPO_SURVEY_H
+#pragma once
 
 #include "plan/choose.h"
 #include "topo/machine.h"
@@ -45,5 +44,3 @@ shmccl_status survey_make(struct survey *survey);
 
 void survey_print(const struct survey *survey);
 json_t *survey_as_json(const struct survey *survey);
-
-#endif

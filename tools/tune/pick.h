@@ -1,6 +1,5 @@
 /* Picks the few ranges of sizes, each with one candidate, that cost least over all sizes. */
-#ifndef SHMCCL_PERF_TUNE_PICK_H
-#define SHMCCL_PERF_TUNE_PICK_H
+#pragma once
 
 #include "plan/tuning.h"
 
@@ -21,5 +20,3 @@ struct scores {
  * times.
  */
 uint64_t pick_ranges(const struct scores *scores, int picks[MOST_TUNED_SIZES]);
-
-#endif

@@ -1,6 +1,5 @@
 /* Runs collectives on host buffers, on the calling thread. */
-#ifndef SHMCCL_HOST_EXECUTOR_H
-#define SHMCCL_HOST_EXECUTOR_H
+#pragma once
 
 #include "base/task.h"
 #include "host/reduce/reduce.h"
@@ -80,5 +79,3 @@ static inline struct bell *host_bell(const struct host *host, int rank)
 {
     return (struct bell *)lane_counter(host->lane, rank, HOST_BELL);
 }
-
-#endif

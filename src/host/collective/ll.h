@@ -5,8 +5,7 @@
  * ranks trade theirs after every call, for the reason in plan/placement.h: the room that a rank writes in
  * call n + 1 is the one that it has itself finished reading in call n. So a rank never reads its own payload.
  */
-#ifndef SHMCCL_HOST_TINY_H
-#define SHMCCL_HOST_TINY_H
+#pragma once
 
 #include "host/collective/reduce.h"
 
@@ -81,5 +80,3 @@ static inline void ll_take(const struct host *host, const struct call *call)
             ll_copy(call->output + rank * call->bytes, ll_source(host, call, rank), call->bytes);
     }
 }
-
-#endif

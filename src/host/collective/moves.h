@@ -1,6 +1,5 @@
 /* Scheduled calls on the host: makes the moves of a walk, and signals them. */
-#ifndef SHMCCL_HOST_MOVES_H
-#define SHMCCL_HOST_MOVES_H
+#pragma once
 
 #include "host/collective/executor.h"
 
@@ -27,5 +26,3 @@ enum task_state moves_try(struct task *task, const struct move *move, struct ope
 
 /* Makes all moves that need no waiting. Afterwards host->is_walking says whether any are left. */
 enum task_state moves_advance(struct task *task);
-
-#endif

@@ -1,6 +1,5 @@
 /* A reduction within a call. */
-#ifndef SHMCCL_HOST_COMBINE_H
-#define SHMCCL_HOST_COMBINE_H
+#pragma once
 
 #include "host/collective/executor.h"
 
@@ -17,5 +16,3 @@ static inline void host_combine(const struct host *host, const struct call *call
     reduce_run(host->reduce_table, kind.is.dtype, kind.is.op, reduction);
     reduction->factors = NULL;
 }
-
-#endif

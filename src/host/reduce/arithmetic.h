@@ -2,8 +2,7 @@
  * The arithmetic of the reductions, on vectors of VECTOR_BYTES, which the including file defines. Every
  * function here is inlined into a caller whose type and operation are constants, so its switches vanish.
  */
-#ifndef SHMCCL_HOST_REDUCE_LANES_H
-#define SHMCCL_HOST_REDUCE_LANES_H
+#pragma once
 
 #include "base/types.h"
 
@@ -159,5 +158,3 @@ FOLDED vector divide(shmccl_dtype dtype, vector sums, struct divisor divisor)
         __builtin_unreachable();
     }
 }
-
-#endif

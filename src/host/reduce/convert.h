@@ -3,8 +3,7 @@
  * goes to which lane is left open, as long as the way back undoes it. A file that has instructions for
  * float16 defines FLOAT16_WIDEN and FLOAT16_NARROW, which convert between half a vector and a whole one.
  */
-#ifndef SHMCCL_HOST_REDUCE_HALVES_H
-#define SHMCCL_HOST_REDUCE_HALVES_H
+#pragma once
 
 #include "host/reduce/arithmetic.h"
 
@@ -103,7 +102,5 @@ FOLDED vector narrow_float16(struct widened values)
 {
     return (vector)(float32_to_float16(values.first) | float32_to_float16(values.second) << 16);
 }
-
-#endif
 
 #endif

@@ -7,8 +7,7 @@
  * The scaled sum multiplies each source by its factor, rounds, and then adds. The caller's flush-to-zero and
  * rounding modes do not matter, and no result depends on where the buffers lie.
  */
-#ifndef SHMCCL_HOST_REDUCE_H
-#define SHMCCL_HOST_REDUCE_H
+#pragma once
 
 #include "base/types.h"
 #include "plan/settings.h"
@@ -41,5 +40,3 @@ const struct reduce_table *reduce_table_find(enum simd simd);
 
 void reduce_run(const struct reduce_table *reduce_table, shmccl_dtype dtype, shmccl_op op,
                 const struct reduction *reduction);
-
-#endif

@@ -2,8 +2,7 @@
  * One variant of the reductions. A file defines VECTOR_BYTES, includes this, and fills a struct reducers from
  * REDUCE_FUNCTIONS; the instructions are those that the file is compiled for.
  */
-#ifndef SHMCCL_HOST_REDUCE_TEMPLATE_H
-#define SHMCCL_HOST_REDUCE_TEMPLATE_H
+#pragma once
 
 #include "base/numbers.h"
 #include "host/reduce/convert.h"
@@ -231,5 +230,3 @@ DEFINE_FUNCTIONS(BOOL, 1)
                      [SHMCCL_MAX] = reduce_BOOL_bor, [SHMCCL_MIN] = reduce_BOOL_band,   \
                      BITWISE_ENTRIES(BOOL)}}, copy, refill
 /* clang-format on */
-
-#endif

@@ -8,8 +8,7 @@
  * aside. That is why no tag holds up another. Messages are announced in the order of the calls and matched in
  * the order of arrival, which keeps the order within a tag.
  */
-#ifndef SHMCCL_HOST_PAIR_H
-#define SHMCCL_HOST_PAIR_H
+#pragma once
 
 #include "host/sendrecv/pipe.h"
 #include "monitor/message.h"
@@ -97,5 +96,3 @@ void connection_refuse_unmatched(struct connection *connection, const _Atomic si
 
 /* For the monitor, once a tick. `is_gone` was found out before this call. */
 void connection_inspect(struct connection *connection, bool is_gone);
-
-#endif

@@ -6,8 +6,7 @@
  * it has. The reader hands back room an eighth of the ring at a time. No record is longer than a quarter, so
  * a ring that has been read to its end always has room.
  */
-#ifndef SHMCCL_HOST_PIPE_H
-#define SHMCCL_HOST_PIPE_H
+#pragma once
 
 #include "base/wait.h"
 
@@ -64,5 +63,3 @@ bool pipe_peek(const struct pipe *pipe, struct record *record);
 void pipe_take(struct pipe *pipe, const struct record *record, char *payload);
 /* Whether the reader has records to take, seen or not. */
 bool pipe_has_unread(const struct pipe *pipe);
-
-#endif

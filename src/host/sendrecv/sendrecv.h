@@ -4,8 +4,7 @@
  * Only the doorbells take memory from the start; a pair's pipes are allocated by its first message. A thread
  * that waits does the work itself. Requests that nobody waits for are moved by a progress thread.
  */
-#ifndef SHMCCL_HOST_MAIL_H
-#define SHMCCL_HOST_MAIL_H
+#pragma once
 
 #include "base/task.h"
 #include "host/sendrecv/connection.h"
@@ -55,5 +54,3 @@ void sendrecv_wait(struct host_sendrecv *sendrecv, struct transfer *request);
 
 /* Runs a receive with the first other rank that sends under its tag, and makes that rank its peer. */
 shmccl_status sendrecv_receive_any(struct host_sendrecv *sendrecv, struct transfer *receive);
-
-#endif

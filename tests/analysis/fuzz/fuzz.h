@@ -1,6 +1,5 @@
 /* What the libFuzzer targets share. scripts/verify builds and runs them. */
-#ifndef SHMCCL_TESTS_FUZZ_H
-#define SHMCCL_TESTS_FUZZ_H
+#pragma once
 
 #include <shmccl/shmccl.h>
 
@@ -26,5 +25,3 @@ static inline char *text_of(const uint8_t *data, size_t size)
     REQUIRE(text);
     return text;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A dump of the section .nv_fatbin: one fat binary for each module, with zeros between them. */
-#ifndef SHMCCL_TESTS_KERNELS_SECTION_H
-#define SHMCCL_TESTS_KERNELS_SECTION_H
+#pragma once
 
 #include "runtime/fat_binary.h"
 
@@ -40,5 +39,3 @@ static inline const char *section_next_module(struct section *section)
     section->next += fat_binary_size(binary);
     return binary;
 }
-
-#endif

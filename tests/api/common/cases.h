@@ -2,8 +2,7 @@
  * The cases of this folder are compiled twice: into comm_tests, for host buffers, and with ON_GPU set into
  * gpu_tests, for buffers on GPUs.
  */
-#ifndef SHMCCL_TESTS_CASES_H
-#define SHMCCL_TESTS_CASES_H
+#pragma once
 
 #include "base/numbers.h"
 #include "support/box.h"
@@ -56,5 +55,3 @@ void expect_plan(const struct outcome *outcome, const char *collective, const ch
 void check_usable(struct rank *rank);
 /* The same for one call of each collective. */
 void check_each_collective(struct rank *rank);
-
-#endif

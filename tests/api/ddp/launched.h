@@ -1,6 +1,5 @@
 /* Ranks that find a launcher's variables, and join their job themselves. */
-#ifndef SHMCCL_TESTS_DDP_LAUNCHED_H
-#define SHMCCL_TESTS_DDP_LAUNCHED_H
+#pragma once
 
 #include "support/ranks.h"
 
@@ -11,5 +10,3 @@ void set_number(const char *name, int value); /* in the environment */
 
 /* Joins the job with this back end, expects this device, and leaves again. */
 void check_init(const struct rank *rank, shmccl_ddp_backend backend, int device);
-
-#endif

@@ -1,6 +1,5 @@
 /* A model for tests, on the rank's GPU if it has one. Each tensor holds a multiple of a pattern of 1 to 7. */
-#ifndef SHMCCL_TESTS_DDP_TOY_H
-#define SHMCCL_TESTS_DDP_TOY_H
+#pragma once
 
 #include "api/common/cases.h"
 #include "support/buffer.h"
@@ -60,5 +59,3 @@ void toy_run_teams(rank_function *body);
         toy_run_teams(name);             \
     }                                    \
     static void name(struct rank *rank)
-
-#endif

@@ -2,8 +2,7 @@
  * Makes one of the library's allocations or system calls go wrong, on any thread of the process. The linker
  * routes them through here.
  */
-#ifndef SHMCCL_TESTS_FAULTS_INJECTION_H
-#define SHMCCL_TESTS_FAULTS_INJECTION_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -22,5 +21,3 @@ void injection_end(void);
 
 /* How many blocks are allocated. Only a difference means anything. */
 int injection_blocks(void);
-
-#endif

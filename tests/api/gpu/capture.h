@@ -1,6 +1,5 @@
 /* Captures a rank's calls in CUDA graphs. */
-#ifndef SHMCCL_TESTS_CAPTURE_H
-#define SHMCCL_TESTS_CAPTURE_H
+#pragma once
 
 #include "support/trial.h"
 
@@ -17,5 +16,3 @@ void check_replays(struct rank *rank, struct call call);
 
 /* The refusal must leave both the capture and the communicator as they were. */
 void check_capture_is_refused(struct rank *rank);
-
-#endif

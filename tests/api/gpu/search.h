@@ -1,7 +1,6 @@
 /* Strikes one of two ranks at each step of an attempt in turn, and checks that it is named and nothing leaks.
  */
-#ifndef SHMCCL_TESTS_GPU_SEARCH_H
-#define SHMCCL_TESTS_GPU_SEARCH_H
+#pragma once
 
 #include "support/ranks.h"
 
@@ -31,5 +30,3 @@ attempt_function attempt_attach;
 /* Of gpusim_set and gpusim_count. */
 __attribute__((format(printf, 1, 2))) void simulator_set(const char *format, ...);
 int64_t simulator_count(const char *name);
-
-#endif

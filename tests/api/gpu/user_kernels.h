@@ -1,6 +1,5 @@
 /* Kernels of the program's own, which the library knows nothing of. */
-#ifndef SHMCCL_TESTS_USER_KERNELS_H
-#define SHMCCL_TESTS_USER_KERNELS_H
+#pragma once
 
 #include <cuda_runtime_api.h>
 
@@ -15,6 +14,4 @@ cudaError_t user_kernel_launch(int kernel, int *target, cudaStream_t stream);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

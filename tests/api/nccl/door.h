@@ -1,6 +1,5 @@
 /* Ranks that speak NCCL. This compiles with our nccl.h and with NVIDIA's. */
-#ifndef SHMCCL_TESTS_NCCL_DOOR_H
-#define SHMCCL_TESTS_NCCL_DOOR_H
+#pragma once
 
 #include "base/numbers.h"
 #include "support/box.h"
@@ -31,5 +30,3 @@ void check_result(const char *file, int line, const char *call, ncclResult_t res
 #define CHECK_NCCL(call) check_result(__FILE__, __LINE__, #call, call, ncclSuccess, "")
 /* The call gives this result, and ncclGetLastError contains these words. */
 #define CHECK_RESULT(call, expected, words) check_result(__FILE__, __LINE__, #call, call, expected, words)
-
-#endif

@@ -3,8 +3,7 @@
  * at once as a line of JSON, so that a hang loses only the later ones. An experiment fails if a call that it
  * rests on fails or if data is wrong. A driver that merely differs from the simulator is a figure.
  */
-#ifndef SHMCCL_EXPERIMENTS_EXPERIMENT_H
-#define SHMCCL_EXPERIMENTS_EXPERIMENT_H
+#pragma once
 
 #include "base/clock.h"
 #include "base/numbers.h"
@@ -110,5 +109,3 @@ void describe_devices(void);
 void describe_nccl(const char *library);
 void try_platform(void);
 void try_peers(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Kernels of one thread. Their words are the device's addresses of host memory. */
-#ifndef SHMCCL_EXPERIMENTS_KERNELS_H
-#define SHMCCL_EXPERIMENTS_KERNELS_H
+#pragma once
 
 #include <cuda_runtime_api.h>
 #include <stdbool.h>
@@ -26,6 +25,4 @@ cudaError_t load_unused_kernel(void);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

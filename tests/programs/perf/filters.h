@@ -1,6 +1,5 @@
 /* Shell filters that take out of a tool's output what differs from run to run. */
-#ifndef SHMCCL_TESTS_PERF_FILTERS_H
-#define SHMCCL_TESTS_PERF_FILTERS_H
+#pragma once
 
 /* Runs the command, and adds its exit status to its output. */
 #define WITH_STATUS(command) "{ " command "; echo status $?; }"
@@ -13,5 +12,3 @@
 
 /* Doctor's findings, each on one line. */
 #define UNWRAPPED " | tr '\\n' '\\r' | sed -E 's/\\r {9,}/ /g; s/ +/ /g' | tr '\\r' '\\n'"
-
-#endif

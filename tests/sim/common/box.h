@@ -1,7 +1,6 @@
 /* The description of a simulated box: its GPUs, what is wrong with them, and how hostile the runtime is.
  * One table of options serves box files, `gpusim --set`, GPUSIM_SET and `gpusim --help`. */
-#ifndef SIM_BOX_H
-#define SIM_BOX_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -76,5 +75,3 @@ bool box_assign_all(box *self, const char *assignments, box_error *error); /* se
 bool box_read_file(box *self, const char *path, box_error *error);         /* one a line; # comments */
 
 void box_print_options(FILE *output);
-
-#endif

@@ -1,6 +1,5 @@
 /* What gpusim and all processes of one run share: a small mapped file that GPUSIM_RUN names. */
-#ifndef SIM_RUN_H
-#define SIM_RUN_H
+#pragma once
 
 #include "common/box.h"
 
@@ -45,5 +44,3 @@ typedef struct {
         sleepers; /* devices that poll sleep on the bell; one that made progress rings it */
     run_gpu gpus[BOX_MAX_GPUS];
 } run_state;
-
-#endif

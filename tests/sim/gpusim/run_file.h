@@ -1,6 +1,5 @@
 /* The file that holds a run's shared state, in TMPDIR. */
-#ifndef SIM_RUN_FILE_H
-#define SIM_RUN_FILE_H
+#pragma once
 
 #include "common/run.h"
 
@@ -15,5 +14,3 @@ typedef struct {
 /* Also removes the files of runs whose gpusim was killed. Says why on stderr if it fails. */
 bool run_file_create(run_file *file);
 void run_file_remove(run_file *file);
-
-#endif

@@ -1,7 +1,6 @@
 /* Turns a kernel's text into a program. A statement becomes a few simple instructions that pass values in
  * temporary registers, so a modifier such as .ftz or a guard is one more step, not one more handler. */
-#ifndef SIM_PTX_DECODER_H
-#define SIM_PTX_DECODER_H
+#pragma once
 
 #include "handlers.h"
 #include "module.h"
@@ -113,5 +112,3 @@ ptx_statement_decoder ptx_decode_cvta, ptx_decode_isspacep;
 ptx_statement_decoder ptx_decode_indexed_branch, ptx_decode_call, ptx_decode_end, ptx_decode_barrier;
 ptx_statement_decoder ptx_decode_shuffle, ptx_decode_vote, ptx_decode_match, ptx_decode_activemask;
 ptx_statement_decoder ptx_decode_nanosleep;
-
-#endif

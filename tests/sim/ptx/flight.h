@@ -1,7 +1,6 @@
 /* Stores on their way to another GPU. They take another path than stores to the host, which can overtake
  * them, but they stay in order among themselves. */
-#ifndef SIM_PTX_FLIGHT_H
-#define SIM_PTX_FLIGHT_H
+#pragma once
 
 #include "regions.h"
 
@@ -18,5 +17,3 @@ void ptx_flight_count_release(ptx_grid *grid);
 /* Both end all delays. The second loses what is in flight. */
 void ptx_flight_land_for_good(ptx_grid *grid);
 void ptx_flight_end(ptx_grid *grid);
-
-#endif

@@ -1,6 +1,5 @@
 /* The handlers that the decoder puts into instructions, with the operands that each expects. */
-#ifndef SIM_PTX_HANDLERS_H
-#define SIM_PTX_HANDLERS_H
+#pragma once
 
 #include "program.h"
 #include "types.h"
@@ -90,5 +89,3 @@ ptx_handler ptx_execute_sleep;
 ptx_handler ptx_execute_trap;
 ptx_handler ptx_execute_printf; /* result, format, arguments */
 ptx_handler ptx_execute_assert; /* condition, file, line */
-
-#endif

@@ -1,7 +1,6 @@
 /* The state of a running grid. The lanes of a warp that stand at one instruction form a path and run
  * together. Paths split at branches, wait on their own, and join where they meet again. */
-#ifndef SIM_PTX_MACHINE_H
-#define SIM_PTX_MACHINE_H
+#pragma once
 
 #include "handlers.h"
 #include "module.h"
@@ -203,5 +202,3 @@ typedef enum {
 ptx_poll ptx_polls_note(ptx_warp *warp, uint64_t address, uint64_t value);
 void ptx_polls_note_waiting(ptx_warp *warp);
 void ptx_polls_free(ptx_polls *polls);
-
-#endif

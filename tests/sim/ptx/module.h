@@ -1,6 +1,5 @@
 /* What the decoder and the machine know of a module: where its functions' text lies, and its variables. */
-#ifndef SIM_PTX_MODULE_H
-#define SIM_PTX_MODULE_H
+#pragma once
 
 #include <pthread.h>
 
@@ -41,5 +40,3 @@ struct ptx_module {
 /* Fills in the kernel's program and info. If it is refused, leaves them empty and returns false. */
 bool ptx_decode_kernel(ptx_kernel *kernel, ptx_fault *fault);
 void ptx_discard_decoding(ptx_kernel *kernel);
-
-#endif

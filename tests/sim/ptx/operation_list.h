@@ -4,8 +4,7 @@
  *
  * Integers narrower than 32 bits come extended to 32. The approximate instructions are computed as exactly as
  * the C library can, which is within their bounds. */
-#ifndef SIM_PTX_OPERATION_LIST_H
-#define SIM_PTX_OPERATION_LIST_H
+#pragma once
 
 /* clang-format off */
 #define UNARY(X, id, name, T, value) X(id, name, T, T, T, NONE, NONE, NONE, value)
@@ -208,5 +207,3 @@
     FLOAT_CONVERSIONS(X) \
     X(lies_in, "lies in", U64, PRED, U64, U32, NONE, NONE, -(uint32_t)(ptx_space_of(a) == b))
 /* clang-format on */
-
-#endif

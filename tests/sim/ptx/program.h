@@ -1,8 +1,7 @@
 /* A decoded kernel. One instruction works on all 32 lanes of a warp at once, so each value is a row of 32
  * cells. Cells have 64 bits for 64-bit types and 32 bits for all others. The bits above a 16-bit value mean
  * nothing, and a predicate is all zeros or all ones. */
-#ifndef SIM_PTX_PROGRAM_H
-#define SIM_PTX_PROGRAM_H
+#pragma once
 
 #include <glib.h>
 #include <stdbool.h>
@@ -108,5 +107,3 @@ static inline uint64_t ptx_align_up(uint64_t value, uint64_t alignment)
 {
     return (value + alignment - 1) / alignment * alignment;
 }
-
-#endif

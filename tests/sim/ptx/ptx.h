@@ -6,8 +6,7 @@
  *
  * Any number of threads may use one module. A grid is used by one thread at a time. Running out of host
  * memory aborts the process. */
-#ifndef SIM_PTX_H
-#define SIM_PTX_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -159,5 +158,3 @@ const ptx_traffic *ptx_grid_traffic(const ptx_grid *grid);
 
 /* May be called on a grid that has not ended; stores that it has not published are lost. */
 void ptx_grid_free(ptx_grid *grid);
-
-#endif

@@ -1,7 +1,6 @@
 /* Reads PTX text token by token. Text that makes no sense is refused: the reader fills in its fault and
  * leaves through `escape`, so whatever its user has allocated must be reachable from there. */
-#ifndef SIM_PTX_READER_H
-#define SIM_PTX_READER_H
+#pragma once
 
 #include <glib.h>
 #include <setjmp.h>
@@ -73,5 +72,3 @@ _Noreturn void ptx_refuse(ptx_reader *reader, const char *format, ...) G_GNUC_PR
 /* Writes "KIND: DETAIL; WHO, PTX line N: STATEMENT". */
 void ptx_describe_fault(ptx_fault *fault, ptx_fault_kind kind, const char *detail, const char *who,
                         const char *text, const char *statement);
-
-#endif

@@ -1,6 +1,5 @@
 /* Finds and checks the memory that an instruction's addresses lie in. */
-#ifndef SIM_PTX_REGIONS_H
-#define SIM_PTX_REGIONS_H
+#pragma once
 
 #include "machine.h"
 
@@ -78,5 +77,3 @@ static inline void ptx_store_word(void *pointer, unsigned bytes, uint64_t value)
     else
         __atomic_store_n((uint8_t *)pointer, (uint8_t)value, __ATOMIC_RELEASE);
 }
-
-#endif

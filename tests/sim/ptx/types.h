@@ -1,6 +1,5 @@
 /* The types that instructions name, and the bits of floating-point values. */
-#ifndef SIM_PTX_TYPES_H
-#define SIM_PTX_TYPES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -107,5 +106,3 @@ static inline uint32_t ptx_float_to_half(float value)
 
 /* Rounds, in the thread's rounding mode, to a 16-bit format with so many fraction bits. */
 uint32_t ptx_round_to_16_bits(double value, int fraction_bits);
-
-#endif

@@ -5,8 +5,7 @@
  * is ordered before does a release, or the block ends. A plain load is served by the line, unless that was
  * filled before the last acquire that is ordered before the load. Only program order and barriers order the
  * threads of a block. Device scope counts for the device's own memory; the rest takes system scope. */
-#ifndef SIM_PTX_WEAK_H
-#define SIM_PTX_WEAK_H
+#pragma once
 
 #include "regions.h"
 
@@ -50,5 +49,3 @@ void ptx_weak_begin_slice(ptx_block *block);
 /* Publishes everything and returns true, or pauses the block so that others first see it unpublished. */
 bool ptx_weak_end_block(ptx_block *block);
 void ptx_weak_free(ptx_weak *weak);
-
-#endif

@@ -1,8 +1,7 @@
 /* What every runtime call goes through: the lock, initialisation, sticky and injected errors, counting, and
  * the thread's last error. An entry point is `return CALL(body);`, where the body gives a cudaError_t and
  * is evaluated, with the lock held, only if the call may go ahead. */
-#ifndef SIM_CALL_H
-#define SIM_CALL_H
+#pragma once
 
 #include "runtime/process.h"
 
@@ -27,5 +26,3 @@ void call_forbid_on_this_thread(void);
 /* How many calls have counted towards the option fail_call, and starting that count again. */
 uint64_t call_count(void);
 void call_restart_count(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Stream capture, and all that it forbids. A forbidden call invalidates the captures that it offends. */
-#ifndef SIM_CAPTURE_H
-#define SIM_CAPTURE_H
+#pragma once
 
 #include "runtime/graph.h"
 #include "runtime/stream.h"
@@ -32,5 +31,3 @@ cudaError_t capture_check_unsafe_call(void); /* one that the capture modes restr
 cudaError_t capture_check_device_wait(int gpu);
 
 bool capture_builds(const graph *unfinished);
-
-#endif

@@ -1,6 +1,5 @@
 /* The memcpy and memset calls: their checks, and when each returns. */
-#ifndef SIM_COPY_H
-#define SIM_COPY_H
+#pragma once
 
 #include "runtime/process.h"
 
@@ -12,5 +11,3 @@ typedef enum {
 cudaError_t copy_memory(void *destination, const void *source, size_t size, enum cudaMemcpyKind kind,
                         cudaStream_t handle, copy_form form);
 cudaError_t set_memory(void *destination, int value, size_t size, cudaStream_t handle, copy_form form);
-
-#endif

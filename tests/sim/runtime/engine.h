@@ -1,8 +1,7 @@
 /* The devices of this process. All that they do is an operation, which starts when those that it depends on
  * are complete. One thread gives each such operation a short step in turn, so all of them make progress
  * whatever they wait for. After a sticky error, operations complete without running. */
-#ifndef SIM_ENGINE_H
-#define SIM_ENGINE_H
+#pragma once
 
 #include "runtime/late_write.h"
 #include "runtime/process.h"
@@ -106,5 +105,3 @@ cudaError_t engine_wait_for_room(const uint64_t *backlog, uint64_t limit);
 /* Holds the engine between two steps, for a change to what steps read. */
 void engine_pause(void);
 void engine_resume(void);
-
-#endif

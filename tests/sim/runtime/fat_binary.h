@@ -1,6 +1,5 @@
 /* The container in which nvcc embeds device code. */
-#ifndef SIM_FAT_BINARY_H
-#define SIM_FAT_BINARY_H
+#pragma once
 
 #include <stddef.h>
 
@@ -13,5 +12,3 @@ size_t fat_binary_size(const void *binary);
 char *fat_binary_extract_ptx(const void *binary, unsigned compute_capability, const char **problem);
 /* The same for the machine code with this index, an ELF file. NULL if there is none that can be unpacked. */
 char *fat_binary_extract_cubin(const void *binary, int index, unsigned *architecture);
-
-#endif

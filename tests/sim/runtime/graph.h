@@ -1,6 +1,5 @@
 /* Graphs: operations that were captured and not run, in an order in which each follows what it depends on. */
-#ifndef SIM_GRAPH_H
-#define SIM_GRAPH_H
+#pragma once
 
 #include "runtime/engine.h"
 
@@ -21,5 +20,3 @@ bool graph_ends_at(const graph *self, int last);
 
 /* Graphs and executable graphs that exist. */
 size_t graphs_count(void);
-
-#endif

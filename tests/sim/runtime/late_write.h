@@ -4,8 +4,7 @@
  * first bytes of a copy to registered memory may stay behind, and pass to the kernel that follows it. They
  * land when that kernel releases or touches them, or a while after its last instruction.
  */
-#ifndef SIM_LATE_WRITE_H
-#define SIM_LATE_WRITE_H
+#pragma once
 
 #include <stdint.h>
 
@@ -17,5 +16,3 @@ typedef struct {
 /* Where it will land, or NULL. `sequence` is that of the operation that has it. */
 char *late_write_place(const late_write *self, uint64_t sequence);
 void late_write_land(late_write *self, uint64_t sequence);
-
-#endif

@@ -1,6 +1,5 @@
 /* Allocating and freeing device memory, and what the calls for other memory share with that. */
-#ifndef SIM_MEMORY_H
-#define SIM_MEMORY_H
+#pragma once
 
 #include "runtime/region.h"
 
@@ -19,5 +18,3 @@ cudaError_t memory_allocate_on_host(region_kind kind, uint64_t size, region **ma
 
 /* Ends a region for the program now, and removes it when the work that is already submitted is done. */
 cudaError_t memory_free(region *self);
-
-#endif

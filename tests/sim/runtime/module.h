@@ -1,6 +1,5 @@
 /* The kernels and variables that a program registers before main. Nothing is read until it is first used. */
-#ifndef SIM_MODULE_H
-#define SIM_MODULE_H
+#pragma once
 
 #include "ptx/ptx.h"
 #include "runtime/process.h"
@@ -18,5 +17,3 @@ cudaError_t module_load_kernel(const void *stub, loaded_kernel *kernel);
 
 /* Finds a variable on the current GPU by its shadow on the host. */
 cudaError_t module_find_variable(const void *shadow, char **address, size_t *size);
-
-#endif

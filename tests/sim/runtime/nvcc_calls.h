@@ -1,6 +1,5 @@
 /* The hidden entry points that nvcc's generated code calls. The toolkit declares them only for C++. */
-#ifndef SIM_NVCC_CALLS_H
-#define SIM_NVCC_CALLS_H
+#pragma once
 
 #include <cuda_runtime_api.h>
 
@@ -19,5 +18,3 @@ cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared_b
 cudaError_t __cudaGetKernel(void **kernel, const void *stub);
 cudaError_t __cudaLaunchKernel(void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared_bytes,
                                cudaStream_t handle);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which memory a GPU can address, and what the link to it does. Steps may call these without the lock. */
-#ifndef SIM_PEER_H
-#define SIM_PEER_H
+#pragma once
 
 #include "runtime/region.h"
 
@@ -28,5 +27,3 @@ link_behaviour link_behaviour_at(int from, int to, uint64_t address);
 void link_write(link_behaviour link, char *destination, const char *source, size_t size);
 
 void peer_access_reset(int gpu);
-
-#endif

@@ -2,8 +2,7 @@
  * otherwise, a function of the runtime is called with that lock held.
  *
  * A "gpu" is a card's number in the box. A "device" is the ordinal by which this process knows it. */
-#ifndef SIM_PROCESS_H
-#define SIM_PROCESS_H
+#pragma once
 
 #include "common/run.h"
 
@@ -55,5 +54,3 @@ uint64_t seeded_number(uint64_t salt);
 void *allocate_zeroed(size_t size);
 void *reserve_one_more(void *array, size_t count, size_t element_size); /* for an array grown only by this */
 void start_thread(void *(*function)(void *), const char *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the cards say of themselves. */
-#ifndef SIM_PROPERTIES_H
-#define SIM_PROPERTIES_H
+#pragma once
 
 enum {
     MAX_THREADS_PER_BLOCK = 1024,
@@ -12,5 +11,3 @@ enum {
     SHARED_BYTES_ON_REQUEST = 99 << 10,
     SHARED_BYTES_PER_MULTIPROCESSOR = 100 << 10,
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* Whether anything in the run can still go on by itself. */
-#ifndef SIM_QUIET_H
-#define SIM_QUIET_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -9,5 +8,3 @@
  * shows every other thread of the run's processes asleep. A thread may spin for ever, so it is also true once
  * the bell has stood still for long. */
 bool run_is_quiet(uint32_t bell);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Device addresses lie above the host's address space, so the host faults on them. They differ in each
  * process, have gaps between them and are never used twice. */
-#ifndef SIM_REGION_H
-#define SIM_REGION_H
+#pragma once
 
 #include "runtime/slab.h"
 
@@ -70,5 +69,3 @@ char *region_backing_for(const region *self, int gpu);
 region *regions_next(size_t *position, unsigned kinds);
 
 uint64_t regions_total_size(unsigned kinds, gpu_set gpus);
-
-#endif

@@ -1,6 +1,5 @@
 /* How the driver can fail to pin pages of a shared mapping. It reports a short pin as an invalid address. */
-#ifndef SIM_SHARED_PAGES_H
-#define SIM_SHARED_PAGES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -8,5 +7,3 @@
 /* Applies the options register_unfaulted and register_collisions. It may drop the lock for a while. Private
  * memory always passes. */
 bool shared_pages_pin(const void *pointer, size_t size);
-
-#endif

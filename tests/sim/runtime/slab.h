@@ -1,8 +1,7 @@
 /* The bytes behind device memory. Each process cuts its slabs from one nameless file, which others open
  * through /proc, so a slab outlives its owner for as long as anyone maps it and nothing is left behind.
  * A slab fills with junk piece by piece as it is first used, so a large one is cheap. */
-#ifndef SIM_SLAB_H
-#define SIM_SLAB_H
+#pragma once
 
 #include "runtime/process.h"
 
@@ -42,5 +41,3 @@ void slab_touch_around(const slab *self, uint64_t offset, uint64_t *begin, uint6
 enum {
     JUNK_BYTE = 0x7f
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* Streams: the order that CUDA promises, as dependencies between operations, and no more. */
-#ifndef SIM_STREAM_H
-#define SIM_STREAM_H
+#pragma once
 
 #include "runtime/engine.h"
 
@@ -49,5 +48,3 @@ cudaError_t streams_wait(gpu_set gpus);
 
 void streams_destroy_on(int gpu);
 size_t streams_count(void);
-
-#endif

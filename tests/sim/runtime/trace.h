@@ -1,7 +1,6 @@
 /* The record of what each operation had to wait for, whether or not that was already done: one line of JSON
  * for each, appended to the file that GPUSIM_TRACE names. Without that variable, these do nothing. */
-#ifndef SIM_TRACE_H
-#define SIM_TRACE_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -13,5 +12,3 @@ typedef struct {
 
 void trace_note_dependency(trace_list *dependencies, uint64_t sequence);
 void trace_operation(uint64_t sequence, int gpu, const char *label, const trace_list *dependencies);
-
-#endif

@@ -1,7 +1,6 @@
 /* The copy engines: operations that move or set bytes. The last piece goes first, since CUDA promises no
  * order inside one copy. */
-#ifndef SIM_TRANSFER_H
-#define SIM_TRANSFER_H
+#pragma once
 
 #include "runtime/engine.h"
 
@@ -18,5 +17,3 @@ typedef struct {
 } transfer_end;
 
 operation *transfer_create(int gpu, transfer_end destination, transfer_end source, size_t size);
-
-#endif

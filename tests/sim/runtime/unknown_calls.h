@@ -1,7 +1,4 @@
-#ifndef SIM_UNKNOWN_CALLS_H
-#define SIM_UNKNOWN_CALLS_H
+#pragma once
 
 /* The whole of a runtime call that is not simulated. Takes the lock itself, and returns a cudaError_t. */
 int refuse_unknown_call(const char *name);
-
-#endif

@@ -1,8 +1,5 @@
 /* The driver's virtual memory management, as far as making one mapping of a whole allocation. */
-#ifndef SIM_VIRTUAL_MEMORY_H
-#define SIM_VIRTUAL_MEMORY_H
+#pragma once
 
 /* NULL if the symbol names none of these functions. */
 void *virtual_memory_function(const char *symbol);
-
-#endif

@@ -1,6 +1,5 @@
 /* Small kernels for the runtime's tests. Each function launches one and returns the launch's error. */
-#ifndef SIM_TEST_KERNELS_H
-#define SIM_TEST_KERNELS_H
+#pragma once
 
 #include <cuda_runtime_api.h>
 #include <stdint.h>
@@ -47,6 +46,4 @@ extern const void *const variable_symbol;
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 /* What the runtime's tests share. Each test is a process with a run of its own. */
-#ifndef SIM_TEST_SUPPORT_H
-#define SIM_TEST_SUPPORT_H
+#pragma once
 
 #include "common/run.h"
 #include "gpusim.h"
@@ -57,5 +56,3 @@ void check_is_stuck(cudaStream_t stream);
 pid_t start_child(void (*body)(void *), void *argument);
 void join_child(pid_t child);
 void run_on_other_thread(void (*body)(void *), void *argument);
-
-#endif

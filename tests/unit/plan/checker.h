@@ -11,8 +11,7 @@
  * accesses to the caller's buffers in the order of the moves, and end a call only after every peer has begun
  * it.
  */
-#ifndef SHMCCL_TESTS_PLAN_CHECKER_H
-#define SHMCCL_TESTS_PLAN_CHECKER_H
+#pragma once
 
 #include "plan/schedule_table.h"
 #include "unit/plan/symbols.h"
@@ -42,5 +41,3 @@ void checker_destroy(struct checker *checker);
 
 /* Runs the next call. Returns NULL, or what went wrong; after that the checker can only be destroyed. */
 const char *checker_run(struct checker *checker, const struct order *order);
-
-#endif

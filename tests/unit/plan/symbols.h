@@ -2,8 +2,7 @@
  * A call's buffers, filled with symbols that say where their contents came from. What each output must hold
  * is worked out from the meaning of the collective, without looking at any schedule.
  */
-#ifndef SHMCCL_TESTS_PLAN_SYMBOLS_H
-#define SHMCCL_TESTS_PLAN_SYMBOLS_H
+#pragma once
 
 #include "plan/call.h"
 
@@ -45,5 +44,3 @@ void memory_free(struct memory *memory);
 /* These return NULL, or what is wrong. */
 const char *memory_verify(const struct memory *memory, bool needs_rank_order);
 const char *symbol_combine(struct symbol *sum, struct symbol next);
-
-#endif

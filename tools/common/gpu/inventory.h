@@ -1,6 +1,5 @@
 /* What CUDA says about itself and its devices, as plain data. */
-#ifndef SHMCCL_PERF_GPU_INVENTORY_H
-#define SHMCCL_PERF_GPU_INVENTORY_H
+#pragma once
 
 #include "topo/machine.h"
 
@@ -28,5 +27,3 @@ struct inventory {
 shmccl_status inventory_read(void *data);
 /* Lowers a uint64_t of bytes to about the most shared memory that device 0 lets a process pin. */
 shmccl_status inventory_try_pinning(void *data);
-
-#endif

@@ -1,7 +1,6 @@
 /* Timed and verified transfers among the GPUs of one process, and its pinned memory. Nothing is ever freed.
  */
-#ifndef SHMCCL_PERF_GPU_RIG_H
-#define SHMCCL_PERF_GPU_RIG_H
+#pragma once
 
 #include "base/numbers.h"
 
@@ -32,5 +31,3 @@ shmccl_status rig_add(int rank, int device, size_t bytes);
 shmccl_status rig_set_access(int rank, int peer, bool is_enabled);
 /* Starts the flows together. Each moves new data, in `pieces` copies that lie back to back. */
 shmccl_status rig_run(struct flow *flows, int count, size_t piece_bytes, int pieces);
-
-#endif

@@ -1,6 +1,5 @@
 /* The kernels of the rig. Each call launches one on the current device; lengths are in 32-bit words. */
-#ifndef SHMCCL_PERF_GPU_RIG_KERNELS_H
-#define SHMCCL_PERF_GPU_RIG_KERNELS_H
+#pragma once
 
 #include "base/numbers.h"
 
@@ -29,6 +28,4 @@ cudaError_t rig_launch_hold(const volatile uint32_t *word, uint32_t value, cudaS
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 /* Where the buffers of a measurement lie: in host memory, or on a GPU. This header needs no CUDA header. */
-#ifndef SHMCCL_PERF_LOOP_PLACE_H
-#define SHMCCL_PERF_LOOP_PLACE_H
+#pragma once
 
 #include "base/text.h"
 
@@ -38,5 +37,3 @@ struct place {
 void place_open_host(struct place *place);
 /* Makes the device current. */
 shmccl_status place_open_gpu(int device, struct place *place);
-
-#endif

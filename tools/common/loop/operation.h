@@ -1,6 +1,5 @@
 /* One call of a collective, and what nccl-tests means by its size and its bandwidths. */
-#ifndef SHMCCL_PERF_LOOP_OPERATION_H
-#define SHMCCL_PERF_LOOP_OPERATION_H
+#pragma once
 
 #include "plan/signature.h"
 
@@ -29,5 +28,3 @@ void operation_resize(struct operation *operation, uint64_t bytes, int size);
 uint64_t operation_bytes(const struct operation *operation, int size);
 /* Bus bandwidth over algorithm bandwidth: the share of the message that a ring sends over each link. */
 double operation_bus_factor(const struct operation *operation, int size);
-
-#endif

@@ -2,8 +2,7 @@
  * Data whose reduction is known. The values are small whole numbers that depend on the rank and the position,
  * chosen so that every result is exact in every type, whatever the order of combination.
  */
-#ifndef SHMCCL_PERF_LOOP_PATTERN_H
-#define SHMCCL_PERF_LOOP_PATTERN_H
+#pragma once
 
 #include "tools/common/loop/memory.h"
 
@@ -24,5 +23,3 @@ shmccl_status pattern_fill(const struct pattern *pattern, const struct place *pl
 /* Adds the number of elements that differ to `wrong`. */
 shmccl_status pattern_check(const struct pattern *pattern, const struct place *place, const void *buffer,
                             size_t count, uint64_t *wrong);
-
-#endif

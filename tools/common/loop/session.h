@@ -2,8 +2,7 @@
  * One rank of a measurement. The library that is measured is a table of calls, so that shmccl and its peers
  * run under the very same loop. Ranks keep step and pool their times through a communicator of their own.
  */
-#ifndef SHMCCL_PERF_LOOP_SESSION_H
-#define SHMCCL_PERF_LOOP_SESSION_H
+#pragma once
 
 #include "base/launch.h"
 #include "tools/common/loop/memory.h"
@@ -52,5 +51,3 @@ shmccl_status session_close_library(struct session *session, double *seconds);
 
 /* Collective. Every rank gets the pooled value. */
 shmccl_status session_pool(const struct session *session, enum pooling pooling, double *value);
-
-#endif

@@ -1,6 +1,5 @@
 /* Runs a small job of forked ranks, each with shmccl open as its library. */
-#ifndef SHMCCL_PERF_LOOP_SPAWN_H
-#define SHMCCL_PERF_LOOP_SPAWN_H
+#pragma once
 
 #include "tools/common/loop/session.h"
 
@@ -17,5 +16,3 @@ struct spawn {
  * nothing. The error is that of the rank that failed first.
  */
 shmccl_status spawn_run(const struct spawn *spawn);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the subcommands that run as ranks have in common: they start their ranks unless a launcher has. */
-#ifndef SHMCCL_PERF_LOOP_START_H
-#define SHMCCL_PERF_LOOP_START_H
+#pragma once
 
 #include "tools/common/loop/session.h"
 #include "tools/common/options.h"
@@ -34,5 +33,3 @@ shmccl_status start_settle(const struct usage *usage, struct start *start, struc
  */
 int start_work(const struct start *start, char **argv, struct session *session,
                int (*work)(struct session *session, void *data), void *data);
-
-#endif

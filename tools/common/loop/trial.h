@@ -1,6 +1,5 @@
 /* The measuring loop: checks an operation's results, and times it. */
-#ifndef SHMCCL_PERF_LOOP_TRIAL_H
-#define SHMCCL_PERF_LOOP_TRIAL_H
+#pragma once
 
 #include "tools/common/loop/session.h"
 
@@ -37,5 +36,3 @@ void buffers_release(const struct place *place, struct buffers *buffers);
 /* Collective, and every rank gets the same timing. The operation's own pointers are ignored. */
 shmccl_status trial_run(struct session *session, const struct method *method, const struct buffers *buffers,
                         struct operation operation, struct timing *timing);
-
-#endif

@@ -1,6 +1,5 @@
 /* Runs train_mnist as a user would, on a small data set in a folder of the test's own. */
-#ifndef SHMCCL_TESTS_EXAMPLES_TRAINER_H
-#define SHMCCL_TESTS_EXAMPLES_TRAINER_H
+#pragma once
 
 #include "base/error.h"
 #include "support/shell.h"
@@ -51,5 +50,3 @@ double curve_distance(const struct curve *a, const struct curve *b);
 #define ROUNDING 1e-5
 
 void expect_failure(const struct shell *shell, int status, const char *words);
-
-#endif

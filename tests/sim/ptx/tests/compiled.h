@@ -1,6 +1,5 @@
 /* The parameter of the kernels in compiled.cu. */
-#ifndef SIM_PTX_TESTS_COMPILED_H
-#define SIM_PTX_TESTS_COMPILED_H
+#pragma once
 
 #include <stdint.h>
 
@@ -13,5 +12,3 @@ typedef struct {
     uint32_t count;
     int32_t table[TABLE_SIZE];
 } kernel_job;
-
-#endif

@@ -1,6 +1,5 @@
 /* Runs pieces of PTX against two small memories. Criterion gives each test a process, and so its own rig. */
-#ifndef SIM_PTX_TESTS_RIG_H
-#define SIM_PTX_TESTS_RIG_H
+#pragma once
 
 #include <criterion/criterion.h>
 #include <glib.h>
@@ -40,5 +39,3 @@ ptx_run_result rig_advance(ptx_grid *grid);
 ptx_fault_kind rig_finish(ptx_grid *grid);
 /* Runs a body to its end, and fails the test on a fault. */
 void rig_run(uint32_t blocks, uint32_t threads, const char *body);
-
-#endif
