@@ -17,7 +17,7 @@ static const char *const first_tests[] = {
     "gpu/plans/chosen_by_default_are_exact_from_bytes_to_megabytes",
     "gpu/streams/calls_keep_their_order_across_streams_and_routes",
     "gpu/deaths/a_killed_rank_is_named_by_all_within_a_second",
-    "gpu/graphs/tiny_scaled_and_large_calls_replay_under_the_default_plans",
+    "gpu/graphs/ll_scaled_and_large_calls_replay_under_the_default_plans",
     "gpu/messages/arrive_whole_at_any_count_type_and_alignment",
     "gpu/collectives/are_right_between_threads",
     "gpu/operations/are_right_for_every_type_in_rank_order",

@@ -19,7 +19,7 @@
 
 /* Names a file that the simulated run removes at the end of the test, which proves that it ran the test. */
 #define TOKEN_VARIABLE "TEST_BOX_TOKEN"
-#define SKIP_OPENING "skipped: "
+#define SKIP_PREFIX "skipped: "
 
 static const char *mode(void)
 {
@@ -40,7 +40,7 @@ bool box_excuses(const char *option, const char *reason)
     bool takes_any_value = !strchr(option, '=');
     if (!found || !box_is_simulated() || !(takes_any_value || length == strlen(option)))
         return false;
-    dprintf(STDOUT_FILENO, SKIP_OPENING "excused under %.*s: %s\n", (int)length, found, reason);
+    dprintf(STDOUT_FILENO, SKIP_PREFIX "excused under %.*s: %s\n", (int)length, found, reason);
     return true;
 }
 
@@ -48,7 +48,7 @@ void box_skip(const char *reason)
 {
     const char *token = getenv(TOKEN_VARIABLE);
     if (token || insists_on_gpus())
-        dprintf(STDOUT_FILENO, SKIP_OPENING "%s\n", reason);
+        dprintf(STDOUT_FILENO, SKIP_PREFIX "%s\n", reason);
     if (token)
         unlink(token);
     cr_skip_test("%s", reason);
@@ -84,7 +84,7 @@ static bool has_real_gpus(void)
     return succeeds(child);
 }
 
-static _Noreturn void become_simulated_run(const char *box, const char *token, int output)
+static _Noreturn void exec_simulated_run(const char *box, const char *token, int output)
 {
     char program[PATH_MAX] = "", gpusim[PATH_MAX + 8], filter[256], options[256], words[512];
     if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
@@ -131,7 +131,7 @@ static void run_simulated(const char *box)
     cr_assert(output >= 0, "cannot make %s", token);
     pid_t child = fork();
     if (child == 0)
-        become_simulated_run(box, token, output);
+        exec_simulated_run(box, token, output);
     bool has_passed = succeeds(child);
     bool has_finished = unlink(token) != 0;
 
@@ -141,10 +141,10 @@ static void run_simulated(const char *box)
     close(output);
     cr_assert(has_passed && has_finished, "on the simulated box %s, with TEST_MODE=\"%s\":\n%s", box, mode(),
               text);
-    const char *reason = strstr(text, SKIP_OPENING);
+    const char *reason = strstr(text, SKIP_PREFIX);
     if (!reason)
         return;
-    reason += strlen(SKIP_OPENING);
+    reason += strlen(SKIP_PREFIX);
     cr_skip_test("%.*s", (int)strcspn(reason, "\n"), reason);
 }
 

@@ -12,23 +12,23 @@ const struct call_traits call_traits[COLLECTIVES] = {
     [ALL_REDUCE] = {"all_reduce", .reduces = true},
     [BROADCAST] = {"broadcast", .only_root_sends = true},
     [REDUCE] = {"reduce", .reduces = true, .only_root_receives = true},
-    [ALL_GATHER] = {"all_gather", .receives_pieces = true},
-    [REDUCE_SCATTER] = {"reduce_scatter", .reduces = true, .sends_pieces = true},
-    [GATHER] = {"gather", .receives_pieces = true, .only_root_receives = true},
-    [SCATTER] = {"scatter", .sends_pieces = true, .only_root_sends = true},
-    [ALL_TO_ALL] = {"all_to_all", .sends_pieces = true, .receives_pieces = true},
-    [ALL_GATHER_V] = {"all_gather_v", .receives_pieces = true, .is_uneven = true},
-    [REDUCE_SCATTER_V] = {"reduce_scatter_v", .reduces = true, .sends_pieces = true, .is_uneven = true},
-    [ALL_TO_ALL_V] = {"all_to_all_v", .sends_pieces = true, .receives_pieces = true, .is_uneven = true},
+    [ALL_GATHER] = {"all_gather", .receives_shards = true},
+    [REDUCE_SCATTER] = {"reduce_scatter", .reduces = true, .sends_shards = true},
+    [GATHER] = {"gather", .receives_shards = true, .only_root_receives = true},
+    [SCATTER] = {"scatter", .sends_shards = true, .only_root_sends = true},
+    [ALL_TO_ALL] = {"all_to_all", .sends_shards = true, .receives_shards = true},
+    [ALL_GATHER_V] = {"all_gather_v", .receives_shards = true, .is_uneven = true},
+    [REDUCE_SCATTER_V] = {"reduce_scatter_v", .reduces = true, .sends_shards = true, .is_uneven = true},
+    [ALL_TO_ALL_V] = {"all_to_all_v", .sends_shards = true, .receives_shards = true, .is_uneven = true},
 };
 
-static size_t piece_count(const struct call *call, int from, int to)
+static size_t shard_count(const struct call *call, int from, int to)
 {
     const struct call_traits *traits = &call_traits[call->collective];
     if (!traits->is_uneven)
         return call->count;
-    from = traits->receives_pieces ? from : to;
-    to = traits->sends_pieces ? to : from;
+    from = traits->receives_shards ? from : to;
+    to = traits->sends_shards ? to : from;
     if (call->root_is_empty && (from == call->root || to == call->root))
         return 0;
     /* In place, a piece is replaced by one as long. */
@@ -37,14 +37,14 @@ static size_t piece_count(const struct call *call, int from, int to)
     return drawn % (call->count + 1);
 }
 
-static void place_pieces(const struct call *call, int size, bool has_pieces, struct layout *layout)
+static void lay_out_shards(const struct call *call, int size, bool has_shards, struct layout *layout)
 {
     bool is_reversed = call->has_offsets && call_traits[call->collective].is_uneven;
-    layout->total = has_pieces ? 0 : layout->counts[0];
+    layout->total = has_shards ? 0 : layout->counts[0];
     for (int step = 0; step < size; step++) {
         int peer = is_reversed ? size - 1 - step : step;
-        layout->offsets[peer] = has_pieces ? layout->total + (is_reversed ? GAP : 0) : 0;
-        if (has_pieces)
+        layout->offsets[peer] = has_shards ? layout->total + (is_reversed ? GAP : 0) : 0;
+        if (has_shards)
             layout->total = layout->offsets[peer] + layout->counts[peer];
     }
 }
@@ -52,15 +52,15 @@ static void place_pieces(const struct call *call, int size, bool has_pieces, str
 void call_send_layout(const struct call *call, int size, int rank, struct layout *layout)
 {
     for (int to = 0; to < size; to++)
-        layout->counts[to] = piece_count(call, rank, to);
-    place_pieces(call, size, call_traits[call->collective].sends_pieces, layout);
+        layout->counts[to] = shard_count(call, rank, to);
+    lay_out_shards(call, size, call_traits[call->collective].sends_shards, layout);
 }
 
 void call_recv_layout(const struct call *call, int size, int rank, struct layout *layout)
 {
     for (int from = 0; from < size; from++)
-        layout->counts[from] = piece_count(call, from, rank);
-    place_pieces(call, size, call_traits[call->collective].receives_pieces, layout);
+        layout->counts[from] = shard_count(call, from, rank);
+    lay_out_shards(call, size, call_traits[call->collective].receives_shards, layout);
 }
 
 /* Exact sums stay within the 8 bits of a bfloat16, and exact products within the range of a float16. */
@@ -93,8 +93,8 @@ static uint64_t reduced_input(const struct call *call, int size, int from, uint6
 uint64_t call_input(const struct call *call, int size, int from, int to, size_t index)
 {
     const struct call_traits *traits = &call_traits[call->collective];
-    uint64_t piece = (uint64_t)from * SHMCCL_MAX_RANKS + (traits->sends_pieces ? to : 0);
-    uint64_t bits = hash_word(hash_word(call->seed, piece << 32), index);
+    uint64_t shard = (uint64_t)from * SHMCCL_MAX_RANKS + (traits->sends_shards ? to : 0);
+    uint64_t bits = hash_word(hash_word(call->seed, shard << 32), index);
     if (traits->reduces)
         bits = reduced_input(call, size, from, bits);
     else if (call->dtype == SHMCCL_BOOL)

@@ -27,8 +27,8 @@ enum collective {
 struct call_traits {
     const char *name;
     bool reduces;
-    bool sends_pieces;    /* `send` has a piece for each rank, rather than one for all */
-    bool receives_pieces; /* and `recv` one from each */
+    bool sends_shards;    /* `send` has a piece for each rank, rather than one for all */
+    bool receives_shards; /* and `recv` one from each */
     bool only_root_sends;
     bool only_root_receives;
     bool is_uneven;

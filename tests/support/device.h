@@ -26,7 +26,7 @@ struct device {
 
 int device_count(void);
 /* The ordinal of a card, counted in the order of the UUIDs: processes may number the cards differently. */
-int device_in_slot(int slot);
+int device_by_uuid_order(int position);
 struct device *device_open(int ordinal); /* leaves it the current device */
 void device_close(struct device *device);
 

@@ -16,9 +16,9 @@ int device_count(void)
     return 0;
 }
 
-int device_in_slot(int slot)
+int device_by_uuid_order(int position)
 {
-    return slot;
+    return position;
 }
 
 struct device *device_open(int ordinal)

@@ -16,7 +16,7 @@ int device_count(void)
     return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
-int device_in_slot(int slot)
+int device_by_uuid_order(int position)
 {
     cudaUUID_t names[SHMCCL_MAX_RANKS];
     /* Whoever has chosen the visible cards has chosen their order too. */
@@ -30,10 +30,10 @@ int device_in_slot(int slot)
         int earlier = 0;
         for (int other = 0; other < count; other++)
             earlier += memcmp(&names[other], &names[ordinal], sizeof *names) < 0;
-        if (earlier == slot)
+        if (earlier == position)
             return ordinal;
     }
-    return slot;
+    return position;
 }
 
 struct device *device_open(int ordinal)

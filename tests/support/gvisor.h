@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 
 /* Unless its second argument is 0, the call does nothing and gives this error, or success for 0. */
-static inline void gvisor_answer(unsigned call, unsigned error)
+static inline void gvisor_intercept(unsigned call, unsigned error)
 {
     struct sock_filter steps[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -27,11 +27,11 @@ static inline void gvisor_answer(unsigned call, unsigned error)
 
 static inline void gvisor_refuse_holes(void)
 {
-    gvisor_answer(SYS_fallocate, EOPNOTSUPP);
+    gvisor_intercept(SYS_fallocate, EOPNOTSUPP);
 }
 
 /* Setting the affinity succeeds, but moves no thread. */
 static inline void gvisor_ignore_affinity(void)
 {
-    gvisor_answer(SYS_sched_setaffinity, 0);
+    gvisor_intercept(SYS_sched_setaffinity, 0);
 }

@@ -23,7 +23,7 @@ const struct outcome *ranks_survive(struct team team, uint64_t victims, rank_fun
     bool has_passed = !outcome->timed_out && !outcome->check_failed;
     for (int index = 0; index < team.size; index++)
         has_passed &= outcome->statuses[index] == 0 || (victims & rank_bit(index));
-    cr_assert(has_passed, "%s%s", outcome->account, outcome->log);
+    cr_assert(has_passed, "%s%s", outcome->report, outcome->log);
     return outcome;
 }
 
@@ -72,7 +72,7 @@ shmccl_status try_sum(const struct rank *rank, shmccl_comm *comm, size_t bytes)
     return status;
 }
 
-void check_prompt(double death)
+void check_death_was_noticed_in_time(double death)
 {
     double seconds = clock_now() - death;
     CHECK(seconds < 1, "the news took %.2f s: %s", seconds, shmccl_last_error());
@@ -124,23 +124,23 @@ static int count_paths(const char *pattern)
     return count;
 }
 
-struct census census_take(void)
+struct resource_counts count_resources(void)
 {
-    struct census census = {count_paths("/proc/self/fd/*"), 0, count_paths("/proc/self/task/*")};
+    struct resource_counts counts = {count_paths("/proc/self/fd/*"), 0, count_paths("/proc/self/task/*")};
     FILE *maps = fopen("/proc/self/maps", "re");
     CHECK(maps, "cannot read the mappings");
     for (char line[512]; fgets(line, sizeof line, maps);)
-        census.mappings += strstr(line, "/dev/shm/shmccl.") || strstr(line, "/memfd:shmccl");
+        counts.mappings += strstr(line, "/dev/shm/shmccl.") || strstr(line, "/memfd:shmccl");
     fclose(maps);
-    return census;
+    return counts;
 }
 
-void census_check(struct census before)
+void check_no_leak(struct resource_counts before)
 {
     /* A joined thread stays in /proc for a moment. */
-    struct census now;
+    struct resource_counts now;
     double deadline = clock_now() + THREAD_EXIT_SECONDS;
-    while ((now = census_take()).threads > before.threads && clock_now() < deadline)
+    while ((now = count_resources()).threads > before.threads && clock_now() < deadline)
         clock_sleep(POLL_SECONDS);
     CHECK(now.descriptors == before.descriptors && now.mappings == before.mappings &&
               now.threads <= before.threads,

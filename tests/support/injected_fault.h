@@ -29,7 +29,7 @@ shmccl_status try_sum(const struct rank *rank, shmccl_comm *comm, size_t bytes);
 shmccl_status try_finish(const struct rank *rank, shmccl_comm *comm, shmccl_status issued);
 
 /* Just after an error that names a dead rank: `death` lies less than a second back. */
-void check_prompt(double death);
+void check_death_was_noticed_in_time(double death);
 
 /* SIGKILL, wherever the process then is. `moment` is on the clock of clock_now(). */
 void die_at(double moment);
@@ -40,11 +40,11 @@ pid_t fork_dependent(void);
 int reap(pid_t child); /* returns the status of waitpid */
 
 /* What this process holds. */
-struct census {
+struct resource_counts {
     int descriptors;
     int mappings; /* of the library's shared memory */
     int threads;
 };
 
-struct census census_take(void);
-void census_check(struct census before);
+struct resource_counts count_resources(void);
+void check_no_leak(struct resource_counts before);

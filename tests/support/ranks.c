@@ -69,7 +69,7 @@ void check_status(const char *file, int line, const char *call, shmccl_status st
         check_fail(file, line, "the error of %s does not say \"%s\": %s", call, words, shmccl_last_error());
 }
 
-void ranks_meet(void)
+void ranks_barrier(void)
 {
     pthread_barrier_wait(&run->barrier);
 }
@@ -87,7 +87,7 @@ static shmccl_config *config_from(const char *settings)
     return config;
 }
 
-static void *be_rank(void *index)
+static void *run_rank(void *index)
 {
     const struct team *team = &run->team;
     own_index = (int)(intptr_t)index;
@@ -98,13 +98,13 @@ static void *be_rank(void *index)
     if (team->on_gpu) {
         int gpus = device_count();
         CHECK(gpus > 0, "there is no GPU");
-        int slot = rank.index % (team->gpu_limit && team->gpu_limit < gpus ? team->gpu_limit : gpus);
-        rank.device = device_open(device_in_slot(slot));
+        int position = rank.index % (team->gpu_limit && team->gpu_limit < gpus ? team->gpu_limit : gpus);
+        rank.device = device_open(device_by_uuid_order(position));
         rank.stream = rank.device->stream;
     }
     /* A real driver makes one context at a time, for seconds each, which must not count towards a timeout. */
     if (team->on_gpu && !team->before)
-        ranks_meet();
+        ranks_barrier();
     if (!team->without_comm)
         CHECK_OK(shmccl_comm_init(rank.job, rank.index, rank.size, config, &rank.comm));
     if (!team->without_comm && rank.device)
@@ -117,12 +117,12 @@ static void *be_rank(void *index)
     return NULL;
 }
 
-static void be_all_ranks(void)
+static void run_ranks_as_threads(void)
 {
     pthread_t threads[SHMCCL_MAX_RANKS];
     const int size = run->team.size;
     for (intptr_t index = 0; index < size; index++)
-        CHECK(pthread_create(&threads[index], NULL, be_rank, (void *)index) == 0, "cannot start a thread");
+        CHECK(pthread_create(&threads[index], NULL, run_rank, (void *)index) == 0, "cannot start a thread");
     for (int index = 0; index < size; index++)
         pthread_join(threads[index], NULL);
 }
@@ -138,9 +138,9 @@ static pid_t start_process(intptr_t index, int log)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(log, STDERR_FILENO);
     if (run->team.as_threads)
-        be_all_ranks();
+        run_ranks_as_threads();
     else
-        be_rank((void *)index);
+        run_rank((void *)index);
     exit(EXIT_SUCCESS);
 }
 
@@ -167,25 +167,25 @@ static void wait_for(pid_t *pids, int count, struct outcome *outcome)
     outcome->check_failed = run->check_failed;
 }
 
-static void give_account(struct outcome *outcome)
+static void write_report(struct outcome *outcome)
 {
     const struct team *team = &run->team;
-    FILE *account = fmemopen(outcome->account, sizeof outcome->account - 1, "w");
-    fprintf(account, "%d %s on the %s with \"%s\"%s\n", team->size,
-            team->as_threads ? "threads" : "processes", team->on_gpu ? "GPU" : "host",
-            team->settings ? team->settings : "", outcome->timed_out ? " did not finish in time" : "");
+    FILE *report = fmemopen(outcome->report, sizeof outcome->report - 1, "w");
+    fprintf(report, "%d %s on the %s with \"%s\"%s\n", team->size, team->as_threads ? "threads" : "processes",
+            team->on_gpu ? "GPU" : "host", team->settings ? team->settings : "",
+            outcome->timed_out ? " did not finish in time" : "");
     outcome->passed = true;
     for (int index = 0; index < team->size; index++) {
         int status = outcome->statuses[index] = outcome->statuses[team->as_threads ? 0 : index];
         outcome->passed &= status == 0;
         if (run->failures[index][0])
-            fprintf(account, "rank %d: %s\n", index, run->failures[index]);
+            fprintf(report, "rank %d: %s\n", index, run->failures[index]);
         else if (WIFSIGNALED(status))
-            fprintf(account, "rank %d: %s\n", index, strsignal(WTERMSIG(status)));
+            fprintf(report, "rank %d: %s\n", index, strsignal(WTERMSIG(status)));
         else if (status != 0)
-            fprintf(account, "rank %d: exit status %d\n", index, WEXITSTATUS(status));
+            fprintf(report, "rank %d: exit status %d\n", index, WEXITSTATUS(status));
     }
-    fclose(account);
+    fclose(report);
 }
 
 static char *read_log(int log)
@@ -229,7 +229,7 @@ const struct outcome *ranks_try(struct team team, rank_function *body, const voi
             cr_assert_fail("cannot start rank %d", index);
     }
     wait_for(pids, process_count, &outcome);
-    give_account(&outcome);
+    write_report(&outcome);
     outcome.log = read_log(log);
     close(log);
     munmap(run, sizeof *run);
@@ -240,7 +240,7 @@ const struct outcome *ranks_run(struct team team, rank_function *body, const voi
 {
     const struct outcome *outcome = ranks_try(team, body, argument);
     size_t length = strlen(outcome->log);
-    cr_assert(outcome->passed, "%s%s", outcome->account,
+    cr_assert(outcome->passed, "%s%s", outcome->report,
               outcome->log + (length > SHOWN_LOG_BYTES ? length - SHOWN_LOG_BYTES : 0));
     return outcome;
 }

@@ -57,7 +57,7 @@ struct outcome {
     bool timed_out;                 /* the deadline ended them */
     bool check_failed;              /* a CHECK did */
     int statuses[SHMCCL_MAX_RANKS]; /* from waitpid; threads all have their process's */
-    char account[8192];             /* what went wrong, rank by rank */
+    char report[8192];              /* what went wrong, rank by rank */
     char *log;                      /* all that the ranks wrote to stderr */
 };
 
@@ -70,7 +70,7 @@ const struct outcome *ranks_run(struct team team, rank_function *body, const voi
 int count_in(const char *log, const char *words);
 
 /* A barrier of all ranks that does not use the library. */
-void ranks_meet(void);
+void ranks_barrier(void);
 
 /* Zeroed memory that the test and the ranks of its later runs all share. It is never freed. */
 void *shared_memory(size_t bytes);

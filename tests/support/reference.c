@@ -127,7 +127,7 @@ static double held(shmccl_dtype dtype, double number)
     return dtype == SHMCCL_FLOAT64 ? number : (float)number;
 }
 
-static uint64_t combine_floats(const struct operation *operation, const uint64_t *inputs, int input_count)
+static uint64_t reduce_floats(const struct operation *operation, const uint64_t *inputs, int input_count)
 {
     shmccl_dtype dtype = operation->dtype;
     shmccl_op op = operation->op;
@@ -148,7 +148,7 @@ static uint64_t combine_floats(const struct operation *operation, const uint64_t
     return element_from_number(dtype, op == SHMCCL_AVG ? held(dtype, total / operation->divisor) : total);
 }
 
-static uint64_t combine_two_integers(shmccl_dtype dtype, shmccl_op op, uint64_t a, uint64_t b)
+static uint64_t reduce_two_integers(shmccl_dtype dtype, shmccl_op op, uint64_t a, uint64_t b)
 {
     bool a_is_less = is_signed(dtype) ? signed_value(dtype, a) < signed_value(dtype, b) : a < b;
     switch (op) {
@@ -169,7 +169,7 @@ static uint64_t combine_two_integers(shmccl_dtype dtype, shmccl_op op, uint64_t 
     }
 }
 
-static uint64_t combine_integers(const struct operation *operation, const uint64_t *inputs, int input_count)
+static uint64_t reduce_integers(const struct operation *operation, const uint64_t *inputs, int input_count)
 {
     shmccl_dtype dtype = operation->dtype;
     uint64_t total = 0;
@@ -177,7 +177,7 @@ static uint64_t combine_integers(const struct operation *operation, const uint64
         uint64_t next = inputs[input];
         if (operation->op == REFERENCE_SCALED_SUM)
             next *= (uint64_t)(int64_t)operation->factors[input];
-        total = wrap(dtype, input == 0 ? next : combine_two_integers(dtype, operation->op, total, next));
+        total = wrap(dtype, input == 0 ? next : reduce_two_integers(dtype, operation->op, total, next));
     }
     if (operation->op != SHMCCL_AVG)
         return total;
@@ -186,7 +186,7 @@ static uint64_t combine_integers(const struct operation *operation, const uint64
     return total / (uint64_t)operation->divisor;
 }
 
-static uint64_t combine_bools(shmccl_op op, const uint64_t *inputs, int input_count)
+static uint64_t reduce_bools(shmccl_op op, const uint64_t *inputs, int input_count)
 {
     int true_count = 0;
     for (int input = 0; input < input_count; input++)
@@ -198,11 +198,11 @@ static uint64_t combine_bools(shmccl_op op, const uint64_t *inputs, int input_co
     return true_count > 0;
 }
 
-uint64_t reference_combine(const struct operation *operation, const uint64_t *inputs, int input_count)
+uint64_t reference_reduce(const struct operation *operation, const uint64_t *inputs, int input_count)
 {
     if (operation->dtype == SHMCCL_BOOL)
-        return combine_bools(operation->op, inputs, input_count);
+        return reduce_bools(operation->op, inputs, input_count);
     if (reference_is_float(operation->dtype))
-        return combine_floats(operation, inputs, input_count);
-    return combine_integers(operation, inputs, input_count);
+        return reduce_floats(operation, inputs, input_count);
+    return reduce_integers(operation, inputs, input_count);
 }

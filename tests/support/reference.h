@@ -33,4 +33,4 @@ struct operation {
 };
 
 /* Combines the inputs in their order. */
-uint64_t reference_combine(const struct operation *operation, const uint64_t *inputs, int input_count);
+uint64_t reference_reduce(const struct operation *operation, const uint64_t *inputs, int input_count);

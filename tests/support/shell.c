@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define PATIENCE_SECONDS 60
+#define TIMEOUT_SECONDS 60
 #define MAX_SHELLS 64
 
 /* Each test is a process, so these last as long as the test. */
@@ -27,7 +27,7 @@ const char *program_folder(void)
     return realpath("/proc/self/exe", program) ? dirname(program) : ".";
 }
 
-static _Noreturn void become_shell(const char *command, const char *terminal, int out, int err)
+static _Noreturn void exec_shell(const char *command, const char *terminal, int out, int err)
 {
     sigset_t none;
     sigemptyset(&none);
@@ -60,7 +60,7 @@ struct shell *shell_start(const char *command)
     cr_assert_eq(pipe2(err, O_CLOEXEC), 0);
     shell->process = fork();
     if (shell->process == 0)
-        become_shell(command, terminal, out[1], err[1]);
+        exec_shell(command, terminal, out[1], err[1]);
     cr_assert_gt(shell->process, 0);
     close(out[1]);
     close(err[1]);
@@ -95,7 +95,7 @@ static bool read_more(struct shell *shell, double deadline)
 
 void shell_await(struct shell *shell, const char *text)
 {
-    for (double deadline = clock_now() + PATIENCE_SECONDS; !strstr(shell->out, text);)
+    for (double deadline = clock_now() + TIMEOUT_SECONDS; !strstr(shell->out, text);)
         cr_assert(read_more(shell, deadline), "no \"%s\" in: %s\nstderr: %s", text, shell->out, shell->err);
 }
 
@@ -106,7 +106,7 @@ void shell_type(const struct shell *shell, const char *keys)
 
 struct shell *shell_finish(struct shell *shell)
 {
-    for (double deadline = clock_now() + PATIENCE_SECONDS; read_more(shell, deadline);)
+    for (double deadline = clock_now() + TIMEOUT_SECONDS; read_more(shell, deadline);)
         continue;
     int status;
     cr_assert_eq(waitpid(shell->process, &status, 0), shell->process);

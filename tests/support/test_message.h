@@ -10,14 +10,14 @@ enum end {
     RECV
 };
 
-struct parcel {
+struct test_message {
     enum end end;
     int peer;
     size_t count;
     uint64_t seed;
     shmccl_dtype dtype;
     size_t shift; /* in elements, off a 256-byte boundary */
-    int tag;      /* for parcel_start */
+    int tag;      /* for test_message_start */
     enum memory memory;
 
     const struct rank *rank;
@@ -25,19 +25,19 @@ struct parcel {
     shmccl_request *request;
 };
 
-struct parcel parcel_prepare(const struct rank *rank, struct parcel parcel);
+struct test_message test_message_prepare(const struct rank *rank, struct test_message message);
 /* New contents for the same buffer. A receive's are all wrong. */
-void parcel_refill(struct parcel *parcel, uint64_t seed);
+void test_message_refill(struct test_message *message, uint64_t seed);
 
-shmccl_status parcel_issue(struct parcel *parcel, shmccl_stream stream);
-shmccl_status parcel_start(struct parcel *parcel); /* isend or irecv */
+shmccl_status test_message_issue(struct test_message *message, shmccl_stream stream);
+shmccl_status test_message_start(struct test_message *message); /* isend or irecv */
 
 /* Waits for the request or the rank's stream. A receive must hold what was sent, and a send still the same.
  */
-void parcel_verify(struct parcel *parcel);
-void parcel_finish(struct parcel *parcel); /* verifies and frees */
+void test_message_verify(struct test_message *message);
+void test_message_finish(struct test_message *message); /* verifies and frees */
 
 /* All of it for one blocking call. */
-void check_parcel(const struct rank *rank, struct parcel parcel);
+void check_message(const struct rank *rank, struct test_message message);
 /* Issues prepared parcels in one group, each on its rank's stream, and finishes them. */
-void check_parcels(struct parcel *parcels, int count);
+void check_message_group(struct test_message *messages, int count);

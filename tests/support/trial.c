@@ -47,10 +47,10 @@ struct trial *trial_prepare(const struct rank *rank, struct call call)
     call_send_layout(&call, rank->size, rank->index, &trial->send_layout);
     call_recv_layout(&call, rank->size, rank->index, &trial->recv_layout);
     if (call.in_place) {
-        add_buffer(trial, traits->sends_pieces ? trial->send_layout.total : trial->recv_layout.total,
+        add_buffer(trial, traits->sends_shards ? trial->send_layout.total : trial->recv_layout.total,
                    call.recv_shift);
-        trial->send_start = traits->sends_pieces ? 0 : trial->recv_layout.offsets[rank->index];
-        trial->recv_start = traits->receives_pieces ? 0 : trial->send_layout.offsets[rank->index];
+        trial->send_start = traits->sends_shards ? 0 : trial->recv_layout.offsets[rank->index];
+        trial->recv_start = traits->receives_shards ? 0 : trial->send_layout.offsets[rank->index];
     } else {
         add_buffer(trial, trial->send_layout.total, call.send_shift);
         add_buffer(trial, trial->recv_layout.total, call.recv_shift);
@@ -62,7 +62,7 @@ struct trial *trial_prepare(const struct rank *rank, struct call call)
 static void write_inputs(struct trial *trial)
 {
     const struct layout *layout = &trial->send_layout;
-    for (int to = 0; to < (trial->traits->sends_pieces ? trial->rank.size : 1); to++)
+    for (int to = 0; to < (trial->traits->sends_shards ? trial->rank.size : 1); to++)
         for (size_t index = 0; index < layout->counts[to]; index++)
             element_set(trial->call.dtype, trial->buffers[0].contents,
                         trial->send_start + layout->offsets[to] + index,
@@ -94,7 +94,7 @@ static void expect_reduction(const struct trial *trial, char *expected)
         for (int from = 0; from < size; from++)
             inputs[from] = call_input(call, size, from, trial->rank.index, index);
         element_set(call->dtype, expected, trial->recv_start + index,
-                    reference_combine(&operation, inputs, size));
+                    reference_reduce(&operation, inputs, size));
     }
 }
 

@@ -68,10 +68,10 @@ static void post_before_the_peer(struct rank *rank)
     struct sum first = {rank, 1, .sequel = &sequel};
     CHECK_OK(shmccl_worker_create(&first.worker));
     if (rank->index == 1)
-        ranks_meet();
+        ranks_barrier();
     CHECK_OK(shmccl_worker_post(first.worker, add_up, keep_result, &first));
     if (rank->index == 0)
-        ranks_meet();
+        ranks_barrier();
     REFUSED(shmccl_worker_run(first.worker, NULL, NULL), "run is NULL");
     shmccl_worker_destroy(first.worker);
     CHECK(first.result == 2 && sequel.result == 20, "the sums are %d and %d", first.result, sequel.result);
@@ -86,12 +86,12 @@ static void shorten_the_timeout(struct rank *rank)
 {
     REFUSED(shmccl_comm_set_timeout(rank->comm, 0), "must be above 0");
     CHECK(shmccl_comm_timeout(rank->comm) == 3600, "the timeout is not the setting");
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 0) {
         CHECK_OK(shmccl_comm_set_timeout(rank->comm, 0.05));
         CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_TIMEOUT, "after 0.05 s");
     }
-    ranks_meet();
+    ranks_barrier();
 }
 
 Test(timeout, can_be_changed)
@@ -113,14 +113,14 @@ static void get_interrupted(struct rank *rank)
     shmccl_interrupt();
     clock_sleep(0.3 * rank->index);
     CHECK_OK(shmccl_barrier(rank->comm));
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 0) {
         pthread_t thread;
         CHECK(pthread_create(&thread, NULL, keep_interrupting, rank->comm) == 0, "no thread");
         CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_ABORTED, "was interrupted in barrier");
         pthread_join(thread, NULL);
     }
-    ranks_meet();
+    ranks_barrier();
     CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_ABORTED, "rank 0 (pid");
 }
 
@@ -161,7 +161,7 @@ static void wait_for_nobody(struct rank *rank)
     shmccl_status expected = *(const shmccl_status *)rank->argument;
     int peer;
     REFUSED(shmccl_recv_any(NULL, 0, SHMCCL_INT8, 0, rank->comm, NULL), "peer is NULL");
-    ranks_meet();
+    ranks_barrier();
     if (rank->index > 0 && expected == SHMCCL_ERR_PEER_LOST)
         _exit(0);
     if (rank->index == 0) {
@@ -170,7 +170,7 @@ static void wait_for_nobody(struct rank *rank)
                     "a recv from any rank");
     }
     if (expected == SHMCCL_ERR_TIMEOUT)
-        ranks_meet();
+        ranks_barrier();
 }
 
 Test(recv_any, ends_when_nobody_sends_or_nobody_is_left)

@@ -29,7 +29,7 @@ Test(barrier, lets_no_rank_leave_before_all_have_come)
 
 static void one_name_differs(struct rank *rank)
 {
-    ranks_meet(); /* or the failure may reach a rank that is still in its init */
+    ranks_barrier(); /* or the failure may reach a rank that is still in its init */
     shmccl_status status =
         shmccl_barrier_named(rank->comm, rank->index == 2 ? "after saving" : "before saving");
     CHECK_ERROR(status, SHMCCL_ERR_MISMATCH, "after saving");

@@ -23,22 +23,22 @@ static void run_both_ways(struct team team, rank_function *body)
 }
 
 /* Rank 0's send or rank 1's receive. */
-static struct parcel one_way(const struct rank *rank, size_t count, int tag, uint64_t seed)
+static struct test_message one_way(const struct rank *rank, size_t count, int tag, uint64_t seed)
 {
-    return parcel_prepare(
-        rank, (struct parcel){rank->index ? RECV : SEND, !rank->index, .count = count, seed, .tag = tag});
+    return test_message_prepare(rank, (struct test_message){rank->index ? RECV : SEND, !rank->index,
+                                                            .count = count, seed, .tag = tag});
 }
 
-static struct parcel started(struct parcel parcel)
+static struct test_message started(struct test_message message)
 {
-    CHECK_OK(parcel_start(&parcel));
-    return parcel;
+    CHECK_OK(test_message_start(&message));
+    return message;
 }
 
-static bool has_ended(const struct parcel *parcel)
+static bool has_ended(const struct test_message *message)
 {
     int answer = -1;
-    CHECK_OK(shmccl_request_test(parcel->request, &answer));
+    CHECK_OK(shmccl_request_test(message->request, &answer));
     CHECK(answer == 0 || answer == 1, "request_test answered %d", answer);
     return answer;
 }
@@ -53,24 +53,24 @@ static size_t heap_in_use(void)
 
 static void overtake(struct rank *rank)
 {
-    struct parcel large = one_way(rank, 8 * MIB, 1, 1);
-    struct parcel small = one_way(rank, 10, 2, 2);
-    struct parcel other = one_way(rank, LARGE, -3, 3);
+    struct test_message large = one_way(rank, 8 * MIB, 1, 1);
+    struct test_message small = one_way(rank, 10, 2, 2);
+    struct test_message other = one_way(rank, LARGE, -3, 3);
     size_t heap = heap_in_use();
     if (rank->index == 0)
         large = started(large);
     small = started(small);
     other = started(other);
-    parcel_verify(&other);
-    parcel_verify(&small);
+    test_message_verify(&other);
+    test_message_verify(&small);
     CHECK(heap_in_use() < heap + MIB, "the unmatched message was buffered");
     CHECK(rank->index == 1 || !has_ended(&large), "a large send ended before its receive was made");
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 1)
         large = started(large);
-    parcel_finish(&large);
-    parcel_finish(&small);
-    parcel_finish(&other);
+    test_message_finish(&large);
+    test_message_finish(&small);
+    test_message_finish(&other);
 }
 
 Test(requests, an_unmatched_message_holds_up_no_other_tag)
@@ -83,20 +83,20 @@ static void flood(struct rank *rank)
     enum {
         COUNT = 3000
     };
-    struct parcel *parcels = calloc(COUNT, sizeof *parcels);
+    struct test_message *messages = calloc(COUNT, sizeof *messages);
     for (int index = 0; index < COUNT; index++)
-        parcels[index] = one_way(rank, index % 7 ? 2000 : 0, 5, index);
+        messages[index] = one_way(rank, index % 7 ? 2000 : 0, 5, index);
     size_t heap = heap_in_use();
     for (int index = 0; index < COUNT && rank->index == 0; index++)
-        CHECK_OK(parcel_start(&parcels[index]));
-    check_parcel(rank, (struct parcel){rank->index ? RECV : SEND, !rank->index, .count = 1});
+        CHECK_OK(test_message_start(&messages[index]));
+    check_message(rank, (struct test_message){rank->index ? RECV : SEND, !rank->index, .count = 1});
     CHECK(heap_in_use() < heap + MIB, "%zu bytes are kept", heap_in_use() - heap);
     for (int index = 0; index < COUNT; index++) {
         if (rank->index == 1)
-            CHECK_OK(parcel_start(&parcels[index]));
-        parcel_finish(&parcels[index]);
+            CHECK_OK(test_message_start(&messages[index]));
+        test_message_finish(&messages[index]);
     }
-    free(parcels);
+    free(messages);
 }
 
 Test(requests, a_flood_of_small_messages_takes_bounded_memory_and_keeps_its_order)
@@ -112,20 +112,20 @@ static void shuffle_tags(struct rank *rank)
         EACH = 12
     };
     struct random random = {rank->index};
-    struct parcel parcels[2 * TAGS * EACH];
+    struct test_message messages[2 * TAGS * EACH];
     int made[2 * TAGS] = {0};
-    for (size_t index = 0; index < LENGTH_OF(parcels); index++) {
+    for (size_t index = 0; index < LENGTH_OF(messages); index++) {
         int kind = (int)random_below(&random, 2 * TAGS);
         while (made[kind] == EACH)
             kind = (kind + 1) % (2 * TAGS);
         uint64_t seed = kind / 2 * EACH + made[kind]++;
         size_t count = hash_word(1, seed) % ((size_t)1 << hash_word(2, seed) % 20);
-        parcels[index] =
-            started(parcel_prepare(rank, (struct parcel){kind % 2, rank->size - 1 - rank->index,
-                                                         .count = count, seed, .tag = kind / 2}));
+        messages[index] =
+            started(test_message_prepare(rank, (struct test_message){kind % 2, rank->size - 1 - rank->index,
+                                                                     .count = count, seed, .tag = kind / 2}));
     }
-    for (size_t index = LENGTH_OF(parcels); index-- > 0;)
-        parcel_finish(&parcels[index]);
+    for (size_t index = LENGTH_OF(messages); index-- > 0;)
+        test_message_finish(&messages[index]);
 }
 
 Test(requests, order_holds_within_each_tag)
@@ -137,8 +137,8 @@ Test(requests, order_holds_within_each_tag)
 static void send_first(struct rank *rank)
 {
     for (int lap = 0; lap < 200; lap++) {
-        check_parcel(rank, (struct parcel){SEND, rank->size - 1 - rank->index, .count = 4 * KIB, lap});
-        check_parcel(rank, (struct parcel){RECV, rank->size - 1 - rank->index, .count = 4 * KIB, lap});
+        check_message(rank, (struct test_message){SEND, rank->size - 1 - rank->index, .count = 4 * KIB, lap});
+        check_message(rank, (struct test_message){RECV, rank->size - 1 - rank->index, .count = 4 * KIB, lap});
     }
 }
 
@@ -152,17 +152,17 @@ Test(requests, a_small_send_does_not_wait_for_its_receive)
 static void move_unattended(struct rank *rank)
 {
     for (int idle = 0; idle < 2; idle++) {
-        struct parcel parcel = one_way(rank, LARGE, 0, idle);
+        struct test_message message = one_way(rank, LARGE, 0, idle);
         if (rank->index == idle)
-            parcel = started(parcel);
-        ranks_meet();
+            message = started(message);
+        ranks_barrier();
         if (rank->index != idle)
-            CHECK_OK(parcel_issue(&parcel, SHMCCL_HOST));
+            CHECK_OK(test_message_issue(&message, SHMCCL_HOST));
         if (idle == 0)
-            ranks_meet();
+            ranks_barrier();
         else
             CHECK_OK(shmccl_barrier(rank->comm));
-        parcel_finish(&parcel);
+        test_message_finish(&message);
     }
 }
 
@@ -181,21 +181,21 @@ static void check_asleep(void)
 
 static void rest(struct rank *rank)
 {
-    int threads = census_take().threads;
-    check_parcel(rank, (struct parcel){rank->index ? RECV : SEND, !rank->index, .count = LARGE});
-    CHECK(census_take().threads == threads, "a blocking call started a thread");
-    struct parcel parcel = one_way(rank, LARGE, 1, 1);
+    int threads = count_resources().threads;
+    check_message(rank, (struct test_message){rank->index ? RECV : SEND, !rank->index, .count = LARGE});
+    CHECK(count_resources().threads == threads, "a blocking call started a thread");
+    struct test_message message = one_way(rank, LARGE, 1, 1);
     if (rank->index == 1)
-        parcel = started(parcel);
+        message = started(message);
     check_asleep();
-    CHECK(rank->index == 0 || !has_ended(&parcel), "a receive ended before its send was made");
-    ranks_meet();
+    CHECK(rank->index == 0 || !has_ended(&message), "a receive ended before its send was made");
+    ranks_barrier();
     if (rank->index == 0)
-        parcel = started(parcel);
-    while (!has_ended(&parcel))
+        message = started(message);
+    while (!has_ended(&message))
         clock_sleep(0.001);
-    parcel_finish(&parcel);
-    CHECK(census_take().threads == threads + 1, "there is not one progress thread");
+    test_message_finish(&message);
+    CHECK(count_resources().threads == threads + 1, "there is not one progress thread");
     check_asleep();
 }
 
@@ -214,11 +214,11 @@ static void *talk(void *argument)
     const struct talker *talker = argument;
     const struct rank *rank = talker->rank;
     for (int lap = 0; lap < 60; lap++) {
-        struct parcel parcel = {(lap + rank->index) % 2, !rank->index, .count = (size_t)1 << lap % 19,
-                                lap + talker->tag, .tag = talker->tag};
-        parcel = parcel_prepare(rank, parcel);
-        CHECK_OK(talker->tag ? parcel_start(&parcel) : parcel_issue(&parcel, SHMCCL_HOST));
-        parcel_finish(&parcel);
+        struct test_message message = {(lap + rank->index) % 2, !rank->index, .count = (size_t)1 << lap % 19,
+                                       lap + talker->tag, .tag = talker->tag};
+        message = test_message_prepare(rank, message);
+        CHECK_OK(talker->tag ? test_message_start(&message) : test_message_issue(&message, SHMCCL_HOST));
+        test_message_finish(&message);
     }
     return NULL;
 }
@@ -246,23 +246,23 @@ Test(requests, several_threads_talk_beside_collectives)
 
 static void start_in_group(struct rank *rank)
 {
-    struct parcel blocking = one_way(rank, LARGE, 0, 1);
-    struct parcel later = one_way(rank, 5, 0, 2);
+    struct test_message blocking = one_way(rank, LARGE, 0, 1);
+    struct test_message later = one_way(rank, 5, 0, 2);
     CHECK_OK(shmccl_group_start());
-    CHECK_OK(parcel_issue(&blocking, SHMCCL_HOST));
-    CHECK_OK(parcel_start(&later));
+    CHECK_OK(test_message_issue(&blocking, SHMCCL_HOST));
+    CHECK_OK(test_message_start(&later));
     CHECK_ERROR(shmccl_request_wait(later.request), SHMCCL_ERR_UNSUPPORTED, "still open");
     CHECK_OK(shmccl_group_end());
-    parcel_finish(&blocking);
-    parcel_verify(&later);
+    test_message_finish(&blocking);
+    test_message_verify(&later);
 
     CHECK_OK(shmccl_group_start());
-    CHECK_OK(parcel_start(&later));
+    CHECK_OK(test_message_start(&later));
     REFUSED(shmccl_send(NULL, 0, SHMCCL_INT8, 2, rank->comm, SHMCCL_HOST), "peer is 2");
     REFUSED(shmccl_group_end(), "peer is 2");
     REFUSED(shmccl_request_wait(later.request), "none of the group's calls ran");
     buffer_free(&later.buffer);
-    check_parcel(rank, (struct parcel){rank->index ? RECV : SEND, !rank->index, .count = 77});
+    check_message(rank, (struct test_message){rank->index ? RECV : SEND, !rank->index, .count = 77});
 }
 
 Test(requests, start_with_their_group_or_are_refused_with_it)
@@ -274,13 +274,13 @@ Test(requests, start_with_their_group_or_are_refused_with_it)
 
 static void time_out(struct rank *rank)
 {
-    struct parcel never = one_way(rank, 10, 9, 0);
+    struct test_message never = one_way(rank, 10, 9, 0);
     if (rank->index == 1) {
         never = started(never);
         clock_sleep(0.5);
         CHECK(!has_ended(&never), "a request that nobody waited for has ended");
     }
-    ranks_meet();
+    ranks_barrier();
     /* Messages with another tag keep coming, and are no progress. */
     while (rank->index == 0 && shmccl_send(NULL, 0, SHMCCL_INT8, 1, rank->comm, SHMCCL_HOST) == SHMCCL_OK)
         clock_sleep(0.01);
@@ -297,17 +297,17 @@ Test(requests, time_out_only_while_they_are_waited_for)
 
 static void poll_for_the_lost(struct rank *rank)
 {
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 0)
         _exit(0);
-    struct parcel parcel = started(one_way(rank, 10, 4, 0));
+    struct test_message message = started(one_way(rank, 10, 4, 0));
     int is_over = 0;
     shmccl_status status = SHMCCL_OK;
     for (; !is_over; clock_sleep(0.001))
-        status = shmccl_request_test(parcel.request, &is_over);
+        status = shmccl_request_test(message.request, &is_over);
     CHECK_ERROR(status, SHMCCL_ERR_PEER_LOST, "died during rank 1's recv (10 x int8, from rank 0, tag 4)");
-    CHECK_ERROR(shmccl_request_wait(parcel.request), SHMCCL_ERR_PEER_LOST, "rank 0 (pid");
-    buffer_free(&parcel.buffer);
+    CHECK_ERROR(shmccl_request_wait(message.request), SHMCCL_ERR_PEER_LOST, "rank 0 (pid");
+    buffer_free(&message.buffer);
 }
 
 Test(requests, polling_sees_a_death)
@@ -317,8 +317,10 @@ Test(requests, polling_sees_a_death)
 
 static void outlive(struct rank *rank)
 {
-    struct parcel sent = started(parcel_prepare(rank, (struct parcel){SEND, 0, .count = 10, .tag = 1}));
-    struct parcel unmet = started(parcel_prepare(rank, (struct parcel){RECV, 0, .count = 10, .tag = 2}));
+    struct test_message sent =
+        started(test_message_prepare(rank, (struct test_message){SEND, 0, .count = 10, .tag = 1}));
+    struct test_message unmet =
+        started(test_message_prepare(rank, (struct test_message){RECV, 0, .count = 10, .tag = 2}));
     pid_t child = fork();
     if (child == 0)
         _exit(shmccl_request_wait(unmet.request));
@@ -332,7 +334,7 @@ static void outlive(struct rank *rank)
     REFUSED(shmccl_request_test(unmet.request, NULL), "has_ended is NULL");
     shmccl_comm_destroy(rank->comm);
     rank->comm = NULL;
-    parcel_finish(&sent);
+    test_message_finish(&sent);
     REFUSED(shmccl_request_wait(unmet.request),
             "comm was destroyed before recv (10 x int8, from rank 0, tag 2)");
     buffer_free(&unmet.buffer);
@@ -348,13 +350,14 @@ Test(requests, outlive_their_communicator_and_refuse_misuse)
 static void pass_around(struct rank *rank)
 {
     uint64_t before = sandbox_used_bytes();
-    ranks_meet();
-    struct parcel parcels[] = {
-        parcel_prepare(rank, (struct parcel){SEND, (rank->index + 1) % rank->size, .count = 100 * KIB}),
-        parcel_prepare(
-            rank, (struct parcel){RECV, (rank->index + rank->size - 1) % rank->size, .count = 100 * KIB})};
-    check_parcels(parcels, 2);
-    ranks_meet();
+    ranks_barrier();
+    struct test_message messages[] = {
+        test_message_prepare(rank,
+                             (struct test_message){SEND, (rank->index + 1) % rank->size, .count = 100 * KIB}),
+        test_message_prepare(rank, (struct test_message){RECV, (rank->index + rank->size - 1) % rank->size,
+                                                         .count = 100 * KIB})};
+    check_message_group(messages, 2);
+    ranks_barrier();
     size_t taken = sandbox_used_bytes() - before;
     CHECK(taken == (size_t)2 * rank->size * 32 * KIB, "a ring of messages took %zu bytes", taken);
 }
@@ -367,17 +370,17 @@ Test(pipes, only_the_pairs_that_talk_take_memory)
 
 static void run_out_of_space(struct rank *rank)
 {
-    ranks_meet();
+    ranks_barrier();
     int filler = open("/dev/shm/filler", O_CREAT | O_WRONLY | O_APPEND, 0600);
     CHECK(filler >= 0, "cannot make a file in /dev/shm");
     char page[4096] = {0};
     while (write(filler, page, sizeof page) > 0)
         continue;
     close(filler);
-    ranks_meet();
-    struct parcel parcel = one_way(rank, 10, 0, 0);
-    CHECK_ERROR(parcel_issue(&parcel, SHMCCL_HOST), SHMCCL_ERR_SYSTEM, "/dev/shm has 0 B free");
-    buffer_free(&parcel.buffer);
+    ranks_barrier();
+    struct test_message message = one_way(rank, 10, 0, 0);
+    CHECK_ERROR(test_message_issue(&message, SHMCCL_HOST), SHMCCL_ERR_SYSTEM, "/dev/shm has 0 B free");
+    buffer_free(&message.buffer);
 }
 
 Test(pipes, a_full_dev_shm_is_an_error_at_both_ends)

@@ -23,7 +23,7 @@ static void restart_beside_an_orphan(struct rank *rank)
     if (first_try == 0) {
         pthread_t thread;
         CHECK(pthread_create(&thread, NULL, join_in_thread, rank) == 0, "cannot start a thread");
-        while (census_take().threads < 3)
+        while (count_resources().threads < 3)
             clock_sleep(0.001);
         clock_sleep(0.2);
         if (fork() != 0)
@@ -33,7 +33,7 @@ static void restart_beside_an_orphan(struct rank *rank)
     }
     if (first_try > 0)
         reap(first_try);
-    ranks_meet();
+    ranks_barrier();
     CHECK_OK(try_join(rank));
     CHECK_OK(try_sum(rank, rank->comm, KIB));
 }

@@ -137,7 +137,7 @@ static int64_t resident_bytes(void)
 }
 
 struct holdings {
-    struct census census;
+    struct resource_counts counts;
     uint64_t shared_bytes;
     int64_t resident_bytes;
 };
@@ -146,10 +146,10 @@ struct holdings {
 static struct holdings take_stock(const struct rank *rank, const struct job *job)
 {
     struct holdings holdings = {0};
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 0 || !job->as_threads)
-        holdings = (struct holdings){census_take(), shared_bytes(), resident_bytes()};
-    ranks_meet();
+        holdings = (struct holdings){count_resources(), shared_bytes(), resident_bytes()};
+    ranks_barrier();
     return holdings;
 }
 
@@ -157,8 +157,8 @@ static void check_stock(const struct rank *rank, struct job *job, struct holding
 {
     struct holdings now = take_stock(rank, job);
     if (rank->index == 0 || !job->as_threads)
-        census_check(before.census);
-    ranks_meet();
+        check_no_leak(before.counts);
+    ranks_barrier();
     CHECK(now.shared_bytes == before.shared_bytes, "%" PRIu64 " bytes in /dev/shm have become %" PRIu64,
           before.shared_bytes, now.shared_bytes);
     int64_t growth = now.resident_bytes - before.resident_bytes;
@@ -249,7 +249,7 @@ static shmccl_status join_and_work(struct rank *rank, struct job *job)
     shmccl_config *config;
     CHECK_OK(shmccl_config_copy(rank->config, &config));
     CHECK_OK(shmccl_config_set(config, "timeout", job->dies_in_setup ? "0.5" : "60"));
-    ranks_meet();
+    ranks_barrier();
     if (job->dies_in_setup)
         doom(rank, job, 2000);
     job->called_at[rank->index] = clock_now();
@@ -264,7 +264,7 @@ static shmccl_status join_and_work(struct rank *rank, struct job *job)
 static void work_until_a_death(struct rank *rank)
 {
     struct job *job = (struct job *)rank->argument;
-    struct census before = census_take();
+    struct resource_counts before = count_resources();
     shmccl_status status = join_and_work(rank, job);
     /* Only a victim that never sat in this rank's lobby can be taken for a slow one. */
     job->came_late[rank->index] =
@@ -275,7 +275,7 @@ static void work_until_a_death(struct rank *rank)
         CHECK_ERROR(status, SHMCCL_ERR_PEER_LOST, victim);
     shmccl_comm_destroy(rank->comm);
     rank->comm = NULL;
-    census_check(before);
+    check_no_leak(before);
 }
 
 /* The longest that a survivor was in a call after the death, or -1 if none could have known of it. */

@@ -29,8 +29,8 @@ static void empty_splits(struct rank *rank)
 
 CASE(answers, a_rank_may_have_only_empty_splits)
 {
-    run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_PIECES}, empty_splits, NULL);
-    run_on_every_route("ring", (struct team){.size = 3, .settings = SMALL_PIECES}, empty_splits, NULL);
+    run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_CHUNKS}, empty_splits, NULL);
+    run_on_every_route("ring", (struct team){.size = 3, .settings = SMALL_CHUNKS}, empty_splits, NULL);
 }
 
 static void odd_sizes_and_addresses(struct rank *rank)
@@ -46,7 +46,7 @@ static void odd_sizes_and_addresses(struct rank *rank)
 
 CASE(answers, odd_counts_and_addresses_are_right_to_the_last_element)
 {
-    run_on_every_plan((struct team){.size = 3, .settings = SMALL_PIECES}, odd_sizes_and_addresses, NULL);
+    run_on_every_plan((struct team){.size = 3, .settings = SMALL_CHUNKS}, odd_sizes_and_addresses, NULL);
 }
 
 /* An answer written out by hand. Integers that a double cannot hold are `base` plus the numbers. */
@@ -176,5 +176,5 @@ static void reduces_to_each_root(struct rank *rank)
 
 CASE(answers, reduce_leaves_the_other_ranks_buffers_unchanged)
 {
-    run_on_every_plan((struct team){.size = 3, .settings = SMALL_PIECES}, reduces_to_each_root, NULL);
+    run_on_every_plan((struct team){.size = 3, .settings = SMALL_CHUNKS}, reduces_to_each_root, NULL);
 }

@@ -80,7 +80,7 @@ BAD_ARGUMENTS(an_overflowing_count_is_refused)
     REFUSED_WITH(count, SIZE_MAX, "count");
     REFUSED_WITH(count, SIZE_MAX / sizeof(float) + 2, "count");
     /* One piece fits, but not one for each rank. */
-    if (call_traits[collective].sends_pieces || call_traits[collective].receives_pieces)
+    if (call_traits[collective].sends_shards || call_traits[collective].receives_shards)
         REFUSED_WITH(count, SIZE_MAX / sizeof(float) / 2 + 1, "count");
 }
 
@@ -91,9 +91,9 @@ BAD_ARGUMENTS(partly_overlapping_buffers_are_refused)
     REFUSED_WITH(send, good.recv + COUNT - 1, "send");
     REFUSED_WITH(send, good.recv - COUNT + 1, "recv");
     /* Another rank's piece is not the place for rank 0's. */
-    if (call_traits[collective].receives_pieces)
+    if (call_traits[collective].receives_shards)
         REFUSED_WITH(send, good.recv + COUNT, "overlap");
-    if (call_traits[collective].sends_pieces)
+    if (call_traits[collective].sends_shards)
         REFUSED_WITH(send, good.recv - COUNT, "overlap");
 }
 
@@ -150,11 +150,11 @@ static void bad_uneven_arrays(struct rank *rank)
         bad[0].send_counts = bad[1].recv_counts = NULL;
         bad[2].send_offsets = bad[3].recv_offsets = far;
         bad[4].recv_offsets = piled;
-        if (call_traits[collective].sends_pieces) {
+        if (call_traits[collective].sends_shards) {
             REFUSED(call_make(&call, &bad[0]), "counts");
             REFUSED(call_make(&call, &bad[2]), "offsets");
         }
-        if (call_traits[collective].receives_pieces) {
+        if (call_traits[collective].receives_shards) {
             REFUSED(call_make(&call, &bad[1]), "counts");
             REFUSED(call_make(&call, &bad[3]), "offsets");
             REFUSED(call_make(&call, &bad[4]), "overlap");

@@ -38,7 +38,7 @@ void run_without_fallback(const char *algorithm, const char *route, struct team 
                           const void *argument)
 {
     const struct outcome *outcome = run_plan(algorithm, route, team, body, argument);
-    cr_assert(!strstr(outcome->log, "shmccl["), "a warning came from %s%s", outcome->account, outcome->log);
+    cr_assert(!strstr(outcome->log, "shmccl["), "a warning came from %s%s", outcome->report, outcome->log);
 }
 
 void survive_on_every_route(struct team team, uint64_t victims, rank_function *body, const void *argument)
@@ -70,12 +70,12 @@ void expect_plan(const struct outcome *outcome, const char *collective, const ch
     char opening[64];
     snprintf(opening, sizeof opening, "shmccl[0]: %s of ", collective);
     const char *line = strstr(outcome->log, opening);
-    cr_assert(line, "no plan of %s was logged by %s%s", collective, outcome->account, outcome->log);
+    cr_assert(line, "no plan of %s was logged by %s%s", collective, outcome->report, outcome->log);
     for (; line; line = strstr(line + 1, opening)) {
         /* The reason follows a comma, and may name other plans. */
         size_t length = strcspn(line, ",\n");
         cr_assert(memmem(line, length, words, strlen(words)), "\"%.*s\" is not %s, for %s%s", (int)length,
-                  line, words, outcome->account, outcome->log);
+                  line, words, outcome->report, outcome->log);
     }
 }
 

@@ -19,7 +19,7 @@
 #define CASE(suite, name) CASE_ON(suite, name, "4x3090-p2p")
 
 /* Small pieces make many rounds of little data. */
-#define SMALL_PIECES "piece=256"
+#define SMALL_CHUNKS "piece=256"
 
 #define REFUSED(call, argument) CHECK_ERROR(call, SHMCCL_ERR_ARGUMENT, argument)
 

@@ -16,7 +16,7 @@ static void in_place_and_not(struct rank *rank)
 
 static void check_collectives(unsigned chosen)
 {
-    run_on_every_plan((struct team){.size = 3, .settings = SMALL_PIECES}, in_place_and_not, &chosen);
+    run_on_every_plan((struct team){.size = 3, .settings = SMALL_CHUNKS}, in_place_and_not, &chosen);
     run_on_every_route("auto", (struct team){.size = 2}, in_place_and_not, &chosen);
     run_plan("auto", "auto", (struct team){.size = 1}, in_place_and_not, &chosen);
 }
@@ -39,13 +39,13 @@ CASE(collectives, with_uneven_counts_are_right_in_place_and_not)
 CASE_ON(collectives, are_right_with_8_ranks, "8x4090")
 {
     const unsigned all = ~0U;
-    run_plan("auto", "auto", (struct team){.size = 8, .settings = SMALL_PIECES}, in_place_and_not, &all);
+    run_plan("auto", "auto", (struct team){.size = 8, .settings = SMALL_CHUNKS}, in_place_and_not, &all);
 }
 
 CASE(collectives, are_right_between_threads)
 {
     const unsigned all = ~0U;
-    struct team team = {.size = 3, .settings = SMALL_PIECES, .as_threads = true};
+    struct team team = {.size = 3, .settings = SMALL_CHUNKS, .as_threads = true};
     run_on_every_route("auto", team, in_place_and_not, &all);
 }
 
@@ -93,7 +93,7 @@ static void scaled_sums(struct rank *rank)
 
 CASE(operations, the_scaled_sum_takes_each_ranks_own_factor)
 {
-    run_on_every_plan((struct team){.size = 3, .settings = SMALL_PIECES}, scaled_sums, NULL);
+    run_on_every_plan((struct team){.size = 3, .settings = SMALL_CHUNKS}, scaled_sums, NULL);
 }
 
 /* Each rank gives 10 and a factor of its number plus 2. All of the operations exist at once. */

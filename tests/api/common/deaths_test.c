@@ -59,7 +59,7 @@ static void check_lost(shmccl_status status, const struct scene *scene, int vict
     char words[128];
     snprintf(words, sizeof words, "rank %d (pid %d) %s", victim, scene->victim, scene->words);
     CHECK_ERROR(status, SHMCCL_ERR_PEER_LOST, words);
-    check_prompt(scene->moment);
+    check_death_was_noticed_in_time(scene->moment);
 }
 
 /* Call it before the rank goes. */
@@ -73,7 +73,7 @@ static void lose_a_rank(struct rank *rank)
 {
     struct scene *scene = (struct scene *)rank->argument;
     CHECK_OK(try_sum(rank, rank->comm, scene->bytes));
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == VICTIM) {
         clock_sleep(LATE_SECONDS);
         announce_death(scene, clock_now());
@@ -136,7 +136,7 @@ static void lose_a_rank_of_a_part(struct rank *rank)
     shmccl_comm *part;
     CHECK_OK(shmccl_comm_split(rank->comm, rank->index / 2, -rank->index, NULL, &part));
     CHECK_OK(try_attach(rank, part));
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == VICTIM) {
         announce_death(scene, clock_now());
         be_killed(rank);
@@ -181,13 +181,13 @@ static void abort_from_another_thread(struct rank *rank)
 {
     pthread_t thread;
     bool aborts = rank->index == 0;
-    ranks_meet();
+    ranks_barrier();
     CHECK(!aborts || pthread_create(&thread, NULL, abort_soon, rank->comm) == 0, "cannot start a thread");
     if (rank->index < rank->size - 1)
         CHECK_ERROR(try_sum(rank, rank->comm, LARGE_BYTES), SHMCCL_ERR_ABORTED, "rank 0 (pid");
     if (aborts)
         pthread_join(thread, NULL);
-    ranks_meet();
+    ranks_barrier();
     CHECK_ERROR(try_sum(rank, rank->comm, TINY_BYTES), SHMCCL_ERR_ABORTED, "called shmccl_comm_abort");
 }
 
@@ -234,7 +234,7 @@ static void destroy_in_turn(struct rank *rank)
     for (int turn = 0; turn < rank->size; turn++) {
         if (rank->index == (*first + turn) % rank->size)
             destroy_early(rank);
-        ranks_meet();
+        ranks_barrier();
     }
 }
 

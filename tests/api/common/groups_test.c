@@ -56,12 +56,12 @@ static void check_group(const struct rank *ranks, enum collective first, int cal
 /* Every rank sends to every rank, itself too, more than a pair's staging memory holds. */
 static void check_exchange(const struct rank *ranks)
 {
-    struct parcel parcels[2 * DRIVEN * DRIVEN];
+    struct test_message messages[2 * DRIVEN * DRIVEN];
     for (int index = 0; index < 2 * DRIVEN * DRIVEN; index++)
-        parcels[index] =
-            parcel_prepare(&ranks[index / (2 * DRIVEN)], (struct parcel){index / DRIVEN % 2, index % DRIVEN,
-                                                                         .count = ON_GPU ? 9000 : 300000});
-    check_parcels(parcels, 2 * DRIVEN * DRIVEN);
+        messages[index] = test_message_prepare(
+            &ranks[index / (2 * DRIVEN)],
+            (struct test_message){index / DRIVEN % 2, index % DRIVEN, .count = ON_GPU ? 9000 : 300000});
+    check_message_group(messages, 2 * DRIVEN * DRIVEN);
 }
 
 static void drive_all(struct rank *driver)
@@ -77,14 +77,14 @@ static void drive_all(struct rank *driver)
 
 CASE(groups, let_one_thread_drive_several_ranks)
 {
-    struct team team = {.size = 1, .settings = SMALL_PIECES, .without_comm = true};
+    struct team team = {.size = 1, .settings = SMALL_CHUNKS, .without_comm = true};
     run_on_every_route("auto", team, drive_all, &(int){DRIVEN});
 }
 
 #if ON_GPU
 CASE(groups, let_one_thread_drive_several_ranks_on_one_gpu)
 {
-    struct team team = {.size = 1, .settings = SMALL_PIECES, .without_comm = true};
+    struct team team = {.size = 1, .settings = SMALL_CHUNKS, .without_comm = true};
     run_on_every_route("auto", team, drive_all, &(int){1});
 }
 #endif
@@ -118,14 +118,14 @@ static void opposite_orders(struct rank *rank)
 CASE(groups, calls_on_two_communicators_may_come_in_opposite_orders)
 {
     if (!box_excuses_concurrency())
-        run_on_every_route("auto", (struct team){.size = 2, .settings = SMALL_PIECES}, opposite_orders, NULL);
+        run_on_every_route("auto", (struct team){.size = 2, .settings = SMALL_CHUNKS}, opposite_orders, NULL);
 }
 
 #if ON_GPU
 SIMULATED_TEST(groups, keep_the_gpus_of_one_thread_abreast_so_that_no_queue_fills,
                "4x3090-p2p --set queue_depth=16")
 {
-    struct team team = {.size = 1, .settings = SMALL_PIECES, .without_comm = true};
+    struct team team = {.size = 1, .settings = SMALL_CHUNKS, .without_comm = true};
     run_on_every_route("auto", team, drive_all, &(int){DRIVEN});
 }
 
@@ -134,9 +134,9 @@ SIMULATED_TEST(groups, finish_with_blocking_launches_and_one_queue, "4x3090-p2p"
 {
     setenv("CUDA_LAUNCH_BLOCKING", "1", 1);
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", 1);
-    struct team team = {.size = 1, .settings = SMALL_PIECES, .without_comm = true};
+    struct team team = {.size = 1, .settings = SMALL_CHUNKS, .without_comm = true};
     run_on_every_route("auto", team, drive_all, &(int){DRIVEN});
-    run_on_every_route("auto", (struct team){.size = 2, .settings = SMALL_PIECES}, opposite_orders, NULL);
+    run_on_every_route("auto", (struct team){.size = 2, .settings = SMALL_CHUNKS}, opposite_orders, NULL);
 }
 #endif
 

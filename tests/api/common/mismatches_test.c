@@ -36,7 +36,7 @@ static void disagree(struct rank *rank)
     buffer_upload(&send);
     buffer_upload(&recv);
     check_usable(rank);
-    ranks_meet();
+    ranks_barrier();
     struct call_arguments given = {send.start, recv.start, .comm = rank->comm, .stream = rank->stream};
     shmccl_status status = try_finish(rank, rank->comm, call_make(&quarrel->calls[rank->index == 1], &given));
     CHECK_ERROR(status, SHMCCL_ERR_MISMATCH, quarrel->words[0]);
@@ -80,5 +80,5 @@ static void disagree_on_a_split(struct rank *rank)
 
 CASE(mismatches, of_uneven_counts_fail_every_rank)
 {
-    run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_PIECES}, disagree_on_a_split, NULL);
+    run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_CHUNKS}, disagree_on_a_split, NULL);
 }

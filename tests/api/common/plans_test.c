@@ -21,7 +21,7 @@ static void all_reduces_and_broadcasts(struct rank *rank)
 
 static void check_plans(int size)
 {
-    struct team team = {.size = size, .settings = SMALL_PIECES " log=info"};
+    struct team team = {.size = size, .settings = SMALL_CHUNKS " log=info"};
     for (int algorithm = 0; algorithm < ALGORITHMS; algorithm++)
         for (int route = 0; route < ROUTES; route++) {
             const struct outcome *outcome =
@@ -103,8 +103,8 @@ static void rough_sums(struct rank *rank)
 
 CASE(plans, other_than_ring_combine_in_rank_order)
 {
-    run_on_every_route("direct", (struct team){.size = 3, .settings = SMALL_PIECES}, rough_sums, NULL);
-    run_on_every_route("oneshot", (struct team){.size = 3, .settings = SMALL_PIECES}, rough_sums, NULL);
+    run_on_every_route("direct", (struct team){.size = 3, .settings = SMALL_CHUNKS}, rough_sums, NULL);
+    run_on_every_route("oneshot", (struct team){.size = 3, .settings = SMALL_CHUNKS}, rough_sums, NULL);
 }
 
 static void rough_16_bit_sums(struct rank *rank)
@@ -140,7 +140,7 @@ static void keep_rough_sum(struct rank *rank)
 
 CASE(plans, ring_gives_the_same_bits_on_every_rank_and_route_and_in_every_run)
 {
-    struct team team = {.size = 3, .settings = SMALL_PIECES};
+    struct team team = {.size = 3, .settings = SMALL_CHUNKS};
     uint32_t *of_first_route = NULL;
     for (int route = 0; route < ROUTES; route++) {
         uint32_t(*results)[ROUGH_COUNT] = shared_memory(6 * sizeof *results);

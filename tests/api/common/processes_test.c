@@ -30,7 +30,7 @@ static void announce_death(const struct rank *rank)
 static void check_lost(const struct rank *rank, const char *words)
 {
     CHECK_ERROR(try_sum(rank, rank->comm, BYTES), SHMCCL_ERR_PEER_LOST, words);
-    check_prompt(*(const double *)rank->argument);
+    check_death_was_noticed_in_time(*(const double *)rank->argument);
 }
 
 static void deny_cross_process_calls(void)
@@ -67,7 +67,7 @@ static void work_as_pid_1(struct rank *rank)
         clock_sleep(rank->index == late ? 0.1 : 0);
         CHECK_OK(try_sum(rank, rank->comm, BYTES));
     }
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == VICTIM)
         announce_death(rank);
     else
@@ -81,27 +81,27 @@ CASE(processes, that_are_each_pid_1_work_and_only_a_real_death_is_seen)
     run_on_every_route("auto", (struct team){.size = 3, .before = become_pid_1}, work_as_pid_1, death_cell());
 }
 
-/* The victim's parent takes its place at the second ranks_meet, and reaps it only after that. */
+/* The victim's parent takes its place at the second ranks_barrier, and reaps it only after that. */
 static void adopt_the_victim(struct rank *rank)
 {
     pid_t child = rank->index == VICTIM ? fork_dependent() : 0;
     if (child == 0)
         return;
     await_state(child, 'Z');
-    ranks_meet();
+    ranks_barrier();
     reap(child);
     _exit(EXIT_SUCCESS);
 }
 
 static void leave_a_zombie(struct rank *rank)
 {
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == VICTIM) {
         announce_death(rank);
         raise(SIGKILL);
     }
     check_lost(rank, "rank 1 (pid");
-    ranks_meet();
+    ranks_barrier();
 }
 
 CASE(processes, a_zombie_counts_as_dead)
@@ -119,7 +119,7 @@ static _Noreturn void be_a_loader(struct rank *rank, const struct buffer *buffer
     CHECK_ERROR(shmccl_comm_synchronize(rank->comm, rank->stream), SHMCCL_ERR_UNSUPPORTED, "forked");
     CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_UNSUPPORTED, "forked");
     CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_UNSUPPORTED, "forked");
-    CHECK(census_take().mappings == 0, "the child has its parent's mappings");
+    CHECK(count_resources().mappings == 0, "the child has its parent's mappings");
     shmccl_comm_abort(rank->comm);
     shmccl_comm_destroy(rank->comm);
     CHECK_ERROR(try_join(rank), ON_GPU ? SHMCCL_ERR_UNSUPPORTED : SHMCCL_OK, ON_GPU ? "forked" : NULL);
@@ -147,26 +147,27 @@ CASE(processes, a_forked_child_is_refused_may_join_its_own_job_and_leaves_the_pa
     run_on_every_route("auto", (struct team){.size = 2}, fork_a_loader, NULL);
 }
 
-/* The child takes its parent's place at the last ranks_meet, so it is alive until the others have got there.
+/* The child takes its parent's place at the last ranks_barrier, so it is alive until the others have got
+ * there.
  */
 static void die_and_leave_an_orphan(void)
 {
     if (fork() != 0)
         raise(SIGKILL);
     alarm(60);
-    ranks_meet();
+    ranks_barrier();
     _exit(EXIT_SUCCESS);
 }
 
 static void outlive_the_parent(struct rank *rank)
 {
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == VICTIM) {
         announce_death(rank);
         die_and_leave_an_orphan();
     }
     check_lost(rank, "rank 1 (pid");
-    ranks_meet();
+    ranks_barrier();
 }
 
 CASE(processes, a_child_that_outlives_its_killed_parent_does_not_hide_the_death)

@@ -101,7 +101,7 @@ SIMULATED_TEST(random, any_call_matches_where_all_streams_share_one_short_queue,
 CASE(random, a_long_run_of_mixed_calls_with_late_ranks_crosses_the_counters_wrap)
 {
     struct draws draws = {first_seed(), ON_GPU ? 150 : 100000, 2 * KIB, .delay_one_in = ON_GPU ? 10 : 300};
-    run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_PIECES}, drawn_calls, &draws);
+    run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_CHUNKS}, drawn_calls, &draws);
 }
 
 #if !ON_GPU

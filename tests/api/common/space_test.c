@@ -122,9 +122,9 @@ static void split_and_destroy(struct rank *rank)
         CHECK_OK(try_split(rank, rank->index % 2, &part));
         shmccl_comm_destroy(part);
     }
-    ranks_meet();
+    ranks_barrier();
     CHECK(sandbox_used_bytes() == before, "destroyed subgroups still hold memory");
-    ranks_meet();
+    ranks_barrier();
 }
 
 CASE(space, of_a_destroyed_subgroup_is_returned)
@@ -141,12 +141,12 @@ static void split_in_the_same_space(struct rank *rank)
         struct rank member = *rank;
         CHECK_OK(try_split(rank, 0, &member.comm));
         CHECK_OK(try_sum(rank, member.comm, BYTES));
-        check_parcel(&member, (struct parcel){rank->index ? SEND : RECV, !rank->index, .count = 100});
+        check_message(&member, (struct test_message){rank->index ? SEND : RECV, !rank->index, .count = 100});
         shmccl_comm_destroy(member.comm);
-        ranks_meet();
+        ranks_barrier();
         after_first = turn == 0 ? sandbox_used_bytes() : after_first;
         CHECK(sandbox_used_bytes() == after_first, "subgroup %d took more of /dev/shm", turn);
-        ranks_meet();
+        ranks_barrier();
     }
 }
 
@@ -166,7 +166,7 @@ static void work_without_names(struct rank *rank)
     CHECK_OK(try_sum(rank, part, BYTES));
     CHECK_OK(try_sum(rank, rank->comm, BYTES));
     if (rank->index < 2)
-        check_parcel(rank, (struct parcel){rank->index ? SEND : RECV, !rank->index, .count = 100});
+        check_message(rank, (struct test_message){rank->index ? SEND : RECV, !rank->index, .count = 100});
     CHECK(sandbox_file_count() == 0, "a subgroup or a message has a name that could be removed");
     shmccl_comm_destroy(part);
 }
@@ -190,7 +190,7 @@ static void work_until_killed(struct rank *rank)
 {
     const uint64_t *seed = rank->argument;
     struct random random = {*seed * SHMCCL_MAX_RANKS + rank->index};
-    ranks_meet();
+    ranks_barrier();
     die_at(clock_now() + 1e-6 * (double)((16 + random_below(&random, 16)) << *seed % (ON_GPU ? 14 : 10)));
     rank->job = "phoenix";
     for (shmccl_status status = try_join(rank); status == SHMCCL_OK;)

@@ -16,9 +16,9 @@ static struct rank split(const struct rank *rank, int color, int key, const shmc
 /* Destroying may wait for the whole GPU, so no rank that shares it may have gone on to another call. */
 static void destroy_together(struct rank *part)
 {
-    ranks_meet();
+    ranks_barrier();
     shmccl_comm_destroy(part->comm);
-    ranks_meet();
+    ranks_barrier();
 }
 
 static void evens_and_odds(struct rank *rank)

@@ -27,7 +27,7 @@ static pid_t stop_the_laggard(const struct rank *rank)
     _Atomic pid_t *laggard = (_Atomic pid_t *)rank->argument;
     if (rank->index == LAGGARD)
         *laggard = getpid();
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == LAGGARD)
         raise(SIGSTOP);
     else if (rank->index == 0)
@@ -85,7 +85,7 @@ static void stay_away(struct rank *rank)
     _Atomic pid_t *laggard = (_Atomic pid_t *)rank->argument;
     if (rank->index == LAGGARD)
         *laggard = getpid();
-    ranks_meet();
+    ranks_barrier();
     while (rank->index == LAGGARD && shmccl_comm_status(rank->comm) == SHMCCL_OK)
         clock_sleep(0.01);
     check_timeout(rank, *laggard, "has not made this call");
@@ -146,7 +146,7 @@ static void wait_alone(struct rank *rank)
         CHECK(strcmp(strrchr(shmccl_last_error(), ' '), " 63") == 0, "it is cut off: %s",
               shmccl_last_error());
     }
-    ranks_meet();
+    ranks_barrier();
 }
 
 Test(stalls, the_timeout_names_all_of_63_stragglers_and_shows_as_many_as_fit)

@@ -184,7 +184,7 @@ static void look_before_and_after(struct rank *rank)
         check_says(&printed, "rank 1: absent\n");
     }
     CHECK_OK(shmccl_comm_init(rank->job, rank->index, rank->size, NULL, &rank->comm));
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 0)
         raise(SIGKILL);
     CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_PEER_LOST, "rank 0");

@@ -90,7 +90,7 @@ static void follows_the_rule(struct rank *rank)
     for (int turn = 0; turn < rank->size; turn++) {
         if (turn == rank->index)
             check_rank(ddp);
-        ranks_meet();
+        ranks_barrier();
     }
     shmccl_ddp_close(ddp);
 }

@@ -6,17 +6,17 @@ static void destroys_beside_a_waiting_kernel(struct rank *rank)
     struct toy toy = toy_wrap(rank, toy_layers, TOY_SMALL_BUCKETS);
     struct trial *trial =
         trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 99});
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 0) {
         CHECK_OK(trial_issue(trial, rank->stream));
         shmccl_ddp_model_destroy(toy.model);
         toy.model = NULL;
     }
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 1)
         CHECK_OK(trial_issue(trial, rank->stream));
     trial_verify(trial, rank->stream);
-    ranks_meet();
+    ranks_barrier();
     trial_free(trial);
     toy_destroy(&toy);
 }

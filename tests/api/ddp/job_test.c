@@ -117,7 +117,7 @@ static void runs_on_primary(struct rank *rank)
     struct errand errand = {(atomic_int *)rank->argument, "the disk is full"};
     CHECK_ERROR(shmccl_ddp_on_primary(ddp, run_errand, &errand), SHMCCL_ERR_ABORTED, "the disk is full");
     CHECK(*errand.runs == 1, "the task has run %d times", *errand.runs);
-    ranks_meet();
+    ranks_barrier();
     errand.reason = rank->index == 0 ? NULL : "this is not the primary";
     CHECK_OK(shmccl_ddp_on_primary(ddp, run_errand, &errand));
     CHECK(*errand.runs == 2, "two tasks have run %d times", *errand.runs);

@@ -31,13 +31,13 @@ static void overlaps(struct rank *rank)
         toy_backward(&toy, LAST, 1);
         toy_write(&toy, 1, shmccl_ddp_gradient(toy.model, 1), 1);
     }
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 1)
         toy_backward(&toy, LAST, 3);
 
     /* The average arrives with no further call, while the earlier layers are still to come. */
     await_average(&toy, LAST, 2);
-    ranks_meet();
+    ranks_barrier();
 
     toy_backward(&toy, 1, 1 + 2 * rank->index);
     toy_backward(&toy, 0, 1 + 2 * rank->index);
@@ -71,7 +71,7 @@ static void loses_a_peer(struct rank *rank)
 {
     struct toy toy = toy_wrap(rank, toy_layers, TOY_SMALL_BUCKETS);
     toy_pass(&toy, 1);
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 1)
         _exit(0);
     for (int step = 0; step < 2; step++) {
@@ -87,12 +87,12 @@ static void gives_up_a_pass(struct rank *rank)
     if (is_excused())
         return;
     struct toy toy = toy_wrap(rank, toy_layers, TOY_SMALL_BUCKETS);
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 0) {
         toy_backward(&toy, LAST, 1);
         toy_destroy(&toy);
     }
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 1) {
         CHECK_ERROR(shmccl_ddp_finish(toy.model), SHMCCL_ERR_ABORTED, "rank 0");
         toy_destroy(&toy);

@@ -76,7 +76,7 @@ TOY_TEST(step, no_sync_sends_nothing_and_the_next_step_averages_what_it_left)
     CHECK_OK(shmccl_ddp_no_sync(toy.model, true));
     for (int pass = 0; pass <= rank->index; pass++)
         toy_pass(&toy, odd(rank));
-    ranks_meet();
+    ranks_barrier();
     CHECK_GRADIENT(&toy, 2, odd(rank));
 
     CHECK_OK(shmccl_ddp_no_sync(toy.model, false));
@@ -229,7 +229,7 @@ static void aborts_from_a_thread(struct rank *rank)
     shmccl_ddp_model *gone = wrap_again(&toy);
     shmccl_ddp_model *second = wrap_again(&toy);
     shmccl_ddp_model_destroy(gone);
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 0) {
         pthread_t thread;
         CHECK(pthread_create(&thread, NULL, abort_job, toy.ddp) == 0, "no thread");
@@ -239,7 +239,7 @@ static void aborts_from_a_thread(struct rank *rank)
         CHECK_ERROR(shmccl_ddp_finish(second), SHMCCL_ERR_ABORTED, "rank 0");
     }
     CHECK_ERROR(shmccl_ddp_barrier(toy.ddp), SHMCCL_ERR_ABORTED, "rank 0");
-    ranks_meet();
+    ranks_barrier();
     shmccl_ddp_abort(NULL);
     shmccl_ddp_model_destroy(second);
     toy_destroy(&toy);

@@ -23,7 +23,7 @@ static void waits_for_the_stream(struct rank *rank)
     CHECK_CUDA(cudaMemcpyAsync(shmccl_ddp_gradient(toy.model, 2), source->start, source->bytes,
                                cudaMemcpyDeviceToDevice, rank->stream));
     CHECK_OK(shmccl_ddp_mark_ready(toy.model, 2));
-    ranks_meet();
+    ranks_barrier();
     clock_sleep(0.1);
     released = true;
     CHECK_OK(shmccl_ddp_finish(toy.model));

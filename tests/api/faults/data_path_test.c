@@ -33,7 +33,7 @@ static void make_calls_without_memory(struct rank *rank)
     injection_begin(&injection);
     bool is_well = make_calls(rank);
     injection_end();
-    CHECK(is_well && !injection.struck, "a collective called %s", injection.struck);
+    CHECK(is_well && !injection.injected_in, "a collective called %s", injection.injected_in);
 }
 
 Test(data_path, allocates_nothing)

@@ -27,20 +27,20 @@ void injection_end(void)
     armed = NULL;
 }
 
-int injection_blocks(void)
+int injection_allocation_count(void)
 {
     return blocks;
 }
 
-static bool strikes(const char *function, int error)
+static bool should_fail(const char *function, int error)
 {
     struct injection *fault = armed;
-    bool is_struck = fault && calls++ == fault->step;
-    if (fault && fault->listen)
-        fault->listen(function, is_struck);
-    if (!is_struck)
+    bool is_injected = fault && calls++ == fault->step;
+    if (fault && fault->observe)
+        fault->observe(function, is_injected);
+    if (!is_injected)
         return false;
-    fault->struck = function;
+    fault->injected_in = function;
     if (fault->kills)
         raise(SIGKILL);
     errno = error;
@@ -52,10 +52,10 @@ static bool strikes(const char *function, int error)
     type __real_##name parameters;   \
     type __wrap_##name parameters;   \
     type __wrap_##name parameters
-#define FAIL(name, type, parameters, arguments, error, failure)             \
-    WRAP(name, type, parameters)                                            \
-    {                                                                       \
-        return strikes(#name, error) ? (failure) : __real_##name arguments; \
+#define FAIL(name, type, parameters, arguments, error, failure)                 \
+    WRAP(name, type, parameters)                                                \
+    {                                                                           \
+        return should_fail(#name, error) ? (failure) : __real_##name arguments; \
     }
 
 // clang-format off
@@ -88,17 +88,17 @@ static void *counted(void *block)
 
 WRAP(malloc, void *, (size_t bytes))
 {
-    return strikes("malloc", ENOMEM) ? NULL : counted(__real_malloc(bytes));
+    return should_fail("malloc", ENOMEM) ? NULL : counted(__real_malloc(bytes));
 }
 
 WRAP(calloc, void *, (size_t count, size_t bytes))
 {
-    return strikes("calloc", ENOMEM) ? NULL : counted(__real_calloc(count, bytes));
+    return should_fail("calloc", ENOMEM) ? NULL : counted(__real_calloc(count, bytes));
 }
 
 WRAP(aligned_alloc, void *, (size_t alignment, size_t bytes))
 {
-    return strikes("aligned_alloc", ENOMEM) ? NULL : counted(__real_aligned_alloc(alignment, bytes));
+    return should_fail("aligned_alloc", ENOMEM) ? NULL : counted(__real_aligned_alloc(alignment, bytes));
 }
 
 WRAP(free, void, (void *block))

@@ -9,15 +9,15 @@
 
 /* In shared memory, if the test is to read it. */
 struct injection {
-    int step;           /* which call, from 0; -1 for none */
-    bool kills;         /* the process dies there, instead of the call failing */
-    const char *struck; /* the function, once that has happened */
+    int step;                /* which call, from 0; -1 for none */
+    bool kills;              /* the process dies there, instead of the call failing */
+    const char *injected_in; /* the function, once that has happened */
     /* Hears of each call before it is made or struck; may be NULL. */
-    void (*listen)(const char *function, bool is_struck);
+    void (*observe)(const char *function, bool is_injected);
 };
 
 void injection_begin(struct injection *fault);
 void injection_end(void);
 
 /* How many blocks are allocated. Only a difference means anything. */
-int injection_blocks(void);
+int injection_allocation_count(void);

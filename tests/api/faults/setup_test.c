@@ -28,7 +28,7 @@ struct scene {
     struct injection injections[2];
     _Atomic enum stage stages[2];
     atomic_bool has_ended[2];
-    double struck_at;
+    double injected_at;
     bool were_seated; /* both ranks, at that moment */
     double ended_at[2];
     shmccl_status statuses[2];
@@ -39,7 +39,7 @@ static const struct rank *self;
 
 static bool is_over(const struct scene *scene, int rank)
 {
-    return scene->has_ended[rank] || (scene->kills && scene->injections[rank].struck);
+    return scene->has_ended[rank] || (scene->kills && scene->injections[rank].injected_in);
 }
 
 static void await_stage(const struct scene *scene, int rank, enum stage stage)
@@ -52,20 +52,20 @@ static void await_stage(const struct scene *scene, int rank, enum stage stage)
  * Rank 0 makes the segment, rank 1 finds it, and only then does rank 0 greet. So each makes the same calls
  * every time.
  */
-static void follow(const char *function, bool is_struck)
+static void follow(const char *function, bool is_injected)
 {
     struct scene *scene = (struct scene *)self->argument;
     _Atomic enum stage *stage = &scene->stages[self->index];
     if (*stage == STAGE_SITTING_DOWN)
         *stage = STAGE_SEATED;
-    if (*stage == STAGE_ARRIVING && strcmp(function, "pthread_create") == 0 && !is_struck)
+    if (*stage == STAGE_ARRIVING && strcmp(function, "pthread_create") == 0 && !is_injected)
         *stage = STAGE_SITTING_DOWN;
     if (*stage == STAGE_SEATED && strcmp(function, "sched_getaffinity") == 0) {
         *stage = STAGE_GREETING;
         await_stage(scene, 1, STAGE_SEATED);
     }
-    if (is_struck) {
-        scene->struck_at = clock_now();
+    if (is_injected) {
+        scene->injected_at = clock_now();
         scene->were_seated = scene->stages[0] >= STAGE_SEATED && scene->stages[1] >= STAGE_SEATED;
     }
 }
@@ -90,8 +90,8 @@ static shmccl_status set_up_and_split(const struct rank *rank)
 static void suffer(struct rank *rank)
 {
     struct scene *scene = (struct scene *)rank->argument;
-    struct census before = census_take();
-    int blocks = injection_blocks();
+    struct resource_counts before = count_resources();
+    int blocks = injection_allocation_count();
     self = rank;
     if (rank->index == 1)
         await_stage(scene, 0, STAGE_GREETING);
@@ -101,9 +101,9 @@ static void suffer(struct rank *rank)
     scene->ended_at[rank->index] = clock_now();
     scene->has_ended[rank->index] = true;
     snprintf(scene->errors[rank->index], sizeof *scene->errors, "%s", shmccl_last_error());
-    CHECK(injection_blocks() == blocks, "%d blocks leaked: %s", injection_blocks() - blocks,
-          shmccl_last_error());
-    census_check(before);
+    CHECK(injection_allocation_count() == blocks, "%d blocks leaked: %s",
+          injection_allocation_count() - blocks, shmccl_last_error());
+    check_no_leak(before);
 }
 
 static bool is_well_reported(const struct scene *scene, int rank)
@@ -124,8 +124,8 @@ static void try_step(struct scene *scene, const struct scene *given, int step, d
     char settings[32];
     snprintf(settings, sizeof settings, "timeout=%g", timeout);
     memcpy(scene, given, sizeof *given);
-    scene->injections[1 - scene->victim] = (struct injection){-1, .listen = follow};
-    scene->injections[scene->victim] = (struct injection){step, scene->kills, .listen = follow};
+    scene->injections[1 - scene->victim] = (struct injection){-1, .observe = follow};
+    scene->injections[scene->victim] = (struct injection){step, scene->kills, .observe = follow};
     ranks_survive((struct team){scene->size, settings, .before = sandbox_enter, .without_comm = true},
                   scene->kills ? rank_bit(scene->victim) : 0, suffer, scene);
     for (int rank = 0; rank < scene->size; rank++)
@@ -148,18 +148,19 @@ static bool spoil_step(struct scene *scene, const struct scene *given, int step)
     const struct injection *injection = &scene->injections[given->victim];
     for (int doublings = 0;; doublings++) {
         try_step(scene, given, step, TIMEOUT_SECONDS * (1 << doublings));
-        if (!has_timed_out(scene) || (injection->struck && !scene->were_seated))
+        if (!has_timed_out(scene) || (injection->injected_in && !scene->were_seated))
             break;
         cr_assert(doublings < MOST_DOUBLINGS, "step %d, %s: nobody was named: %s | %s", step,
-                  injection->struck ? injection->struck : "no fault", scene->errors[0], scene->errors[1]);
+                  injection->injected_in ? injection->injected_in : "no fault", scene->errors[0],
+                  scene->errors[1]);
     }
     int survivor = 1 - scene->victim;
-    double delay = scene->ended_at[survivor] - scene->struck_at;
+    double delay = scene->ended_at[survivor] - scene->injected_at;
     cr_assert(!scene->were_seated || scene->statuses[survivor] == SHMCCL_OK || delay < 1,
               "step %d: the news took %.2f s: %s", step, delay, scene->errors[survivor]);
-    cr_assert(injection->struck || scene->statuses[scene->victim] == SHMCCL_OK,
+    cr_assert(injection->injected_in || scene->statuses[scene->victim] == SHMCCL_OK,
               "set-up fails without a fault: %s", scene->errors[scene->victim]);
-    return injection->struck != NULL;
+    return injection->injected_in != NULL;
 }
 
 static void spoil_each_step(struct scene given)
@@ -213,10 +214,10 @@ Test(setup, a_first_rank_that_fails_removes_its_own_file)
     struct injection *injection = shared_memory(sizeof *injection);
     sandbox_create("64m");
     do {
-        injection->struck = NULL;
+        injection->injected_in = NULL;
         ranks_run((struct team){1, "timeout=1ms", .before = sandbox_enter, .without_comm = true},
                   wait_in_vain, injection);
         injection->step++;
-    } while (injection->struck);
+    } while (injection->injected_in);
     cr_assert_gt(injection->step, 10);
 }

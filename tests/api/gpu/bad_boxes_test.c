@@ -66,7 +66,7 @@ SIMULATED_TEST(bad_boxes, one_bad_link_costs_only_its_pair, "4x3090-one-bad-link
 
 static void attach_hangs(struct rank *rank)
 {
-    int device = device_in_slot(rank->index);
+    int device = device_by_uuid_order(rank->index);
     int has_watchdog;
     CHECK_CUDA(cudaDeviceGetAttribute(&has_watchdog, cudaDevAttrKernelExecTimeout, device));
     CHECK_ERROR(shmccl_comm_attach_device(rank->comm, device),
@@ -104,10 +104,10 @@ SIMULATED_TEST(bad_boxes, scarce_pinned_memory_gives_smaller_staging, "2x4090 --
 static void measure_attach(struct rank *rank)
 {
     uint64_t before = sandbox_used_bytes();
-    ranks_meet();
-    CHECK_OK(shmccl_comm_attach_device(rank->comm, device_in_slot(rank->index)));
+    ranks_barrier();
+    CHECK_OK(shmccl_comm_attach_device(rank->comm, device_by_uuid_order(rank->index)));
     ((uint64_t *)rank->argument)[rank->index] = sandbox_used_bytes() - before;
-    ranks_meet();
+    ranks_barrier();
 }
 
 SIMULATED_TEST(bad_boxes, the_retry_with_less_pinned_memory_reuses_the_space_of_the_first_try,

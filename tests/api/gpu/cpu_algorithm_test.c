@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define CPU "algo=cpu log=info " SMALL_PIECES
+#define CPU "algo=cpu log=info " SMALL_CHUNKS
 
 static void every_length(struct rank *rank)
 {

@@ -62,7 +62,7 @@ static void verify(struct scaling *scaling, int round)
         }
         struct operation operation = {scaling->dtype, REFERENCE_SCALED_SUM, .factors = factors};
         CHECK(element_get(scaling->dtype, scaling->data.contents, index) ==
-                  reference_combine(&operation, inputs, rank->size),
+                  reference_reduce(&operation, inputs, rank->size),
               "element %zu of %s is wrong in round %d", index, shmccl_dtype_name(scaling->dtype), round);
     }
 }
@@ -87,7 +87,7 @@ static void scale_each_type(struct rank *rank)
 
 GPU_TEST(device_factor, scales_every_type_on_every_route, "4x3090-p2p")
 {
-    struct team team = {.size = 3, .settings = SMALL_PIECES};
+    struct team team = {.size = 3, .settings = SMALL_CHUNKS};
     run_on_every_route("direct", team, scale_each_type, &(size_t){300});
     run_plan("cpu", "auto", team, scale_each_type, &(size_t){300});
     run_plan("auto", "auto", (struct team){.size = 2}, scale_each_type, &(size_t){3});

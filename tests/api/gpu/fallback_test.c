@@ -56,7 +56,7 @@ SIMULATED_TEST(fallback, uses_kernels_without_stream_operations, "2x4090 --set s
 SIMULATED_TEST(fallback, serves_every_forced_route_with_neither_ipc_nor_stream_operations, "2x4090-wsl")
 {
     for (int size = 2; size <= 3; size++)
-        run_on_every_route("auto", (struct team){.size = size, .settings = SMALL_PIECES},
+        run_on_every_route("auto", (struct team){.size = size, .settings = SMALL_CHUNKS},
                            check_each_collective, NULL);
 }
 

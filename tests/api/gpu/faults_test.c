@@ -1,7 +1,7 @@
 /* CUDA errors, calls that wait for the whole device, and the display's watchdog. */
 #include "api/common/cases.h"
 #include "api/gpu/capture.h"
-#include "api/gpu/search.h"
+#include "api/gpu/fault_sweep.h"
 #include "api/gpu/user_kernels.h"
 #include "base/clock.h"
 #include "sim/gpusim.h"
@@ -38,10 +38,10 @@ static void check_blame(shmccl_status status)
 static void suffer_a_fault(struct rank *rank)
 {
     const bool *is_in_own_kernel = rank->argument;
-    ranks_meet();
+    ranks_barrier();
     if (rank->index != VICTIM) {
         check_blame(try_sum(rank, rank->comm, BYTES));
-        ranks_meet();
+        ranks_barrier();
         return;
     }
     void *buffer;
@@ -52,7 +52,7 @@ static void suffer_a_fault(struct rank *rank)
     shmccl_status status =
         shmccl_all_reduce(buffer, buffer, BYTES / 4, SHMCCL_INT32, SHMCCL_SUM, rank->comm, rank->stream);
     check_blame(status == SHMCCL_OK ? shmccl_comm_synchronize(rank->comm, rank->stream) : status);
-    ranks_meet();
+    ranks_barrier();
     shmccl_comm_destroy(rank->comm);
     _exit(EXIT_SUCCESS);
 }
@@ -117,7 +117,7 @@ static void exit_after_a_fault(struct rank *rank)
     /* A first launch may wait for the whole card. */
     CHECK_CUDA(
         user_kernel_launch(0, device_allocate(rank->device, MEMORY_DEVICE, sizeof(int)), rank->stream));
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == VICTIM) {
         /* A stream that is held up keeps the fault from striking until the call is queued behind it. */
         if (ending->has_call_queued)
@@ -132,7 +132,7 @@ static void exit_after_a_fault(struct rank *rank)
     }
     CHECK_ERROR(try_finish(rank, rank->comm, trial_issue(trial, rank->stream)), SHMCCL_ERR_PEER_LOST,
                 "rank 1 (pid");
-    check_prompt(ending->moment);
+    check_death_was_noticed_in_time(ending->moment);
     trial_free(trial);
 }
 
@@ -175,7 +175,7 @@ static const struct fault failed_runtime_call = {VICTIM, fail_call, disarm, was_
 SIMULATED_TEST(cuda_errors, in_each_call_of_attach_leave_no_leak_and_no_hang,
                "4x3090-p2p --set start_delay_ms=2")
 {
-    cr_assert_geq(search_faults(failed_runtime_call, attempt_attach, "auto"), 20);
+    cr_assert_geq(sweep_faults(failed_runtime_call, attempt_attach, "auto"), 20);
 }
 
 static shmccl_status attempt_collective(struct rank *rank, int step)
@@ -183,10 +183,10 @@ static shmccl_status attempt_collective(struct rank *rank, int step)
     CHECK_OK(shmccl_comm_attach_device(rank->comm, rank->device->ordinal));
     struct trial *trial =
         trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = KIB, .seed = step});
-    ranks_meet();
-    search_arm(rank, step);
+    ranks_barrier();
+    sweep_arm(rank, step);
     shmccl_status status = trial_issue(trial, rank->stream);
-    search_disarm(rank, step);
+    sweep_disarm(rank, step);
     if (status == SHMCCL_OK)
         status = try_finish(rank, rank->comm, status);
     if (status == SHMCCL_OK)
@@ -198,7 +198,7 @@ static shmccl_status attempt_collective(struct rank *rank, int step)
 SIMULATED_TEST(cuda_errors, in_each_call_of_a_collective_leave_no_wrong_sum_and_no_hang, "4x3090-p2p")
 {
     for (int route = 0; route < ROUTES; route++)
-        cr_assert_geq(search_faults(failed_runtime_call, attempt_collective, routes[route]), 3);
+        cr_assert_geq(sweep_faults(failed_runtime_call, attempt_collective, routes[route]), 3);
 }
 
 /* ---- Work that is already queued when a rank dies ---- */
@@ -215,7 +215,7 @@ static void queue_calls_for_a_dead_rank(struct rank *rank)
         else
             CHECK_OK(trial_issue(trial, rank->stream));
     }
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == VICTIM)
         raise(SIGKILL);
     CHECK_ERROR(try_finish(rank, rank->comm, SHMCCL_OK), SHMCCL_ERR_PEER_LOST, "rank 1 (pid");
@@ -291,11 +291,11 @@ static void work_between_collectives(struct rank *rank)
 
 static void work_apart_and_on_one_gpu(void)
 {
-    run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_PIECES}, work_between_collectives,
+    run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_CHUNKS}, work_between_collectives,
                        NULL);
     /* A thread that allocates would wait for ever for the spinning kernel of another. */
     run_on_every_route("auto",
-                       (struct team){2, SMALL_PIECES " shared_gpu=gated", .as_threads = true, .gpu_limit = 1},
+                       (struct team){2, SMALL_CHUNKS " shared_gpu=gated", .as_threads = true, .gpu_limit = 1},
                        work_between_collectives, NULL);
 }
 

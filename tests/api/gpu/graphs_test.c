@@ -15,7 +15,7 @@ static void replays_of_each_collective(struct rank *rank)
 
 GPU_TEST(graphs, every_collective_replays_with_new_data_between_eager_calls, "4x3090-p2p")
 {
-    struct team team = {.size = 3, .settings = CAPTURING SMALL_PIECES};
+    struct team team = {.size = 3, .settings = CAPTURING SMALL_CHUNKS};
     for (int route = 0; route < ASYNCHRONOUS_ROUTES; route++)
         run_plan(algorithms[route], routes[route], team, replays_of_each_collective, NULL);
     run_plan("auto", "auto", (struct team){.size = 1}, replays_of_each_collective, NULL);
@@ -29,7 +29,7 @@ static void block_launches_on_one_rank(struct rank *rank)
 
 SIMULATED_TEST(graphs, replay_between_the_gated_calls_of_blocking_launches, "2x4090")
 {
-    struct team team = {.size = 2, .settings = SMALL_PIECES, .before = block_launches_on_one_rank};
+    struct team team = {.size = 2, .settings = SMALL_CHUNKS, .before = block_launches_on_one_rank};
     run_plan("direct", "mapped", team, replays_of_each_collective, NULL);
 }
 
@@ -41,7 +41,7 @@ static void replays_of_all_sizes(struct rank *rank)
     check_replays(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, .count = 140000});
 }
 
-GPU_TEST(graphs, tiny_scaled_and_large_calls_replay_under_the_default_plans, "2x4090")
+GPU_TEST(graphs, ll_scaled_and_large_calls_replay_under_the_default_plans, "2x4090")
 {
     run_plan("auto", "auto", (struct team){.size = 2, .settings = CAPTURING}, replays_of_all_sizes, NULL);
 }
@@ -80,7 +80,7 @@ static void graphs_and_eager_calls_back_to_back(struct rank *rank)
 
 GPU_TEST(graphs, several_graphs_and_eager_calls_may_be_in_flight_together, "4x3090-p2p")
 {
-    struct team team = {.size = 3, .settings = CAPTURING SMALL_PIECES};
+    struct team team = {.size = 3, .settings = CAPTURING SMALL_CHUNKS};
     run_on_asynchronous_routes(team, graphs_and_eager_calls_back_to_back, NULL);
 }
 

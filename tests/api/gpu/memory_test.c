@@ -16,7 +16,7 @@ static void every_kind_of_memory(struct rank *rank)
 
 GPU_TEST(memory, may_be_at_an_offset_from_a_pool_managed_or_pinned, "4x3090-p2p")
 {
-    run_on_every_route("auto", (struct team){.size = 2, .settings = SMALL_PIECES}, every_kind_of_memory,
+    run_on_every_route("auto", (struct team){.size = 2, .settings = SMALL_CHUNKS}, every_kind_of_memory,
                        NULL);
     run_plan("auto", "auto", (struct team){.size = 2}, every_kind_of_memory, NULL);
 }

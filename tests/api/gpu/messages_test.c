@@ -12,24 +12,24 @@
 
 #define LARGE (20 * KIB + 3) /* more than a pair's slots hold, with small pieces */
 
-static const struct team two = {.size = 2, .settings = SMALL_PIECES};
+static const struct team two = {.size = 2, .settings = SMALL_CHUNKS};
 /* These can capture even if they share a GPU. */
-static const struct team two_spinning = {.size = 2, .settings = SMALL_PIECES " shared_gpu=spin"};
+static const struct team two_spinning = {.size = 2, .settings = SMALL_CHUNKS " shared_gpu=spin"};
 
 /* A send to the next rank, and a receive from the previous one. */
-static void prepare_ring(const struct rank *rank, struct parcel like, struct parcel *parcels)
+static void prepare_ring(const struct rank *rank, struct test_message like, struct test_message *messages)
 {
     for (like.end = SEND; like.end <= RECV; like.end++) {
         like.peer = (rank->index + (like.end == SEND ? 1 : rank->size - 1)) % rank->size;
-        parcels[like.end] = parcel_prepare(rank, like);
+        messages[like.end] = test_message_prepare(rank, like);
     }
 }
 
 static void pass_around(struct rank *rank)
 {
-    struct parcel parcels[2];
-    prepare_ring(rank, (struct parcel){.count = LARGE, .seed = 99}, parcels);
-    check_parcels(parcels, 2);
+    struct test_message messages[2];
+    prepare_ring(rank, (struct test_message){.count = LARGE, .seed = 99}, messages);
+    check_message_group(messages, 2);
 }
 
 /* ---- Routes ---- */
@@ -44,14 +44,14 @@ static int64_t count_of(const struct rank *rank, const char *name)
 static void count_traffic(struct rank *rank)
 {
     const char route = ((const char *)rank->argument)[rank->index];
-    struct parcel parcels[2];
-    prepare_ring(rank, (struct parcel){.count = 600 * KIB}, parcels);
+    struct test_message messages[2];
+    prepare_ring(rank, (struct test_message){.count = 600 * KIB}, messages);
     int64_t direct = count_of(rank, "peer_bytes_written");
     int64_t up = count_of(rank, "bytes_up");
     int64_t launches = count_of(rank, "launches");
     CHECK_OK(shmccl_group_start());
     for (int index = 0; index < 2; index++)
-        CHECK_OK(parcel_issue(&parcels[index], rank->stream));
+        CHECK_OK(test_message_issue(&messages[index], rank->stream));
     CHECK_OK(shmccl_group_end());
     CHECK_OK(shmccl_comm_synchronize(rank->comm, rank->stream));
     direct = count_of(rank, "peer_bytes_written") - direct;
@@ -64,7 +64,7 @@ static void count_traffic(struct rank *rank)
     CHECK(launches == (route == 'c' ? 0 : 1) || box_excuses_extra_launches(), "the group took %ld launches",
           launches);
     for (int index = 0; index < 2; index++)
-        parcel_finish(&parcels[index]);
+        test_message_finish(&messages[index]);
 }
 
 SIMULATED_TEST(stream_messages, take_p2p_pair_by_pair_or_the_forced_route, "4x3090-nvlink")
@@ -77,10 +77,10 @@ SIMULATED_TEST(stream_messages, take_p2p_pair_by_pair_or_the_forced_route, "4x30
 static void use_every_memory(struct rank *rank)
 {
     for (enum memory memory = 0; memory < MEMORY_KINDS; memory++) {
-        struct parcel parcels[2];
-        prepare_ring(rank, (struct parcel){.count = 3001, .shift = 1, .memory = memory}, parcels);
-        ranks_meet();
-        check_parcels(parcels, 2);
+        struct test_message messages[2];
+        prepare_ring(rank, (struct test_message){.count = 3001, .shift = 1, .memory = memory}, messages);
+        ranks_barrier();
+        check_message_group(messages, 2);
     }
 }
 
@@ -92,42 +92,42 @@ GPU_TEST(stream_messages, take_any_memory_that_the_gpu_can_address, "4x3090-p2p"
 /* ---- Graphs ---- */
 
 /* One group of the parcels, and of the trial if there is one. */
-static void issue_group(struct rank *rank, struct parcel *parcels, int count, struct trial *trial)
+static void issue_group(struct rank *rank, struct test_message *messages, int count, struct trial *trial)
 {
     CHECK_OK(shmccl_group_start());
     if (trial)
         CHECK_OK(trial_issue(trial, rank->stream));
     for (int index = 0; index < count; index++)
-        CHECK_OK(parcel_issue(&parcels[index], rank->stream));
+        CHECK_OK(test_message_issue(&messages[index], rank->stream));
     CHECK_OK(shmccl_group_end());
 }
 
-static cudaGraphExec_t capture_group(struct rank *rank, struct parcel *parcels, int count,
+static cudaGraphExec_t capture_group(struct rank *rank, struct test_message *messages, int count,
                                      struct trial *trial)
 {
     CHECK_CUDA(cudaStreamBeginCapture(rank->stream, cudaStreamCaptureModeGlobal));
-    issue_group(rank, parcels, count, trial);
+    issue_group(rank, messages, count, trial);
     return capture_end(rank);
 }
 
 /* With a collective all ranks replay. Without one, rank 1 meets the replays with eager calls. */
 static void replay_group(struct rank *rank, int count, size_t bytes, struct trial *trial)
 {
-    struct parcel *parcels = calloc(count, sizeof *parcels);
+    struct test_message *messages = calloc(count, sizeof *messages);
     for (int index = 0; index < count; index += 2)
-        prepare_ring(rank, (struct parcel){.count = bytes + index}, &parcels[index]);
-    cudaGraphExec_t graph = capture_group(rank, parcels, count, trial);
+        prepare_ring(rank, (struct test_message){.count = bytes + index}, &messages[index]);
+    cudaGraphExec_t graph = capture_group(rank, messages, count, trial);
     for (int replay = 0; replay < 3; replay++) {
         for (int index = 0; index < count; index++)
-            parcel_refill(&parcels[index], replay * count + index / 2);
+            test_message_refill(&messages[index], replay * count + index / 2);
         if (trial)
             trial_refill(trial, replay);
         if (trial || rank->index == 0)
             CHECK_CUDA(cudaGraphLaunch(graph, rank->stream));
         else
-            issue_group(rank, parcels, count, NULL);
+            issue_group(rank, messages, count, NULL);
         for (int index = 0; index < count; index++)
-            parcel_verify(&parcels[index]);
+            test_message_verify(&messages[index]);
         if (trial)
             trial_verify(trial, rank->stream);
         if (replay == 1)
@@ -135,8 +135,8 @@ static void replay_group(struct rank *rank, int count, size_t bytes, struct tria
     }
     CHECK_CUDA(cudaGraphExecDestroy(graph));
     for (int index = 0; index < count; index++)
-        parcel_finish(&parcels[index]);
-    free(parcels);
+        test_message_finish(&messages[index]);
+    free(messages);
 }
 
 static void replay_groups(struct rank *rank)
@@ -157,17 +157,17 @@ GPU_TEST(stream_messages, replay_with_new_data_between_eager_calls, "4x3090-p2p"
 static void capture_one_of_two(struct rank *rank)
 {
     cudaStream_t other;
-    struct parcel parcels[2];
-    prepare_ring(rank, (struct parcel){.count = 10}, parcels);
+    struct test_message messages[2];
+    prepare_ring(rank, (struct test_message){.count = 10}, messages);
     CHECK_CUDA(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking));
     CHECK_CUDA(cudaStreamBeginCapture(rank->stream, cudaStreamCaptureModeRelaxed));
     CHECK_OK(shmccl_group_start());
-    CHECK_OK(parcel_issue(&parcels[0], other));
-    CHECK_ERROR(parcel_issue(&parcels[1], rank->stream), SHMCCL_ERR_UNSUPPORTED, "captured");
+    CHECK_OK(test_message_issue(&messages[0], other));
+    CHECK_ERROR(test_message_issue(&messages[1], rank->stream), SHMCCL_ERR_UNSUPPORTED, "captured");
     CHECK_ERROR(shmccl_group_end(), SHMCCL_ERR_UNSUPPORTED, "none of the group's calls ran");
     CHECK_CUDA(cudaGraphExecDestroy(capture_end(rank)));
     CHECK_CUDA(cudaStreamDestroy(other));
-    check_parcels(parcels, 2);
+    check_message_group(messages, 2);
 }
 
 GPU_TEST(stream_messages, refuse_a_capture_of_half_a_group_or_of_gated_ranks, "2x4090")
@@ -182,28 +182,28 @@ GPU_TEST(stream_messages, refuse_a_capture_of_half_a_group_or_of_gated_ranks, "2
 static void use_two_streams(struct rank *rank)
 {
     cudaStream_t other;
-    struct parcel parcels[2];
+    struct test_message messages[2];
     CHECK_CUDA(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking));
-    prepare_ring(rank, (struct parcel){.count = LARGE}, parcels);
-    char *received = parcels[RECV].buffer.start;
+    prepare_ring(rank, (struct test_message){.count = LARGE}, messages);
+    char *received = messages[RECV].buffer.start;
     if (rank->index == 0) {
         clock_sleep(0.05);
         CHECK_OK(shmccl_group_start());
-        CHECK_OK(parcel_issue(&parcels[SEND], other));
-        CHECK_OK(parcel_issue(&parcels[RECV], rank->stream));
+        CHECK_OK(test_message_issue(&messages[SEND], other));
+        CHECK_OK(test_message_issue(&messages[RECV], rank->stream));
         CHECK_OK(shmccl_group_end());
     } else {
-        CHECK_OK(parcel_issue(&parcels[RECV], other));
+        CHECK_OK(test_message_issue(&messages[RECV], other));
         CHECK_OK(shmccl_send(received, LARGE, SHMCCL_INT8, 0, rank->comm, rank->stream));
     }
     CHECK_OK(shmccl_comm_synchronize(rank->comm, rank->stream));
-    buffer_download(&parcels[RECV].buffer);
+    buffer_download(&messages[RECV].buffer);
     CHECK(rank->index == 1 ||
-              memcmp(parcels[RECV].buffer.contents, parcels[SEND].buffer.contents, LARGE) == 0,
+              memcmp(messages[RECV].buffer.contents, messages[SEND].buffer.contents, LARGE) == 0,
           "what came back is not what was sent");
     CHECK_CUDA(cudaStreamDestroy(other));
-    parcel_finish(&parcels[SEND]);
-    buffer_free(&parcels[RECV].buffer);
+    test_message_finish(&messages[SEND]);
+    buffer_free(&messages[RECV].buffer);
 }
 
 GPU_TEST(stream_messages, keep_their_order_across_streams, "4x3090-p2p")
@@ -214,14 +214,14 @@ GPU_TEST(stream_messages, keep_their_order_across_streams, "4x3090-p2p")
 
 static void return_before_the_peer(struct rank *rank)
 {
-    struct parcel parcel =
-        parcel_prepare(rank, (struct parcel){rank->index ? RECV : SEND, !rank->index, .count = LARGE});
+    struct test_message message = test_message_prepare(
+        rank, (struct test_message){rank->index ? RECV : SEND, !rank->index, .count = LARGE});
     if (rank->index == 0)
-        CHECK_OK(parcel_issue(&parcel, rank->stream));
+        CHECK_OK(test_message_issue(&message, rank->stream));
     CHECK_OK(shmccl_barrier(rank->comm));
     if (rank->index == 1)
-        CHECK_OK(parcel_issue(&parcel, rank->stream));
-    parcel_finish(&parcel);
+        CHECK_OK(test_message_issue(&message, rank->stream));
+    test_message_finish(&message);
 }
 
 SIMULATED_TEST(stream_messages, do_not_block_the_caller, "2x4090")
@@ -237,15 +237,16 @@ static void send_many(struct rank *rank)
     enum {
         EACH = 60
     };
-    struct parcel parcels[2 * EACH];
+    struct test_message messages[2 * EACH];
     for (int index = 0; index < EACH; index++)
-        prepare_ring(rank, (struct parcel){.count = 10 * index, index}, &parcels[2 * index]);
+        prepare_ring(rank, (struct test_message){.count = 10 * index, index}, &messages[2 * index]);
     if (rank->index == 0)
-        issue_group(rank, parcels, 2 * EACH, NULL);
+        issue_group(rank, messages, 2 * EACH, NULL);
     for (int index = 0; index < 2 * EACH && rank->index == 1; index++)
-        CHECK_OK(parcel_issue(&parcels[index % EACH * 2 + (index < EACH ? RECV : SEND)], rank->stream));
+        CHECK_OK(
+            test_message_issue(&messages[index % EACH * 2 + (index < EACH ? RECV : SEND)], rank->stream));
     for (int index = 0; index < 2 * EACH; index++)
-        parcel_finish(&parcels[index]);
+        test_message_finish(&messages[index]);
 
     CHECK_OK(shmccl_group_start());
     for (int index = 0; index < 4096; index++)
@@ -260,7 +261,7 @@ GPU_TEST(stream_messages, of_a_long_group_run_together_up_to_a_limit, "2x4090")
 {
     if (!box_excuses_unlike_groups())
         run_plan("auto", "auto", two, send_many, NULL);
-    run_plan("auto", "auto", (struct team){.size = 2, .settings = SMALL_PIECES, .gpu_limit = 1}, send_many,
+    run_plan("auto", "auto", (struct team){.size = 2, .settings = SMALL_CHUNKS, .gpu_limit = 1}, send_many,
              NULL);
 }
 
@@ -286,22 +287,22 @@ static void run_beside_a_collective(struct rank *rank)
 {
     struct trial *trial =
         trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 301});
-    struct parcel parcels[2];
-    prepare_ring(rank, (struct parcel){.count = LARGE}, parcels);
-    issue_group(rank, parcels, 2, trial);
+    struct test_message messages[2];
+    prepare_ring(rank, (struct test_message){.count = LARGE}, messages);
+    issue_group(rank, messages, 2, trial);
     trial_verify(trial, rank->stream);
     trial_free(trial);
     for (int index = 0; index < 2; index++)
-        parcel_finish(&parcels[index]);
+        test_message_finish(&messages[index]);
     pass_around(rank);
 }
 
 static void run_hostile(void)
 {
-    run_on_every_route("auto", (struct team){.size = 2, .settings = SMALL_PIECES}, run_beside_a_collective,
+    run_on_every_route("auto", (struct team){.size = 2, .settings = SMALL_CHUNKS}, run_beside_a_collective,
                        NULL);
     run_plan("auto", "auto",
-             (struct team){.size = 3, .settings = SMALL_PIECES, .as_threads = true, .gpu_limit = 1},
+             (struct team){.size = 3, .settings = SMALL_CHUNKS, .as_threads = true, .gpu_limit = 1},
              run_beside_a_collective, NULL);
 }
 

@@ -21,11 +21,11 @@ static void destroys_while_a_peer_spins(struct rank *rank)
     struct trial *trial =
         trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 9});
     if (rank->index == 1)
-        ranks_meet();
+        ranks_barrier();
     shmccl_comm_destroy(copy);
     CHECK_OK(trial_issue(trial, rank->stream));
     if (rank->index == 0)
-        ranks_meet();
+        ranks_barrier();
     trial_verify(trial, rank->stream);
     trial_free(trial);
 }
@@ -65,7 +65,7 @@ static void sums_twice_in_one_group(struct rank *rank)
 GPU_TEST(neighbours, on_one_stream_keep_their_order_in_a_group, "4x3090-p2p")
 {
     for (int gpus = 1; gpus <= 2; gpus++)
-        run_on_every_route("auto", (struct team){.size = 2, .settings = SMALL_PIECES, .gpu_limit = gpus},
+        run_on_every_route("auto", (struct team){.size = 2, .settings = SMALL_CHUNKS, .gpu_limit = gpus},
                            sums_twice_in_one_group, NULL);
 }
 

@@ -4,7 +4,7 @@
  * of one process their turns in a fixed order, whatever else the machine is doing.
  */
 #include "api/common/cases.h"
-#include "api/gpu/search.h"
+#include "api/gpu/fault_sweep.h"
 #include "base/clock.h"
 #include "cuda/device/kernels.h"
 #include "support/test_message.h"
@@ -16,7 +16,7 @@
 /* Many a mutant waits for ever. */
 #define DEADLINE_SECONDS 30
 
-static const struct team two_threads = {2, SMALL_PIECES, .as_threads = true, .seconds = DEADLINE_SECONDS};
+static const struct team two_threads = {2, SMALL_CHUNKS, .as_threads = true, .seconds = DEADLINE_SECONDS};
 
 static void run_threads(const char *route, rank_function *body)
 {
@@ -94,10 +94,10 @@ SIMULATED_TEST(ordering, a_header_is_not_taken_for_the_one_that_was_in_its_place
 static void send_many_rounds(struct rank *rank)
 {
     for (uint64_t seed = 0; seed < 5; seed++) {
-        ranks_meet();
+        ranks_barrier();
         clock_sleep(rank->index == 0 ? 0.05 : 0);
-        check_parcel(
-            rank, (struct parcel){rank->index ? RECV : SEND, !rank->index, .count = 30 * KIB + seed, seed});
+        check_message(rank, (struct test_message){rank->index ? RECV : SEND, !rank->index,
+                                                  .count = 30 * KIB + seed, seed});
     }
 }
 
@@ -115,17 +115,17 @@ SIMULATED_TEST(ordering, a_p2p_message_is_read_only_after_the_flag_beside_it, "4
 static void send_and_look_away(struct rank *rank)
 {
     struct trial *trial = trial_prepare(rank, (struct call){BROADCAST, SHMCCL_INT8, .count = 9});
-    struct parcel parcel =
-        parcel_prepare(rank, (struct parcel){rank->index ? RECV : SEND, !rank->index, .count = 9});
+    struct test_message message = test_message_prepare(
+        rank, (struct test_message){rank->index ? RECV : SEND, !rank->index, .count = 9});
     CHECK_OK(trial_issue(trial, rank->stream));
     if (rank->index == 1)
         trial_verify(trial, rank->stream);
-    ranks_meet();
-    CHECK_OK(parcel_issue(&parcel, rank->stream));
+    ranks_barrier();
+    CHECK_OK(test_message_issue(&message, rank->stream));
     if (rank->index == 1)
-        parcel_verify(&parcel);
-    ranks_meet();
-    parcel_finish(&parcel);
+        test_message_verify(&message);
+    ranks_barrier();
+    test_message_finish(&message);
     trial_free(trial);
 }
 
@@ -145,7 +145,7 @@ static void refuse_a_stream_operation(struct rank *rank)
 
 SIMULATED_TEST(ordering, the_host_paces_the_copies_if_the_driver_refuses_writes_or_waits, "2x4090")
 {
-    struct team team = {2, SMALL_PIECES, .before = refuse_a_stream_operation, .seconds = DEADLINE_SECONDS};
+    struct team team = {2, SMALL_CHUNKS, .before = refuse_a_stream_operation, .seconds = DEADLINE_SECONDS};
     for (int call = 1; call <= 2; call++)
         run_without_fallback("direct", "memcpy", team, check_usable, &call);
 }
@@ -175,10 +175,10 @@ SIMULATED_TEST(ordering, all_threads_leave_an_exchange_that_has_failed, "2x4090"
 static void lengths_with_a_remainder(struct rank *rank)
 {
     for (size_t count = 129; count < MIB; count = 2 * count - 1) {
-        struct parcel ends[] = {
-            parcel_prepare(rank, (struct parcel){SEND, rank->index, count, .seed = count}),
-            parcel_prepare(rank, (struct parcel){RECV, rank->index, count, .seed = count})};
-        check_parcels(ends, 2);
+        struct test_message ends[] = {
+            test_message_prepare(rank, (struct test_message){SEND, rank->index, count, .seed = count}),
+            test_message_prepare(rank, (struct test_message){RECV, rank->index, count, .seed = count})};
+        check_message_group(ends, 2);
     }
     check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 327681});
     check_call(rank, (struct call){ALL_GATHER, SHMCCL_INT8, .count = 32769, .memory = MEMORY_PINNED});
@@ -216,12 +216,12 @@ static size_t count_first_flags(void)
 static void outlive_the_first_flags(struct rank *rank)
 {
     CHECK(count_first_flags() >= LL_ROW_WORDS, "the tiny words were not found");
-    ranks_meet();
+    ranks_barrier();
     char *word = device_allocate(rank->device, MEMORY_DEVICE, 1);
     for (int call = 0; call < LL_ROW_WORDS; call++)
         CHECK_OK(shmccl_all_reduce(word, word, 1, SHMCCL_INT8, SHMCCL_MAX, rank->comm, rank->stream));
     CHECK_OK(shmccl_comm_synchronize(rank->comm, rank->stream));
-    ranks_meet();
+    ranks_barrier();
     CHECK(count_first_flags() == 0, "%zu flags have not been rewritten", count_first_flags());
 }
 

@@ -16,7 +16,7 @@ static void query_around_a_late_peer(struct rank *rank)
         CHECK_OK(trial_issue(trial, rank->stream));
         CHECK(!is_idle(rank), "idle before the peer has made its call");
     }
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 1)
         CHECK_OK(trial_issue(trial, rank->stream));
     trial_verify(trial, rank->stream);

@@ -22,7 +22,7 @@ static void use_each_default_plan(struct rank *rank)
     check_call(rank, (struct call){ALL_REDUCE, SHMCCL_FLOAT32, SHMCCL_SUM, .count = 7, .is_rough = true});
     check_call(rank, (struct call){BROADCAST, SHMCCL_INT64, .count = 1001});
     check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, .count = 150001, .in_place = true});
-    check_parcel(rank, (struct parcel){rank->index ? RECV : SEND, 1 - rank->index, .count = 5001});
+    check_message(rank, (struct test_message){rank->index ? RECV : SEND, 1 - rank->index, .count = 5001});
 }
 
 /* Whichever route is asked for, every call goes over `route`, and the job has this one warning. */
@@ -132,7 +132,7 @@ SIMULATED_TEST(routes, without_mapped_graphs_and_host_buffers_are_refused, "2x40
 
 static void attach_gets_stuck(struct rank *rank)
 {
-    CHECK_ERROR(shmccl_comm_attach_device(rank->comm, device_in_slot(rank->index)), SHMCCL_ERR_TIMEOUT,
+    CHECK_ERROR(shmccl_comm_attach_device(rank->comm, device_by_uuid_order(rank->index)), SHMCCL_ERR_TIMEOUT,
                 "set SHMCCL_ROUTE=staged");
 }
 
@@ -181,9 +181,10 @@ static void use_only_copies(struct rank *rank)
     check_each_collective(rank);
     use_each_default_plan(rank);
     check_capture_is_refused(rank);
-    struct parcel own[] = {parcel_prepare(rank, (struct parcel){SEND, rank->index, .count = 77}),
-                           parcel_prepare(rank, (struct parcel){RECV, rank->index, .count = 77})};
-    check_parcels(own, 2);
+    struct test_message own[] = {
+        test_message_prepare(rank, (struct test_message){SEND, rank->index, .count = 77}),
+        test_message_prepare(rank, (struct test_message){RECV, rank->index, .count = 77})};
+    check_message_group(own, 2);
     for (const char *const *name =
              (const char *[]){"launches", "stream_operations", "peer_bytes_written", NULL};
          *name; name++)
@@ -214,5 +215,5 @@ static void mix_with_host_calls(struct rank *rank)
 
 GPU_TEST(staged, is_ordered_apart_from_host_calls, "2x4090")
 {
-    run_plan("auto", "staged", (struct team){2, .settings = SMALL_PIECES}, mix_with_host_calls, NULL);
+    run_plan("auto", "staged", (struct team){2, .settings = SMALL_CHUNKS}, mix_with_host_calls, NULL);
 }

@@ -8,7 +8,7 @@
 static void share_one_gpu(const char *sharing, bool as_threads)
 {
     char settings[64], words[64];
-    snprintf(settings, sizeof settings, SMALL_PIECES " log=info shared_gpu=%s", sharing);
+    snprintf(settings, sizeof settings, SMALL_CHUNKS " log=info shared_gpu=%s", sharing);
     struct team team = {.size = 3, .settings = settings, .as_threads = as_threads, .gpu_limit = 1};
     for (int route = 0; route < ROUTES; route++) {
         const char *algorithm = algorithms[(route + as_threads) % ALGORITHMS];
@@ -71,7 +71,7 @@ static void works_as_on_separate_gpus(struct rank *rank)
 
 SIMULATED_TEST(sharing, gpus_that_are_each_device_0_are_told_apart, "4x3090-p2p")
 {
-    struct team team = {.size = 3, .settings = SMALL_PIECES, .before = show_only_own_gpu};
+    struct team team = {.size = 3, .settings = SMALL_CHUNKS, .before = show_only_own_gpu};
     run_on_asynchronous_routes(team, works_as_on_separate_gpus, NULL);
 }
 

@@ -5,7 +5,7 @@
  */
 #include "api/common/cases.h"
 #include "api/gpu/capture.h"
-#include "api/gpu/search.h"
+#include "api/gpu/fault_sweep.h"
 #include "base/clock.h"
 #include "support/test_message.h"
 
@@ -48,7 +48,7 @@ struct stash {
 
 struct prepared {
     struct trial *trial;
-    struct parcel ends[2];
+    struct test_message ends[2];
     struct stash stashes[2];
     int stash_count;
 };
@@ -95,8 +95,8 @@ static void prepare(struct round *round, int index, uint64_t seed)
         size_t start = rank->device->arena_used;
         int peer = (rank->index + (end == SEND ? 1 : rank->size - 1)) % rank->size;
         if (item.message_bytes)
-            prepared->ends[end] =
-                parcel_prepare(rank, (struct parcel){end, peer, item.message_bytes, .seed = item.call.seed});
+            prepared->ends[end] = test_message_prepare(
+                rank, (struct test_message){end, peer, item.message_bytes, .seed = item.call.seed});
         else
             prepared->trial = trial_prepare(rank, item.call);
         add_stash(round, prepared, start, item.stream + (int)end);
@@ -122,7 +122,7 @@ static int issue_group(struct round *round, int first)
     for (struct prepared *each = &round->prepared[first]; each <= &round->prepared[last]; each++)
         for (int index = 0; index < each->stash_count; index++)
             CHECK_OK(each->trial ? trial_issue(each->trial, each->stashes[index].stream)
-                                 : parcel_issue(&each->ends[index], each->stashes[index].stream));
+                                 : test_message_issue(&each->ends[index], each->stashes[index].stream));
     CHECK_OK(shmccl_group_end());
     for_each_stash(round, first, last, put_away);
     return last + 1;
@@ -157,7 +157,7 @@ static void finish(struct round *round, struct prepared *prepared)
     for (int index = 0; index < prepared->stash_count; index++) {
         bring_back(&prepared->stashes[index], round->rank->stream);
         if (!prepared->trial)
-            parcel_finish(&prepared->ends[index]);
+            test_message_finish(&prepared->ends[index]);
         device_free(round->rank->device, MEMORY_DEVICE, prepared->stashes[index].kept);
     }
     if (prepared->trial) {
@@ -168,11 +168,11 @@ static void finish(struct round *round, struct prepared *prepared)
 
 static void hold(const struct rank *rank, int gpu, int stream)
 {
-    ranks_meet();
+    ranks_barrier();
     simulator_set("slow_gpus=%d slow_stream=%d", gpu, stream);
     if (rank->index == 0 && stream > 0)
         fprintf(stderr, "holding stream %d of GPU %d\n", stream, gpu);
-    ranks_meet();
+    ranks_barrier();
 }
 
 static void run_round(struct round *round, int gpu, int stream)
@@ -208,7 +208,7 @@ static void with_each_stream_held(struct rank *rank)
 /* Each test's box has as many GPUs as it has ranks, or one. */
 static void run_scenario(int size, const char *algorithm, const char *route, const struct scenario *scenario)
 {
-    const char *settings = scenario->stops_on_failure ? SMALL_PIECES " on_failure=stop" : SMALL_PIECES;
+    const char *settings = scenario->stops_on_failure ? SMALL_CHUNKS " on_failure=stop" : SMALL_CHUNKS;
     struct team team = {size, settings, .as_threads = true};
     run_without_fallback(algorithm, route, team, with_each_stream_held, scenario);
 }
@@ -348,7 +348,7 @@ static void replay_and_call_again(struct rank *rank)
 SIMULATED_TEST(slow_stream, does_not_let_a_gated_call_run_ahead_of_a_replay,
                "2x4090 --set permute_ordinals=off")
 {
-    struct team team = {2, SMALL_PIECES, .before = hold_one_rank_and_block_the_other};
+    struct team team = {2, SMALL_CHUNKS, .before = hold_one_rank_and_block_the_other};
     run_without_fallback("direct", "mapped", team, replay_and_call_again, NULL);
 }
 
@@ -363,7 +363,7 @@ static void hold_from_the_start(struct rank *rank)
 
 SIMULATED_TEST(slow_stream, fails_no_proof_of_an_attach, "4x3090-p2p")
 {
-    struct team team = {2, SMALL_PIECES, .as_threads = true, .before = hold_from_the_start};
+    struct team team = {2, SMALL_CHUNKS, .as_threads = true, .before = hold_from_the_start};
     for (int stream = 2; stream <= LAST_STREAM; stream++)
         run_without_fallback("auto", "p2p", team, check_usable, &stream);
 }

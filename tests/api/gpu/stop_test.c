@@ -72,8 +72,9 @@ static void outlive_a_peer(struct rank *rank)
     struct call call = TINY_SUM;
     call.count = scene->kind == TINY ? call.count : 3 * KIB;
     struct trial *trial = trial_prepare(rank, call);
-    struct parcel parcel = parcel_prepare(rank, (struct parcel){RECV, VICTIM, .count = 99});
-    ranks_meet();
+    struct test_message message =
+        test_message_prepare(rank, (struct test_message){RECV, VICTIM, .count = 99});
+    ranks_barrier();
     if (rank->index == VICTIM)
         raise(SIGKILL);
 
@@ -82,7 +83,8 @@ static void outlive_a_peer(struct rank *rank)
     else if (scene->is_late)
         CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_PEER_LOST, "rank 1");
     /* As in a program that never looks at what a call returns. */
-    (void)(scene->kind == MESSAGE ? parcel_issue(&parcel, rank->stream) : trial_issue(trial, rank->stream));
+    (void)(scene->kind == MESSAGE ? test_message_issue(&message, rank->stream)
+                                  : trial_issue(trial, rank->stream));
     if (scene->is_captured) {
         cudaGraphExec_t graph = capture_end(rank);
         if (scene->is_late)
@@ -162,7 +164,7 @@ static void replay_after_a_peer_has_drained(struct rank *rank)
     volatile char *witness = make_witness(rank);
     struct trial *trial = trial_prepare(rank, TINY_SUM);
     cudaGraphExec_t graph = capture_trials(rank, &trial, 1);
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 0) {
         for (int replay = 0; replay < 3; replay++)
             CHECK_CUDA(cudaGraphLaunch(graph, rank->stream));
@@ -170,7 +172,7 @@ static void replay_after_a_peer_has_drained(struct rank *rank)
         shmccl_comm_abort(rank->comm);
         CHECK_CUDA(cudaStreamSynchronize(rank->stream));
     }
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 1) {
         CHECK_CUDA(cudaGraphLaunch(graph, rank->stream));
         enqueue_witness(witness, rank->stream);
@@ -191,11 +193,11 @@ static void wait_for_a_peer_that_aborts(struct rank *rank)
     volatile char *witness = make_witness(rank);
     struct trial *trial =
         trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 300});
-    ranks_meet();
+    ranks_barrier();
     if (rank->index < 2)
         (void)trial_issue(trial, rank->stream);
     enqueue_witness(witness, rank->stream);
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == 0) {
         await_failure(rank->comm);
         check_held(witness, rank->stream, A_WHILE);
@@ -226,16 +228,17 @@ static void fail_between_the_calls_of_a_group(struct rank *rank)
         witnesses[index] = make_witness(rank);
     }
     struct trial *trial = trial_prepare(rank, TINY_SUM);
-    struct parcel parcel = parcel_prepare(rank, (struct parcel){RECV, VICTIM, .count = 99});
+    struct test_message message =
+        test_message_prepare(rank, (struct test_message){RECV, VICTIM, .count = 99});
     if (rank->index == VICTIM) {
-        ranks_meet();
+        ranks_barrier();
         shmccl_comm_abort(rank->comm);
         return;
     }
     CHECK_OK(shmccl_group_start());
     CHECK_OK(trial_issue(trial, streams[0]));
-    CHECK_OK(parcel_issue(&parcel, streams[1]));
-    ranks_meet();
+    CHECK_OK(test_message_issue(&message, streams[1]));
+    ranks_barrier();
     await_failure(rank->comm);
     CHECK_ERROR(trial_issue(trial, streams[2]), SHMCCL_ERR_ABORTED, "rank 1");
     CHECK_ERROR(shmccl_group_end(), SHMCCL_ERR_ABORTED, "none of the group's calls ran");
@@ -259,7 +262,7 @@ static void destroy_one_after_the_other(struct rank *rank)
     shmccl_comm *second;
     CHECK_OK(shmccl_comm_split(rank->comm, 0, 0, NULL, &second));
     CHECK_OK(try_attach(rank, second));
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == VICTIM)
         raise(SIGKILL);
     (void)shmccl_all_reduce(data, data, 1, SHMCCL_INT32, SHMCCL_SUM, second, rank->stream);
@@ -271,7 +274,7 @@ static void destroy_one_after_the_other(struct rank *rank)
     check_held(witness, rank->stream, A_WHILE);
     shmccl_comm_destroy(second);
     check_released(witness, rank->stream);
-    CHECK(census_take().mappings == 0, "the first communicator is still there");
+    CHECK(count_resources().mappings == 0, "the first communicator is still there");
 }
 
 GPU_TEST(stop, lets_one_communicator_be_destroyed_while_another_holds_the_device,
@@ -305,7 +308,7 @@ static void call_behind_a_failed_call(struct rank *rank)
     int *data = device_allocate(rank->device, MEMORY_DEVICE, sizeof *data);
     shmccl_comm *doomed = split_without(rank, 2);
     shmccl_comm *healthy = split_without(rank, VICTIM);
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == VICTIM)
         raise(SIGKILL);
     if (doomed && discovery == BY_GROUP) {
@@ -354,7 +357,7 @@ static void go_on_regardless(struct rank *rank)
     enum conduct conduct = *(const enum conduct *)rank->argument;
     volatile char *witness = make_witness(rank);
     struct trial *trial = trial_prepare(rank, TINY_SUM);
-    ranks_meet();
+    ranks_barrier();
     if (rank->index == VICTIM)
         raise(SIGKILL);
     if (conduct == IS_INTERRUPTED) {
@@ -389,7 +392,7 @@ static const char *expect_status(enum conduct conduct, const char *settings, int
         survive_plan("auto", "auto", (struct team){.size = 2, .settings = settings}, all_ranks(2),
                      go_on_regardless, &conduct);
     cr_expect(WIFEXITED(outcome->statuses[0]) && WEXITSTATUS(outcome->statuses[0]) == status, "%s%s",
-              outcome->account, outcome->log);
+              outcome->report, outcome->log);
     cr_expect_eq(count_in(outcome->log, "died during"), 1, "%s", outcome->log);
     cr_expect_eq(count_in(outcome->log, ENDING), status == 1, "%s", outcome->log);
     return outcome->log;
@@ -425,6 +428,6 @@ GPU_TEST(stop, is_not_the_default_which_drains_and_logs_the_cause_once, "2x4090"
 
 GPU_TEST(stop, changes_nothing_while_all_is_well, "4x3090-p2p --set display=0")
 {
-    run_on_every_route("auto", (struct team){.size = 2, .settings = "on_failure=stop " SMALL_PIECES},
+    run_on_every_route("auto", (struct team){.size = 2, .settings = "on_failure=stop " SMALL_CHUNKS},
                        check_each_collective, NULL);
 }

@@ -29,7 +29,7 @@ static void calls_on_several_streams(struct rank *rank)
 
 GPU_TEST(streams, one_communicator_serves_several_at_once, "4x3090-p2p")
 {
-    run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_PIECES}, calls_on_several_streams,
+    run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_CHUNKS}, calls_on_several_streams,
                        NULL);
     run_on_every_route("auto", (struct team){.size = 2, .gpu_limit = 1}, calls_on_several_streams, NULL);
 }
@@ -62,7 +62,7 @@ static void work_before_and_after(struct rank *rank)
 
 GPU_TEST(streams, a_call_runs_between_the_work_before_and_after_it, "4x3090-p2p")
 {
-    run_on_every_plan((struct team){.size = 3, .settings = SMALL_PIECES}, work_before_and_after, NULL);
+    run_on_every_plan((struct team){.size = 3, .settings = SMALL_CHUNKS}, work_before_and_after, NULL);
     run_on_every_route("auto", (struct team){.size = 2, .gpu_limit = 1}, work_before_and_after, NULL);
 }
 
@@ -87,7 +87,7 @@ GPU_TEST(streams, a_call_does_not_block_and_is_independent_of_host_calls, "4x309
 {
     if (box_excuses_blocking())
         return;
-    struct team team = {.size = 2, .settings = "shared_gpu=spin " SMALL_PIECES};
+    struct team team = {.size = 2, .settings = "shared_gpu=spin " SMALL_CHUNKS};
     run_on_asynchronous_routes(team, host_and_stream_calls_crossed, NULL);
 }
 
@@ -105,7 +105,7 @@ static void destroy_in_flight(struct rank *rank)
 
 GPU_TEST(streams, destroy_waits_for_the_calls_in_flight, "4x3090-p2p")
 {
-    run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_PIECES}, destroy_in_flight, NULL);
+    run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_CHUNKS}, destroy_in_flight, NULL);
 }
 
 /* By their sizes these take the tiny path, the kernel and the copy engines. Each sums the result before it.

@@ -39,7 +39,7 @@ static void add_counts(const struct rank *rank, double sign, double *counts)
     static const char *const names[COUNTS] = {"bytes_up", "bytes_down", "launches", "runtime_calls",
                                               "most_blocks"};
     gpusim_count_function *count = (gpusim_count_function *)dlsym(RTLD_DEFAULT, "gpusim_count");
-    ranks_meet();
+    ranks_barrier();
     for (int index = 0; index < COUNTS; index++)
         counts[index] += sign * (double)count(names[index], rank->device->ordinal);
 }

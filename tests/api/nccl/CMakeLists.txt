@@ -1,6 +1,6 @@
 # Makes a suite that runs on our libnccl, with the nccl.h of the given folder.
 function(add_nccl_suite name header_folder)
-    add_executable(${name}_tests door.c ${ARGN})
+    add_executable(${name}_tests harness.c ${ARGN})
     target_include_directories(${name}_tests BEFORE PRIVATE ${header_folder})
     target_link_libraries(${name}_tests PRIVATE test_support shmccl_nccl shmccl)
     add_dependencies(${name}_tests gpusim)

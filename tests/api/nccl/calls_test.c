@@ -1,6 +1,6 @@
 /* What every call computes. This is compiled with NVIDIA's header too, which pins values and argument orders.
  */
-#include "api/nccl/door.h"
+#include "api/nccl/harness.h"
 
 #include <string.h>
 
@@ -10,34 +10,34 @@
 
 static void each_type_and_operation(struct rank *rank)
 {
-    ncclComm_t comm = door_join(rank);
+    ncclComm_t comm = nccl_join(rank);
     for (shmccl_dtype dtype = 0; dtype < SHMCCL_BOOL; dtype++) {
         if (dtype == SHMCCL_INT16)
             continue;
         for (shmccl_op op = 0; op <= SHMCCL_AVG; op++)
-            door_check(rank, (struct call){ALL_REDUCE, dtype, op, .count = 41, .is_rough = true}, comm);
-        door_check(rank, (struct call){ALL_GATHER, dtype, .count = 5}, comm);
+            nccl_check_call(rank, (struct call){ALL_REDUCE, dtype, op, .count = 41, .is_rough = true}, comm);
+        nccl_check_call(rank, (struct call){ALL_GATHER, dtype, .count = 5}, comm);
     }
     CHECK_NCCL(ncclCommDestroy(comm));
 }
 
 GPU_TEST(calls, every_type_and_operation_is_the_one_that_its_name_says, "4x4090")
 {
-    door_run((struct team){.size = 3}, each_type_and_operation);
+    nccl_ranks_run((struct team){.size = 3}, each_type_and_operation);
 }
 
 static void each_collective(struct rank *rank)
 {
     static const enum collective collectives[] = {ALL_REDUCE, BROADCAST, REDUCE, ALL_GATHER, REDUCE_SCATTER};
     static const size_t counts[] = {0, 1, 3001};
-    ncclComm_t comm = door_join(rank);
+    ncclComm_t comm = nccl_join(rank);
     for (size_t size = 0; size < LENGTH_OF(counts); size++) {
         struct call call = {ALL_TO_ALL, SHMCCL_FLOAT16, SHMCCL_MAX, counts[size], .root = 1};
-        door_check(rank, call, comm);
+        nccl_check_call(rank, call, comm);
         for (size_t index = 0; index < 2 * LENGTH_OF(collectives); index++) {
             call.collective = collectives[index / 2];
             call.in_place = index % 2;
-            door_check(rank, call, comm);
+            nccl_check_call(rank, call, comm);
         }
     }
     CHECK_NCCL(ncclCommFinalize(comm));
@@ -46,12 +46,12 @@ static void each_collective(struct rank *rank)
 
 GPU_TEST(calls, every_collective_and_exchange_works_in_place_and_out_of_place, "4x3090-nvlink")
 {
-    door_run((struct team){.size = 3}, each_collective);
+    nccl_ranks_run((struct team){.size = 3}, each_collective);
 }
 
 static void premultiply(struct rank *rank)
 {
-    ncclComm_t comm = door_join(rank);
+    ncclComm_t comm = nccl_join(rank);
     struct buffer buffer = buffer_make(rank, MEMORY_DEVICE, 2 * sizeof(float), 0);
     float *on_device = (float *)buffer.start;
     float *on_host = (float *)buffer.contents;
@@ -79,13 +79,13 @@ static void premultiply(struct rank *rank)
 
 GPU_TEST(calls, a_premultiplied_sum_takes_either_factor_and_may_be_destroyed_before_it_runs, "2x4090")
 {
-    door_run((struct team){.size = 2}, premultiply);
+    nccl_ranks_run((struct team){.size = 2}, premultiply);
 }
 
 static void later_calls(struct rank *rank)
 {
     ncclComm_t comm;
-    ncclUniqueId ids[] = {door_id(rank), door_id(rank)};
+    ncclUniqueId ids[] = {nccl_id(rank), nccl_id(rank)};
     CHECK_NCCL(ncclCommInitRankScalable(&comm, rank->size, rank->index, 2, ids, NULL));
     void *memory;
     void *registration;
@@ -110,7 +110,7 @@ static void later_calls(struct rank *rank)
 
 GPU_TEST(calls, the_common_calls_of_later_versions_work, "2x4090")
 {
-    door_run((struct team){.size = 2}, later_calls);
+    nccl_ranks_run((struct team){.size = 2}, later_calls);
 }
 
 static void split_twice(struct rank *rank)
@@ -119,7 +119,7 @@ static void split_twice(struct rank *rank)
     ncclComm_t parts[2];
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.maxCTAs = 4;
-    CHECK_NCCL(ncclCommInitRankConfig(&comm, rank->size, door_id(rank), rank->index, &config));
+    CHECK_NCCL(ncclCommInitRankConfig(&comm, rank->size, nccl_id(rank), rank->index, &config));
     CHECK_NCCL(ncclGroupStart());
     CHECK_NCCL(ncclCommSplit(comm, rank->index ? 7 : NCCL_SPLIT_NOCOLOR, 0, &parts[0], NULL));
     CHECK_NCCL(ncclCommSplit(comm, 0, -rank->index, &parts[1], &config));
@@ -135,14 +135,14 @@ static void split_twice(struct rank *rank)
         CHECK(within.index == (index ? 2 - rank->index : rank->index - 1) && within.size == 2 + index &&
                   device == rank->device->ordinal,
               "rank %d of %d on device %d in part %d", within.index, within.size, device, index);
-        door_check(&within, (struct call){ALL_GATHER, SHMCCL_INT64, .count = 9}, parts[index]);
+        nccl_check_call(&within, (struct call){ALL_GATHER, SHMCCL_INT64, .count = 9}, parts[index]);
         CHECK_NCCL(ncclCommDestroy(parts[index]));
     }
 }
 
 GPU_TEST(calls, splits_keep_their_order_in_a_group_and_outlive_their_parent, "4x4090")
 {
-    door_run((struct team){.size = 3}, split_twice);
+    nccl_ranks_run((struct team){.size = 3}, split_twice);
 }
 
 static void join_without_blocking(struct rank *rank)
@@ -153,24 +153,24 @@ static void join_without_blocking(struct rank *rank)
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     if (rank->index == 1)
-        ranks_meet();
-    CHECK_RESULT(ncclCommInitRankConfig(&comm, 2, door_id(rank), rank->index, &config), ncclInProgress, "");
+        ranks_barrier();
+    CHECK_RESULT(ncclCommInitRankConfig(&comm, 2, nccl_id(rank), rank->index, &config), ncclInProgress, "");
     if (rank->index == 0) {
         CHECK_NCCL(ncclCommGetAsyncError(comm, &state));
         CHECK_RESULT(state, ncclInProgress, "");
         CHECK_RESULT(ncclBcast(NULL, 0, ncclInt, 0, comm, rank->stream), ncclInvalidUsage,
                      "still being set up");
-        ranks_meet();
+        ranks_barrier();
     }
-    CHECK_NCCL(door_await_change(comm, ncclInProgress));
+    CHECK_NCCL(nccl_await_change(comm, ncclInProgress));
     CHECK_RESULT(ncclCommSplit(comm, 0, 0, &part, NULL), ncclInProgress, "");
-    CHECK_NCCL(door_await_change(comm, ncclInProgress));
-    door_check(rank, SOME_SUM, part);
+    CHECK_NCCL(nccl_await_change(comm, ncclInProgress));
+    nccl_check_call(rank, SOME_SUM, part);
     CHECK_NCCL(ncclCommDestroy(part));
     CHECK_NCCL(ncclCommDestroy(comm));
 }
 
 GPU_TEST(calls, a_nonblocking_init_returns_before_its_peer_has_come, "2x4090")
 {
-    door_run((struct team){.size = 2}, join_without_blocking);
+    nccl_ranks_run((struct team){.size = 2}, join_without_blocking);
 }

@@ -1,5 +1,5 @@
 /* The ways in which real programs drive NCCL. */
-#include "api/nccl/door.h"
+#include "api/nccl/harness.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -18,10 +18,10 @@ static void drive(const struct rank *ranks, ncclComm_t *comms)
             trials[rank] = trial_prepare(&ranks[rank], call);
         CHECK_NCCL(ncclGroupStart());
         for (int rank = 0; rank < DRIVEN; rank++)
-            CHECK_NCCL(door_issue(trials[rank], call, comms[rank], ranks[rank].stream));
+            CHECK_NCCL(nccl_issue(trials[rank], call, comms[rank], ranks[rank].stream));
         CHECK_NCCL(ncclGroupEnd());
         for (int rank = 0; rank < DRIVEN; rank++) {
-            door_verify(trials[rank], ranks[rank].stream);
+            nccl_verify(trials[rank], ranks[rank].stream);
             trial_free(trials[rank]);
         }
     }
@@ -39,7 +39,7 @@ static void one_thread_for_all(struct rank *rank)
         devices[index] = (DRIVEN - 1 - index) % device_count();
         struct device *device = device_open(devices[index]);
         ranks[index] = (struct rank){index, DRIVEN, .device = device, .stream = device->stream};
-        CHECK_NCCL(ncclCommInitRank(&comms[index], DRIVEN, door_id(rank), index));
+        CHECK_NCCL(ncclCommInitRank(&comms[index], DRIVEN, nccl_id(rank), index));
     }
     CHECK_NCCL(ncclGroupEnd());
     drive(ranks, comms);
@@ -51,18 +51,18 @@ static void one_thread_for_all(struct rank *rank)
 
 GPU_TEST(habits, one_thread_joins_and_drives_every_gpu_in_groups, "4x3090-nvlink")
 {
-    door_run((struct team){.size = 1}, one_thread_for_all);
+    nccl_ranks_run((struct team){.size = 1}, one_thread_for_all);
 }
 
 GPU_TEST(habits, so_it_does_for_ranks_that_share_a_gpu, "1x4090")
 {
     setenv("SHMCCL_SHARED_GPU", "gated", true);
-    door_run((struct team){.size = 1}, one_thread_for_all);
+    nccl_ranks_run((struct team){.size = 1}, one_thread_for_all);
 }
 
 static void two_streams(struct rank *rank)
 {
-    ncclComm_t comm = door_join(rank);
+    ncclComm_t comm = nccl_join(rank);
     struct call calls[] = {
         {REDUCE_SCATTER, SHMCCL_BFLOAT16, SHMCCL_AVG, 5000, .in_place = true},
         {ALL_REDUCE, SHMCCL_FLOAT32, SHMCCL_AVG, 1, .in_place = true, .memory = MEMORY_MANAGED},
@@ -74,9 +74,9 @@ static void two_streams(struct rank *rank)
     struct trial *trials[LENGTH_OF(calls)];
     for (size_t index = 0; index < LENGTH_OF(calls); index++)
         trials[index] = trial_prepare(rank, calls[index]);
-    ranks_meet();
+    ranks_barrier();
     for (size_t index = 0; index < LENGTH_OF(calls); index++)
-        CHECK_NCCL(door_issue(trials[index], calls[index], comm, streams[index]));
+        CHECK_NCCL(nccl_issue(trials[index], calls[index], comm, streams[index]));
     CHECK_NCCL(ncclCommFinalize(comm));
     for (size_t index = 0; index < LENGTH_OF(calls); index++) {
         trial_verify(trials[index], SHMCCL_HOST);
@@ -87,12 +87,12 @@ static void two_streams(struct rank *rank)
 
 GPU_TEST(habits, threads_use_two_streams_and_managed_memory_and_finalize_waits_for_both, "2x4090")
 {
-    door_run((struct team){.size = 2, .as_threads = true}, two_streams);
+    nccl_ranks_run((struct team){.size = 2, .as_threads = true}, two_streams);
 }
 
 static void capture_a_group(struct rank *rank)
 {
-    ncclComm_t comm = door_join(rank);
+    ncclComm_t comm = nccl_join(rank);
     struct call calls[] = {SOME_SUM, {ALL_TO_ALL, SHMCCL_INT8, .count = 999}};
     struct trial *trials[] = {trial_prepare(rank, calls[0]), trial_prepare(rank, calls[1])};
     cudaGraph_t graph;
@@ -100,7 +100,7 @@ static void capture_a_group(struct rank *rank)
     CHECK_CUDA(cudaStreamBeginCapture(rank->stream, cudaStreamCaptureModeThreadLocal));
     CHECK_NCCL(ncclGroupStart());
     for (size_t index = 0; index < LENGTH_OF(calls); index++)
-        CHECK_NCCL(door_issue(trials[index], calls[index], comm, rank->stream));
+        CHECK_NCCL(nccl_issue(trials[index], calls[index], comm, rank->stream));
     CHECK_NCCL(ncclGroupEnd());
     CHECK_CUDA(cudaStreamEndCapture(rank->stream, &graph));
     CHECK_CUDA(cudaGraphInstantiateWithFlags(&replay, graph, 0));
@@ -109,7 +109,7 @@ static void capture_a_group(struct rank *rank)
             trial_refill(trials[index], seed);
         CHECK_CUDA(cudaGraphLaunch(replay, rank->stream));
         for (size_t index = 0; index < LENGTH_OF(calls); index++)
-            door_verify(trials[index], rank->stream);
+            nccl_verify(trials[index], rank->stream);
     }
     CHECK_NCCL(ncclCommDestroy(comm));
 }
@@ -117,21 +117,21 @@ static void capture_a_group(struct rank *rank)
 GPU_TEST(habits, a_captured_group_replays, "2x4090")
 {
     setenv("SHMCCL_SHARED_GPU", "spin", true);
-    door_run((struct team){.size = 2}, capture_a_group);
+    nccl_ranks_run((struct team){.size = 2}, capture_a_group);
 }
 
 static void join_twice(struct rank *rank)
 {
     for (int time = 0; time < 2; time++) {
-        ncclComm_t comm = door_join(rank);
-        door_check(rank, SOME_SUM, comm);
+        ncclComm_t comm = nccl_join(rank);
+        nccl_check_call(rank, SOME_SUM, comm);
         CHECK_NCCL(ncclCommDestroy(comm));
     }
 }
 
 GPU_TEST(habits, an_id_from_a_process_without_cuda_serves_again_after_its_job_has_ended, "2x4090")
 {
-    door_run((struct team){.size = 2}, join_twice);
+    nccl_ranks_run((struct team){.size = 2}, join_twice);
 }
 
 static void make_own_id(struct rank *rank)
@@ -141,13 +141,13 @@ static void make_own_id(struct rank *rank)
     setenv("NCCL_COMM_ID", rank->job, true);
     CHECK_NCCL(ncclGetUniqueId(&id));
     CHECK_NCCL(ncclCommInitRank(&comm, rank->size, id, rank->index));
-    door_check(rank, SOME_SUM, comm);
+    nccl_check_call(rank, SOME_SUM, comm);
     CHECK_NCCL(ncclCommDestroy(comm));
 }
 
 GPU_TEST(habits, with_nccl_comm_id_every_rank_makes_the_same_id, "2x4090")
 {
-    door_run((struct team){.size = 2}, make_own_id);
+    nccl_ranks_run((struct team){.size = 2}, make_own_id);
 }
 
 static atomic_int polls;
@@ -174,11 +174,11 @@ static void abort_under_a_watchdog(ncclComm_t comm)
 static void end_by_abort(struct rank *rank)
 {
     for (int time = 0; time < 6; time++) {
-        ncclComm_t comm = door_join(rank);
-        door_check(rank, SOME_SUM, comm);
+        ncclComm_t comm = nccl_join(rank);
+        nccl_check_call(rank, SOME_SUM, comm);
         if (rank->index == 0)
             abort_under_a_watchdog(comm);
-        ranks_meet();
+        ranks_barrier();
         if (rank->index == 1)
             CHECK_NCCL(ncclCommDestroy(comm));
     }
@@ -186,5 +186,5 @@ static void end_by_abort(struct rank *rank)
 
 GPU_TEST(habits, an_idle_rank_that_aborts_does_not_fail_its_peers_though_a_watchdog_polls_it, "2x4090")
 {
-    door_run((struct team){.size = 2}, end_by_abort);
+    nccl_ranks_run((struct team){.size = 2}, end_by_abort);
 }

@@ -10,7 +10,7 @@
 static void join_again_and_again(struct rank *rank)
 {
     struct random random = {rank->index};
-    struct census before = census_take();
+    struct resource_counts before = count_resources();
     for (int turn = 0; turn < 100; turn++) {
         shmccl_comm *comm;
         clock_sleep(random_one_in(&random, 3) ? 1e-6 * (double)random_below(&random, 3000) : 0);
@@ -22,7 +22,7 @@ static void join_again_and_again(struct rank *rank)
         clock_sleep(random_one_in(&random, 3) ? 1e-6 * (double)random_below(&random, 3000) : 0);
         shmccl_comm_destroy(comm);
     }
-    census_check(before);
+    check_no_leak(before);
 }
 
 Test(rendezvous, one_name_serves_100_times_with_skew_and_no_leak)
@@ -46,12 +46,12 @@ static void claim(struct rank *rank)
     CHECK_OK(shmccl_config_copy(rank->config, &config));
     if (misfit->setting && rank->index == 1)
         CHECK_OK(shmccl_config_set(config, misfit->setting, misfit->value));
-    struct census before = census_take();
-    ranks_meet();
+    struct resource_counts before = count_resources();
+    ranks_barrier();
     CHECK_ERROR(shmccl_comm_init(rank->job, misfit->ranks[rank->index], misfit->sizes[rank->index], config,
                                  &rank->comm),
                 misfit->status, misfit->words);
-    census_check(before);
+    check_no_leak(before);
     shmccl_config_destroy(config);
 }
 

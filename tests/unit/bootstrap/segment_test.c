@@ -54,7 +54,7 @@ static void find_a_leftover(struct rank *rank)
         CHECK(ftruncate(witness, *length) == 0, "cannot cut the file");
         close(planted.rendezvous.file);
     }
-    ranks_meet();
+    ranks_barrier();
     CHECK_OK(join(rank));
     CHECK_OK(try_sum(rank, rank->comm, 64 * KIB));
     CHECK(witness < 0 || (fstat(witness, &facts) == 0 && facts.st_nlink == 0), "the leftover is still there");
@@ -77,13 +77,13 @@ static void sweep_other_jobs(struct rank *rank)
         close(killed.rendezvous.file);
         CHECK(sandbox_file_count() == 2, "the files are not there");
     }
-    ranks_meet();
+    ranks_barrier();
     CHECK_OK(join(rank));
     glob_t found;
     CHECK(glob("/dev/shm/*.waiting.*", 0, NULL, &found) == 0 && sandbox_file_count() == 1,
           "the wrong files are left");
     globfree(&found);
-    ranks_meet();
+    ranks_barrier();
 }
 
 Test(segment, init_removes_the_leftovers_of_other_jobs_and_free_list_those_that_wait)
@@ -172,9 +172,9 @@ static void find_damage(struct rank *rank)
     const struct refusal *refusal = rank->argument;
     struct planted planted = plant(rank->job);
     CHECK(do_damage(refusal->damage, &planted.rendezvous, planted.control), "cannot do the damage");
-    struct census before = census_take();
+    struct resource_counts before = count_resources();
     CHECK_ERROR(join(rank), refusal->status, refusal->words);
-    census_check(before);
+    check_no_leak(before);
     CHECK(refusal->damage == CUT_IN_THE_PLATE || planted.control->rank_states[0].presence == PRESENCE_ABSENT,
           "the rank took a seat");
     /* Those who wait there learn why the rank will not come. */
@@ -224,7 +224,7 @@ Test(segment, with_a_damaged_header_is_refused)
 static void time_out_after_damage(struct rank *rank)
 {
     struct planted planted = rank->index == 0 ? plant(rank->job) : (struct planted){0};
-    ranks_meet();
+    ranks_barrier();
     CHECK_OK(join(rank));
     if (planted.control) {
         planted.control->size = 1;
@@ -233,7 +233,7 @@ static void time_out_after_damage(struct rank *rank)
         CHECK(!strchr(shmccl_last_error(), '\n'), "a seat beyond the lobby was read: %s",
               shmccl_last_error());
     }
-    ranks_meet();
+    ranks_barrier();
 }
 
 Test(segment, whose_size_is_damaged_later_costs_a_timeout_only_its_error_text)

@@ -166,7 +166,7 @@ static void *result_of(const struct reduce_table *reduce_table, const struct sam
         for (int source = 0; source < source_count; source++)
             inputs[source] = element_get(sample->dtype, sources[source], index);
         struct operation operation = {sample->dtype, sample->op, divisor, numbers};
-        element_set(sample->dtype, output, index, reference_combine(&operation, inputs, source_count));
+        element_set(sample->dtype, output, index, reference_reduce(&operation, inputs, source_count));
     }
     if (reduce_table && sample->in_odd_float_mode)
         run_in_odd_float_mode(reduce_table, sample, &reduction);

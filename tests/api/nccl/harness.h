@@ -8,19 +8,19 @@
 #include <nccl.h>
 
 /* Runs the ranks on GPUs, each with the same new id and no communicator. They never wait on the host. */
-const struct outcome *door_run(struct team team, rank_function *body);
-const struct outcome *door_try(struct team team, rank_function *body);
-ncclUniqueId door_id(const struct rank *rank);
-ncclComm_t door_join(const struct rank *rank);
+const struct outcome *nccl_ranks_run(struct team team, rank_function *body);
+const struct outcome *nccl_ranks_try(struct team team, rank_function *body);
+ncclUniqueId nccl_id(const struct rank *rank);
+ncclComm_t nccl_join(const struct rank *rank);
 
 /* Makes a trial's call through NCCL. Its type must be one that NCCL has. */
-ncclResult_t door_issue(const struct trial *trial, struct call call, ncclComm_t comm, cudaStream_t stream);
-void door_verify(struct trial *trial, cudaStream_t stream);
+ncclResult_t nccl_issue(const struct trial *trial, struct call call, ncclComm_t comm, cudaStream_t stream);
+void nccl_verify(struct trial *trial, cudaStream_t stream);
 /* Prepares, issues and verifies. `rank` has this communicator's index and size. */
-void door_check(const struct rank *rank, struct call call, ncclComm_t comm);
+void nccl_check_call(const struct rank *rank, struct call call, ncclComm_t comm);
 
 /* Polls until the asynchronous state is no longer `state`, and returns it. */
-ncclResult_t door_await_change(ncclComm_t comm, ncclResult_t state);
+ncclResult_t nccl_await_change(ncclComm_t comm, ncclResult_t state);
 
 #define SOME_SUM ((struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 77})
 

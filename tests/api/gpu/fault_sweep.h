@@ -18,11 +18,11 @@ struct fault {
  * status. */
 typedef shmccl_status attempt_function(struct rank *rank, int step);
 
-void search_arm(const struct rank *rank, int step);
-void search_disarm(const struct rank *rank, int step);
+void sweep_arm(const struct rank *rank, int step);
+void sweep_disarm(const struct rank *rank, int step);
 
 /* Returns how many of the faults failed the other rank. */
-int search_faults(struct fault fault, attempt_function *attempt, const char *route);
+int sweep_faults(struct fault fault, attempt_function *attempt, const char *route);
 
 /* An attach that gets over the fault, by falling back, must work. */
 attempt_function attempt_attach;

@@ -1,4 +1,4 @@
-#include "api/nccl/door.h"
+#include "api/nccl/harness.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,25 +33,25 @@ static const struct outcome *launch(typeof(ranks_run) *run, struct team team, ra
     return run(team, body, &id);
 }
 
-const struct outcome *door_run(struct team team, rank_function *body)
+const struct outcome *nccl_ranks_run(struct team team, rank_function *body)
 {
     return launch(ranks_run, team, body);
 }
 
-const struct outcome *door_try(struct team team, rank_function *body)
+const struct outcome *nccl_ranks_try(struct team team, rank_function *body)
 {
     return launch(ranks_try, team, body);
 }
 
-ncclUniqueId door_id(const struct rank *rank)
+ncclUniqueId nccl_id(const struct rank *rank)
 {
     return *(const ncclUniqueId *)rank->argument;
 }
 
-ncclComm_t door_join(const struct rank *rank)
+ncclComm_t nccl_join(const struct rank *rank)
 {
     ncclComm_t comm;
-    CHECK_NCCL(ncclCommInitRank(&comm, rank->size, door_id(rank), rank->index));
+    CHECK_NCCL(ncclCommInitRank(&comm, rank->size, nccl_id(rank), rank->index));
     return comm;
 }
 
@@ -71,7 +71,7 @@ static ncclResult_t all_to_all(struct call_arguments given, struct call call, nc
     return ncclGroupEnd();
 }
 
-ncclResult_t door_issue(const struct trial *trial, struct call call, ncclComm_t comm, cudaStream_t stream)
+ncclResult_t nccl_issue(const struct trial *trial, struct call call, ncclComm_t comm, cudaStream_t stream)
 {
     struct call_arguments given = trial_arguments(trial, stream);
     ncclDataType_t type = types[call.dtype];
@@ -94,21 +94,21 @@ ncclResult_t door_issue(const struct trial *trial, struct call call, ncclComm_t 
     }
 }
 
-void door_verify(struct trial *trial, cudaStream_t stream)
+void nccl_verify(struct trial *trial, cudaStream_t stream)
 {
     CHECK_CUDA(cudaStreamSynchronize(stream));
     trial_verify(trial, SHMCCL_HOST);
 }
 
-void door_check(const struct rank *rank, struct call call, ncclComm_t comm)
+void nccl_check_call(const struct rank *rank, struct call call, ncclComm_t comm)
 {
     struct trial *trial = trial_prepare(rank, call);
-    CHECK_NCCL(door_issue(trial, call, comm, rank->stream));
-    door_verify(trial, rank->stream);
+    CHECK_NCCL(nccl_issue(trial, call, comm, rank->stream));
+    nccl_verify(trial, rank->stream);
     trial_free(trial);
 }
 
-ncclResult_t door_await_change(ncclComm_t comm, ncclResult_t state)
+ncclResult_t nccl_await_change(ncclComm_t comm, ncclResult_t state)
 {
     ncclResult_t now;
     for (;; usleep(1000)) {

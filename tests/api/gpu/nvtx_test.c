@@ -59,7 +59,7 @@ static void profiled(struct rank *rank)
     CHECK(strcmp(heard, "shmccl: [all_reduce][broadcast][group]") == 0, "the profiler heard \"%s\"", heard);
 }
 
-GPU_TEST(ranges, surround_collectives_and_groups, "2x4090")
+GPU_TEST(nvtx_ranges, surround_collectives_and_groups, "2x4090")
 {
     /* glibc's dlopen takes the empty name for the program itself. */
     setenv("NVTX_INJECTION64_PATH", "", 1);
