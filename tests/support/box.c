@@ -70,7 +70,7 @@ static bool succeeds(pid_t child)
     return child > 0 && waitpid(child, &status, 0) == child && status == 0;
 }
 
-/* A child asks, since a process that has used CUDA cannot fork ranks that do. */
+/* Counts the GPUs in a child, since a process that has used CUDA cannot fork ranks that use it. */
 static bool has_real_gpus(void)
 {
     const char *simulated = getenv("TEST_SIMULATED");
@@ -117,7 +117,7 @@ static _Noreturn void exec_simulated_run(const char *box, const char *token, int
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
-    unsetenv("BXFI_MAP"); /* by which Criterion would take the new process for one of its workers */
+    unsetenv("BXFI_MAP"); /* or Criterion takes the new process for one of its workers */
     setenv(TOKEN_VARIABLE, token, 1);
     execv(gpusim, arguments);
     perror(gpusim);
@@ -155,8 +155,10 @@ void box_run(const char *box, bool takes_real_gpus, void (*test)(void))
         run_simulated(box);
         return;
     }
-    /* Real GPUs put streams on 8 queues by default, where one thread rank's spinning kernel can block
-     * another's. */
+    /*
+     * Real GPUs map streams to 8 hardware queues by default, so one thread rank's spinning kernel can block
+     * another rank's.
+     */
     if (!token)
         setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     gpusim_decode_function *decode = (gpusim_decode_function *)dlsym(RTLD_DEFAULT, "gpusim_decode");

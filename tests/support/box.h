@@ -23,9 +23,9 @@
 /* Needs this very box, and so is always simulated. */
 #define SIMULATED_TEST(suite, name, box) BOX_TEST(suite, name, box, false)
 
-/* Whether the test has the box that it names. */
+/* Whether the test runs in the simulator, on the box that it names. */
 bool box_is_simulated(void);
-/* Whether kernels are interpreted, and so slow: on that box, or under a gpusim around the whole program. */
+/* Whether kernels are interpreted, and so slow: in that case, or when gpusim runs the whole program. */
 bool box_is_slow(void);
 
 /*
@@ -43,27 +43,27 @@ void box_skip(const char *reason);
 #define SHORT_QUEUES "queue_depth"
 #define WATCHDOGS "display"
 
-/* For counts of launches. */
+/* For a test that counts kernel launches. */
 static inline bool box_excuses_extra_launches(void)
 {
     const char *reason = "a call waits for its peers between launches";
     return box_excuses(BLOCKING_LAUNCHES, reason) || box_excuses(WATCHDOGS, reason);
 }
 
-/* For a rank that relies on a call's return before its peers have made theirs. */
+/* For a test that needs a call to return before the peers have made theirs. */
 static inline bool box_excuses_blocking(void)
 {
     return box_excuses(BLOCKING_LAUNCHES, "every launch blocks") ||
            box_excuses(SHORT_QUEUES, "a call blocks while its queue is full");
 }
 
-/* For a group of messages whose other ends are made one by one. */
+/* For a test that groups messages on one rank and issues their other ends one by one. */
 static inline bool box_excuses_unlike_groups(void)
 {
     return box_excuses(ONE_BLOCK, "all blocks of the group's kernel must run at once");
 }
 
-/* For a rank that has two calls under way, which its peer makes in the other order. */
+/* For a test in which two ranks have two calls in flight, issued in opposite orders. */
 static inline bool box_excuses_concurrency(void)
 {
     return box_excuses(ONE_QUEUE, "two kernels of one GPU must run at once");

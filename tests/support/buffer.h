@@ -14,7 +14,7 @@ struct buffer {
     size_t lead; /* bytes of guard before the start */
 };
 
-/* It starts `shift` bytes past a 256-byte boundary. `memory` counts only on a GPU. */
+/* It starts `shift` bytes past a 256-byte boundary. `memory` matters only on a GPU. */
 struct buffer buffer_make(const struct rank *rank, enum memory memory, size_t bytes, size_t shift);
 void buffer_upload(struct buffer *buffer);   /* from contents to start; also writes the guards */
 void buffer_download(struct buffer *buffer); /* and back; fails the rank if a guard has changed */

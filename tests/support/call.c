@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#define GAP 3 /* elements between pieces that have offsets */
+#define GAP 3 /* elements between shards that have offsets */
 
 const struct call_traits call_traits[COLLECTIVES] = {
     [ALL_REDUCE] = {"all_reduce", .reduces = true},
@@ -31,7 +31,7 @@ static size_t shard_count(const struct call *call, int from, int to)
     to = traits->sends_shards ? to : from;
     if (call->root_is_empty && (from == call->root || to == call->root))
         return 0;
-    /* In place, a piece is replaced by one as long. */
+    /* In place, the shard from a peer overwrites the shard for it, so the two have the same count. */
     bool swaps = call->in_place && from > to;
     uint64_t drawn = hash_word(hash_word(call->seed, swaps ? to : from), swaps ? from : to);
     return drawn % (call->count + 1);
@@ -106,7 +106,7 @@ uint64_t call_input(const struct call *call, int size, int from, int to, size_t 
 
 double call_factor(const struct call *call, int rank)
 {
-    /* With the count in it, a factor that is left over from an earlier call does not pass. */
+    /* The factor depends on the count, so that one left over from an earlier call gives a wrong result. */
     double whole = (rank % 2 ? -1 : 1) * (2 + rank + (int)(call->count % 3));
     return reference_is_float(call->dtype) ? whole / 7 : whole;
 }

@@ -1,7 +1,7 @@
 /*
- * One call of any collective, as plain data, and the model of what it does: every rank has a piece for every
- * rank, which is copied or combined there. All of it follows from the call, so that each rank can work out
- * its own answer.
+ * One call of any collective, as plain data, and the model of what it does: every rank has a shard for every
+ * rank, which is copied or reduced there. All of it follows from the call, so that each rank can work out its
+ * own answer.
  */
 #pragma once
 
@@ -27,7 +27,7 @@ enum collective {
 struct call_traits {
     const char *name;
     bool reduces;
-    bool sends_shards;    /* `send` has a piece for each rank, rather than one for all */
+    bool sends_shards;    /* `send` has a shard for each rank, rather than one for all */
     bool receives_shards; /* and `recv` one from each */
     bool only_root_sends;
     bool only_root_receives;
@@ -40,28 +40,29 @@ struct call {
     enum collective collective;
     shmccl_dtype dtype;
     shmccl_op op; /* REFERENCE_SCALED_SUM gives each rank another factor */
-    size_t count; /* in the uneven forms, the most that a piece has */
+    size_t count; /* in the uneven forms, the most that a shard has */
     int root;
     bool in_place;
 
     uint64_t seed; /* of the data and of uneven counts */
     /*
-     * By default floats are such that no order of combining them rounds. Rough ones do round, and so come out
+     * By default floats are such that no order of reducing them rounds. Rough ones do round, and so come out
      * right only in rank order and with one rounding of the 16-bit floats.
      */
     bool is_rough;
     /* May change an element's bits; NULL changes none. */
     uint64_t (*adjust)(const struct call *call, int from, size_t index, uint64_t bits);
 
-    bool has_offsets;    /* uneven pieces lie in reverse order with gaps, instead of back to back */
-    bool root_is_empty;  /* uneven pieces from and for rank `root` are empty */
+    bool has_offsets;    /* uneven shards lie in reverse order with gaps, instead of back to back */
+    bool root_is_empty;  /* uneven shards from and for rank `root` are empty */
     bool unused_is_null; /* a buffer that the rank does not use, or that is empty, is given as NULL */
     unsigned send_shift; /* elements past a 256-byte boundary */
     unsigned recv_shift;
     enum memory memory;
 };
 
-/* Where the pieces of one rank's buffer lie, in elements. Without pieces, all entries are the whole buffer.
+/*
+ * Where the shards of one rank's buffer lie, in elements. Without shards, all entries are the whole buffer.
  */
 struct layout {
     size_t counts[SHMCCL_MAX_RANKS];
@@ -72,14 +73,15 @@ struct layout {
 void call_send_layout(const struct call *call, int size, int rank, struct layout *layout);
 void call_recv_layout(const struct call *call, int size, int rank, struct layout *layout);
 
-/* The bits of an element of the piece that one rank has for another. They depend on all of the arguments. */
+/* The bits of an element of the shard that one rank has for another. They depend on all of the arguments. */
 uint64_t call_input(const struct call *call, int size, int from, int to, size_t index);
 double call_factor(const struct call *call, int rank);
 
-/* Draws everything but `is_rough`, `adjust` and `memory`. Small counts are likelier than large ones. */
+/* Picks every field at random, except `is_rough`, `adjust` and `memory`. Small counts are likelier. */
 struct call call_draw(struct random *random, int size, size_t most_bytes);
 
-/* What a call needs beside its collective, type, operation, count and root. Only the uneven forms use arrays.
+/*
+ * What a call needs beside its collective, type, operation, count and root. Only the uneven forms use arrays.
  */
 struct call_arguments {
     const void *send;
@@ -92,7 +94,7 @@ struct call_arguments {
     shmccl_stream stream;
 };
 
-/* Calls the library, with the operation as it stands. */
+/* Calls the library. The caller must have replaced REFERENCE_SCALED_SUM with a created operation. */
 shmccl_status call_make(const struct call *call, const struct call_arguments *given);
 
 struct call_text {

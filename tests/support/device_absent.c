@@ -1,7 +1,7 @@
 /* A build without CUDA has no GPU, so that no device is ever opened. */
 #include "support/device.h"
 
-#include "support/ranks.h"
+#include "support/check.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters) */

@@ -1,7 +1,7 @@
 #include "support/device.h"
 
 #include "base/numbers.h"
-#include "support/ranks.h"
+#include "support/check.h"
 
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
@@ -19,7 +19,7 @@ int device_count(void)
 int device_by_uuid_order(int position)
 {
     cudaUUID_t names[SHMCCL_MAX_RANKS];
-    /* Whoever has chosen the visible cards has chosen their order too. */
+    /* CUDA_VISIBLE_DEVICES fixes the order of the cards, so they are not sorted then. */
     int count = getenv("CUDA_VISIBLE_DEVICES") ? 0 : (int)smaller(device_count(), LENGTH_OF(names));
     for (int ordinal = 0; ordinal < count; ordinal++) {
         struct cudaDeviceProp properties;

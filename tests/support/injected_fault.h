@@ -22,16 +22,17 @@ shmccl_status try_join(struct rank *rank);
 
 /*
  * Sums `bytes` of int32 and returns how that ended; a wrong sum with a good status fails the rank. On a GPU
- * it first sits in cudaStreamSynchronize, as a user might, where the library has no thread of the caller's.
+ * it first blocks in cudaStreamSynchronize, as a user might, so that the library cannot use the caller's
+ * thread to notice a failure.
  */
 shmccl_status try_sum(const struct rank *rank, shmccl_comm *comm, size_t bytes);
-/* That last part alone, for a call that returned `issued`. */
+/* Waits for a call in the same way. `issued` is the status that the call returned. */
 shmccl_status try_finish(const struct rank *rank, shmccl_comm *comm, shmccl_status issued);
 
-/* Just after an error that names a dead rank: `death` lies less than a second back. */
+/* Call this just after an error that names a dead rank. The time `death` must be less than a second ago. */
 void check_death_was_noticed_in_time(double death);
 
-/* SIGKILL, wherever the process then is. `moment` is on the clock of clock_now(). */
+/* Sets a timer that sends SIGKILL to this process at `moment`, on the clock of clock_now(). */
 void die_at(double moment);
 /* Returns once the process is in this state of /proc/PID/stat: 'T' is stopped, 'Z' a zombie. */
 void await_state(pid_t process, char state);

@@ -1,4 +1,4 @@
-/* Seeded draws. The same seed gives the same draws on every rank and every machine. */
+/* Seeded random numbers. The same seed gives the same sequence on every rank and every machine. */
 #pragma once
 
 #include "base/hash.h"

@@ -7,8 +7,6 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdarg.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,12 +27,10 @@ struct run {
     const void *argument;
     char job[64];
     pthread_barrier_t barrier;
-    atomic_bool check_failed;
-    char failures[SHMCCL_MAX_RANKS][3072];
+    struct check_failures failures;
 };
 
 static struct run *run;
-static _Thread_local int own_index;
 
 void *shared_memory(size_t bytes)
 {
@@ -45,29 +41,6 @@ void *shared_memory(size_t bytes)
 }
 
 /* ---- Inside a rank ---- */
-
-void check_fail(const char *file, int line, const char *format, ...)
-{
-    char message[2560];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-    snprintf(run->failures[own_index], sizeof run->failures[own_index], "%s:%d: %s", basename(file), line,
-             message);
-    run->check_failed = true;
-    _exit(EXIT_FAILURE);
-}
-
-void check_status(const char *file, int line, const char *call, shmccl_status status, shmccl_status expected,
-                  const char *words)
-{
-    if (status != expected)
-        check_fail(file, line, "%s gave %s, not %s: %s", call, shmccl_status_name(status),
-                   shmccl_status_name(expected), status == SHMCCL_OK ? "no error" : shmccl_last_error());
-    if (words && !strstr(shmccl_last_error(), words))
-        check_fail(file, line, "the error of %s does not say \"%s\": %s", call, words, shmccl_last_error());
-}
 
 void ranks_barrier(void)
 {
@@ -90,7 +63,8 @@ static shmccl_config *config_from(const char *settings)
 static void *run_rank(void *index)
 {
     const struct team *team = &run->team;
-    own_index = (int)(intptr_t)index;
+    int own_index = (int)(intptr_t)index;
+    check_set_rank(own_index);
     shmccl_config *config = config_from(team->settings);
     struct rank rank = {own_index, team->size, run->argument, run->job, config, .stream = SHMCCL_HOST};
     if (team->before)
@@ -102,7 +76,9 @@ static void *run_rank(void *index)
         rank.device = device_open(device_by_uuid_order(position));
         rank.stream = rank.device->stream;
     }
-    /* A real driver makes one context at a time, for seconds each, which must not count towards a timeout. */
+    /*
+     * A real driver takes seconds for each context, one at a time. Keep that out of the library's timeouts.
+     */
     if (team->on_gpu && !team->before)
         ranks_barrier();
     if (!team->without_comm)
@@ -150,9 +126,9 @@ static void wait_for(pid_t *pids, int count, struct outcome *outcome)
     double usual = given ? strtod(given, NULL) : DEFAULT_SECONDS;
     double deadline = clock_now() + (run->team.seconds > 0 ? run->team.seconds : usual);
     for (int running = count; running > 0; clock_sleep(0.001)) {
-        if (run->check_failed && !outcome->check_failed)
+        if (run->failures.has_any && !outcome->check_failed)
             deadline = clock_now() + GRACE_SECONDS;
-        outcome->check_failed = run->check_failed;
+        outcome->check_failed = run->failures.has_any;
         bool is_late = clock_now() > deadline;
         outcome->timed_out = is_late && !outcome->check_failed;
         for (int index = 0; index < count; index++) {
@@ -164,7 +140,7 @@ static void wait_for(pid_t *pids, int count, struct outcome *outcome)
             }
         }
     }
-    outcome->check_failed = run->check_failed;
+    outcome->check_failed = run->failures.has_any;
 }
 
 static void write_report(struct outcome *outcome)
@@ -178,8 +154,8 @@ static void write_report(struct outcome *outcome)
     for (int index = 0; index < team->size; index++) {
         int status = outcome->statuses[index] = outcome->statuses[team->as_threads ? 0 : index];
         outcome->passed &= status == 0;
-        if (run->failures[index][0])
-            fprintf(report, "rank %d: %s\n", index, run->failures[index]);
+        if (run->failures.messages[index][0])
+            fprintf(report, "rank %d: %s\n", index, run->failures.messages[index]);
         else if (WIFSIGNALED(status))
             fprintf(report, "rank %d: %s\n", index, strsignal(WTERMSIG(status)));
         else if (status != 0)
@@ -201,6 +177,7 @@ static char *read_log(int log)
 static void prepare_run(struct team team, rank_function *body, const void *argument)
 {
     run = shared_memory(sizeof *run);
+    check_report_to(&run->failures);
     run->team = team;
     run->body = body;
     run->argument = argument;

@@ -1,5 +1,5 @@
 /*
- * Runs one function as every rank of a job, under a name of its own.
+ * Runs one function as every rank of a job, with a unique job name.
  *
  *     static void sums(struct rank *rank)
  *     {
@@ -14,7 +14,7 @@
  *     }
  *
  * Ranks live in forked children, threads too, so they see all that the test had set up, and the test's own
- * process must never call CUDA. Inside a rank use the CHECK macros, not Criterion's. The first that fails
+ * process must never call CUDA. Inside a rank use check.h's macros, not Criterion's. The first that fails
  * ends all ranks, and so does the deadline; a rank that merely dies or exits leaves the others running.
  *
  * Beside this: trial.h checks any collective against the reference, buffer.h has guarded host and device
@@ -22,7 +22,7 @@
  */
 #pragma once
 
-#include <shmccl/shmccl.h>
+#include "support/check.h"
 
 #include <stdbool.h>
 
@@ -54,8 +54,8 @@ struct team {
 
 struct outcome {
     bool passed;                    /* every process exited with 0 */
-    bool timed_out;                 /* the deadline ended them */
-    bool check_failed;              /* a CHECK did */
+    bool timed_out;                 /* the ranks were killed at the deadline */
+    bool check_failed;              /* a CHECK failed in some rank */
     int statuses[SHMCCL_MAX_RANKS]; /* from waitpid; threads all have their process's */
     char report[8192];              /* what went wrong, rank by rank */
     char *log;                      /* all that the ranks wrote to stderr */
@@ -63,10 +63,10 @@ struct outcome {
 
 /* The outcome lasts until the next run. */
 const struct outcome *ranks_try(struct team team, rank_function *body, const void *argument);
-/* The same, but fails the Criterion test, with the account and the log, unless all ranks pass. */
+/* The same, but fails the Criterion test, with the report and the log, unless all ranks pass. */
 const struct outcome *ranks_run(struct team team, rank_function *body, const void *argument);
 
-/* How often the words stand in a log. */
+/* Counts the occurrences of `words` in a log. */
 int count_in(const char *log, const char *words);
 
 /* A barrier of all ranks that does not use the library. */
@@ -74,13 +74,3 @@ void ranks_barrier(void);
 
 /* Zeroed memory that the test and the ranks of its later runs all share. It is never freed. */
 void *shared_memory(size_t bytes);
-
-_Noreturn void check_fail(const char *file, int line, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
-void check_status(const char *file, int line, const char *call, shmccl_status status, shmccl_status expected,
-                  const char *words);
-
-#define CHECK(condition, ...) ((condition) ? (void)0 : check_fail(__FILE__, __LINE__, __VA_ARGS__))
-#define CHECK_OK(call) check_status(__FILE__, __LINE__, #call, call, SHMCCL_OK, NULL)
-/* The call fails with this status, and shmccl_last_error() contains these words. */
-#define CHECK_ERROR(call, expected, words) check_status(__FILE__, __LINE__, #call, call, expected, words)

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 #define REFERENCE_DTYPES (SHMCCL_BOOL + 1)
-/* Stands for any created scaled sum, so that operations too can be counted through. */
+/* Stands for any created scaled sum, so that a loop can cover all operations. */
 #define REFERENCE_SCALED_SUM ((shmccl_op)(SHMCCL_BXOR + 1))
 #define REFERENCE_OPS (SHMCCL_BXOR + 2)
 
@@ -32,5 +32,5 @@ struct operation {
     const double *factors; /* REFERENCE_SCALED_SUM only; one an input */
 };
 
-/* Combines the inputs in their order. */
+/* Reduces the inputs in their order. */
 uint64_t reference_reduce(const struct operation *operation, const uint64_t *inputs, int input_count);

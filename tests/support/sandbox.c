@@ -39,7 +39,7 @@ static bool gain_right_to_mount(void)
            write_file("/proc/self/setgroups", "deny") && write_file("/proc/self/gid_map", groups);
 }
 
-/* Stops itself once the namespaces stand, or exits with errno. */
+/* Stops itself once the namespaces exist, or exits with errno. */
 static _Noreturn void build(const char *size)
 {
     char options[64];

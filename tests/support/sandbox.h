@@ -1,6 +1,6 @@
 /*
- * A /dev/shm of the test's own, which it may fill, empty and litter. The test is skipped where the user may
- * not make namespaces.
+ * A /dev/shm of the test's own, which it may fill, empty and leave files in. The test is skipped where the
+ * user may not make namespaces.
  *
  *     sandbox_create("64m");
  *     ranks_run((struct team){.size = 2, .before = sandbox_enter}, body, NULL);

@@ -15,7 +15,7 @@ struct trial {
     struct layout send_layout;
     struct layout recv_layout;
 
-    /* In place there is one buffer, and the side without pieces starts at this rank's piece of the other. */
+    /* In place there is one buffer, and the side without shards starts at this rank's shard of the other. */
     int buffer_count;
     struct buffer buffers[2];
     char *expected[2];
@@ -26,7 +26,7 @@ struct trial {
 static void add_buffer(struct trial *trial, size_t count, unsigned shift)
 {
     size_t size = shmccl_dtype_size(trial->call.dtype);
-    /* Ranks' buffers are not aligned alike. */
+    /* Each rank's buffer gets another misalignment. */
     size_t own_shift = shift ? shift + (size_t)trial->rank.index : 0;
     trial->buffers[trial->buffer_count] =
         buffer_make(&trial->rank, trial->call.memory, count * size, own_shift * size);

@@ -18,15 +18,17 @@
 /* This box has every route. */
 #define CASE(suite, name) CASE_ON(suite, name, "4x3090-p2p")
 
-/* Small pieces make many rounds of little data. */
+/* Small chunks make many rounds of little data. */
 #define SMALL_CHUNKS "piece=256"
 
 #define REFUSED(call, argument) CHECK_ERROR(call, SHMCCL_ERR_ARGUMENT, argument)
 
 #define ALGORITHMS 3
 extern const char *const algorithms[ALGORITHMS];
-/* "host" alone, or the GPUs' four. On all but the last of those, a call can return before its peers have made
- * theirs. */
+/*
+ * "host" alone, or the GPUs' four. On all but the last of those, a call can return before its peers have made
+ * theirs.
+ */
 #define ROUTES (ON_GPU ? 4 : 1)
 #define ASYNCHRONOUS_ROUTES (ROUTES - 1)
 extern const char *const routes[];
@@ -51,7 +53,7 @@ void run_on_every_plan(struct team team, rank_function *body, const void *argume
  */
 void expect_plan(const struct outcome *outcome, const char *collective, const char *words);
 
-/* An all-reduce that must come out right, in several rounds if pieces are small. */
+/* An all-reduce that must come out right, in several rounds if chunks are small. */
 void check_usable(struct rank *rank);
 /* The same for one call of each collective. */
 void check_each_collective(struct rank *rank);

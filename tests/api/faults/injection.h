@@ -9,10 +9,10 @@
 
 /* In shared memory, if the test is to read it. */
 struct injection {
-    int step;                /* which call, from 0; -1 for none */
+    int step;                /* the index of the call that fails, from 0; -1 for none */
     bool kills;              /* the process dies there, instead of the call failing */
-    const char *injected_in; /* the function, once that has happened */
-    /* Hears of each call before it is made or struck; may be NULL. */
+    const char *injected_in; /* the name of the function, once the fault was injected */
+    /* Called before each wrapped function; may be NULL. */
     void (*observe)(const char *function, bool is_injected);
 };
 

@@ -53,7 +53,7 @@ static int64_t count_objects(void)
     return simulator_count("allocations") + simulator_count("streams") + simulator_count("events");
 }
 
-/* Memory that a slow peer still had open waits for the process's next attach or destroy. */
+/* Memory that a slow peer still had mapped is freed only by this process's next attach or destroy. */
 static void run_deferred_frees(const struct rank *rank)
 {
     shmccl_comm *alone;
@@ -69,7 +69,7 @@ static void try_step(struct rank *rank, int step)
     CHECK_OK(shmccl_comm_init(rank->job, rank->index, rank->size, rank->config, &rank->comm));
     ranks_barrier();
     shmccl_status status = sweep->attempt(rank, step);
-    /* An error in the checks of the arguments stays with its rank, which then leaves. */
+    /* A failed argument check is reported only to the victim, which then destroys its communicator. */
     if (status != SHMCCL_OK && rank->index != sweep->fault.victim) {
         CHECK(status != SHMCCL_ERR_TIMEOUT && strstr(shmccl_last_error(), victim), "step %d: %s", step,
               shmccl_last_error());

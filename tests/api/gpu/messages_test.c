@@ -91,7 +91,7 @@ GPU_TEST(stream_messages, take_any_memory_that_the_gpu_can_address, "4x3090-p2p"
 
 /* ---- Graphs ---- */
 
-/* One group of the parcels, and of the trial if there is one. */
+/* One group of the messages, and of the trial if there is one. */
 static void issue_group(struct rank *rank, struct test_message *messages, int count, struct trial *trial)
 {
     CHECK_OK(shmccl_group_start());

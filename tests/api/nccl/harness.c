@@ -55,7 +55,7 @@ ncclComm_t nccl_join(const struct rank *rank)
     return comm;
 }
 
-/* The way that programs for NCCL 2.18 write it. */
+/* An all-to-all as programs for NCCL 2.18 write it: a group of sends and receives. */
 static ncclResult_t all_to_all(struct call_arguments given, struct call call, ncclComm_t comm)
 {
     int size;

@@ -1,4 +1,4 @@
-/* Ranks that speak NCCL. This compiles with our nccl.h and with NVIDIA's. */
+/* Runs ranks that use the NCCL API. This compiles with our nccl.h and with NVIDIA's. */
 #pragma once
 
 #include "base/numbers.h"
