@@ -38,7 +38,7 @@ void wait_asleep(const struct awaited *awaited)
 
 void wait_a_while(const struct awaited *awaited, struct patience *patience)
 {
-    if (!awaited->is_crowded && wait_briefly(awaited->counter, awaited->target, LOOKS_PER_CLOCK_READ))
+    if (!awaited->is_crowded && wait_briefly(awaited->counter, awaited->target, POLLS_PER_CLOCK_READ))
         return;
     double now = clock_now();
     if (patience->since == 0)

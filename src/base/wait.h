@@ -31,7 +31,7 @@ static inline void bell_notify(struct bell *bell)
 /* Sleeps until the bell has rung since `rings` was read from it, or for `seconds`. It may wake early. */
 void bell_sleep(struct bell *bell, uint32_t rings, double seconds);
 
-#define LOOKS_PER_CLOCK_READ 64
+#define POLLS_PER_CLOCK_READ 64
 
 static inline void wait_relax(void)
 {
@@ -43,10 +43,10 @@ static inline void wait_relax(void)
 }
 
 /* Whether the counter is reached within so many looks. It orders no other access. */
-static inline bool wait_briefly(const _Atomic uint64_t *counter, uint64_t target, int looks)
+static inline bool wait_briefly(const _Atomic uint64_t *counter, uint64_t target, int polls)
 {
     while (!counter_reached(atomic_load_explicit(counter, memory_order_relaxed), target)) {
-        if (--looks == 0)
+        if (--polls == 0)
             return false;
         wait_relax();
     }

@@ -28,7 +28,7 @@ void control_init(struct control_block *control, const char *job, int size)
     atomic_store(&control->file_end, control_bytes(size));
 }
 
-void control_relist_subgroup(struct control_block *control, uint64_t old_offset, uint64_t new_offset)
+void control_replace_subgroup(struct control_block *control, uint64_t old_offset, uint64_t new_offset)
 {
     for (size_t index = 0; index < LENGTH_OF(control->subgroups); index++)
         if (atomic_compare_exchange_strong(&control->subgroups[index], &(uint64_t){old_offset}, new_offset))
@@ -37,7 +37,7 @@ void control_relist_subgroup(struct control_block *control, uint64_t old_offset,
 
 const char *control_error_text(const struct control_block *control, uint32_t failure, int size)
 {
-    return control->rank_states[(failure >> FINDER_SHIFT) % size].error_text;
+    return control->rank_states[(failure >> FAILURE_RANK_SHIFT) % size].error_text;
 }
 
 static bool has_version_header(const struct control_block *control, size_t bytes)
@@ -81,8 +81,8 @@ bool control_is_stale(const struct control_block *control, size_t bytes)
     return atomic_load(&control->failure) != 0;
 }
 
-static shmccl_status check_fit(const struct control_block *control, size_t bytes, const char *job, int rank,
-                               int size)
+static shmccl_status check_compatible(const struct control_block *control, size_t bytes, const char *job,
+                                      int rank, int size)
 {
     if (!has_our_version(control))
         return error_set(
@@ -111,7 +111,7 @@ shmccl_status control_admit(struct control_block *control, size_t bytes, const c
     if (!has_version_header(control, bytes))
         return error_set(SHMCCL_ERR_MISMATCH,
                          "the segment of job \"%s\" is in use, but its header is damaged", job);
-    shmccl_status status = check_fit(control, bytes, job, rank, size);
+    shmccl_status status = check_compatible(control, bytes, job, rank, size);
     if (status != SHMCCL_OK) {
         struct text rejection =
             text_over(control->version_header.rejection, sizeof control->version_header.rejection);
@@ -127,16 +127,16 @@ void rank_state_acquire(struct rank_state *rank_state)
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(&rank_state->life, &attributes);
+    pthread_mutex_init(&rank_state->liveness, &attributes);
     pthread_mutexattr_destroy(&attributes);
-    pthread_mutex_lock(&rank_state->life);
+    pthread_mutex_lock(&rank_state->liveness);
     atomic_store(&rank_state->presence, PRESENCE_HERE);
 }
 
 void rank_state_release(struct rank_state *rank_state)
 {
     atomic_store(&rank_state->presence, PRESENCE_LEFT);
-    pthread_mutex_unlock(&rank_state->life);
+    pthread_mutex_unlock(&rank_state->liveness);
 }
 
 /*
@@ -148,6 +148,7 @@ enum presence rank_state_presence(const struct rank_state *rank_state)
     uint32_t presence = atomic_load(&rank_state->presence);
     if (presence != PRESENCE_HERE)
         return presence < PRESENCE_DEAD ? presence : PRESENCE_DEAD;
-    bool is_marked = __atomic_load_n(&rank_state->life.__data.__lock, __ATOMIC_ACQUIRE) & FUTEX_OWNER_DIED;
+    bool is_marked =
+        __atomic_load_n(&rank_state->liveness.__data.__lock, __ATOMIC_ACQUIRE) & FUTEX_OWNER_DIED;
     return is_marked ? PRESENCE_DEAD : PRESENCE_HERE;
 }

@@ -36,13 +36,13 @@ struct rank_state {
      * the process's memory is torn down, whether or not it stays a zombie, in any PID namespace, and whatever
      * its forked children still hold open.
      */
-    alignas(LINE_BYTES) pthread_mutex_t life;
+    alignas(LINE_BYTES) pthread_mutex_t liveness;
     _Atomic uint32_t presence;
     _Atomic uint64_t heartbeat; /* stands still while the process is stopped */
     struct bell monitor_bell;
     int32_t pid;
     uint64_t process;
-    _Atomic uint64_t stage; /* how many notes it has posted */
+    _Atomic uint64_t all_gather_sequence; /* how many notes it has posted */
     unsigned char payloads[2][BOOTSTRAP_PAYLOAD_BYTES];
     char error_text[ERROR_TEXT_BYTES]; /* of the failure, if this rank found it */
     struct status_record status_record;
@@ -71,13 +71,13 @@ struct control_block {
     struct rank_state rank_states[];
 };
 
-#define FINDER_SHIFT 8
+#define FAILURE_RANK_SHIFT 8
 
 size_t control_bytes(int size);
 /* The memory is zeroed. */
 void control_init(struct control_block *control, const char *job, int size);
 /* Replaces one entry of the list of parts; 0 stands for a free one. */
-void control_relist_subgroup(struct control_block *control, uint64_t old_offset, uint64_t new_offset);
+void control_replace_subgroup(struct control_block *control, uint64_t old_offset, uint64_t new_offset);
 
 /* Whether it has this build's layout, judged by the fields before the seats. */
 bool control_is_readable(const struct control_block *control);

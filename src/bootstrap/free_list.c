@@ -25,10 +25,10 @@ bool free_list_take(struct free_list *free_list, uint64_t bytes, struct extent *
         int best_index = -1;
         struct extent best = {0, UINT64_MAX};
         for (int index = 0; index < FREE_LIST_ENTRIES; index++) {
-            struct extent spare = extent_of(atomic_load(&free_list->entries[index]));
-            if (spare.bytes > 0 && spare.bytes >= bytes && spare.bytes < best.bytes) {
+            struct extent candidate = extent_of(atomic_load(&free_list->entries[index]));
+            if (candidate.bytes > 0 && candidate.bytes >= bytes && candidate.bytes < best.bytes) {
                 best_index = index;
-                best = spare;
+                best = candidate;
             }
         }
         if (best_index < 0)
@@ -40,7 +40,7 @@ bool free_list_take(struct free_list *free_list, uint64_t bytes, struct extent *
     }
 }
 
-static void list(struct free_list *free_list, struct extent extent)
+static void insert(struct free_list *free_list, struct extent extent)
 {
     for (int index = 0; index < FREE_LIST_ENTRIES; index++)
         if (replace(free_list, index, (struct extent){0}, extent))
@@ -51,7 +51,7 @@ static void list(struct free_list *free_list, struct extent extent)
  * False if no two spares touch. The smaller one leaves the list and the larger grows in its entry, so a rank
  * that looks meanwhile still finds the larger, and does not grow the file.
  */
-static bool try_to_join_two(struct free_list *free_list)
+static bool try_to_coalesce(struct free_list *free_list)
 {
     for (int large_index = 0; large_index < FREE_LIST_ENTRIES; large_index++) {
         struct extent large = extent_of(atomic_load(&free_list->entries[large_index]));
@@ -64,7 +64,7 @@ static bool try_to_join_two(struct free_list *free_list)
             struct extent both = {precedes ? small.offset : large.offset, small.bytes + large.bytes};
             if (replace(free_list, small_index, small, (struct extent){0}) &&
                 !replace(free_list, large_index, large, both))
-                list(free_list, small);
+                insert(free_list, small);
             return true;
         }
     }
@@ -75,7 +75,7 @@ void free_list_add(struct free_list *free_list, struct extent extent)
 {
     if ((extent.offset + extent.bytes) / UNIT_BYTES > UINT32_MAX)
         return;
-    list(free_list, extent);
-    while (try_to_join_two(free_list))
+    insert(free_list, extent);
+    while (try_to_coalesce(free_list))
         continue;
 }

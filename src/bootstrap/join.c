@@ -23,7 +23,7 @@ static void prepare(const char *job, int rank, int size, const struct settings *
     text_add(&name, "%s", job);
 }
 
-static shmccl_status map_lobbies(struct team *team, struct extent first, struct extent own)
+static shmccl_status map_control_blocks(struct team *team, struct extent first, struct extent own)
 {
     team->first_extent = first;
     team->control_extent = own;
@@ -41,25 +41,26 @@ static void close_file(struct team *team)
     team->file = -1;
 }
 
-static shmccl_status furnish_file(struct team *team)
+static shmccl_status init_file(struct team *team)
 {
     struct extent extent = {0, control_bytes(team->size)};
     TRY(region_commit(team->file, extent));
-    TRY(map_lobbies(team, extent, extent));
+    TRY(map_control_blocks(team, extent, extent));
     control_init(team->control, team->job, team->size);
     return SHMCCL_OK;
 }
 
 /* Returns with the latch held and the lobby mapped, or with an error. */
-static shmccl_status find_control(const char *job, struct team *team, struct rendezvous_file *rendezvous)
+static shmccl_status open_control_block(const char *job, struct team *team,
+                                        struct rendezvous_file *rendezvous)
 {
     for (;;) {
         TRY(rendezvous_lock(job, settings_timeout(&team->settings), rendezvous));
         team->file = rendezvous->file;
         if (rendezvous->bytes == 0)
-            return furnish_file(team);
+            return init_file(team);
         struct extent extent = {0, rendezvous->bytes};
-        TRY(map_lobbies(team, extent, extent));
+        TRY(map_control_blocks(team, extent, extent));
         if (!control_is_stale(team->control, rendezvous->bytes))
             return control_admit(team->control, rendezvous->bytes, team->job, team->rank, team->size);
         rendezvous_unlink(rendezvous);
@@ -70,7 +71,7 @@ static shmccl_status find_control(const char *job, struct team *team, struct ren
 
 static shmccl_status register_rank(const char *job, struct team *team, struct rendezvous_file *rendezvous)
 {
-    TRY(find_control(job, team, rendezvous));
+    TRY(open_control_block(job, team, rendezvous));
     TRY(team_propagate(team, rendezvous_enter(rendezvous)));
     TRY(team_propagate(team, monitor_start(&team->monitor, team->control, team->rank)));
     int registered = 0;
@@ -126,7 +127,7 @@ static shmccl_status join_alone(struct team *team)
     team->file = memfd_create("shmccl", MFD_CLOEXEC);
     if (team->file < 0)
         return error_system("cannot create shared memory");
-    TRY(furnish_file(team));
+    TRY(init_file(team));
     TRY(monitor_start(&team->monitor, team->control, 0));
     return team_handshake(team);
 }
@@ -159,17 +160,17 @@ shmccl_status team_create_subgroup(struct team *parent, int size, struct extent 
     TRY(region_commit(parent->file, *where));
     TRY(region_map(parent->file, *where, (void **)&control));
     control_init(control, parent->job, size);
-    control_relist_subgroup(parent->first_control, 0, where->offset);
+    control_replace_subgroup(parent->first_control, 0, where->offset);
     region_unmap(control);
     return SHMCCL_OK;
 }
 
-static shmccl_status sit_in_part(const struct team *parent, struct extent where, struct team *team)
+static shmccl_status register_in_subgroup(const struct team *parent, struct extent where, struct team *team)
 {
     team->file = fcntl(parent->file, F_DUPFD_CLOEXEC, 0);
     if (team->file < 0)
         return error_system("cannot duplicate the shared-memory descriptor");
-    TRY(map_lobbies(team, parent->first_extent, where));
+    TRY(map_control_blocks(team, parent->first_extent, where));
     return monitor_start(&team->monitor, team->control, team->rank);
 }
 
@@ -177,7 +178,7 @@ shmccl_status team_join_subgroup(const struct team *parent, struct extent where,
                                  const struct settings *settings, struct team *team)
 {
     prepare(parent->job, rank, size, settings, team);
-    shmccl_status status = sit_in_part(parent, where, team);
+    shmccl_status status = register_in_subgroup(parent, where, team);
     if (status != SHMCCL_OK)
         team_leave(team);
     return status;
@@ -201,7 +202,7 @@ static void free_regions(struct team *team, bool has_deaths)
     bool is_reusable = !has_deaths && !atomic_load(&control->is_withheld);
     /* The file's first lobby stays, for the teams that were split off. */
     if (team->control_extent.offset > 0) {
-        control_relist_subgroup(team->first_control, team->control_extent.offset, 0);
+        control_replace_subgroup(team->first_control, team->control_extent.offset, 0);
         extents[count++] = team->control_extent;
     }
     for (size_t index = 0; index < count; index++) {

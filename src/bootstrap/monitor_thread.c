@@ -4,7 +4,7 @@
 
 #include <unistd.h>
 
-static void make_rounds(struct monitor *monitor)
+static void run_watchers(struct monitor *monitor)
 {
     pthread_mutex_lock(&monitor->lock);
     for (struct watcher *watcher = monitor->watchers; watcher; watcher = watcher->next) {
@@ -27,7 +27,7 @@ static void *run(void *argument)
         if (atomic_load(&monitor->should_stop))
             break;
         atomic_fetch_add_explicit(&rank_state->heartbeat, 1, memory_order_relaxed);
-        make_rounds(monitor);
+        run_watchers(monitor);
         bell_sleep(&rank_state->monitor_bell, rings, MONITOR_TICK_SECONDS);
     }
     rank_state_release(rank_state);

@@ -136,12 +136,12 @@ static shmccl_status find_or_map(int file, const struct mapping *wanted, void **
 
 static shmccl_status map(int file, struct extent extent, bool is_apart, void **address)
 {
-    struct stat facts;
-    if (fstat(file, &facts) != 0)
+    struct stat info;
+    if (fstat(file, &info) != 0)
         return error_system("cannot examine the shared-memory file");
     struct mapping wanted = {.process = self_token(),
-                             .device = facts.st_dev,
-                             .inode = facts.st_ino,
+                             .device = info.st_dev,
+                             .inode = info.st_ino,
                              .extent = extent,
                              .is_apart = is_apart};
     self_lock();

@@ -29,7 +29,7 @@ static int lock_byte(int file, int byte, short type)
     return fcntl(file, F_OFD_SETLK, &lock);
 }
 
-static bool has_company(int file)
+static bool has_waiting_ranks(int file)
 {
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = PRESENCE_BYTE, .l_len = 1};
     return fcntl(file, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
@@ -50,46 +50,46 @@ static bool take_lock(int file, double deadline)
     return true;
 }
 
-static bool is_private(const struct stat *facts)
+static bool is_private(const struct stat *info)
 {
-    return S_ISREG(facts->st_mode) && facts->st_uid == geteuid() && !(facts->st_mode & (S_IRWXG | S_IRWXO));
+    return S_ISREG(info->st_mode) && info->st_uid == geteuid() && !(info->st_mode & (S_IRWXG | S_IRWXO));
 }
 
 static bool is_linked(int file)
 {
-    struct stat facts;
-    return fstat(file, &facts) == 0 && facts.st_nlink > 0 && facts.st_uid == geteuid();
+    struct stat info;
+    return fstat(file, &info) == 0 && info.st_nlink > 0 && info.st_uid == geteuid();
 }
 
-static void unlink_if_deserted(const struct rendezvous_file *rendezvous, double deadline)
+static void unlink_if_unused(const struct rendezvous_file *rendezvous, double deadline)
 {
     if (is_linked(rendezvous->file) && take_lock(rendezvous->file, deadline) &&
-        !has_company(rendezvous->file))
+        !has_waiting_ranks(rendezvous->file))
         rendezvous_unlink(rendezvous);
     rendezvous_unlock(rendezvous);
 }
 
-static struct text begin_name(struct rendezvous_file *rendezvous)
+static struct text set_file_name_prefix(struct rendezvous_file *rendezvous)
 {
     struct text name = text_over(rendezvous->name, sizeof rendezvous->name);
     text_add(&name, "/shmccl.%u.", (unsigned)geteuid());
     return name;
 }
 
-static void sweep_leftovers(void)
+static void remove_leftovers(void)
 {
     struct rendezvous_file rendezvous;
-    size_t prefix = begin_name(&rendezvous).length - 1;
+    size_t prefix = set_file_name_prefix(&rendezvous).length - 1;
     DIR *folder = opendir("/dev/shm");
     for (struct dirent *entry; folder && (entry = readdir(folder));) {
         if (strncmp(entry->d_name, rendezvous.name + 1, prefix) != 0)
             continue;
-        struct text name = begin_name(&rendezvous);
+        struct text name = set_file_name_prefix(&rendezvous);
         text_add(&name, "%s", entry->d_name + prefix);
         rendezvous.file = shm_open(rendezvous.name, O_RDWR | O_NONBLOCK, 0);
         if (rendezvous.file < 0)
             continue;
-        unlink_if_deserted(&rendezvous, 0);
+        unlink_if_unused(&rendezvous, 0);
         close(rendezvous.file);
     }
     if (folder)
@@ -97,9 +97,9 @@ static void sweep_leftovers(void)
 }
 
 /* Any job name makes a file name: its first characters for people to read, and a digest of all of it. */
-static void name_rendezvous(const char *job, struct rendezvous_file *rendezvous)
+static void set_file_name(const char *job, struct rendezvous_file *rendezvous)
 {
-    struct text name = begin_name(rendezvous);
+    struct text name = set_file_name_prefix(rendezvous);
     for (size_t index = 0; job[index] && index < 48; index++)
         text_add(&name, "%c", job[index] > ' ' && job[index] <= '~' && job[index] != '/' ? job[index] : '_');
     text_add(&name, ".%016" PRIx64, hash_text(0, job));
@@ -108,10 +108,10 @@ static void name_rendezvous(const char *job, struct rendezvous_file *rendezvous)
 /* Sets `is_usable` unless the name has been removed meanwhile, or led to a leftover, which it removes. */
 static shmccl_status lock_open_file(struct rendezvous_file *rendezvous, double deadline, bool *is_usable)
 {
-    struct stat facts;
-    if (fstat(rendezvous->file, &facts) != 0)
+    struct stat info;
+    if (fstat(rendezvous->file, &info) != 0)
         return error_system("cannot examine /dev/shm%s", rendezvous->name);
-    if (!is_private(&facts))
+    if (!is_private(&info))
         return error_set(SHMCCL_ERR_SYSTEM,
                          "/dev/shm%s belongs to another user or is open to others; remove it, or use another "
                          "job name",
@@ -122,11 +122,11 @@ static shmccl_status lock_open_file(struct rendezvous_file *rendezvous, double d
         return error_set(SHMCCL_ERR_TIMEOUT, "timed out: a stopped process holds the lock of /dev/shm%s",
                          rendezvous->name);
     }
-    if (fstat(rendezvous->file, &facts) != 0)
+    if (fstat(rendezvous->file, &info) != 0)
         return error_system("cannot examine /dev/shm%s", rendezvous->name);
-    rendezvous->bytes = (size_t)facts.st_size;
-    *is_usable = facts.st_nlink > 0 && (rendezvous->bytes == 0 || has_company(rendezvous->file));
-    if (!*is_usable && facts.st_nlink > 0 && shm_unlink(rendezvous->name) != 0 && errno != ENOENT)
+    rendezvous->bytes = (size_t)info.st_size;
+    *is_usable = info.st_nlink > 0 && (rendezvous->bytes == 0 || has_waiting_ranks(rendezvous->file));
+    if (!*is_usable && info.st_nlink > 0 && shm_unlink(rendezvous->name) != 0 && errno != ENOENT)
         return error_system("cannot remove the leftover /dev/shm%s", rendezvous->name);
     return SHMCCL_OK;
 }
@@ -134,8 +134,8 @@ static shmccl_status lock_open_file(struct rendezvous_file *rendezvous, double d
 shmccl_status rendezvous_lock(const char *job, double timeout, struct rendezvous_file *rendezvous)
 {
     double deadline = clock_now() + timeout;
-    sweep_leftovers();
-    name_rendezvous(job, rendezvous);
+    remove_leftovers();
+    set_file_name(job, rendezvous);
     for (;;) {
         rendezvous->file = shm_open(rendezvous->name, O_RDWR | O_CREAT | O_NONBLOCK, S_IRUSR | S_IWUSR);
         if (rendezvous->file < 0)
@@ -145,7 +145,7 @@ shmccl_status rendezvous_lock(const char *job, double timeout, struct rendezvous
         if (status == SHMCCL_OK && is_usable)
             return SHMCCL_OK;
         if (status != SHMCCL_OK)
-            unlink_if_deserted(rendezvous, 0);
+            unlink_if_unused(rendezvous, 0);
         rendezvous_unlock(rendezvous);
         close(rendezvous->file);
         rendezvous->file = -1;
@@ -175,5 +175,5 @@ void rendezvous_unlock(const struct rendezvous_file *rendezvous)
 void rendezvous_leave(const struct rendezvous_file *rendezvous)
 {
     lock_byte(rendezvous->file, PRESENCE_BYTE, F_UNLCK);
-    unlink_if_deserted(rendezvous, clock_now() + LEAVE_SECONDS);
+    unlink_if_unused(rendezvous, clock_now() + LEAVE_SECONDS);
 }

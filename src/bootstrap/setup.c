@@ -8,16 +8,17 @@
 #define FREE_SPACE_SHARE 4
 #define SUBGROUP_SHARE 8
 
-static uint64_t ranks_behind(const struct team *team, uint64_t stage)
+static uint64_t ranks_behind(const struct team *team, uint64_t sequence)
 {
     uint64_t behind = 0;
     for (int rank = 0; rank < team->size; rank++)
-        if (atomic_load_explicit(&team->control->rank_states[rank].stage, memory_order_acquire) < stage)
+        if (atomic_load_explicit(&team->control->rank_states[rank].all_gather_sequence,
+                                 memory_order_acquire) < sequence)
             behind |= rank_bit(rank);
     return behind;
 }
 
-static shmccl_status await_stage(struct team *team, const char *activity, uint64_t stage)
+static shmccl_status await_ranks(struct team *team, const char *activity, uint64_t sequence)
 {
     struct control_block *control = team->control;
     struct stall stall;
@@ -25,7 +26,7 @@ static shmccl_status await_stage(struct team *team, const char *activity, uint64
     for (;;) {
         uint32_t rings = atomic_load(&control->bell.rings);
         uint64_t gone = team_find_gone(team);
-        uint64_t behind = ranks_behind(team, stage);
+        uint64_t behind = ranks_behind(team, sequence);
         TRY(team_status(team));
         if (!behind)
             return SHMCCL_OK;
@@ -44,15 +45,15 @@ shmccl_status bootstrap_all_gather(struct team *team, const char *activity, cons
                                    void *all)
 {
     struct rank_state *rank_states = team->control->rank_states;
-    uint64_t stage = atomic_load(&rank_states[team->rank].stage) + 1;
+    uint64_t sequence = atomic_load(&rank_states[team->rank].all_gather_sequence) + 1;
     if (bytes > 0)
-        memcpy(rank_states[team->rank].payloads[stage % 2], mine, bytes);
-    atomic_store(&rank_states[team->rank].stage, stage);
-    if (!ranks_behind(team, stage))
+        memcpy(rank_states[team->rank].payloads[sequence % 2], mine, bytes);
+    atomic_store(&rank_states[team->rank].all_gather_sequence, sequence);
+    if (!ranks_behind(team, sequence))
         bell_ring(&team->control->bell);
-    TRY(await_stage(team, activity, stage));
+    TRY(await_ranks(team, activity, sequence));
     for (int rank = 0; rank < team->size && bytes > 0; rank++)
-        memcpy((char *)all + rank * bytes, rank_states[rank].payloads[stage % 2], bytes);
+        memcpy((char *)all + rank * bytes, rank_states[rank].payloads[sequence % 2], bytes);
     return SHMCCL_OK;
 }
 
@@ -70,21 +71,22 @@ void team_give_back(struct team *team, struct extent extent)
         free_list_add(&team->first_control->free_list, extent);
 }
 
-struct grant {
+struct reservation {
     struct extent extent;
     size_t units;
 };
 
-static shmccl_status share_grant(struct team *team, const char *activity, struct grant *grant)
+static shmccl_status share_reservation(struct team *team, const char *activity,
+                                       struct reservation *reservation)
 {
     struct control_block *control = team->control;
-    struct grant grants[SHMCCL_MAX_RANKS];
+    struct reservation reservations[SHMCCL_MAX_RANKS];
     if (team->rank == 0 && control->region_count >= MOST_REGIONS)
         return team_fail(team, SHMCCL_ERR_SYSTEM, "%s needs more than %d regions", activity, MOST_REGIONS);
     if (team->rank == 0)
-        control->regions[control->region_count++] = grant->extent;
-    TRY(bootstrap_all_gather(team, activity, grant, sizeof *grant, grants));
-    *grant = grants[0];
+        control->regions[control->region_count++] = reservation->extent;
+    TRY(bootstrap_all_gather(team, activity, reservation, sizeof *reservation, reservations));
+    *reservation = reservations[0];
     return SHMCCL_OK;
 }
 
@@ -95,43 +97,44 @@ uint64_t team_budget(const struct team *team)
     return smaller(team->settings.memory, smaller(region_free_space(team->file), room) / share);
 }
 
-static shmccl_status allocate(struct team *team, const struct region_request *request, struct grant *grant)
+static shmccl_status allocate(struct team *team, const struct region_request *request,
+                              struct reservation *reservation)
 {
     uint64_t budget = team_budget(team);
     uint64_t affordable = budget > request->fixed ? (budget - request->fixed) / request->unit : 0;
-    grant->units = larger(request->least_units, smaller(request->most_units, affordable));
+    reservation->units = larger(request->least_units, smaller(request->most_units, affordable));
     for (;;) {
-        grant->extent = team_claim(team, request->fixed + grant->units * request->unit);
-        shmccl_status status = region_commit(team->file, grant->extent);
+        reservation->extent = team_claim(team, request->fixed + reservation->units * request->unit);
+        shmccl_status status = region_commit(team->file, reservation->extent);
         if (status != SHMCCL_OK)
-            team_give_back(team, grant->extent);
+            team_give_back(team, reservation->extent);
         /* Somebody else may have taken the space since we looked. */
-        if (status == SHMCCL_OK || grant->units == request->least_units)
+        if (status == SHMCCL_OK || reservation->units == request->least_units)
             return status;
-        grant->units = request->least_units;
+        reservation->units = request->least_units;
     }
 }
 
 shmccl_status team_reserve(struct team *team, const char *activity, const struct region_request *request,
                            struct extent *extent, size_t *units)
 {
-    struct grant grant = {0};
+    struct reservation reservation = {0};
     if (team->rank == 0)
-        TRY(team_propagate(team, allocate(team, request, &grant)));
-    TRY(share_grant(team, activity, &grant));
-    *extent = grant.extent;
-    *units = grant.units;
+        TRY(team_propagate(team, allocate(team, request, &reservation)));
+    TRY(share_reservation(team, activity, &reservation));
+    *extent = reservation.extent;
+    *units = reservation.units;
     return SHMCCL_OK;
 }
 
 shmccl_status team_reserve_sparse(struct team *team, const char *activity, size_t bytes,
                                   struct extent *extent)
 {
-    struct grant grant = {0};
+    struct reservation reservation = {0};
     if (team->rank == 0)
-        grant.extent = team_claim(team, bytes);
-    TRY(share_grant(team, activity, &grant));
-    *extent = grant.extent;
+        reservation.extent = team_claim(team, bytes);
+    TRY(share_reservation(team, activity, &reservation));
+    *extent = reservation.extent;
     return SHMCCL_OK;
 }
 

@@ -42,7 +42,8 @@ shmccl_status team_fail(struct team *team, shmccl_status status, const char *for
         text_add_list(&error_text, format, arguments);
         va_end(arguments);
         uint32_t none = 0;
-        atomic_compare_exchange_strong(&team->control->failure, &none, status | team->rank << FINDER_SHIFT);
+        atomic_compare_exchange_strong(&team->control->failure, &none,
+                                       status | team->rank << FAILURE_RANK_SHIFT);
         bell_ring(&team->control->bell);
         for (int rank = 0; rank < team->size; rank++)
             bell_ring(&team->control->rank_states[rank].monitor_bell);

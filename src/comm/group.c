@@ -47,8 +47,8 @@ shmccl_status group_record(const shmccl_comm *comm, const struct task *task, siz
     return SHMCCL_OK;
 }
 
-void *group_gather(const shmccl_comm *comm, const struct task *task, size_t work_bytes,
-                   shmccl_status (*conclude)(void *work))
+void *group_find_or_record(const shmccl_comm *comm, const struct task *task, size_t work_bytes,
+                           shmccl_status (*conclude)(void *work))
 {
     for (const struct task *other = group.first; other; other = other->next)
         if (other->advance == task->advance && other->executor == task->executor)

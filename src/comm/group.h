@@ -13,8 +13,8 @@ shmccl_status group_record(const shmccl_comm *comm, const struct task *task, siz
  * none it records `task`, ahead of all others, or returns NULL with an error. `conclude` is called on that
  * work after all the group's tasks, whether they ran or not.
  */
-void *group_gather(const shmccl_comm *comm, const struct task *task, size_t work_bytes,
-                   shmccl_status (*conclude)(void *work));
+void *group_find_or_record(const shmccl_comm *comm, const struct task *task, size_t work_bytes,
+                           shmccl_status (*conclude)(void *work));
 
 /*
  * Returns `status`. If it is a failure and a group is open, that group will run nothing and report it: its

@@ -6,39 +6,38 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-struct founding {
+struct init_all {
     char job[64];
     int size;
     const int *devices;
     const shmccl_config *config;
     pthread_mutex_t start; /* held until it is known that every rank has a thread */
-    bool is_called_off;
+    bool is_cancelled;
     _Atomic shmccl_status status; /* of the first rank to fail, which also writes the message */
     char message[ERROR_TEXT_BYTES];
 };
 
-struct founder {
-    struct founding *founding;
+struct member {
+    struct init_all *init;
     int rank;
     pthread_t thread;
     shmccl_comm *comm;
 };
 
-static void *found_rank(void *argument)
+static void *init_rank(void *argument)
 {
-    struct founder *founder = argument;
-    struct founding *founding = founder->founding;
-    pthread_mutex_lock(&founding->start);
-    pthread_mutex_unlock(&founding->start);
-    if (founding->is_called_off)
+    struct member *member = argument;
+    struct init_all *init = member->init;
+    pthread_mutex_lock(&init->start);
+    pthread_mutex_unlock(&init->start);
+    if (init->is_cancelled)
         return NULL;
-    shmccl_status status =
-        shmccl_comm_init(founding->job, founder->rank, founding->size, founding->config, &founder->comm);
-    if (status == SHMCCL_OK && founding->devices)
-        status = shmccl_comm_attach_device(founder->comm, founding->devices[founder->rank]);
+    shmccl_status status = shmccl_comm_init(init->job, member->rank, init->size, init->config, &member->comm);
+    if (status == SHMCCL_OK && init->devices)
+        status = shmccl_comm_attach_device(member->comm, init->devices[member->rank]);
     shmccl_status none = SHMCCL_OK;
-    if (status != SHMCCL_OK && atomic_compare_exchange_strong(&founding->status, &none, status)) {
-        struct text message = text_over(founding->message, sizeof founding->message);
+    if (status != SHMCCL_OK && atomic_compare_exchange_strong(&init->status, &none, status)) {
+        struct text message = text_over(init->message, sizeof init->message);
         text_add(&message, "%s", shmccl_last_error());
     }
     return NULL;
@@ -62,31 +61,31 @@ shmccl_status shmccl_comm_init_all(int size, const int *devices, const shmccl_co
 {
     static _Atomic uint64_t serial;
     TRY(check_arguments(size, devices, comms));
-    struct founding founding = {
+    struct init_all init = {
         .size = size, .devices = devices, .config = config, .start = PTHREAD_MUTEX_INITIALIZER};
-    snprintf(founding.job, sizeof founding.job, "threads-%016" PRIx64, hash_word(self_token(), ++serial));
+    snprintf(init.job, sizeof init.job, "threads-%016" PRIx64, hash_word(self_token(), ++serial));
 
-    struct founder founders[SHMCCL_MAX_RANKS];
+    struct member members[SHMCCL_MAX_RANKS];
     shmccl_status status = SHMCCL_OK;
     int started = 0;
-    pthread_mutex_lock(&founding.start);
+    pthread_mutex_lock(&init.start);
     while (started < size && status == SHMCCL_OK) {
-        founders[started] = (struct founder){.founding = &founding, .rank = started};
-        status = self_start_thread("shmccl-init", found_rank, &founders[started], &founders[started].thread);
+        members[started] = (struct member){.init = &init, .rank = started};
+        status = self_start_thread("shmccl-init", init_rank, &members[started], &members[started].thread);
         started += status == SHMCCL_OK;
     }
-    founding.is_called_off = status != SHMCCL_OK;
-    pthread_mutex_unlock(&founding.start);
+    init.is_cancelled = status != SHMCCL_OK;
+    pthread_mutex_unlock(&init.start);
 
     for (int rank = 0; rank < started; rank++)
-        pthread_join(founders[rank].thread, NULL);
-    if (founding.status != SHMCCL_OK)
-        status = error_set(founding.status, "%s", founding.message);
+        pthread_join(members[rank].thread, NULL);
+    if (init.status != SHMCCL_OK)
+        status = error_set(init.status, "%s", init.message);
     for (int rank = 0; rank < started; rank++) {
         if (status == SHMCCL_OK)
-            comms[rank] = founders[rank].comm;
+            comms[rank] = members[rank].comm;
         else
-            shmccl_comm_destroy(founders[rank].comm);
+            shmccl_comm_destroy(members[rank].comm);
     }
     return status;
 }

@@ -52,7 +52,7 @@ static shmccl_status record(shmccl_comm *comm, struct transfer *transfer)
 {
     struct task task;
     sendrecv_prepare(&comm->sendrecv, &(struct batch){0}, &task);
-    struct batch *batch = group_gather(comm, &task, sizeof *batch, conclude_batch);
+    struct batch *batch = group_find_or_record(comm, &task, sizeof *batch, conclude_batch);
     if (!batch)
         return SHMCCL_ERR_SYSTEM;
     batch_add(batch, transfer);
@@ -77,7 +77,7 @@ static shmccl_status add_to_gpu_batch(shmccl_comm *comm, const struct message *m
     if (is_alone)
         shmccl_group_start();
     gpu_prepare_batch(comm->gpu, &(struct gpu_batch){0}, &task);
-    struct gpu_batch *gpu_batch = group_gather(comm, &task, sizeof *gpu_batch, gpu_conclude_batch);
+    struct gpu_batch *gpu_batch = group_find_or_record(comm, &task, sizeof *gpu_batch, gpu_conclude_batch);
     shmccl_status status =
         group_note(gpu_batch ? gpu_batch_add(gpu_batch, message, is_captured) : SHMCCL_ERR_SYSTEM);
     return is_alone ? shmccl_group_end() : status;

@@ -2,59 +2,59 @@
 #include "comm/comm.h"
 #include "comm/group.h"
 
-struct wish {
+struct color_key {
     int32_t color;
     int32_t key;
 };
 
-struct place {
+struct membership {
     int rank;
     int size;
     int leader; /* the part's rank 0, as the parent numbers it */
 };
 
-static bool precedes(const struct wish *wishes, int a, int b)
+static bool precedes(const struct color_key *color_keys, int a, int b)
 {
-    return wishes[a].key != wishes[b].key ? wishes[a].key < wishes[b].key : a < b;
+    return color_keys[a].key != color_keys[b].key ? color_keys[a].key < color_keys[b].key : a < b;
 }
 
-static struct place find_place(const struct wish *wishes, int rank, int size)
+static struct membership find_membership(const struct color_key *color_keys, int rank, int size)
 {
-    struct place place = {.leader = rank};
+    struct membership membership = {.leader = rank};
     for (int other = 0; other < size; other++) {
-        if (wishes[other].color != wishes[rank].color)
+        if (color_keys[other].color != color_keys[rank].color)
             continue;
-        place.size++;
-        place.rank += precedes(wishes, other, rank);
-        place.leader = precedes(wishes, other, place.leader) ? other : place.leader;
+        membership.size++;
+        membership.rank += precedes(color_keys, other, rank);
+        membership.leader = precedes(color_keys, other, membership.leader) ? other : membership.leader;
     }
-    return place;
+    return membership;
 }
 
-static shmccl_status gather(shmccl_comm *comm, const void *mine, size_t bytes, void *all)
+static shmccl_status all_gather(shmccl_comm *comm, const void *mine, size_t bytes, void *all)
 {
     return shmccl_all_gather(mine, all, bytes, SHMCCL_UINT8, comm, SHMCCL_HOST);
 }
 
 /* Whatever fails here fails the parent, through which the other ranks are still waiting. */
-static shmccl_status register_ranks(shmccl_comm *comm, struct wish wish, const struct settings *settings,
-                                    shmccl_comm **part)
+static shmccl_status join_subgroups(shmccl_comm *comm, struct color_key color_key,
+                                    const struct settings *settings, shmccl_comm **subgroup)
 {
     struct team *parent = &comm->team;
-    struct wish wishes[SHMCCL_MAX_RANKS];
+    struct color_key color_keys[SHMCCL_MAX_RANKS];
     TRY(shmccl_barrier_named(comm, "comm_split"));
-    TRY(gather(comm, &wish, sizeof wish, wishes));
-    struct place place = find_place(wishes, parent->rank, parent->size);
+    TRY(all_gather(comm, &color_key, sizeof color_key, color_keys));
+    struct membership membership = find_membership(color_keys, parent->rank, parent->size);
 
     struct extent made = {0};
-    struct extent lobbies[SHMCCL_MAX_RANKS];
-    if (wish.color != SHMCCL_NO_COLOR && place.rank == 0)
-        TRY(team_create_subgroup(parent, place.size, &made));
-    TRY(gather(comm, &made, sizeof made, lobbies));
-    if (wish.color != SHMCCL_NO_COLOR) {
-        TRY(comm_allocate(part));
-        TRY(team_join_subgroup(parent, lobbies[place.leader], place.rank, place.size, settings,
-                               &(*part)->team));
+    struct extent control_blocks[SHMCCL_MAX_RANKS];
+    if (color_key.color != SHMCCL_NO_COLOR && membership.rank == 0)
+        TRY(team_create_subgroup(parent, membership.size, &made));
+    TRY(all_gather(comm, &made, sizeof made, control_blocks));
+    if (color_key.color != SHMCCL_NO_COLOR) {
+        TRY(comm_allocate(subgroup));
+        TRY(team_join_subgroup(parent, control_blocks[membership.leader], membership.rank, membership.size,
+                               settings, &(*subgroup)->team));
     }
     return shmccl_barrier_named(comm, "comm_split");
 }
@@ -75,7 +75,7 @@ shmccl_status shmccl_comm_split(shmccl_comm *comm, int color, int key, const shm
 
     shmccl_comm *made = NULL;
     shmccl_status status =
-        team_propagate(&comm->team, register_ranks(comm, (struct wish){color, key}, &settings, &made));
+        team_propagate(&comm->team, join_subgroups(comm, (struct color_key){color, key}, &settings, &made));
     if (status == SHMCCL_OK && made)
         status = team_handshake(&made->team);
     if (status == SHMCCL_OK && made)

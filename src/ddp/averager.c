@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct errand {
+struct queued_average {
     struct averager *averager;
     struct average average;
 };
@@ -21,7 +21,7 @@ struct averager {
     _Atomic shmccl_status failure;
     char message[ERROR_TEXT_BYTES]; /* written once, before the failure */
     size_t started;                 /* since the last wait */
-    struct errand errands[];
+    struct queued_average queue[];
 };
 
 static shmccl_status reduce(const struct average *average, void *data, shmccl_dtype dtype, shmccl_comm *comm,
@@ -69,11 +69,11 @@ static shmccl_status report_failure(const struct averager *averager)
     return status == SHMCCL_OK ? SHMCCL_OK : error_set(status, "averaging gradients: %s", averager->message);
 }
 
-static void run_errand(void *argument)
+static void run_queued(void *argument)
 {
-    struct errand *errand = argument;
-    if (errand->averager->failure == SHMCCL_OK)
-        keep_failure(errand->averager, run(errand->averager, &errand->average));
+    struct queued_average *queued = argument;
+    if (queued->averager->failure == SHMCCL_OK)
+        keep_failure(queued->averager, run(queued->averager, &queued->average));
 }
 
 static void do_nothing(void *argument)
@@ -90,7 +90,7 @@ static bool is_inherited(const struct averager *averager)
 shmccl_status averager_create(shmccl_comm *comm, const struct side_stream *side_stream, size_t capacity,
                               struct averager **averager)
 {
-    struct averager *made = malloc(sizeof *made + capacity * sizeof *made->errands);
+    struct averager *made = malloc(sizeof *made + capacity * sizeof *made->queue);
     if (!made)
         return error_system("no room for a list of %zu buckets", capacity);
     *made = (struct averager){.comm = comm, .side_stream = side_stream, .process = self_token()};
@@ -116,12 +116,12 @@ shmccl_status averager_start(struct averager *averager, const struct average *av
 {
     if (is_inherited(averager))
         return shmccl_comm_status(averager->comm);
-    struct errand *errand = &averager->errands[averager->started++];
-    *errand = (struct errand){averager, *average};
+    struct queued_average *queued = &averager->queue[averager->started++];
+    *queued = (struct queued_average){averager, *average};
     if (averager->side_stream)
-        run_errand(errand);
+        run_queued(queued);
     else
-        TRY(shmccl_worker_post(averager->worker, run_errand, NULL, errand));
+        TRY(shmccl_worker_post(averager->worker, run_queued, NULL, queued));
     return report_failure(averager);
 }
 

@@ -12,7 +12,7 @@ struct shmccl_ddp_epoch {
     size_t *starts; /* batch b is rows[starts[b]] to rows[starts[b + 1] - 1] */
 };
 
-struct rule {
+struct batching {
     size_t row_count;
     int size;
     shmccl_ddp_splitter *splitter;
@@ -22,15 +22,15 @@ struct rule {
 static const size_t filler_rows[] = {0};
 
 /* Fills `epoch` with the batches of `rank`, and raises its batch count to cover them. */
-static shmccl_status cut(const struct rule *rule, int rank, shmccl_ddp_epoch *epoch)
+static shmccl_status cut(const struct batching *batching, int rank, shmccl_ddp_epoch *epoch)
 {
     size_t count = 0;
-    for (size_t row = rank; row < rule->row_count; row += rule->size)
+    for (size_t row = rank; row < batching->row_count; row += batching->size)
         epoch->rows[count++] = row;
 
     epoch->real_count = 0;
     for (size_t start = 0; start < count;) {
-        size_t taken = rule->splitter(epoch->rows + start, count - start, rule->context);
+        size_t taken = batching->splitter(epoch->rows + start, count - start, batching->context);
         if (taken == 0 || taken > count - start)
             return error_set(SHMCCL_ERR_ARGUMENT,
                              "shmccl_ddp_batches_by: the splitter returned %zu for batch %zu of rank %d, "
@@ -43,16 +43,16 @@ static shmccl_status cut(const struct rule *rule, int rank, shmccl_ddp_epoch *ep
     return SHMCCL_OK;
 }
 
-static shmccl_status fill(const struct rule *rule, int own_rank, shmccl_ddp_epoch *epoch)
+static shmccl_status fill(const struct batching *batching, int own_rank, shmccl_ddp_epoch *epoch)
 {
-    size_t most = divide_up(rule->row_count, rule->size);
+    size_t most = divide_up(batching->row_count, batching->size);
     epoch->rows = calloc(larger(most, 1), sizeof *epoch->rows);
     epoch->starts = calloc(most + 1, sizeof *epoch->starts);
     if (!epoch->rows || !epoch->starts)
-        return error_system("no room for the batches of %zu rows", rule->row_count);
+        return error_system("no room for the batches of %zu rows", batching->row_count);
     /* This rank comes last, so that its batches are the ones that stay. */
-    for (int turn = 1; turn <= rule->size; turn++)
-        TRY(cut(rule, (own_rank + turn) % rule->size, epoch));
+    for (int turn = 1; turn <= batching->size; turn++)
+        TRY(cut(batching, (own_rank + turn) % batching->size, epoch));
     return SHMCCL_OK;
 }
 
@@ -67,8 +67,8 @@ shmccl_status shmccl_ddp_batches_by(const shmccl_ddp *ddp, size_t row_count, shm
     shmccl_ddp_epoch *made = calloc(1, sizeof *made);
     if (!made)
         return error_system("%s", __func__);
-    struct rule rule = {row_count, shmccl_ddp_size(ddp), splitter, context};
-    shmccl_status status = fill(&rule, shmccl_ddp_rank(ddp), made);
+    struct batching batching = {row_count, shmccl_ddp_size(ddp), splitter, context};
+    shmccl_status status = fill(&batching, shmccl_ddp_rank(ddp), made);
     if (status == SHMCCL_OK)
         *epoch = made;
     else

@@ -18,7 +18,7 @@ static void fill(const struct tensor_list *parameters, size_t bucket_bytes, stru
             bucket = open[parameter->dtype] = &buckets->all[buckets->count++];
             bucket->dtype = parameter->dtype;
         }
-        buckets->seats[i] = (struct seat){.bucket = bucket, .offset = bucket->bytes};
+        buckets->locations[i] = (struct gradient_location){.bucket = bucket, .offset = bucket->bytes};
         bucket->bytes += bytes;
         bucket->members++;
     }
@@ -28,8 +28,8 @@ static void fill(const struct tensor_list *parameters, size_t bucket_bytes, stru
 static void order(int parameter_count, struct buckets *buckets)
 {
     for (int i = 0; i < parameter_count; i++) {
-        struct bucket *bucket = buckets->seats[i].bucket;
-        bool is_listed = bucket->next || (i > 0 && bucket == buckets->seats[0].bucket);
+        struct bucket *bucket = buckets->locations[i].bucket;
+        bool is_listed = bucket->next || (i > 0 && bucket == buckets->locations[0].bucket);
         if (is_listed)
             continue;
         bucket->next = buckets->first;
@@ -43,8 +43,8 @@ shmccl_status buckets_lay_out(const struct tensor_list *parameters, size_t bucke
                               struct buckets *buckets)
 {
     *buckets = (struct buckets){.all = calloc(parameters->count, sizeof *buckets->all),
-                                .seats = calloc(parameters->count, sizeof *buckets->seats)};
-    if (!buckets->all || !buckets->seats)
+                                .locations = calloc(parameters->count, sizeof *buckets->locations)};
+    if (!buckets->all || !buckets->locations)
         return error_system("no room for the buckets of %d parameters", parameters->count);
     fill(parameters, bucket_bytes, buckets);
     order(parameters->count, buckets);
@@ -54,5 +54,5 @@ shmccl_status buckets_lay_out(const struct tensor_list *parameters, size_t bucke
 void buckets_free(struct buckets *buckets)
 {
     free(buckets->all);
-    free(buckets->seats);
+    free(buckets->locations);
 }

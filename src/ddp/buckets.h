@@ -32,7 +32,7 @@ struct bucket {
     struct bucket *next; /* to travel */
 };
 
-struct seat {
+struct gradient_location {
     struct bucket *bucket;
     size_t offset; /* in the bucket */
 };
@@ -40,8 +40,8 @@ struct seat {
 struct buckets {
     struct bucket *all;
     size_t count;
-    struct bucket *first; /* to travel */
-    struct seat *seats;   /* one a parameter */
+    struct bucket *first;                /* to travel */
+    struct gradient_location *locations; /* one a parameter */
     size_t bytes;
 };
 

@@ -38,25 +38,25 @@ static shmccl_status describe(const shmccl_ddp_model *model, struct description 
 }
 
 /* Lists end in a phrase of their own, so neither description can run out before they differ. */
-static shmccl_status find_difference(int rank, const struct description *own, const char *primarys)
+static shmccl_status find_difference(int rank, const struct description *own, const char *primary_phrases)
 {
     for (size_t at = 0; at < own->length; at += strlen(own->phrases + at) + 1) {
-        if (strcmp(own->phrases + at, primarys + at) != 0)
+        if (strcmp(own->phrases + at, primary_phrases + at) != 0)
             return error_set(SHMCCL_ERR_MISMATCH,
                              "the models differ: rank %d has %s where the primary has %s", rank,
-                             own->phrases + at, primarys + at);
+                             own->phrases + at, primary_phrases + at);
     }
     return SHMCCL_OK;
 }
 
 static shmccl_status compare_with_primary(shmccl_ddp *ddp, const struct description *own)
 {
-    void *primarys = own->phrases;
+    void *primary_phrases = own->phrases;
     size_t length = own->length;
-    TRY(shmccl_ddp_broadcast(ddp, &primarys, &length));
-    shmccl_status status = find_difference(shmccl_ddp_rank(ddp), own, primarys);
+    TRY(shmccl_ddp_broadcast(ddp, &primary_phrases, &length));
+    shmccl_status status = find_difference(shmccl_ddp_rank(ddp), own, primary_phrases);
     if (!shmccl_ddp_is_primary(ddp))
-        free(primarys);
+        free(primary_phrases);
     return job_agree(ddp->comm, status);
 }
 

@@ -27,7 +27,7 @@ shmccl_status job_agree(shmccl_comm *comm, shmccl_status own)
     return own;
 }
 
-static shmccl_status meet(const shmccl_config *given, shmccl_comm **comm)
+static shmccl_status init_comm(const shmccl_config *given, shmccl_comm **comm)
 {
     shmccl_config *config;
     TRY(shmccl_config_copy(given, &config));
@@ -63,7 +63,7 @@ shmccl_status shmccl_ddp_init(shmccl_ddp_backend backend, const shmccl_config *c
                          launch.size - launch.local_size, launch.size);
 
     shmccl_comm *comm;
-    TRY(meet(config, &comm));
+    TRY(init_comm(config, &comm));
     int device = -1;
     shmccl_status status = job_agree(comm, choose_device(backend, &launch, &device));
     if (status == SHMCCL_OK)
@@ -97,11 +97,11 @@ void shmccl_ddp_close(shmccl_ddp *ddp)
     free(ddp);
 }
 
-shmccl_status job_add_branch(shmccl_ddp *ddp, struct branch *branch, shmccl_comm *comm)
+shmccl_status job_add_model_comm(shmccl_ddp *ddp, struct model_comm *model_comm, shmccl_comm *comm)
 {
     self_lock();
-    *branch = (struct branch){comm, ddp->branches};
-    ddp->branches = branch;
+    *model_comm = (struct model_comm){comm, ddp->model_comms};
+    ddp->model_comms = model_comm;
     self_unlock();
     /* An abort that came too early to find the branch has marked the job's communicator. */
     shmccl_status status = shmccl_comm_status(ddp->comm);
@@ -110,15 +110,15 @@ shmccl_status job_add_branch(shmccl_ddp *ddp, struct branch *branch, shmccl_comm
     return status;
 }
 
-void job_remove_branch(shmccl_ddp *ddp, const struct branch *branch)
+void job_remove_model_comm(shmccl_ddp *ddp, const struct model_comm *model_comm)
 {
-    if (!branch->comm)
+    if (!model_comm->comm)
         return;
     self_lock();
-    struct branch **link = &ddp->branches;
-    while (*link != branch)
+    struct model_comm **link = &ddp->model_comms;
+    while (*link != model_comm)
         link = &(*link)->next;
-    *link = branch->next;
+    *link = model_comm->next;
     self_unlock();
 }
 
@@ -128,8 +128,8 @@ void shmccl_ddp_abort(shmccl_ddp *ddp)
         return;
     shmccl_comm_abort(ddp->comm);
     self_lock();
-    for (const struct branch *branch = ddp->branches; branch; branch = branch->next)
-        shmccl_comm_abort(branch->comm);
+    for (const struct model_comm *model_comm = ddp->model_comms; model_comm; model_comm = model_comm->next)
+        shmccl_comm_abort(model_comm->comm);
     self_unlock();
 }
 
@@ -175,13 +175,13 @@ shmccl_status shmccl_ddp_on_primary(shmccl_ddp *ddp, shmccl_ddp_task *task, void
 
 /* Gives each rank the place of the broadcast's bytes: on the primary the caller's own, elsewhere new memory.
  */
-static shmccl_status find_room(const shmccl_ddp *ddp, bool primary, void *const *bytes, size_t length,
-                               void **room)
+static shmccl_status choose_buffer(const shmccl_ddp *ddp, bool primary, void *const *bytes, size_t length,
+                                   void **buffer)
 {
     if (length == 0)
         return SHMCCL_OK;
-    *room = primary ? *bytes : malloc(length);
-    if (*room)
+    *buffer = primary ? *bytes : malloc(length);
+    if (*buffer)
         return SHMCCL_OK;
     if (primary)
         return error_set(SHMCCL_ERR_ARGUMENT,
@@ -198,17 +198,17 @@ shmccl_status shmccl_ddp_broadcast(shmccl_ddp *ddp, void **bytes, size_t *length
     uint64_t count = primary ? *length : 0;
     TRY(shmccl_broadcast(&count, &count, 1, SHMCCL_UINT64, PRIMARY, ddp->comm, SHMCCL_HOST));
 
-    void *room = NULL;
-    shmccl_status status = job_agree(ddp->comm, find_room(ddp, primary, bytes, count, &room));
+    void *buffer = NULL;
+    shmccl_status status = job_agree(ddp->comm, choose_buffer(ddp, primary, bytes, count, &buffer));
     if (status == SHMCCL_OK)
-        status = shmccl_broadcast(room, room, count, SHMCCL_UINT8, PRIMARY, ddp->comm, SHMCCL_HOST);
+        status = shmccl_broadcast(buffer, buffer, count, SHMCCL_UINT8, PRIMARY, ddp->comm, SHMCCL_HOST);
     if (primary)
         return status;
     if (status != SHMCCL_OK) {
-        free(room);
+        free(buffer);
         return status;
     }
-    *bytes = room;
+    *bytes = buffer;
     *length = count;
     return SHMCCL_OK;
 }

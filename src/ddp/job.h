@@ -8,16 +8,16 @@
 #define PRIMARY 0
 
 /* A model's own communicator, on the list of those that an abort of the job reaches. */
-struct branch {
+struct model_comm {
     shmccl_comm *comm;
-    struct branch *next;
+    struct model_comm *next;
 };
 
 struct shmccl_ddp {
     shmccl_comm *comm;
     bool owns_comm;
-    int device;              /* -1 on the CPU */
-    struct branch *branches; /* under self_lock */
+    int device;                     /* -1 on the CPU */
+    struct model_comm *model_comms; /* under self_lock */
 };
 
 /* Leaves a public call with an error that names the argument. */
@@ -34,5 +34,5 @@ struct shmccl_ddp {
 shmccl_status job_agree(shmccl_comm *comm, shmccl_status own);
 
 /* Both take a branch that stays the caller's. Removing one that was never added does nothing. */
-shmccl_status job_add_branch(shmccl_ddp *ddp, struct branch *branch, shmccl_comm *comm);
-void job_remove_branch(shmccl_ddp *ddp, const struct branch *branch);
+shmccl_status job_add_model_comm(shmccl_ddp *ddp, struct model_comm *model_comm, shmccl_comm *comm);
+void job_remove_model_comm(shmccl_ddp *ddp, const struct model_comm *model_comm);

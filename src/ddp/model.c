@@ -26,7 +26,7 @@ shmccl_status shmccl_ddp_model_create(shmccl_ddp *ddp, shmccl_stream stream, shm
     return SHMCCL_OK;
 }
 
-static void free_list(struct tensor_list *list)
+static void free_tensors(struct tensor_list *list)
 {
     for (int i = 0; i < list->count; i++)
         free(list->items[i].name);
@@ -38,12 +38,12 @@ void shmccl_ddp_model_destroy(shmccl_ddp_model *model)
     if (!model)
         return;
     model_unwrap(model);
-    free_list(&model->parameters);
-    free_list(&model->buffers);
+    free_tensors(&model->parameters);
+    free_tensors(&model->buffers);
     free(model);
 }
 
-static shmccl_status check_age(const shmccl_ddp_model *model, bool wrapped, const char *call)
+static shmccl_status check_phase(const shmccl_ddp_model *model, bool wrapped, const char *call)
 {
     if (!model)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: model is NULL", call);
@@ -55,12 +55,12 @@ static shmccl_status check_age(const shmccl_ddp_model *model, bool wrapped, cons
 
 shmccl_status model_check_wrapped(const shmccl_ddp_model *model, const char *call)
 {
-    return check_age(model, true, call);
+    return check_phase(model, true, call);
 }
 
 shmccl_status model_check_idle(const shmccl_ddp_model *model, const char *call)
 {
-    TRY(check_age(model, true, call));
+    TRY(check_phase(model, true, call));
     if (model->training->in_pass)
         return error_set(SHMCCL_ERR_ARGUMENT,
                          "%s: a backward pass is under way; end it with shmccl_ddp_finish", call);
@@ -104,7 +104,7 @@ static shmccl_status append(struct tensor_list *list, const char *name, struct t
 shmccl_status shmccl_ddp_add_parameter(shmccl_ddp_model *model, const char *name, void *values, size_t count,
                                        shmccl_dtype dtype, int *parameter)
 {
-    TRY(check_age(model, false, __func__));
+    TRY(check_phase(model, false, __func__));
     REFUSE_NULL(name);
     if (shmccl_dtype_name(dtype) && !dtype_is_float(dtype))
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: \"%s\": dtype %s has no gradient; add it as a buffer",
@@ -119,7 +119,7 @@ shmccl_status shmccl_ddp_add_parameter(shmccl_ddp_model *model, const char *name
 shmccl_status shmccl_ddp_add_buffer(shmccl_ddp_model *model, const char *name, void *values, size_t count,
                                     shmccl_dtype dtype)
 {
-    TRY(check_age(model, false, __func__));
+    TRY(check_phase(model, false, __func__));
     REFUSE_NULL(name);
     return append(&model->buffers, name, (struct tensor){.values = values, .count = count, .dtype = dtype},
                   __func__);
@@ -127,14 +127,14 @@ shmccl_status shmccl_ddp_add_buffer(shmccl_ddp_model *model, const char *name, v
 
 shmccl_status shmccl_ddp_set_bucket_bytes(shmccl_ddp_model *model, size_t bytes)
 {
-    TRY(check_age(model, false, __func__));
+    TRY(check_phase(model, false, __func__));
     model->bucket_bytes = bytes;
     return SHMCCL_OK;
 }
 
 shmccl_status shmccl_ddp_set_wire_dtype(shmccl_ddp_model *model, shmccl_dtype dtype)
 {
-    TRY(check_age(model, false, __func__));
+    TRY(check_phase(model, false, __func__));
     if (dtype != SHMCCL_FLOAT32 && dtype != SHMCCL_BFLOAT16)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: dtype must be SHMCCL_FLOAT32 or SHMCCL_BFLOAT16",
                          __func__);

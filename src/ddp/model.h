@@ -28,7 +28,7 @@ struct training {
     /* Both are NULL in a world of one. The job's communicator stays free for the program's own calls. */
     shmccl_comm *comm;
     struct averager *averager;
-    struct branch branch;
+    struct model_comm model_comm;
 
     bool no_sync;
     bool weighted;

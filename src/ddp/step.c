@@ -26,8 +26,8 @@ void *shmccl_ddp_gradient(const shmccl_ddp_model *model, int parameter)
 {
     if (check_parameter(model, parameter, __func__) != SHMCCL_OK)
         return NULL;
-    const struct seat *seat = &model->training->buckets.seats[parameter];
-    return start_of(model->training, seat->bucket) + seat->offset;
+    const struct gradient_location *location = &model->training->buckets.locations[parameter];
+    return start_of(model->training, location->bucket) + location->offset;
 }
 
 static shmccl_status send_next(struct training *training)
@@ -71,7 +71,7 @@ shmccl_status shmccl_ddp_mark_ready(shmccl_ddp_model *model, int parameter)
     if (training->no_sync)
         return SHMCCL_OK;
 
-    training->buckets.seats[parameter].bucket->ready++;
+    training->buckets.locations[parameter].bucket->ready++;
     while (training->unsent && training->unsent->ready == training->unsent->members)
         TRY(share_failure(training, send_next(training)));
     return SHMCCL_OK;
@@ -105,7 +105,7 @@ static shmccl_status average_step(shmccl_ddp_model *model)
     return sent;
 }
 
-static void start_over(struct training *training, int parameter_count)
+static void reset_step(struct training *training, int parameter_count)
 {
     memset(training->used, 0, parameter_count * sizeof *training->used);
     training->weighted = false;
@@ -123,7 +123,7 @@ shmccl_status shmccl_ddp_finish(shmccl_ddp_model *model)
     if (training->no_sync)
         return SHMCCL_OK;
     shmccl_status status = average_step(model);
-    start_over(training, model->parameters.count);
+    reset_step(training, model->parameters.count);
     return status;
 }
 

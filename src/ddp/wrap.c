@@ -57,7 +57,7 @@ static shmccl_status set_up(shmccl_ddp_model *model)
 
     struct training *training = model->training;
     TRY(shmccl_comm_split(ddp->comm, 0, 0, NULL, &training->comm));
-    TRY(job_add_branch(ddp, &training->branch, training->comm));
+    TRY(job_add_model_comm(ddp, &training->model_comm, training->comm));
     if (training->side_stream)
         TRY(shmccl_comm_attach_device(training->comm, ddp->device));
     shmccl_status status =
@@ -86,7 +86,7 @@ void model_unwrap(shmccl_ddp_model *model)
     if (!training)
         return;
     averager_destroy(training->averager);
-    job_remove_branch(model->ddp, &training->branch);
+    job_remove_model_comm(model->ddp, &training->model_comm);
     shmccl_comm_destroy(training->comm);
     memory_free(training->side_stream, training->narrowed);
     memory_free(training->side_stream, training->gradients);

@@ -32,14 +32,14 @@ struct snapshot snapshot_take(int file, uint64_t offset)
 static void add_last_calls(const struct snapshot *snapshot, int rank, enum lane_kind kind,
                            struct rank_status *rank_status)
 {
-    const struct lane_location *place = &snapshot->control->rank_states[rank].status_record.lanes[kind];
-    struct lane lane = {.header_bytes = place->header_bytes, .counter_count = place->counter_count};
+    const struct lane_location *location = &snapshot->control->rank_states[rank].status_record.lanes[kind];
+    struct lane lane = {.header_bytes = location->header_bytes, .counter_count = location->counter_count};
     size_t bytes = lane_rank_bytes(lane);
-    if (!place->offset || !lane.header_bytes || lane.header_bytes % LINE_BYTES || !lane.counter_count ||
+    if (!location->offset || !lane.header_bytes || lane.header_bytes % LINE_BYTES || !lane.counter_count ||
         bytes > MOST_LANE_BYTES)
         return;
     /* In the copy this rank's part comes first. */
-    lane.start = read_copy(snapshot->file, place->offset + rank * bytes, bytes);
+    lane.start = read_copy(snapshot->file, location->offset + rank * bytes, bytes);
     if (!lane.start)
         return;
     uint64_t latest = lane_latest_sequence(lane, 0);

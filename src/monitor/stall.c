@@ -41,7 +41,7 @@ void stall_reset(struct stall *stall)
     stall->has_warned = false;
 }
 
-static void pass_time(struct stall *stall, const struct team *team)
+static void advance_clocks(struct stall *stall, const struct team *team)
 {
     double now = clock_now();
     bool is_first = stall->last_look == 0;
@@ -59,12 +59,12 @@ static void pass_time(struct stall *stall, const struct team *team)
     }
 }
 
-static void blame_rank(const struct team *team, int rank, bool is_stopped, const char *joint,
+static void blame_rank(const struct team *team, int rank, bool is_stopped, const char *separator,
                        struct text *text)
 {
     const struct rank_state *rank_state = &team->control->rank_states[rank];
     struct wait_report wait;
-    text_add(text, "%s%s %s", joint, team_name_rank(team, rank).text,
+    text_add(text, "%s%s %s", separator, team_name_rank(team, rank).text,
              is_stopped ? "is stopped" : "has not made this call");
     if (!is_stopped &&
         status_record_read_wait(&rank_state->status_record, atomic_load(&rank_state->heartbeat), &wait))
@@ -120,21 +120,22 @@ static uint64_t blame(const struct team *team, uint64_t stopped, uint64_t missin
 }
 
 /* Only whole accounts, and `spare` bytes stay free. */
-static void add_while_room(const struct snapshot *snapshot, uint64_t ranks, size_t spare, struct text *text)
+static void add_while_room(const struct snapshot *snapshot, uint64_t ranks, size_t reserved,
+                           struct text *text)
 {
     char buffer[SNAPSHOT_RANK_BYTES];
     for (; ranks; ranks &= ranks - 1) {
         int rank = __builtin_ctzll(ranks);
         struct text lines = text_over(buffer, sizeof buffer);
         snapshot_write_rank(snapshot, rank, &lines);
-        if (text->length + lines.length + spare >= text->capacity)
+        if (text->length + lines.length + reserved >= text->capacity)
             return;
         text_add(text, "%s", buffer);
     }
 }
 
 /* What `shmccl status` would show of the stragglers, and of the `blamed` who wait for them in turn. */
-static void add_error_text(const struct team *team, uint64_t stopped, uint64_t blamed, struct text *text)
+static void add_rank_statuses(const struct team *team, uint64_t stopped, uint64_t blamed, struct text *text)
 {
     struct snapshot snapshot = snapshot_take(team->file, team->control_extent.offset);
     /* Without a size that is the team's, the copy may lack seats. */
@@ -156,7 +157,7 @@ static void add_error_text(const struct team *team, uint64_t stopped, uint64_t b
 shmccl_status stall_look(struct stall *stall, struct team *team, const char *activity, uint64_t missing,
                          uint64_t unfinished)
 {
-    pass_time(stall, team);
+    advance_clocks(stall, team);
     if (stall->seconds >= MONITOR_TICK_SECONDS / 2)
         post_wait(team, activity, (struct wait_report){stall->seconds, missing, .unfinished = unfinished});
     if (is_interrupted(stall))
@@ -179,7 +180,7 @@ shmccl_status stall_look(struct stall *stall, struct team *team, const char *act
     uint64_t stopped = find_stopped(stall, team);
     uint64_t blamed = blame(team, stopped, missing, unfinished, &message);
     if (is_over) {
-        add_error_text(team, stopped, blamed, &message);
+        add_rank_statuses(team, stopped, blamed, &message);
         return team_fail(team, SHMCCL_ERR_TIMEOUT, "%s", buffer);
     }
     stall->has_warned = true;

@@ -11,10 +11,10 @@ void watch_open(struct watch *watch, struct team *team, enum lane_kind kind, str
                 uint64_t offset)
 {
     *watch = (struct watch){.team = team, .lane = lane, .kind = kind};
-    struct lane_location *place = &team->control->rank_states[team->rank].status_record.lanes[kind];
-    place->header_bytes = lane.header_bytes;
-    place->counter_count = lane.counter_count;
-    atomic_store(&place->offset, offset);
+    struct lane_location *location = &team->control->rank_states[team->rank].status_record.lanes[kind];
+    location->header_bytes = lane.header_bytes;
+    location->counter_count = lane.counter_count;
+    atomic_store(&location->offset, offset);
 }
 
 static bool has_finished(struct lane lane, int rank, uint64_t sequence)
@@ -72,22 +72,23 @@ shmccl_status watch_compare(const struct watch *watch, uint64_t sequence)
     if (!sight(watch->lane, team->rank, sequence, &mine))
         return SHMCCL_OK;
     int arrived = 0;
-    int dissenter = -1;
+    int mismatched_rank = -1;
     uint64_t checksum = 0;
-    for (int rank = 0; rank < team->size && dissenter < 0; rank++) {
+    for (int rank = 0; rank < team->size && mismatched_rank < 0; rank++) {
         if (!sight(watch->lane, rank, sequence, &theirs))
             continue;
         arrived++;
         checksum += theirs.signature.checksum;
-        dissenter = differ(&mine, &theirs) ? rank : -1;
+        mismatched_rank = differ(&mine, &theirs) ? rank : -1;
     }
     /* Once this rank has gone on to the next call, what was read above may have been half overwritten. */
     if (lane_latest_sequence(watch->lane, team->rank) != sequence)
         return SHMCCL_OK;
-    if (dissenter >= 0)
+    if (mismatched_rank >= 0)
         return team_fail(team, SHMCCL_ERR_MISMATCH, "the ranks disagree: %s called %s, but %s called %s",
                          team_name_rank(team, team->rank).text, describe(watch->kind, &mine, sequence).text,
-                         team_name_rank(team, dissenter).text, describe(watch->kind, &theirs, sequence).text);
+                         team_name_rank(team, mismatched_rank).text,
+                         describe(watch->kind, &theirs, sequence).text);
     if (arrived == team->size && checksum != 0)
         return team_fail(team, SHMCCL_ERR_MISMATCH, "the ranks disagree on %s of %s",
                          mine.signature.kind.is.is_uneven ? "the counts" : "the end of the name",

@@ -12,19 +12,19 @@ static ncclResult_t refuse(const char *name)
                                      NCCL_MAJOR, NCCL_MINOR));
 }
 
-#define ABSENT(name)          \
+#define UNSUPPORTED(name)     \
     ncclResult_t name(void);  \
     ncclResult_t name(void)   \
     {                         \
         return refuse(#name); \
     }
 
-ABSENT(ncclCommRevoke)
-ABSENT(ncclCommShrink)
-ABSENT(ncclCommWindowRegister)
-ABSENT(ncclCommWindowDeregister)
-ABSENT(ncclDevCommCreate)
-ABSENT(ncclDevCommDestroy)
+UNSUPPORTED(ncclCommRevoke)
+UNSUPPORTED(ncclCommShrink)
+UNSUPPORTED(ncclCommWindowRegister)
+UNSUPPORTED(ncclCommWindowDeregister)
+UNSUPPORTED(ncclDevCommCreate)
+UNSUPPORTED(ncclDevCommDestroy)
 
 /* It stands in for ncclGroupEnd, and runs nothing either. */
 ncclResult_t ncclGroupSimulateEnd(void);

@@ -50,9 +50,9 @@ static ncclResult_t translate_op(const char *name, ncclRedOp_t op, shmccl_op *tr
     return ncclSuccess;
 }
 
-static ncclResult_t hold(const struct call *call)
+static ncclResult_t acquire(const struct call *call)
 {
-    NCCL_TRY(handle_hold_ready(call->name, call->comm));
+    NCCL_TRY(handle_acquire_ready(call->name, call->comm));
     ncclResult_t result = grouping_include(call->name, call->comm);
     if (result != ncclSuccess)
         handle_release(call->comm);
@@ -63,7 +63,7 @@ static ncclResult_t begin_reduction(struct call *call, ncclDataType_t type, nccl
 {
     NCCL_TRY(grouping_note(translate_type(call->name, type, &call->dtype)));
     NCCL_TRY(grouping_note(translate_op(call->name, op, &call->op)));
-    return grouping_note(hold(call));
+    return grouping_note(acquire(call));
 }
 
 /* NCCL copies bytes: its ranks need not agree on their type, and nor need buffers be aligned to it. */
@@ -76,7 +76,7 @@ static ncclResult_t begin_copy(struct call *call, ncclDataType_t type)
     if (__builtin_mul_overflow(call->count, shmccl_dtype_size(dtype), &call->count))
         return grouping_note(
             result_fail(call->name, ncclInvalidArgument, "the size of count elements overflows"));
-    return grouping_note(hold(call));
+    return grouping_note(acquire(call));
 }
 
 static ncclResult_t end(const struct call *call, shmccl_status status)
@@ -97,7 +97,7 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *factor, ncclDataTyp
                            "residence is %d, which is no ncclScalarResidence_t", (int)residence);
     shmccl_dtype dtype = SHMCCL_UINT8;
     NCCL_TRY(translate_type(__func__, type, &dtype));
-    NCCL_TRY(handle_hold_ready(__func__, comm));
+    NCCL_TRY(handle_acquire_ready(__func__, comm));
     shmccl_op created;
     shmccl_status status = residence == ncclScalarDevice
                                ? shmccl_op_create_device_scaled_sum(factor, dtype, comm->inner, &created)
@@ -109,7 +109,7 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *factor, ncclDataTyp
 
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm)
 {
-    NCCL_TRY(handle_hold_ready(__func__, comm));
+    NCCL_TRY(handle_acquire_ready(__func__, comm));
     return end(&(struct call){__func__, .comm = comm}, shmccl_op_destroy((shmccl_op)op, comm->inner));
 }
 

@@ -7,34 +7,34 @@
 #define POLL_MICROSECONDS 500
 
 /* Held through every question, so that an abort does not take a watchdog's poll for an unfinished call. */
-static pthread_mutex_t asking = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t query_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static ncclResult_t ask(const char *name, ncclComm_t comm, int (*question)(const shmccl_comm *), int *answer)
+static ncclResult_t query(const char *name, ncclComm_t comm, int (*getter)(const shmccl_comm *), int *answer)
 {
     REFUSE_NULL(name, answer);
-    pthread_mutex_lock(&asking);
-    ncclResult_t result = handle_hold_ready(name, comm);
+    pthread_mutex_lock(&query_lock);
+    ncclResult_t result = handle_acquire_ready(name, comm);
     if (result == ncclSuccess) {
-        *answer = question(comm->inner);
+        *answer = getter(comm->inner);
         handle_release(comm);
     }
-    pthread_mutex_unlock(&asking);
+    pthread_mutex_unlock(&query_lock);
     return result;
 }
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int *size)
 {
-    return ask(__func__, comm, shmccl_comm_size, size);
+    return query(__func__, comm, shmccl_comm_size, size);
 }
 
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device)
 {
-    return ask(__func__, comm, shmccl_comm_device, device);
+    return query(__func__, comm, shmccl_comm_device, device);
 }
 
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank)
 {
-    return ask(__func__, comm, shmccl_comm_rank, rank);
+    return query(__func__, comm, shmccl_comm_rank, rank);
 }
 
 static ncclResult_t find_state(const char *name, ncclComm_t comm)
@@ -47,23 +47,23 @@ static ncclResult_t find_state(const char *name, ncclComm_t comm)
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error)
 {
     REFUSE_NULL(__func__, error);
-    pthread_mutex_lock(&asking);
-    ncclResult_t result = handle_hold(__func__, comm);
+    pthread_mutex_lock(&query_lock);
+    ncclResult_t result = handle_acquire(__func__, comm);
     if (result == ncclSuccess) {
         *error = find_state(__func__, comm);
         handle_release(comm);
     }
-    pthread_mutex_unlock(&asking);
+    pthread_mutex_unlock(&query_lock);
     return result;
 }
 
 /* Later questions are refused, so none is the last holder, which would have to wait while it frees. */
-static int close_between_questions(ncclComm_t comm)
+static int close_between_queries(ncclComm_t comm)
 {
-    pthread_mutex_lock(&asking);
-    int holders = handle_close(comm);
-    pthread_mutex_unlock(&asking);
-    return holders;
+    pthread_mutex_lock(&query_lock);
+    int references = handle_close(comm);
+    pthread_mutex_unlock(&query_lock);
+    return references;
 }
 
 /* A failure ends the wait, since it may hold the calls until the communicator is destroyed. */
@@ -82,13 +82,13 @@ static ncclResult_t finish(const char *name, ncclComm_t comm, bool should_close)
 {
     if (!comm)
         return ncclSuccess;
-    NCCL_TRY(handle_hold(name, comm));
-    bool was_aware = result_has_told_of_failure();
+    NCCL_TRY(handle_acquire(name, comm));
+    bool was_aware = result_has_reported_failure();
     int is_idle = 1;
     ncclResult_t result = await_calls(name, comm, &is_idle);
     /* Closing would release the streams of a program that knows of no failure, and may ignore this result. */
     if (should_close && (is_idle || was_aware))
-        close_between_questions(comm);
+        close_between_queries(comm);
     handle_release(comm);
     return result;
 }
@@ -108,8 +108,8 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
     if (!comm)
         return ncclSuccess;
-    NCCL_TRY(handle_hold(__func__, comm));
-    bool is_in_use = close_between_questions(comm) > 1;
+    NCCL_TRY(handle_acquire(__func__, comm));
+    bool is_in_use = close_between_queries(comm) > 1;
     if (handle_outcome(__func__, comm, false) == ncclSuccess) {
         int is_idle = 0;
         /* After a failure no CUDA call is made, since it might wait for a stream that is held. */

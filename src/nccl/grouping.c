@@ -30,7 +30,7 @@ ncclResult_t grouping_include(const char *name, ncclComm_t comm)
     struct member *member = malloc(sizeof *member);
     if (!member)
         return result_fail(name, ncclSystemError, "out of memory");
-    handle_hold_again(comm);
+    handle_retain(comm);
     *member = (struct member){comm, grouping.members};
     grouping.members = member;
     return ncclSuccess;
@@ -54,7 +54,7 @@ ncclResult_t ncclGroupStart(void)
 }
 
 /* Returns the first failure, or else whether a set-up is still in progress. */
-static ncclResult_t dismiss_members(const char *name, ncclResult_t result)
+static ncclResult_t release_members(const char *name, ncclResult_t result)
 {
     while (grouping.members) {
         struct member *member = grouping.members;
@@ -81,5 +81,5 @@ ncclResult_t ncclGroupEnd(void)
     grouping.refusal = ncclSuccess;
     if (refusal != ncclSuccess)
         result_fail(__func__, refusal, "none of the group's calls ran, because of this: %s", grouping.cause);
-    return dismiss_members(__func__, refusal != ncclSuccess ? refusal : result_from_shmccl(__func__, status));
+    return release_members(__func__, refusal != ncclSuccess ? refusal : result_from_shmccl(__func__, status));
 }

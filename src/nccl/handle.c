@@ -22,8 +22,8 @@ static ncclComm_t open_handle(bool is_blocking, shmccl_comm *inner)
     ncclComm_t comm = malloc(sizeof *comm);
     if (!comm)
         return NULL;
-    *comm =
-        (struct ncclComm){is_blocking, inner, .holders = 1, .outcome = inner ? ncclSuccess : ncclInProgress};
+    *comm = (struct ncclComm){is_blocking, inner, .references = 1,
+                              .outcome = inner ? ncclSuccess : ncclInProgress};
     pthread_mutex_lock(&lock);
     comm->next = open_handles;
     open_handles = comm;
@@ -51,9 +51,9 @@ unsigned handle_begin_setup(ncclComm_t comm, ncclComm_t parent)
 {
     unsigned ticket = 0;
     pthread_mutex_lock(&lock);
-    comm->holders++;
+    comm->references++;
     if (parent) {
-        parent->holders++;
+        parent->references++;
         ticket = parent->splits_begun++;
     }
     pthread_mutex_unlock(&lock);
@@ -75,8 +75,8 @@ void handle_end_setup(ncclComm_t comm, ncclComm_t parent, shmccl_comm *inner, sh
     comm->inner = inner;
     comm->outcome = result_of(status);
     snprintf(comm->cause, sizeof comm->cause, "%s", shmccl_last_error());
-    bool frees_comm = --comm->holders == 0;
-    bool frees_parent = parent && --parent->holders == 0;
+    bool frees_comm = --comm->references == 0;
+    bool frees_parent = parent && --parent->references == 0;
     if (parent)
         parent->splits_ended++;
     pthread_cond_broadcast(&changed);
@@ -99,22 +99,22 @@ ncclResult_t handle_outcome(const char *name, ncclComm_t comm, bool should_wait)
     return result_fail(name, outcome, "%s", comm->cause);
 }
 
-ncclResult_t handle_hold(const char *name, ncclComm_t comm)
+ncclResult_t handle_acquire(const char *name, ncclComm_t comm)
 {
     REFUSE_NULL(name, comm);
     pthread_mutex_lock(&lock);
     bool is_open = *find(comm) != NULL;
     if (is_open)
-        comm->holders++;
+        comm->references++;
     pthread_mutex_unlock(&lock);
     if (!is_open)
         return result_fail(name, ncclInvalidArgument, "comm is no communicator, or has been destroyed");
     return ncclSuccess;
 }
 
-ncclResult_t handle_hold_ready(const char *name, ncclComm_t comm)
+ncclResult_t handle_acquire_ready(const char *name, ncclComm_t comm)
 {
-    NCCL_TRY(handle_hold(name, comm));
+    NCCL_TRY(handle_acquire(name, comm));
     ncclResult_t outcome = handle_outcome(name, comm, false);
     if (outcome != ncclSuccess)
         handle_release(comm);
@@ -125,17 +125,17 @@ ncclResult_t handle_hold_ready(const char *name, ncclComm_t comm)
     return outcome;
 }
 
-void handle_hold_again(ncclComm_t comm)
+void handle_retain(ncclComm_t comm)
 {
     pthread_mutex_lock(&lock);
-    comm->holders++;
+    comm->references++;
     pthread_mutex_unlock(&lock);
 }
 
 void handle_release(ncclComm_t comm)
 {
     pthread_mutex_lock(&lock);
-    bool is_last = --comm->holders == 0;
+    bool is_last = --comm->references == 0;
     pthread_mutex_unlock(&lock);
     if (is_last)
         free_handle(comm);
@@ -147,11 +147,11 @@ int handle_close(ncclComm_t comm)
     struct ncclComm **link = find(comm);
     if (*link) {
         *link = comm->next;
-        comm->holders--;
+        comm->references--;
     }
-    int holders = comm->holders;
+    int references = comm->references;
     pthread_mutex_unlock(&lock);
-    return holders;
+    return references;
 }
 
 bool handle_is_splitting(ncclComm_t comm)

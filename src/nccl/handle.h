@@ -14,7 +14,7 @@ struct ncclComm {
     shmccl_comm *inner; /* once handle_outcome has given ncclSuccess */
 
     /* The rest is private, and under one lock. */
-    int holders;
+    int references;
     ncclResult_t outcome; /* of the set-up */
     char cause[CAUSE_BYTES];
     unsigned splits_begun;
@@ -39,9 +39,9 @@ bool handle_is_splitting(ncclComm_t comm);
 ncclResult_t handle_outcome(const char *name, ncclComm_t comm, bool should_wait);
 
 /* Both refuse anything but an open handle. The second also needs its set-up to have succeeded. */
-ncclResult_t handle_hold(const char *name, ncclComm_t comm);
-ncclResult_t handle_hold_ready(const char *name, ncclComm_t comm);
-void handle_hold_again(ncclComm_t comm);
+ncclResult_t handle_acquire(const char *name, ncclComm_t comm);
+ncclResult_t handle_acquire_ready(const char *name, ncclComm_t comm);
+void handle_retain(ncclComm_t comm);
 void handle_release(ncclComm_t comm);
 /* For a holder. Ends the program's hold, if it has not ended, and returns how many remain. */
 int handle_close(ncclComm_t comm);

@@ -17,7 +17,7 @@ ncclResult_t ncclCommRegister(ncclComm_t comm, void *buffer, size_t bytes, void 
 {
     (void)bytes;
     REFUSE_NULL(__func__, registration);
-    NCCL_TRY(handle_hold_ready(__func__, comm));
+    NCCL_TRY(handle_acquire_ready(__func__, comm));
     handle_release(comm);
     *registration = buffer;
     return ncclSuccess;
@@ -26,7 +26,7 @@ ncclResult_t ncclCommRegister(ncclComm_t comm, void *buffer, size_t bytes, void 
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void *registration)
 {
     (void)registration;
-    NCCL_TRY(handle_hold(__func__, comm));
+    NCCL_TRY(handle_acquire(__func__, comm));
     handle_release(comm);
     return ncclSuccess;
 }

@@ -49,12 +49,12 @@ void result_note_logged(void)
     pthread_mutex_unlock(&lock);
 }
 
-bool result_has_told_of_failure(void)
+bool result_has_reported_failure(void)
 {
     pthread_mutex_lock(&lock);
-    bool has_told = *last_logged;
+    bool has_reported = *last_logged;
     pthread_mutex_unlock(&lock);
-    return has_told;
+    return has_reported;
 }
 
 ncclResult_t result_of(shmccl_status status)

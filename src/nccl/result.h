@@ -19,7 +19,7 @@ ncclResult_t result_fail(const char *name, ncclResult_t result, const char *form
 void result_note_logged(void);
 
 /* Whether any call has returned such a failure to the program. */
-bool result_has_told_of_failure(void);
+bool result_has_reported_failure(void);
 
 ncclResult_t result_of(shmccl_status status);
 

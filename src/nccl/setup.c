@@ -35,7 +35,7 @@ static shmccl_status make_config(shmccl_config **config)
     return status == SHMCCL_OK ? shmccl_config_set_default(*config, "on_failure", "stop") : status;
 }
 
-static shmccl_status meet(const struct setup *setup, shmccl_comm **inner)
+static shmccl_status init_or_split(const struct setup *setup, shmccl_comm **inner)
 {
     if (setup->parent) {
         handle_await_turn(setup->parent, setup->ticket);
@@ -53,7 +53,7 @@ static void *run_setup(void *argument)
 {
     struct setup *setup = argument;
     shmccl_comm *inner = NULL;
-    shmccl_status status = meet(setup, &inner);
+    shmccl_status status = init_or_split(setup, &inner);
     if (status == SHMCCL_OK && inner)
         status = shmccl_comm_attach_device(inner, setup->device);
     shmccl_comm *involved = inner || !setup->parent ? inner : setup->parent->inner;
@@ -101,7 +101,7 @@ static ncclResult_t create(const char *name, struct setup *setup, bool is_blocki
     setup->comm = handle_create(is_blocking);
     if (!setup->comm)
         return result_fail(name, ncclSystemError, "out of memory");
-    handle_hold_again(setup->comm);
+    handle_retain(setup->comm);
     ncclResult_t result = start(name, setup);
     if (result == ncclSuccess && !grouping_is_open())
         result = is_blocking ? handle_outcome(name, setup->comm, true) : ncclInProgress;
@@ -184,7 +184,7 @@ static ncclResult_t split(const char *name, ncclComm_t comm, int color, int key,
     if (color < 0 && color != NCCL_SPLIT_NOCOLOR)
         return result_fail(name, ncclInvalidArgument,
                            "color is %d, but must be 0 or more, or NCCL_SPLIT_NOCOLOR", color);
-    NCCL_TRY(handle_hold_ready(name, comm));
+    NCCL_TRY(handle_acquire_ready(name, comm));
     struct setup setup = {
         .device = shmccl_comm_device(comm->inner), .parent = comm, .color = color, .key = key};
     bool is_blocking = comm->is_blocking;

@@ -14,7 +14,7 @@ struct reader {
     hwloc_topology_t topology;
     const char *sysfs_root; /* NULL for a recording */
     struct machine *machine;
-    struct part spare; /* takes what does not fit */
+    struct part overflow; /* takes what does not fit */
     bool has_overflowed;
 };
 
@@ -35,7 +35,7 @@ static struct part *add_part(struct reader *reader, enum part_kind kind, const s
     struct machine *machine = reader->machine;
     reader->has_overflowed |= machine->part_count == MACHINE_MAX_PARTS;
     if (reader->has_overflowed)
-        return &reader->spare;
+        return &reader->overflow;
     struct part *part = &machine->parts[machine->part_count++];
     *part = (struct part){.kind = kind, .parent = parent ? (int)(parent - machine->parts) : NO_PART};
     if (object) {
@@ -65,14 +65,14 @@ static struct part *part_with(const struct reader *reader, hwloc_obj_type_t type
 }
 
 /* The NUMA node, socket or machine that the object belongs to. */
-static struct part *home_of(const struct reader *reader, hwloc_obj_t object)
+static struct part *enclosing_part(const struct reader *reader, hwloc_obj_t object)
 {
     hwloc_obj_t holder = hwloc_get_non_io_ancestor_obj(reader->topology, object);
-    struct part *home = NULL;
+    struct part *enclosing = NULL;
     if (object->type != HWLOC_OBJ_NUMANODE)
-        home = part_with(reader, HWLOC_OBJ_NUMANODE, holder->cpuset);
-    home = home ? home : part_with(reader, HWLOC_OBJ_PACKAGE, holder->cpuset);
-    return home ? home : reader->machine->parts;
+        enclosing = part_with(reader, HWLOC_OBJ_NUMANODE, holder->cpuset);
+    enclosing = enclosing ? enclosing : part_with(reader, HWLOC_OBJ_PACKAGE, holder->cpuset);
+    return enclosing ? enclosing : reader->machine->parts;
 }
 
 static void add_processors(struct reader *reader)
@@ -84,7 +84,7 @@ static void add_processors(struct reader *reader)
          (socket = hwloc_get_next_obj_by_type(topology, HWLOC_OBJ_PACKAGE, socket));)
         set_name(add_part(reader, PART_SOCKET, root, socket), hwloc_obj_get_info_by_name(socket, "CPUModel"));
     for (hwloc_obj_t node = NULL; (node = hwloc_get_next_obj_by_type(topology, HWLOC_OBJ_NUMANODE, node));)
-        add_part(reader, PART_NUMA_NODE, home_of(reader, node), node)->memory =
+        add_part(reader, PART_NUMA_NODE, enclosing_part(reader, node), node)->memory =
             node->attr->numanode.local_memory;
     int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
     reader->machine->core_count = (int)hwloc_get_nbobjs_by_depth(topology, depth);
@@ -117,12 +117,12 @@ static struct part *part_above(struct reader *reader, hwloc_obj_t object)
 {
     hwloc_obj_t bridge = object->parent;
     if (bridge->type != HWLOC_OBJ_BRIDGE)
-        return home_of(reader, object);
+        return enclosing_part(reader, object);
     if (bridge->userdata)
         return bridge->userdata;
     if (has_address(bridge))
         return is_switch(bridge) ? add_device(reader, PART_SWITCH, bridge) : part_above(reader, bridge);
-    struct part *part = add_part(reader, PART_HOST_BRIDGE, home_of(reader, bridge), bridge);
+    struct part *part = add_part(reader, PART_HOST_BRIDGE, enclosing_part(reader, bridge), bridge);
     snprintf(part->bus_id, sizeof part->bus_id, "%04x:%02x", bridge->attr->bridge.downstream.pci.domain,
              bridge->attr->bridge.downstream.pci.secondary_bus);
     return part;
@@ -159,7 +159,7 @@ static struct part *add_card(struct reader *reader, const struct card *card)
         if (strcmp(machine_gpu(reader->machine, gpu)->bus_id, card->bus_id) == 0)
             return &reader->machine->parts[reader->machine->gpus[gpu]];
     struct part *part =
-        add_part(reader, PART_GPU, home_of(reader, hwloc_get_root_obj(reader->topology)), NULL);
+        add_part(reader, PART_GPU, enclosing_part(reader, hwloc_get_root_obj(reader->topology)), NULL);
     memcpy(part->bus_id, card->bus_id, sizeof part->bus_id);
     return part;
 }

@@ -122,7 +122,7 @@ static inline void prefetch_to_write(const char *line)
 __attribute__((flatten)) shmccl_status host_run_ll(struct host *host, struct call *call)
 {
     publish(host, call);
-    enum match match = match_headers(host, call, host->team->is_crowded ? 1 : LOOKS_PER_CLOCK_READ);
+    enum match match = match_headers(host, call, host->team->is_crowded ? 1 : POLLS_PER_CLOCK_READ);
     /* The next header's line comes back from its readers meanwhile. Beside a longer payload that gains
      * nothing. */
     if (call->bytes <= INLINE_PAYLOAD_BYTES)

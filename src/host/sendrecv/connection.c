@@ -6,9 +6,9 @@
 #include <string.h>
 
 enum record_kind {
-    RECORD_WHOLE = 1,
-    RECORD_OFFER,
-    RECORD_ACCEPT,
+    RECORD_EAGER = 1,
+    RECORD_RTS,
+    RECORD_CTS,
     RECORD_DATA /* of the oldest accepted message that is not complete */
 };
 
@@ -52,30 +52,30 @@ shmccl_status transfer_outcome(const struct transfer *transfer)
                      transfer->error_text ? transfer->error_text : shmccl_status_name(transfer->status));
 }
 
-static void drop_unattended(struct connection *connection)
+static void leave_background(struct connection *connection)
 {
-    if (--connection->unattended == 0)
-        atomic_fetch_and(connection->unattended_peers, ~rank_bit(connection->peer));
+    if (--connection->background_count == 0)
+        atomic_fetch_and(connection->background_peers, ~rank_bit(connection->peer));
 }
 
 static void end(struct connection *connection, struct transfer *transfer, shmccl_status status)
 {
-    TAILQ_REMOVE(&connection->stages[transfer->stage], transfer, link);
+    TAILQ_REMOVE(&connection->queues[transfer->state], transfer, link);
     if (!transfer->remaining)
-        drop_unattended(connection);
+        leave_background(connection);
     transfer_end(transfer, status);
 }
 
-static struct transfer *first_in(const struct connection *connection, enum stage stage)
+static struct transfer *first_in(const struct connection *connection, enum transfer_state state)
 {
-    return TAILQ_FIRST(&connection->stages[stage]);
+    return TAILQ_FIRST(&connection->queues[state]);
 }
 
-static void promote(struct connection *connection, struct transfer *transfer, enum stage stage)
+static void set_state(struct connection *connection, struct transfer *transfer, enum transfer_state state)
 {
-    TAILQ_REMOVE(&connection->stages[transfer->stage], transfer, link);
-    transfer->stage = stage;
-    TAILQ_INSERT_TAIL(&connection->stages[stage], transfer, link);
+    TAILQ_REMOVE(&connection->queues[transfer->state], transfer, link);
+    transfer->state = state;
+    TAILQ_INSERT_TAIL(&connection->queues[state], transfer, link);
 }
 
 static void count_data(struct connection *connection, struct transfer *transfer, uint64_t bytes)
@@ -100,16 +100,16 @@ static shmccl_status check_match(struct connection *connection, const struct tra
     const struct message *message = &receive->message;
     if (record->count != message->count || record->dtype != message->dtype)
         return message_fail_mismatch(connection->team, message, record->count, record->dtype);
-    return record->bytes == (record->kind == RECORD_WHOLE ? message->bytes : 0) ? SHMCCL_OK
+    return record->bytes == (record->kind == RECORD_EAGER ? message->bytes : 0) ? SHMCCL_OK
                                                                                 : fail_damaged(connection);
 }
 
 /* The record's payload, if it has one, is in the buffer. */
 static void match(struct connection *connection, struct transfer *receive, const struct record *record)
 {
-    if (record->kind == RECORD_OFFER) {
-        receive->offer = record->serial;
-        promote(connection, receive, STAGE_ACCEPTING);
+    if (record->kind == RECORD_RTS) {
+        receive->rts_serial = record->serial;
+        set_state(connection, receive, TRANSFER_RTS_MATCHED);
         return;
     }
     _Atomic uint64_t *credit = &connection->in.memory->credit;
@@ -119,9 +119,9 @@ static void match(struct connection *connection, struct transfer *receive, const
     end(connection, receive, SHMCCL_OK);
 }
 
-static shmccl_status read_announcement(struct connection *connection, const struct record *record)
+static shmccl_status read_eager_or_rts(struct connection *connection, const struct record *record)
 {
-    struct transfer *receive = first_in(connection, STAGE_POSTED);
+    struct transfer *receive = first_in(connection, TRANSFER_RECV_POSTED);
     while (receive && receive->message.tag != record->tag)
         receive = TAILQ_NEXT(receive, link);
     if (receive) {
@@ -130,25 +130,25 @@ static shmccl_status read_announcement(struct connection *connection, const stru
         match(connection, receive, record);
         return SHMCCL_OK;
     }
-    struct unexpected_message *unexpected_message = malloc(sizeof *unexpected_message + record->bytes);
-    if (!unexpected_message)
+    struct unexpected_message *unexpected = malloc(sizeof *unexpected + record->bytes);
+    if (!unexpected)
         return team_propagate(connection->team,
                               error_system("cannot keep a message from rank %d", connection->peer));
-    unexpected_message->record = *record;
-    pipe_take(&connection->in, record, unexpected_message->payload);
-    TAILQ_INSERT_TAIL(&connection->unexpected_messages, unexpected_message, link);
+    unexpected->record = *record;
+    pipe_take(&connection->in, record, unexpected->payload);
+    TAILQ_INSERT_TAIL(&connection->unexpected_queue, unexpected, link);
     return SHMCCL_OK;
 }
 
-static shmccl_status read_acceptance(struct connection *connection, const struct record *record)
+static shmccl_status read_cts(struct connection *connection, const struct record *record)
 {
-    struct transfer *send = first_in(connection, STAGE_OFFERED);
+    struct transfer *send = first_in(connection, TRANSFER_RTS_SENT);
     while (send && send->serial != record->serial)
         send = TAILQ_NEXT(send, link);
     if (!send || record->bytes > 0)
         return fail_damaged(connection);
     pipe_take(&connection->in, record, NULL);
-    promote(connection, send, STAGE_SENDING);
+    set_state(connection, send, TRANSFER_SENDING);
     if (send->message.bytes == 0)
         end(connection, send, SHMCCL_OK);
     return SHMCCL_OK;
@@ -156,7 +156,7 @@ static shmccl_status read_acceptance(struct connection *connection, const struct
 
 static shmccl_status read_data(struct connection *connection, const struct record *record)
 {
-    struct transfer *receive = first_in(connection, STAGE_RECEIVING);
+    struct transfer *receive = first_in(connection, TRANSFER_RECEIVING);
     if (!receive || record->bytes > receive->message.bytes - receive->done)
         return fail_damaged(connection);
     pipe_take(&connection->in, record, receive->message.buffer + receive->done);
@@ -167,14 +167,14 @@ static shmccl_status read_data(struct connection *connection, const struct recor
 static shmccl_status read_records(struct connection *connection)
 {
     struct record record;
-    pipe_look_for_records(&connection->in);
+    pipe_poll_records(&connection->in);
     while (pipe_peek(&connection->in, &record)) {
         if (record.bytes > pipe_longest_payload(&connection->in))
             return fail_damaged(connection);
-        if (record.kind == RECORD_WHOLE || record.kind == RECORD_OFFER)
-            TRY(read_announcement(connection, &record));
-        else if (record.kind == RECORD_ACCEPT)
-            TRY(read_acceptance(connection, &record));
+        if (record.kind == RECORD_EAGER || record.kind == RECORD_RTS)
+            TRY(read_eager_or_rts(connection, &record));
+        else if (record.kind == RECORD_CTS)
+            TRY(read_cts(connection, &record));
         else
             TRY(record.kind == RECORD_DATA ? read_data(connection, &record) : fail_damaged(connection));
     }
@@ -183,27 +183,27 @@ static shmccl_status read_records(struct connection *connection)
 
 static struct unexpected_message *find_unexpected(const struct connection *connection, int tag)
 {
-    struct unexpected_message *unexpected_message = TAILQ_FIRST(&connection->unexpected_messages);
-    while (unexpected_message && unexpected_message->record.tag != tag)
-        unexpected_message = TAILQ_NEXT(unexpected_message, link);
-    return unexpected_message;
+    struct unexpected_message *unexpected = TAILQ_FIRST(&connection->unexpected_queue);
+    while (unexpected && unexpected->record.tag != tag)
+        unexpected = TAILQ_NEXT(unexpected, link);
+    return unexpected;
 }
 
-static void claim_unexpected(struct connection *connection, struct transfer *receive)
+static void match_unexpected(struct connection *connection, struct transfer *receive)
 {
-    struct unexpected_message *unexpected_message = find_unexpected(connection, receive->message.tag);
-    if (!unexpected_message || check_match(connection, receive, &unexpected_message->record) != SHMCCL_OK)
+    struct unexpected_message *unexpected = find_unexpected(connection, receive->message.tag);
+    if (!unexpected || check_match(connection, receive, &unexpected->record) != SHMCCL_OK)
         return;
-    if (unexpected_message->record.bytes > 0)
-        memcpy(receive->message.buffer, unexpected_message->payload, unexpected_message->record.bytes);
-    match(connection, receive, &unexpected_message->record);
-    TAILQ_REMOVE(&connection->unexpected_messages, unexpected_message, link);
-    free(unexpected_message);
+    if (unexpected->record.bytes > 0)
+        memcpy(receive->message.buffer, unexpected->payload, unexpected->record.bytes);
+    match(connection, receive, &unexpected->record);
+    TAILQ_REMOVE(&connection->unexpected_queue, unexpected, link);
+    free(unexpected);
 }
 
 /* ---- Writing. Each function tells whether it wrote a record. ---- */
 
-static bool can_go_whole(struct connection *connection, uint64_t bytes)
+static bool can_send_eager(struct connection *connection, uint64_t bytes)
 {
     uint64_t pipe_bytes = sizeof *connection->out.memory + connection->out.capacity;
     uint64_t spent = connection->credit_spent + pipe_footprint(bytes);
@@ -214,37 +214,37 @@ static bool can_go_whole(struct connection *connection, uint64_t bytes)
     return spent - connection->credit_seen <= pipe_bytes / 2;
 }
 
-static bool write_announcement(struct connection *connection)
+static bool write_eager_or_rts(struct connection *connection)
 {
-    struct transfer *send = first_in(connection, STAGE_UNSENT);
+    struct transfer *send = first_in(connection, TRANSFER_SEND_POSTED);
     if (!send)
         return false;
     const struct message *message = &send->message;
-    bool is_whole = can_go_whole(connection, message->bytes);
-    struct record record = {.kind = is_whole ? RECORD_WHOLE : RECORD_OFFER,
+    bool is_eager = can_send_eager(connection, message->bytes);
+    struct record record = {.kind = is_eager ? RECORD_EAGER : RECORD_RTS,
                             .dtype = message->dtype,
                             .tag = message->tag,
                             .count = message->count,
                             .serial = send->serial,
-                            .bytes = is_whole ? message->bytes : 0};
+                            .bytes = is_eager ? message->bytes : 0};
     if (!pipe_write(&connection->out, &record, message->buffer))
         return false;
-    if (is_whole) {
+    if (is_eager) {
         connection->credit_spent += pipe_footprint(record.bytes);
         end(connection, send, SHMCCL_OK);
     } else {
-        promote(connection, send, STAGE_OFFERED);
+        set_state(connection, send, TRANSFER_RTS_SENT);
     }
     return true;
 }
 
-static bool write_acceptance(struct connection *connection)
+static bool write_cts(struct connection *connection)
 {
-    struct transfer *receive = first_in(connection, STAGE_ACCEPTING);
+    struct transfer *receive = first_in(connection, TRANSFER_RTS_MATCHED);
     if (!receive || !pipe_write(&connection->out,
-                                &(struct record){.kind = RECORD_ACCEPT, .serial = receive->offer}, NULL))
+                                &(struct record){.kind = RECORD_CTS, .serial = receive->rts_serial}, NULL))
         return false;
-    promote(connection, receive, STAGE_RECEIVING);
+    set_state(connection, receive, TRANSFER_RECEIVING);
     if (receive->message.bytes == 0)
         end(connection, receive, SHMCCL_OK);
     return true;
@@ -252,7 +252,7 @@ static bool write_acceptance(struct connection *connection)
 
 static bool write_data(struct connection *connection)
 {
-    struct transfer *send = first_in(connection, STAGE_SENDING);
+    struct transfer *send = first_in(connection, TRANSFER_SENDING);
     if (!send)
         return false;
     struct record record = {
@@ -269,20 +269,20 @@ static bool write_data(struct connection *connection)
 static bool end_all(struct connection *connection, shmccl_status status)
 {
     bool has_ended_any = false;
-    for (int stage = 0; stage < STAGE_COUNT; stage++)
-        for (; first_in(connection, stage); has_ended_any = true)
-            end(connection, first_in(connection, stage), status);
+    for (int state = 0; state < TRANSFER_STATE_COUNT; state++)
+        for (; first_in(connection, state); has_ended_any = true)
+            end(connection, first_in(connection, state), status);
     return has_ended_any;
 }
 
 static void write_records(struct connection *connection)
 {
-    pipe_look_for_room(&connection->out);
-    while (write_acceptance(connection) || write_announcement(connection) || write_data(connection))
+    pipe_poll_room(&connection->out);
+    while (write_cts(connection) || write_eager_or_rts(connection) || write_data(connection))
         continue;
 }
 
-static bool pump(struct connection *connection)
+static bool progress(struct connection *connection)
 {
     uint64_t before = connection->in.position + connection->out.position;
     if (team_has_failed(connection->team) || read_records(connection) != SHMCCL_OK)
@@ -294,7 +294,7 @@ static bool pump(struct connection *connection)
 bool connection_progress(struct connection *connection)
 {
     lock(connection);
-    bool has_moved = pump(connection);
+    bool has_moved = progress(connection);
     unlock(connection);
     return has_moved;
 }
@@ -302,15 +302,15 @@ bool connection_progress(struct connection *connection)
 static void post(struct connection *connection, struct transfer *transfer)
 {
     /* Before the pump: the progress thread must know of this peer before any knock that the pump misses. */
-    if (!transfer->remaining && connection->unattended++ == 0)
-        atomic_fetch_or(connection->unattended_peers, rank_bit(connection->peer));
+    if (!transfer->remaining && connection->background_count++ == 0)
+        atomic_fetch_or(connection->background_peers, rank_bit(connection->peer));
     transfer->is_posted = true;
     transfer->serial = ++connection->serial;
-    transfer->stage = transfer->message.is_send ? STAGE_UNSENT : STAGE_POSTED;
-    TAILQ_INSERT_TAIL(&connection->stages[transfer->stage], transfer, link);
+    transfer->state = transfer->message.is_send ? TRANSFER_SEND_POSTED : TRANSFER_RECV_POSTED;
+    TAILQ_INSERT_TAIL(&connection->queues[transfer->state], transfer, link);
     if (!transfer->message.is_send)
-        claim_unexpected(connection, transfer);
-    pump(connection);
+        match_unexpected(connection, transfer);
+    progress(connection);
 }
 
 void connection_post(struct connection *connection, struct transfer *transfer)
@@ -320,76 +320,77 @@ void connection_post(struct connection *connection, struct transfer *transfer)
     unlock(connection);
 }
 
-void connection_post_if_sent(struct connection *connection, struct transfer *receive)
+void connection_post_if_arrived(struct connection *connection, struct transfer *receive)
 {
     lock(connection);
-    pump(connection);
+    progress(connection);
     if (find_unexpected(connection, receive->message.tag))
         post(connection, receive);
     unlock(connection);
 }
 
-void connection_attend(struct connection *connection, struct transfer *transfer, _Atomic size_t *remaining)
+void connection_begin_wait(struct connection *connection, struct transfer *transfer,
+                           _Atomic size_t *remaining)
 {
     lock(connection);
     if (!atomic_load(&transfer->has_ended)) {
         atomic_store(remaining, 1);
         transfer->remaining = remaining;
-        drop_unattended(connection);
+        leave_background(connection);
     }
     unlock(connection);
 }
 
 /* ---- Calls that cannot end ---- */
 
-static void withdraw_offer(struct connection *connection, const struct transfer *send)
+static void withdraw_rts(struct connection *connection, const struct transfer *send)
 {
-    struct unexpected_message *unexpected_message = TAILQ_FIRST(&connection->unexpected_messages);
-    while (unexpected_message->record.serial != send->serial)
-        unexpected_message = TAILQ_NEXT(unexpected_message, link);
-    TAILQ_REMOVE(&connection->unexpected_messages, unexpected_message, link);
-    free(unexpected_message);
+    struct unexpected_message *unexpected = TAILQ_FIRST(&connection->unexpected_queue);
+    while (unexpected->record.serial != send->serial)
+        unexpected = TAILQ_NEXT(unexpected, link);
+    TAILQ_REMOVE(&connection->unexpected_queue, unexpected, link);
+    free(unexpected);
 }
 
 void connection_refuse_unmatched(struct connection *connection, const _Atomic size_t *remaining)
 {
     lock(connection);
-    bool is_at_rest = !pump(connection);
-    for (int stage = STAGE_OFFERED; stage <= STAGE_POSTED && is_at_rest; stage++) {
-        for (struct transfer *transfer = first_in(connection, stage), *next; transfer; transfer = next) {
+    bool is_idle = !progress(connection);
+    for (int state = TRANSFER_RTS_SENT; state <= TRANSFER_RECV_POSTED && is_idle; state++) {
+        for (struct transfer *transfer = first_in(connection, state), *next; transfer; transfer = next) {
             next = TAILQ_NEXT(transfer, link);
             if (transfer->is_request || transfer->remaining != remaining)
                 continue;
-            if (stage == STAGE_OFFERED)
-                withdraw_offer(connection, transfer);
+            if (state == TRANSFER_RTS_SENT)
+                withdraw_rts(connection, transfer);
             end(connection, transfer, message_refuse_unmatched(&transfer->message));
         }
     }
     unlock(connection);
 }
 
-static const struct transfer *find_oldest(const struct connection *connection, bool must_be_attended)
+static const struct transfer *find_oldest(const struct connection *connection, bool must_have_waiter)
 {
     const struct transfer *oldest = NULL;
-    for (int stage = 0; stage < STAGE_COUNT; stage++)
-        for (const struct transfer *each = first_in(connection, stage); each; each = TAILQ_NEXT(each, link))
-            if ((each->remaining || !must_be_attended) && (!oldest || each->serial < oldest->serial))
+    for (int state = 0; state < TRANSFER_STATE_COUNT; state++)
+        for (const struct transfer *each = first_in(connection, state); each; each = TAILQ_NEXT(each, link))
+            if ((each->remaining || !must_have_waiter) && (!oldest || each->serial < oldest->serial))
                 oldest = each;
     return oldest;
 }
 
 /* Only a wait has a timeout. Traffic under other tags is no progress for a message that has not been met. */
-static void time_wait(struct connection *connection, const struct transfer *transfer)
+static void check_timeout(struct connection *connection, const struct transfer *transfer)
 {
-    bool is_met = transfer->stage >= STAGE_ACCEPTING;
-    uint64_t sign = hash_word(hash_word(hash_word(0, transfer->serial), atomic_load(transfer->remaining)),
-                              is_met ? connection->data_bytes + 1 : 0);
-    if (sign != connection->last_sign)
+    bool is_matched = transfer->state >= TRANSFER_RTS_MATCHED;
+    uint64_t digest = hash_word(hash_word(hash_word(0, transfer->serial), atomic_load(transfer->remaining)),
+                                is_matched ? connection->data_bytes + 1 : 0);
+    if (digest != connection->last_digest)
         stall_reset(&connection->stall);
-    connection->last_sign = sign;
+    connection->last_digest = digest;
     uint64_t peer = rank_bit(connection->peer);
     stall_look(&connection->stall, connection->team, message_describe(&transfer->message).text,
-               is_met ? 0 : peer, is_met ? peer : 0);
+               is_matched ? 0 : peer, is_matched ? peer : 0);
 }
 
 void connection_inspect(struct connection *connection, bool is_gone)
@@ -401,7 +402,7 @@ void connection_inspect(struct connection *connection, bool is_gone)
         team_fail_lost(connection->team, rank_bit(connection->peer),
                        message_activity(connection->team, &transfer->message).text);
     else if (transfer && !is_gone)
-        time_wait(connection, transfer);
+        check_timeout(connection, transfer);
     unlock(connection);
 }
 
@@ -409,23 +410,23 @@ void connection_open(struct connection *connection)
 {
     pthread_mutex_init(&connection->turnstile, NULL);
     pthread_mutex_init(&connection->lock, NULL);
-    for (int stage = 0; stage < STAGE_COUNT; stage++)
-        TAILQ_INIT(&connection->stages[stage]);
-    TAILQ_INIT(&connection->unexpected_messages);
+    for (int state = 0; state < TRANSFER_STATE_COUNT; state++)
+        TAILQ_INIT(&connection->queues[state]);
+    TAILQ_INIT(&connection->unexpected_queue);
 }
 
 void connection_close(struct connection *connection)
 {
-    for (int stage = 0; stage < STAGE_COUNT; stage++)
-        for (struct transfer *transfer; (transfer = first_in(connection, stage));)
+    for (int state = 0; state < TRANSFER_STATE_COUNT; state++)
+        for (struct transfer *transfer; (transfer = first_in(connection, state));)
             end(connection, transfer,
                 team_has_failed(connection->team)
                     ? team_status(connection->team)
                     : error_set(SHMCCL_ERR_ARGUMENT, "comm was destroyed before %s had ended",
                                 message_describe(&transfer->message).text));
-    for (struct unexpected_message *unexpected_message = TAILQ_FIRST(&connection->unexpected_messages), *next;
-         unexpected_message; unexpected_message = next) {
-        next = TAILQ_NEXT(unexpected_message, link);
-        free(unexpected_message);
+    for (struct unexpected_message *unexpected = TAILQ_FIRST(&connection->unexpected_queue), *next;
+         unexpected; unexpected = next) {
+        next = TAILQ_NEXT(unexpected, link);
+        free(unexpected);
     }
 }

@@ -16,14 +16,14 @@
 
 #include <sys/queue.h>
 
-enum stage {
-    STAGE_UNSENT,    /* a send that waits for room to be announced */
-    STAGE_OFFERED,   /* and then for its receive */
-    STAGE_POSTED,    /* a receive that waits for its send */
-    STAGE_ACCEPTING, /* and then for room to accept the offer. From here on both ends have been called */
-    STAGE_SENDING,
-    STAGE_RECEIVING,
-    STAGE_COUNT
+enum transfer_state {
+    TRANSFER_SEND_POSTED, /* a send that waits for room to be announced */
+    TRANSFER_RTS_SENT,    /* and then for its receive */
+    TRANSFER_RECV_POSTED, /* a receive that waits for its send */
+    TRANSFER_RTS_MATCHED, /* and then for room to accept the offer. From here on both ends have been called */
+    TRANSFER_SENDING,
+    TRANSFER_RECEIVING,
+    TRANSFER_STATE_COUNT
 };
 
 /* A message on its way. It belongs to the pair from connection_post until it has ended. */
@@ -38,10 +38,10 @@ struct transfer {
 
     /* How many transfers the thread that waits for this one still waits for. NULL while no thread does. */
     _Atomic size_t *remaining;
-    enum stage stage;
+    enum transfer_state state;
     uint64_t serial;
-    uint64_t offer; /* a receive's: the serial of the send */
-    uint64_t done;  /* bytes */
+    uint64_t rts_serial; /* a receive's: the serial of the send */
+    uint64_t done;       /* bytes */
     TAILQ_ENTRY(transfer) link;
 };
 
@@ -56,20 +56,20 @@ struct connection {
     struct pipe out;
     struct pipe in;
     _Atomic uint64_t
-        *unattended_peers; /* has this peer's bit while there are transfers that nobody waits for */
+        *background_peers; /* has this peer's bit while there are transfers that nobody waits for */
 
     pthread_mutex_t turnstile;
     pthread_mutex_t lock;
-    TAILQ_HEAD(, transfer) stages[STAGE_COUNT];
+    TAILQ_HEAD(, transfer) queues[TRANSFER_STATE_COUNT];
     TAILQ_HEAD(, unexpected_message)
-    unexpected_messages; /* messages and offers that came before their receives */
-    size_t unattended;
+    unexpected_queue; /* messages and offers that came before their receives */
+    size_t background_count;
     uint64_t serial;
     uint64_t credit_spent;
     uint64_t credit_seen;
     uint64_t data_bytes; /* of accepted messages, either way */
 
-    uint64_t last_sign; /* the monitor's, as is the stall */
+    uint64_t last_digest; /* the monitor's, as is the stall */
     struct stall stall;
 };
 
@@ -81,9 +81,10 @@ void connection_close(struct connection *connection);
 /* Takes the transfer, and does what can be done for it now. */
 void connection_post(struct connection *connection, struct transfer *transfer);
 /* The same for a receive, but only if its send has arrived. */
-void connection_post_if_sent(struct connection *connection, struct transfer *receive);
+void connection_post_if_arrived(struct connection *connection, struct transfer *receive);
 /* A thread begins to wait for a request. Sets `remaining` to 1, unless it has ended. */
-void connection_attend(struct connection *connection, struct transfer *transfer, _Atomic size_t *remaining);
+void connection_begin_wait(struct connection *connection, struct transfer *transfer,
+                           _Atomic size_t *remaining);
 
 /*
  * Does all that the peer's knocks so far allow, and tells whether that was anything. Once the communicator

@@ -5,9 +5,9 @@
 /* A record starts a cache line, so only its payload can wrap around the end of the ring. */
 #define RECORD_ALIGNMENT 64
 
-void doorbell_knock(struct doorbell *doorbell)
+void doorbell_notify(struct doorbell *doorbell)
 {
-    atomic_fetch_add(&doorbell->knocks, 1);
+    atomic_fetch_add(&doorbell->events, 1);
     bell_notify(&doorbell->bell);
 }
 
@@ -21,12 +21,12 @@ uint64_t pipe_longest_payload(const struct pipe *pipe)
     return round_down(pipe->capacity / 4, RECORD_ALIGNMENT) - RECORD_ALIGNMENT;
 }
 
-void pipe_look_for_room(struct pipe *pipe)
+void pipe_poll_room(struct pipe *pipe)
 {
     pipe->limit = atomic_load_explicit(&pipe->memory->taken, memory_order_acquire) + pipe->capacity;
 }
 
-void pipe_look_for_records(struct pipe *pipe)
+void pipe_poll_records(struct pipe *pipe)
 {
     pipe->limit = atomic_load_explicit(pipe->written, memory_order_acquire);
 }
@@ -53,7 +53,7 @@ bool pipe_write(struct pipe *pipe, const struct record *record, const char *payl
         memcpy(pipe->memory->ring, payload + first, record->bytes - first);
     pipe->position += pipe_footprint(record->bytes);
     atomic_store_explicit(pipe->written, pipe->position, memory_order_release);
-    doorbell_knock(pipe->other_end);
+    doorbell_notify(pipe->other_end);
     return true;
 }
 
@@ -78,7 +78,7 @@ void pipe_take(struct pipe *pipe, const struct record *record, char *payload)
         pipe->capacity / 8)
         return;
     atomic_store_explicit(&pipe->memory->taken, pipe->position, memory_order_release);
-    doorbell_knock(pipe->other_end);
+    doorbell_notify(pipe->other_end);
 }
 
 bool pipe_has_unread(const struct pipe *pipe)

@@ -14,12 +14,12 @@
 
 /* One a rank. A waiter finds the knock and the news of its first few peers in one cache line. */
 struct doorbell {
-    _Atomic uint64_t knocks; /* from any rank */
+    _Atomic uint64_t events; /* from any rank */
     struct bell bell;
     _Atomic uint64_t written[]; /* into the pipe from each rank */
 };
 
-void doorbell_knock(struct doorbell *doorbell);
+void doorbell_notify(struct doorbell *doorbell);
 
 struct record {
     uint16_t kind;
@@ -51,8 +51,8 @@ uint64_t pipe_footprint(uint64_t payload_bytes); /* of a record in the ring */
 uint64_t pipe_longest_payload(const struct pipe *pipe);
 
 /* An end goes only as far as the other had allowed at its last look, so a turn of work is bounded. */
-void pipe_look_for_room(struct pipe *pipe);
-void pipe_look_for_records(struct pipe *pipe);
+void pipe_poll_room(struct pipe *pipe);
+void pipe_poll_records(struct pipe *pipe);
 
 /* False if there is no room. */
 bool pipe_write(struct pipe *pipe, const struct record *record, const char *payload);

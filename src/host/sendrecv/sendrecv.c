@@ -27,8 +27,8 @@ static struct doorbell *doorbell_of(const struct host_sendrecv *sendrecv, int ra
 }
 
 /* Every rank that uses a part allocates it, since that does nothing to pages that are there already. */
-static shmccl_status map_part(const struct host_sendrecv *sendrecv, size_t offset, size_t bytes,
-                              void **address)
+static shmccl_status map_range(const struct host_sendrecv *sendrecv, size_t offset, size_t bytes,
+                               void **address)
 {
     struct extent extent = {sendrecv->extent.offset + offset, bytes};
     TRY(region_commit(sendrecv->team->file, extent));
@@ -41,8 +41,8 @@ static shmccl_status map_pipe(const struct host_sendrecv *sendrecv, int from, in
     pipe->capacity = sendrecv->pipe_bytes - sizeof *pipe->memory;
     pipe->written = &doorbell_of(sendrecv, to)->written[from];
     pipe->other_end = doorbell_of(sendrecv, from == sendrecv->team->rank ? to : from);
-    return map_part(sendrecv, all_doorbells_bytes(size) + (from * size + to) * sendrecv->pipe_bytes,
-                    sendrecv->pipe_bytes, (void **)&pipe->memory);
+    return map_range(sendrecv, all_doorbells_bytes(size) + (from * size + to) * sendrecv->pipe_bytes,
+                     sendrecv->pipe_bytes, (void **)&pipe->memory);
 }
 
 static void free_connection(struct connection *connection)
@@ -58,7 +58,7 @@ static shmccl_status make_connection(struct host_sendrecv *sendrecv, int peer)
     if (!connection)
         return error_system("cannot prepare for messages with rank %d", peer);
     *connection = (struct connection){
-        .team = sendrecv->team, .peer = peer, .unattended_peers = &sendrecv->unattended_peers};
+        .team = sendrecv->team, .peer = peer, .background_peers = &sendrecv->background_peers};
     shmccl_status status = map_pipe(sendrecv, sendrecv->team->rank, peer, &connection->out);
     if (status == SHMCCL_OK)
         status = map_pipe(sendrecv, peer, sendrecv->team->rank, &connection->in);
@@ -73,7 +73,7 @@ static shmccl_status make_connection(struct host_sendrecv *sendrecv, int peer)
 
 /* ---- Moving and waiting ---- */
 
-static bool pump_peers(struct host_sendrecv *sendrecv, uint64_t peers)
+static bool progress_peers(struct host_sendrecv *sendrecv, uint64_t peers)
 {
     bool has_moved = false;
     for (; peers; peers &= peers - 1)
@@ -82,11 +82,11 @@ static bool pump_peers(struct host_sendrecv *sendrecv, uint64_t peers)
 }
 
 /* To be called before a pump, so that it covers whatever the pump comes too early for. */
-static struct awaited next_knock(const struct host_sendrecv *sendrecv)
+static struct awaited next_event(const struct host_sendrecv *sendrecv)
 {
     struct doorbell *doorbell = doorbell_of(sendrecv, sendrecv->team->rank);
-    return (struct awaited){.counter = &doorbell->knocks,
-                            .target = atomic_load(&doorbell->knocks) + 1,
+    return (struct awaited){.counter = &doorbell->events,
+                            .target = atomic_load(&doorbell->events) + 1,
                             .bell = &doorbell->bell,
                             .failure = &sendrecv->team->control->failure,
                             .is_crowded = sendrecv->team->is_crowded};
@@ -96,7 +96,7 @@ static struct awaited next_knock(const struct host_sendrecv *sendrecv)
  * This thread takes its time from the caller's work, so it stays awake only while data flows. When it is idle
  * it keeps off the doorbell, where a sleeper costs each sender a system call.
  */
-static void *make_progress(void *argument)
+static void *run_progress_thread(void *argument)
 {
     struct host_sendrecv *sendrecv = argument;
     struct patience patience = {0};
@@ -104,26 +104,26 @@ static void *make_progress(void *argument)
     for (;;) {
         struct awaited request = {&sendrecv->requests_posted, atomic_load(&sendrecv->requests_posted) + 1,
                                   &sendrecv->idle_bell, &sendrecv->should_stop, .is_crowded = true};
-        struct awaited knock = next_knock(sendrecv);
-        uint64_t peers = atomic_load(&sendrecv->unattended_peers);
+        struct awaited event = next_event(sendrecv);
+        uint64_t peers = atomic_load(&sendrecv->background_peers);
         if (atomic_load(&sendrecv->should_stop))
             return NULL;
         if (!peers) {
             is_flowing = false;
             wait_asleep(&request);
-        } else if (pump_peers(sendrecv, peers)) {
+        } else if (progress_peers(sendrecv, peers)) {
             is_flowing = true;
             patience.since = 0;
         } else if (is_flowing) {
-            wait_a_while(&knock, &patience);
+            wait_a_while(&event, &patience);
         } else {
-            wait_asleep(&knock);
+            wait_asleep(&event);
         }
     }
 }
 
 /* Makes what the transfer is the first to need. The peer would wait for it, so a failure is everybody's. */
-static shmccl_status provide(struct host_sendrecv *sendrecv, const struct transfer *transfer)
+static shmccl_status ensure_connection(struct host_sendrecv *sendrecv, const struct transfer *transfer)
 {
     int peer = transfer->message.peer;
     if (sendrecv->connections[peer] && (sendrecv->has_thread || !transfer->is_request))
@@ -131,7 +131,7 @@ static shmccl_status provide(struct host_sendrecv *sendrecv, const struct transf
     pthread_mutex_lock(&sendrecv->lock);
     shmccl_status status = sendrecv->connections[peer] ? SHMCCL_OK : make_connection(sendrecv, peer);
     if (status == SHMCCL_OK && transfer->is_request && !sendrecv->has_thread) {
-        status = self_start_thread("shmccl-messages", make_progress, sendrecv, &sendrecv->thread);
+        status = self_start_thread("shmccl-messages", run_progress_thread, sendrecv, &sendrecv->thread);
         sendrecv->has_thread = status == SHMCCL_OK;
     }
     pthread_mutex_unlock(&sendrecv->lock);
@@ -153,7 +153,7 @@ static void post(struct host_sendrecv *sendrecv, struct batch *batch, struct tra
         transfer->remaining = &batch->remaining;
         atomic_fetch_add_explicit(&batch->remaining, 1, memory_order_relaxed);
     }
-    shmccl_status status = provide(sendrecv, transfer);
+    shmccl_status status = ensure_connection(sendrecv, transfer);
     if (status != SHMCCL_OK) {
         transfer_end(transfer, status);
         return;
@@ -161,7 +161,7 @@ static void post(struct host_sendrecv *sendrecv, struct batch *batch, struct tra
     connection_post(sendrecv->connections[peer], transfer);
     if (!is_request) {
         batch->peers |= rank_bit(peer);
-    } else if (atomic_load(&sendrecv->unattended_peers)) {
+    } else if (atomic_load(&sendrecv->background_peers)) {
         atomic_fetch_add(&sendrecv->requests_posted, 1);
         bell_notify(&sendrecv->idle_bell);
     }
@@ -195,8 +195,8 @@ static enum task_state advance(struct task *task)
     task->has_started = true;
     if (atomic_load_explicit(&batch->remaining, memory_order_acquire) == 0)
         return task_end(task, first_failure(batch));
-    task->awaited = next_knock(sendrecv);
-    if (pump_peers(sendrecv, batch->peers))
+    task->awaited = next_event(sendrecv);
+    if (progress_peers(sendrecv, batch->peers))
         return TASK_MOVED;
     if (batch->peers & rank_bit(sendrecv->team->rank))
         connection_refuse_unmatched(sendrecv->connections[sendrecv->team->rank], &batch->remaining);
@@ -219,22 +219,22 @@ void sendrecv_wait(struct host_sendrecv *sendrecv, struct transfer *request)
     struct batch batch = {.peers = rank_bit(request->message.peer)};
     struct task task;
     sendrecv_prepare(sendrecv, &batch, &task);
-    connection_attend(sendrecv->connections[request->message.peer], request, &batch.remaining);
+    connection_begin_wait(sendrecv->connections[request->message.peer], request, &batch.remaining);
     task_run(&task);
 }
 
 /* ---- Receiving from any rank ---- */
 
 /* Posts the receive to a rank that has sent for it, if there is one. */
-static shmccl_status offer_around(struct host_sendrecv *sendrecv, struct transfer *receive)
+static shmccl_status poll_senders(struct host_sendrecv *sendrecv, struct transfer *receive)
 {
     const struct team *team = sendrecv->team;
     for (int peer = 0; peer < team->size && !receive->is_posted; peer++) {
         if (peer == team->rank || !atomic_load(&doorbell_of(sendrecv, team->rank)->written[peer]))
             continue;
         receive->message.peer = peer;
-        TRY(provide(sendrecv, receive));
-        connection_post_if_sent(sendrecv->connections[peer], receive);
+        TRY(ensure_connection(sendrecv, receive));
+        connection_post_if_arrived(sendrecv->connections[peer], receive);
     }
     return SHMCCL_OK;
 }
@@ -249,17 +249,17 @@ static shmccl_status await_sender(struct host_sendrecv *sendrecv, struct transfe
     struct stall stall;
     stall_reset(&stall);
     for (;;) {
-        struct awaited knock = next_knock(sendrecv);
-        knock.bell = NULL;
+        struct awaited event = next_event(sendrecv);
+        event.bell = NULL;
         uint64_t gone = team_find_gone(team);
         TRY(team_status(team));
-        TRY(offer_around(sendrecv, receive));
+        TRY(poll_senders(sendrecv, receive));
         if (receive->is_posted)
             return SHMCCL_OK;
         if (gone == others)
             return team_fail_lost(team, gone, activity);
         TRY(stall_look(&stall, team, activity, others & ~gone, 0));
-        wait_a_while(&knock, &patience);
+        wait_a_while(&event, &patience);
     }
 }
 
@@ -307,7 +307,7 @@ shmccl_status host_sendrecv_open(struct team *team, struct host_sendrecv *sendre
     size_t pipe_bytes = region_round(larger(LEAST_PIPE_BYTES, smaller(MOST_PIPE_BYTES, affordable)));
     TRY(team_reserve_sparse(team, ACTIVITY, fixed + pipe_count * pipe_bytes, &sendrecv->extent));
     sendrecv->pipe_bytes = (sendrecv->extent.bytes - fixed) / pipe_count; /* as rank 0 chose */
-    TRY(team_propagate(team, map_part(sendrecv, 0, fixed, (void **)&sendrecv->doorbells)));
+    TRY(team_propagate(team, map_range(sendrecv, 0, fixed, (void **)&sendrecv->doorbells)));
     sendrecv->watcher = (struct watcher){.inspect = inspect, .release = release, .subject = sendrecv};
     monitor_add(&team->monitor, &sendrecv->watcher);
     return SHMCCL_OK;
@@ -320,7 +320,7 @@ void host_sendrecv_close(struct host_sendrecv *sendrecv)
     if (sendrecv->has_thread) {
         atomic_store(&sendrecv->should_stop, 1);
         bell_ring(&sendrecv->idle_bell);
-        doorbell_knock(doorbell_of(sendrecv, sendrecv->team->rank));
+        doorbell_notify(doorbell_of(sendrecv, sendrecv->team->rank));
         pthread_join(sendrecv->thread, NULL);
     }
     monitor_remove(&sendrecv->team->monitor, &sendrecv->watcher);

@@ -22,7 +22,7 @@ struct host_sendrecv {
     pthread_t thread;
     atomic_bool has_thread;
     _Atomic uint32_t should_stop;
-    _Atomic uint64_t unattended_peers;
+    _Atomic uint64_t background_peers;
     _Atomic uint64_t requests_posted;
     struct bell idle_bell;
 };

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-struct scene {
+struct fuzz_case {
     uint8_t size;
     uint8_t rank;
     uint8_t claimed_size;
@@ -15,7 +15,7 @@ struct scene {
     uint16_t length;
 };
 
-struct scratch {
+struct damage {
     uint16_t offset;
     uint8_t value[4];
 };
@@ -36,7 +36,7 @@ static void examine(struct control_block *control, size_t bytes, int rank, int s
 }
 
 /* As `shmccl status` does. */
-static void look_on(const void *control, size_t bytes, uint64_t stopped)
+static void show_status(const void *control, size_t bytes, uint64_t stopped)
 {
     int file = memfd_create("lobby", MFD_CLOEXEC);
     REQUIRE(file >= 0 && write(file, control, bytes) == (ssize_t)bytes);
@@ -56,7 +56,7 @@ static void look_on(const void *control, size_t bytes, uint64_t stopped)
 
 /* Each rank has a lane, which lies over the lobby, and a wait, so that little damage reaches their readers.
  */
-static void post_notices(struct control_block *control)
+static void post_status_records(struct control_block *control)
 {
     for (uint32_t rank = 0; rank < control->size; rank++) {
         struct status_record *status_record = &control->rank_states[rank].status_record;
@@ -68,29 +68,28 @@ static void post_notices(struct control_block *control)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct scene scene;
-    struct scratch scratch;
-    if (size < sizeof scene)
+    struct fuzz_case fuzz_case;
+    struct damage damage;
+    if (size < sizeof fuzz_case)
         return 0;
-    memcpy(&scene, data, sizeof scene);
-    int ranks = 1 + scene.size % 4;
+    memcpy(&fuzz_case, data, sizeof fuzz_case);
+    int ranks = 1 + fuzz_case.size % 4;
     size_t whole = control_bytes(ranks);
     struct control_block *good = memset(aligned_alloc(LINE_BYTES, whole), 0, whole);
     control_init(good, "job", ranks);
-    post_notices(good);
-    for (size_t at = sizeof scene; at + sizeof scratch <= size; at += sizeof scratch) {
-        memcpy(&scratch, data + at, sizeof scratch);
-        memcpy((char *)good + scratch.offset * sizeof scratch.value % whole, scratch.value,
-               sizeof scratch.value);
+    post_status_records(good);
+    for (size_t at = sizeof fuzz_case; at + sizeof damage <= size; at += sizeof damage) {
+        memcpy(&damage, data + at, sizeof damage);
+        memcpy((char *)good + damage.offset * sizeof damage.value % whole, damage.value, sizeof damage.value);
     }
 
     /* A block of the file's length, so that the sanitizer sees any access beyond it. */
-    size_t bytes = scene.is_cut % 2 ? 1 + scene.length % whole : whole;
+    size_t bytes = fuzz_case.is_cut % 2 ? 1 + fuzz_case.length % whole : whole;
     void *found;
     REQUIRE(posix_memalign(&found, LINE_BYTES, bytes) == 0);
-    int claimed_size = 1 + scene.claimed_size % SHMCCL_MAX_RANKS;
-    look_on(good, bytes, scene.rank);
-    examine(memcpy(found, good, bytes), bytes, scene.rank % claimed_size, claimed_size);
+    int claimed_size = 1 + fuzz_case.claimed_size % SHMCCL_MAX_RANKS;
+    show_status(good, bytes, fuzz_case.rank);
+    examine(memcpy(found, good, bytes), bytes, fuzz_case.rank % claimed_size, claimed_size);
     free(found);
     free(good);
     return 0;

@@ -22,30 +22,30 @@ typedef File {
     bit has_failed;
     byte holder; /* of the latch: its number plus one */
     byte present; /* a mask of those who hold the presence lock */
-    byte seated; /* masks of ranks */
+    byte registered; /* masks of ranks */
     byte gone;
-    byte greeted
+    byte handshaken
 };
 
 File files[FILES];
 byte name, file_count = 1;
 byte opened[PROCESSES];
-bit is_seated[PROCESSES], is_killed[PROCESSES];
+bit is_registered[PROCESSES], is_killed[PROCESSES];
 bit has_death;
 byte running;
 
 #define FILE files[opened[self]]
 #define SELF_BIT (1 << self)
 #define IS_LINKED (name == opened[self])
-#define HAS_COMPANY (FILE.present & ~SELF_BIT)
+#define HAS_WAITING_RANKS (FILE.present & ~SELF_BIT)
 #define RANK_BIT (1 << rank)
 
-inline unlatch() {
+inline unlock() {
     FILE.holder = (FILE.holder == self + 1 -> 0 : FILE.holder)
 }
 
-inline latch() {
-#ifdef BUG_NO_LATCH
+inline lock() {
+#ifdef BUG_NO_LOCK
     skip
 #else
     d_step { FILE.holder == 0 || FILE.holder == self + 1 -> FILE.holder = self + 1 }
@@ -63,31 +63,31 @@ inline unlink() {
 #endif
 }
 
-inline unlink_if_deserted() {
+inline unlink_if_unused() {
     if
     :: IS_LINKED ->
-        latch();
+        lock();
         if
-        :: !HAS_COMPANY -> unlink()
+        :: !HAS_WAITING_RANKS -> unlink()
         :: else
         fi
     :: else
     fi;
-    unlatch()
+    unlock()
 }
 
 /* What the kernel does at close and at death. */
 inline drop_file() {
     d_step {
-        unlatch();
+        unlock();
         FILE.present = FILE.present & ~SELF_BIT;
-        FILE.gone = FILE.gone | (is_seated[self] << rank);
-        is_seated[self] = 0;
+        FILE.gone = FILE.gone | (is_registered[self] << rank);
+        is_registered[self] = 0;
         opened[self] = NONE
     }
 }
 
-inline find_lobby() {
+inline open_control_block() {
     do
     ::  d_step {
             if
@@ -96,16 +96,16 @@ inline find_lobby() {
             fi;
             opened[self] = name
         }
-        latch();
+        lock();
         if
-#ifndef BUG_NO_SECOND_LOOK_AT_THE_NAME
+#ifndef BUG_NAME_IS_NOT_CHECKED_AGAIN
         :: !IS_LINKED
 #endif
         :: else ->
             if
             :: !FILE.has_bytes -> FILE.has_bytes = 1; break
 #ifndef BUG_LEFTOVER_IS_JOINED
-            :: FILE.has_bytes && !HAS_COMPANY -> name = NONE
+            :: FILE.has_bytes && !HAS_WAITING_RANKS -> name = NONE
 #endif
             :: else ->
                 if
@@ -118,36 +118,36 @@ inline find_lobby() {
     od
 }
 
-inline take_seat() {
-    find_lobby();
-    assert(!FILE.is_stale && !(FILE.seated & RANK_BIT));
+inline register_rank() {
+    open_control_block();
+    assert(!FILE.is_stale && !(FILE.registered & RANK_BIT));
 #ifndef BUG_NO_PRESENCE_LOCK
     FILE.present = FILE.present | SELF_BIT;
 #endif
-    d_step { FILE.seated = FILE.seated | RANK_BIT; is_seated[self] = 1 }
-#ifndef BUG_NAME_OUTLIVES_THE_MEETING
+    d_step { FILE.registered = FILE.registered | RANK_BIT; is_registered[self] = 1 }
+#ifndef BUG_NAME_OUTLIVES_THE_RENDEZVOUS
     if
-    :: FILE.seated == ALL -> unlink()
+    :: FILE.registered == ALL -> unlink()
     :: else
     fi;
 #endif
-    unlatch()
+    unlock()
 }
 
-inline greet() {
-    FILE.greeted = FILE.greeted | RANK_BIT;
+inline handshake() {
+    FILE.handshaken = FILE.handshaken | RANK_BIT;
     if
-    :: FILE.greeted == ALL -> assert(!IS_LINKED && FILE.seated == ALL)
-    :: FILE.greeted != ALL && (FILE.gone || FILE.has_failed || timeout) -> assert(has_death); FILE.has_failed = 1
+    :: FILE.handshaken == ALL -> assert(!IS_LINKED && FILE.registered == ALL)
+    :: FILE.handshaken != ALL && (FILE.gone || FILE.has_failed || timeout) -> assert(has_death); FILE.has_failed = 1
     fi;
     FILE.present = FILE.present & ~SELF_BIT;
-    unlink_if_deserted()
+    unlink_if_unused()
 }
 
 proctype member(byte self; byte rank; byte turns) {
     {
         do
-        :: turns > 0 -> take_seat(); greet(); drop_file(); turns--
+        :: turns > 0 -> register_rank(); handshake(); drop_file(); turns--
         :: else -> break
         od
     } unless { is_killed[self] }
@@ -155,10 +155,10 @@ proctype member(byte self; byte rank; byte turns) {
     running = running & ~SELF_BIT
 }
 
-proctype sweeper(byte self) {
+proctype leftover_remover(byte self) {
     opened[self] = name;
     if
-    :: opened[self] != NONE -> unlink_if_deserted()
+    :: opened[self] != NONE -> unlink_if_unused()
     :: else
     fi;
     running = running & ~SELF_BIT
@@ -177,7 +177,7 @@ init {
     fi;
     if
     :: start_ranks(2)
-    :: atomic { start_ranks(1); running = running | (1 << EXTRA); run sweeper(EXTRA) }
+    :: atomic { start_ranks(1); running = running | (1 << EXTRA); run leftover_remover(EXTRA) }
     :: atomic { start_ranks(1); select (victim : 0 .. RANKS - 1) }
         d_step { has_death = 1; is_killed[victim] = 1 }
         atomic { !(running & (1 << victim)) -> running = running | (1 << EXTRA); run member(EXTRA, victim, 1) }

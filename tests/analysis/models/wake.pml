@@ -62,7 +62,7 @@ proctype sleeper(byte self) {
     :: target > STEPS || failure -> break
     :: target <= STEPS && !failure && counter >= target -> target++
     :: target <= STEPS && !failure && counter < target ->
-#ifndef BUG_RINGS_READ_AFTER_LOOKING
+#ifndef BUG_RINGS_READ_AFTER_POLLING
         seen = rings;
 #endif
         buffered_flag[self] = 1;
@@ -73,7 +73,7 @@ proctype sleeper(byte self) {
         :: counter < target ->
             if
             :: !failure ->
-#ifdef BUG_RINGS_READ_AFTER_LOOKING
+#ifdef BUG_RINGS_READ_AFTER_POLLING
                 seen = rings;
 #endif
                 is_asleep[self] = rings == seen;
@@ -87,7 +87,7 @@ proctype sleeper(byte self) {
 }
 
 /* Kills the writer or not. Then it acts as a survivor's monitor. */
-active proctype fate() {
+active proctype fault_injector() {
     atomic { run writer(); run sleeper(0); run sleeper(1) }
     if
     :: skip

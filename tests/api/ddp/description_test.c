@@ -53,7 +53,7 @@ Test(description, buckets_hold_one_type_and_leave_as_backward_completes_them)
         const struct bucket *bucket = buckets.first;
         for (int turn = 0; turn < turns[i]; turn++)
             bucket = bucket->next;
-        cr_expect_eq(buckets.seats[i].bucket, bucket, "parameter %d", i);
+        cr_expect_eq(buckets.locations[i].bucket, bucket, "parameter %d", i);
     }
     buckets_free(&buckets);
 }

@@ -125,25 +125,25 @@ static bool is_reused_after(enum ending ending)
 {
     struct settings settings;
     struct team world;
-    struct team part;
+    struct team subgroup;
     struct extent where;
     cr_assert(settings_resolve(NULL, &settings) == SHMCCL_OK &&
               team_join("alone", 0, 1, &settings, &world) == SHMCCL_OK &&
               team_create_subgroup(&world, 2, &where) == SHMCCL_OK);
     pid_t second = fork();
     if (second == 0) {
-        if (team_join_subgroup(&world, where, 1, 2, &settings, &part) != SHMCCL_OK)
+        if (team_join_subgroup(&world, where, 1, 2, &settings, &subgroup) != SHMCCL_OK)
             _exit(1);
         if (ending == WITHHOLDS)
-            team_withhold_regions(&part);
+            team_withhold_regions(&subgroup);
         if (ending != DIES)
-            team_leave(&part);
+            team_leave(&subgroup);
         _exit(0);
     }
     int status;
     cr_assert(waitpid(second, &status, 0) == second && status == 0);
-    cr_assert_eq(team_join_subgroup(&world, where, 0, 2, &settings, &part), SHMCCL_OK);
-    team_leave(&part);
+    cr_assert_eq(team_join_subgroup(&world, where, 0, 2, &settings, &subgroup), SHMCCL_OK);
+    team_leave(&subgroup);
     bool is_reused = team_claim(&world, where.bytes).offset == where.offset;
     team_leave(&world);
     return is_reused;

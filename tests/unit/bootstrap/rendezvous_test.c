@@ -30,7 +30,7 @@ Test(rendezvous, one_name_serves_100_times_with_skew_and_no_leak)
     ranks_run((struct team){.size = 4, .without_comm = true}, join_again_and_again, NULL);
 }
 
-struct misfit {
+struct conflict {
     int ranks[2];
     int sizes[2];
     const char *setting; /* of the second alone */
@@ -41,55 +41,55 @@ struct misfit {
 
 static void claim(struct rank *rank)
 {
-    const struct misfit *misfit = rank->argument;
+    const struct conflict *conflict = rank->argument;
     shmccl_config *config;
     CHECK_OK(shmccl_config_copy(rank->config, &config));
-    if (misfit->setting && rank->index == 1)
-        CHECK_OK(shmccl_config_set(config, misfit->setting, misfit->value));
+    if (conflict->setting && rank->index == 1)
+        CHECK_OK(shmccl_config_set(config, conflict->setting, conflict->value));
     struct resource_counts before = count_resources();
     ranks_barrier();
-    CHECK_ERROR(shmccl_comm_init(rank->job, misfit->ranks[rank->index], misfit->sizes[rank->index], config,
-                                 &rank->comm),
-                misfit->status, misfit->words);
+    CHECK_ERROR(shmccl_comm_init(rank->job, conflict->ranks[rank->index], conflict->sizes[rank->index],
+                                 config, &rank->comm),
+                conflict->status, conflict->words);
     check_no_leak(before);
     shmccl_config_destroy(config);
 }
 
-static void expect_refusal(struct misfit misfit)
+static void expect_refusal(struct conflict conflict)
 {
-    const char *settings = misfit.status == SHMCCL_ERR_TIMEOUT ? "timeout=2" : "";
-    ranks_run((struct team){2, settings, .without_comm = true}, claim, &misfit);
+    const char *settings = conflict.status == SHMCCL_ERR_TIMEOUT ? "timeout=2" : "";
+    ranks_run((struct team){2, settings, .without_comm = true}, claim, &conflict);
 }
 
 Test(rendezvous, a_rank_claimed_twice_fails_both_claimants)
 {
-    expect_refusal((struct misfit){{1, 1}, {3, 3}, .status = SHMCCL_ERR_MISMATCH, "claimed twice"});
+    expect_refusal((struct conflict){{1, 1}, {3, 3}, .status = SHMCCL_ERR_MISMATCH, "claimed twice"});
 }
 
 Test(rendezvous, different_sizes_fail_both_ranks)
 {
-    expect_refusal((struct misfit){{0, 1}, {2, 3}, .status = SHMCCL_ERR_MISMATCH, "but another says"});
+    expect_refusal((struct conflict){{0, 1}, {2, 3}, .status = SHMCCL_ERR_MISMATCH, "but another says"});
 }
 
 Test(rendezvous, different_settings_are_shown_to_both_ranks)
 {
-    expect_refusal((struct misfit){{0, 1},
-                                   {2, 2},
-                                   "algo",
-                                   "ring",
-                                   SHMCCL_ERR_MISMATCH,
-                                   "SHMCCL_ALGO is auto on rank 0 but ring on rank 1"});
+    expect_refusal((struct conflict){{0, 1},
+                                     {2, 2},
+                                     "algo",
+                                     "ring",
+                                     SHMCCL_ERR_MISMATCH,
+                                     "SHMCCL_ALGO is auto on rank 0 but ring on rank 1"});
 }
 
 Test(rendezvous, ranks_that_never_start_are_named_at_the_timeout)
 {
     expect_refusal(
-        (struct misfit){{0, 2}, {4, 4}, .status = SHMCCL_ERR_TIMEOUT, "ranks 1 and 3 never arrived"});
+        (struct conflict){{0, 2}, {4, 4}, .status = SHMCCL_ERR_TIMEOUT, "ranks 1 and 3 never arrived"});
 }
 
 Test(rendezvous, more_than_64_ranks_are_refused_at_once)
 {
-    expect_refusal((struct misfit){{0, 1}, {65, 65}, .status = SHMCCL_ERR_ARGUMENT, "must be 1 to 64"});
+    expect_refusal((struct conflict){{0, 1}, {65, 65}, .status = SHMCCL_ERR_ARGUMENT, "must be 1 to 64"});
 }
 
 /* The names differ only where no file name could. */

@@ -44,7 +44,7 @@ static shmccl_status join(struct rank *rank)
 static void find_a_leftover(struct rank *rank)
 {
     const off_t *length = rank->argument;
-    struct stat facts;
+    struct stat info;
     int witness = -1;
     if (rank->index == 0) {
         struct planted planted = plant(rank->job);
@@ -57,8 +57,8 @@ static void find_a_leftover(struct rank *rank)
     ranks_barrier();
     CHECK_OK(join(rank));
     CHECK_OK(try_sum(rank, rank->comm, 64 * KIB));
-    CHECK(witness < 0 || (fstat(witness, &facts) == 0 && facts.st_nlink == 0), "the leftover is still there");
-    CHECK(witness < 0 || *length == 0 || facts.st_size == *length, "the leftover was used");
+    CHECK(witness < 0 || (fstat(witness, &info) == 0 && info.st_nlink == 0), "the leftover is still there");
+    CHECK(witness < 0 || *length == 0 || info.st_size == *length, "the leftover was used");
 }
 
 Test(segment, a_leftover_of_any_length_is_replaced)
@@ -68,7 +68,7 @@ Test(segment, a_leftover_of_any_length_is_replaced)
         ranks_run((struct team){.size = SIZE, .without_comm = true}, find_a_leftover, &lengths[index]);
 }
 
-static void sweep_other_jobs(struct rank *rank)
+static void remove_other_jobs_leftovers(struct rank *rank)
 {
     if (rank->index == 0) {
         plant("waiting");
@@ -86,23 +86,23 @@ static void sweep_other_jobs(struct rank *rank)
     ranks_barrier();
 }
 
-Test(segment, init_removes_the_leftovers_of_other_jobs_and_free_list_those_that_wait)
+Test(segment, init_removes_the_leftovers_of_other_jobs_and_spares_those_that_wait)
 {
     sandbox_create("64m");
-    ranks_run((struct team){.size = SIZE, .before = sandbox_enter, .without_comm = true}, sweep_other_jobs,
-              NULL);
+    ranks_run((struct team){.size = SIZE, .before = sandbox_enter, .without_comm = true},
+              remove_other_jobs_leftovers, NULL);
 }
 
 static void look_at_the_mode(struct rank *rank)
 {
     glob_t found;
-    struct stat facts;
+    struct stat info;
     umask(0);
     if (rank->index == 1) {
         while (sandbox_used_bytes() == 0)
             clock_sleep(1e-3);
-        CHECK(glob("/dev/shm/*", 0, NULL, &found) == 0 && stat(found.gl_pathv[0], &facts) == 0, "no file");
-        CHECK((facts.st_mode & 0777) == 0600, "the mode is %o", facts.st_mode & 0777);
+        CHECK(glob("/dev/shm/*", 0, NULL, &found) == 0 && stat(found.gl_pathv[0], &info) == 0, "no file");
+        CHECK((info.st_mode & 0777) == 0600, "the mode is %o", info.st_mode & 0777);
         globfree(&found);
     }
     CHECK_OK(join(rank));
@@ -125,7 +125,7 @@ enum damage {
     HUGE_SIZE,
     RANK_STATE_BYTES,
     FILE_END,
-    CUT_IN_THE_PLATE,
+    CUT_IN_THE_VERSION_HEADER,
     CUT_IN_THE_RANK_STATES,
 };
 
@@ -159,7 +159,7 @@ static bool do_damage(enum damage damage, const struct rendezvous_file *rendezvo
         return control->rank_state_bytes += LINE_BYTES;
     case FILE_END:
         return --control->file_end;
-    case CUT_IN_THE_PLATE:
+    case CUT_IN_THE_VERSION_HEADER:
         return ftruncate(rendezvous->file, 20) == 0;
     case CUT_IN_THE_RANK_STATES:
         return ftruncate(rendezvous->file, sizeof *control) == 0;
@@ -175,7 +175,8 @@ static void find_damage(struct rank *rank)
     struct resource_counts before = count_resources();
     CHECK_ERROR(join(rank), refusal->status, refusal->words);
     check_no_leak(before);
-    CHECK(refusal->damage == CUT_IN_THE_PLATE || planted.control->rank_states[0].presence == PRESENCE_ABSENT,
+    CHECK(refusal->damage == CUT_IN_THE_VERSION_HEADER ||
+              planted.control->rank_states[0].presence == PRESENCE_ABSENT,
           "the rank took a seat");
     /* Those who wait there learn why the rank will not come. */
     if (refusal->damage == VERSION)
@@ -215,8 +216,8 @@ Test(segment, of_another_version_is_refused_and_both_sides_are_told)
 
 Test(segment, with_a_damaged_header_is_refused)
 {
-    static const enum damage damages[] = {MAGIC,    HUGE_SIZE,        RANK_STATE_BYTES,
-                                          FILE_END, CUT_IN_THE_PLATE, CUT_IN_THE_RANK_STATES};
+    static const enum damage damages[] = {
+        MAGIC, HUGE_SIZE, RANK_STATE_BYTES, FILE_END, CUT_IN_THE_VERSION_HEADER, CUT_IN_THE_RANK_STATES};
     for (size_t index = 0; index < LENGTH_OF(damages); index++)
         expect_refusal((struct refusal){damages[index], SHMCCL_ERR_MISMATCH, "damaged"}, NULL);
 }
@@ -236,7 +237,7 @@ static void time_out_after_damage(struct rank *rank)
     ranks_barrier();
 }
 
-Test(segment, whose_size_is_damaged_later_costs_a_timeout_only_its_error_text)
+Test(segment, whose_size_is_damaged_later_costs_a_timeout_only_its_rank_statuses)
 {
     ranks_run((struct team){.size = SIZE, .without_comm = true}, time_out_after_damage, NULL);
 }

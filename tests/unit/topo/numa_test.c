@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-TestSuite(place, .timeout = 30);
+TestSuite(numa, .timeout = 30);
 
 /* The policy of a page, or with MPOL_F_NODE its node; -1 if that cannot be asked. */
 static int ask(const char *address, unsigned long flags)
@@ -17,7 +17,7 @@ static int ask(const char *address, unsigned long flags)
     return answer;
 }
 
-Test(place, whole_pages_within_the_range_go_to_the_node_with_their_contents)
+Test(numa, whole_pages_within_the_range_go_to_the_node_with_their_contents)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     char *memory = mmap(NULL, 4 * page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
