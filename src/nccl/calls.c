@@ -1,6 +1,6 @@
 /* The calls that go on a stream, and their types and operations. */
 #include "nccl/grouping.h"
-#include "nccl/later.h"
+#include "nccl/newer_calls.h"
 
 /* Later versions add two 8-bit floats, which can be moved like any bytes. */
 #define FLOAT8_TYPES 2

@@ -1,6 +1,6 @@
 /* shmccl stages through buffers of its own, so any memory will do and registering it changes nothing. */
 #include "nccl/handle.h"
-#include "nccl/later.h"
+#include "nccl/newer_calls.h"
 
 ncclResult_t ncclMemAlloc(void **memory, size_t bytes)
 {

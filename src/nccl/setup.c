@@ -1,7 +1,7 @@
 /* Makes communicators. Set-up blocks until the ranks have met, so it runs on a thread of its own. */
 #include "nccl/grouping.h"
 #include "nccl/id.h"
-#include "nccl/later.h"
+#include "nccl/newer_calls.h"
 
 #include <pthread.h>
 #include <signal.h>

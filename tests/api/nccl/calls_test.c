@@ -5,7 +5,7 @@
 #include <string.h>
 
 #if NCCL_MINOR < 28
-#include "nccl/later.h"
+#include "nccl/newer_calls.h"
 #endif
 
 static void each_type_and_operation(struct rank *rank)

@@ -1,6 +1,6 @@
 #include "api/nccl/harness.h"
 #include "base/clock.h"
-#include "nccl/later.h"
+#include "nccl/newer_calls.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

@@ -1,7 +1,7 @@
 /* A good lobby with any damage, in a file of any length. The input says where, and what to write there. */
+#include "bootstrap/control_block.h"
 #include "analysis/fuzz/fuzz.h"
 #include "base/numbers.h"
-#include "bootstrap/control_block.h"
 #include "monitor/snapshot.h"
 
 #include <sys/mman.h>
