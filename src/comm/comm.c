@@ -179,6 +179,25 @@ double shmccl_comm_timeout(const shmccl_comm *comm)
     return comm ? comm->team.timeout : 0;
 }
 
+shmccl_status shmccl_op_create_scaled_sum(const void *factor, shmccl_dtype factor_dtype, shmccl_comm *comm,
+                                          shmccl_op *op)
+{
+    TRY(comm_check(comm, "op_create_scaled_sum"));
+    return scaled_sums_add(&comm->scaled_sums, "op_create_scaled_sum", factor, factor_dtype, false, op);
+}
+
+shmccl_status shmccl_op_create_device_scaled_sum(const void *factor, shmccl_dtype factor_dtype,
+                                                 shmccl_comm *comm, shmccl_op *op)
+{
+    TRY(comm_check(comm, "op_create_device_scaled_sum"));
+    return scaled_sums_add(&comm->scaled_sums, "op_create_device_scaled_sum", factor, factor_dtype, true, op);
+}
+
+shmccl_status shmccl_op_destroy(shmccl_op op, shmccl_comm *comm)
+{
+    return comm ? scaled_sums_remove(&comm->scaled_sums, "op_destroy", op) : comm_refuse(comm, "op_destroy");
+}
+
 void shmccl_comm_abort(shmccl_comm *comm)
 {
     if (!comm || is_inherited(comm))

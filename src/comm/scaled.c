@@ -1,4 +1,6 @@
-#include "comm/comm.h"
+#include "comm/scaled.h"
+
+#include "base/error.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -56,46 +58,24 @@ static int make_room(struct scaled_sums *sums)
     return old;
 }
 
-static shmccl_status check_creation(const char *name, const void *factor, shmccl_dtype dtype,
-                                    const shmccl_comm *comm, const shmccl_op *op)
+shmccl_status scaled_sums_add(struct scaled_sums *sums, const char *name, const void *factor,
+                              shmccl_dtype dtype, bool is_on_device, shmccl_op *op)
 {
-    TRY(comm_check(comm, name));
     if (!factor || !op)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: %s is NULL", name, factor ? "op" : "factor");
     if (!shmccl_dtype_name(dtype) || dtype == SHMCCL_BOOL)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: factor_dtype is %d, which is no numeric type", name,
                          (int)dtype);
-    return SHMCCL_OK;
-}
-
-static shmccl_status add(struct scaled_sums *sums, const char *name, struct scaled_sum sum, shmccl_op *op)
-{
+    struct scaled_sum sum = {.is_used = true, .on_device = factor, .dtype = dtype};
     pthread_mutex_lock(&sums->lock);
     int index = make_room(sums);
     if (index >= 0)
-        sums->entries[index] = sum;
+        sums->entries[index] = is_on_device ? sum : read_factor(factor, dtype);
     pthread_mutex_unlock(&sums->lock);
     if (index < 0)
         return error_set(SHMCCL_ERR_SYSTEM, "%s: out of memory", name);
     *op = (shmccl_op)(FIRST_CREATED_OP + index);
     return SHMCCL_OK;
-}
-
-shmccl_status shmccl_op_create_scaled_sum(const void *factor, shmccl_dtype factor_dtype, shmccl_comm *comm,
-                                          shmccl_op *op)
-{
-    const char *name = "op_create_scaled_sum";
-    TRY(check_creation(name, factor, factor_dtype, comm, op));
-    return add(&comm->scaled_sums, name, read_factor(factor, factor_dtype), op);
-}
-
-shmccl_status shmccl_op_create_device_scaled_sum(const void *factor, shmccl_dtype factor_dtype,
-                                                 shmccl_comm *comm, shmccl_op *op)
-{
-    const char *name = "op_create_device_scaled_sum";
-    TRY(check_creation(name, factor, factor_dtype, comm, op));
-    struct scaled_sum sum = {.is_used = true, .on_device = factor, .dtype = factor_dtype};
-    return add(&comm->scaled_sums, name, sum, op);
 }
 
 static shmccl_status look_up(struct scaled_sums *sums, const char *name, shmccl_op op, bool should_remove,
@@ -116,12 +96,9 @@ static shmccl_status look_up(struct scaled_sums *sums, const char *name, shmccl_
     return SHMCCL_OK;
 }
 
-shmccl_status shmccl_op_destroy(shmccl_op op, shmccl_comm *comm)
+shmccl_status scaled_sums_remove(struct scaled_sums *sums, const char *name, shmccl_op op)
 {
-    struct scaled_sum sum;
-    if (!comm)
-        return comm_refuse(comm, "op_destroy");
-    return look_up(&comm->scaled_sums, "op_destroy", op, true, &sum);
+    return look_up(sums, name, op, true, &(struct scaled_sum){0});
 }
 
 static shmccl_status use_device_factor(const struct scaled_sum *sum, const char *name, struct call *call)

@@ -11,6 +11,10 @@ struct scaled_sums {
     int capacity;
 };
 
-/* Gives `call` the factor of the created operation `op`. `name` is the call's, for errors. */
+/* `name` is that of the public call, for errors. */
+shmccl_status scaled_sums_add(struct scaled_sums *sums, const char *name, const void *factor,
+                              shmccl_dtype dtype, bool is_on_device, shmccl_op *op);
+shmccl_status scaled_sums_remove(struct scaled_sums *sums, const char *name, shmccl_op op);
+/* Gives `call` the factor of the created operation `op`. */
 shmccl_status scaled_sums_find(struct scaled_sums *sums, const char *name, shmccl_op op, struct call *call);
 void scaled_sums_free(struct scaled_sums *sums);

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/types.h"
+#include "ddp/memory.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,24 @@ shmccl_status shmccl_ddp_model_create(shmccl_ddp *ddp, shmccl_stream stream, shm
         .ddp = ddp, .stream = stream, .bucket_bytes = DEFAULT_BUCKET_BYTES, .wire_dtype = SHMCCL_FLOAT32};
     *model = made;
     return SHMCCL_OK;
+}
+
+void model_unwrap(shmccl_ddp_model *model)
+{
+    struct training *training = model->training;
+    if (!training)
+        return;
+    averager_destroy(training->averager);
+    job_remove_model_comm(model->ddp, &training->model_comm);
+    shmccl_comm_destroy(training->comm);
+    memory_free(training->side_stream, training->narrowed);
+    memory_free(training->side_stream, training->gradients);
+    if (training->side_stream)
+        side_stream_destroy(training->side_stream);
+    buckets_free(&training->buckets);
+    free(training->marked);
+    free(training);
+    model->training = NULL;
 }
 
 static void free_tensors(struct tensor_list *list)

@@ -80,24 +80,6 @@ shmccl_status shmccl_ddp_wrap(shmccl_ddp_model *model)
     return status;
 }
 
-void model_unwrap(shmccl_ddp_model *model)
-{
-    struct training *training = model->training;
-    if (!training)
-        return;
-    averager_destroy(training->averager);
-    job_remove_model_comm(model->ddp, &training->model_comm);
-    shmccl_comm_destroy(training->comm);
-    memory_free(training->side_stream, training->narrowed);
-    memory_free(training->side_stream, training->gradients);
-    if (training->side_stream)
-        side_stream_destroy(training->side_stream);
-    buckets_free(&training->buckets);
-    free(training->marked);
-    free(training);
-    model->training = NULL;
-}
-
 static shmccl_status broadcast_list(const struct training *training, const struct tensor_list *list)
 {
     if (!training->comm)

@@ -1,6 +1,6 @@
 #include "monitor/snapshot.h"
 
-#include "monitor/watch.h"
+#include "monitor/published_call.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -44,11 +44,13 @@ static void add_last_calls(const struct snapshot *snapshot, int rank, enum lane_
         return;
     uint64_t latest = lane_latest_sequence(lane, 0);
     for (int age = latest > 1; age >= 0 && latest > 0; age--) {
-        struct phrase name;
-        if (watch_describe(lane, kind, 0, latest - age, &name))
-            rank_status->calls[rank_status->call_count++] =
-                (struct last_call){phrase_printable(name.text, sizeof name.text),
-                                   *lane_counter(lane, 0, COUNTER_FINISHED) >= latest - age};
+        struct published_call call;
+        if (!published_call_read(lane, 0, latest - age, &call))
+            continue;
+        struct phrase name = published_call_describe(kind, &call, latest - age);
+        rank_status->calls[rank_status->call_count++] =
+            (struct last_call){phrase_printable(name.text, sizeof name.text),
+                               *lane_counter(lane, 0, COUNTER_FINISHED) >= latest - age};
     }
     free(lane.start);
 }

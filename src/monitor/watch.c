@@ -2,11 +2,6 @@
 
 #include <string.h>
 
-struct sighting {
-    struct signature signature;
-    char label[LABEL_BYTES + 1];
-};
-
 void watch_open(struct watch *watch, struct team *team, enum lane_kind kind, struct lane lane,
                 uint64_t offset)
 {
@@ -22,43 +17,7 @@ static bool has_finished(struct lane lane, int rank, uint64_t sequence)
     return word_load(lane_counter(lane, rank, COUNTER_FINISHED)) >= sequence;
 }
 
-/* False if the rank has not published this call. */
-static bool sight(struct lane lane, int rank, uint64_t sequence, struct sighting *sighting)
-{
-    const struct header *header = lane_header(lane, rank, sequence);
-    if (word_load(&header->sequence) != sequence)
-        return false;
-    *sighting = (struct sighting){.signature = {.kind.bits = word_load(&header->kind),
-                                                .count = word_load(&header->count),
-                                                .checksum = word_load(&header->checksum)}};
-    bool has_label = sighting->signature.kind.is.collective == COLLECTIVE_BARRIER &&
-                     sighting->signature.count > 0 && lane.header_bytes >= sizeof *header + LABEL_BYTES;
-    for (int index = 0; has_label && index < LABEL_WORDS; index++) {
-        uint64_t word = word_load(watch_label(lane, rank, sequence) + index);
-        memcpy(sighting->label + index * sizeof word, &word, sizeof word);
-    }
-    return true;
-}
-
-static struct phrase describe(enum lane_kind kind, const struct sighting *sighting, uint64_t sequence)
-{
-    struct phrase phrase;
-    struct text text = text_over(phrase.text, sizeof phrase.text);
-    text_add(&text, "%s%s", kind == LANE_STREAM ? "stream " : "",
-             signature_describe(&sighting->signature, sequence, sighting->label).text);
-    return phrase;
-}
-
-bool watch_describe(struct lane lane, enum lane_kind kind, int rank, uint64_t sequence, struct phrase *call)
-{
-    struct sighting sighting;
-    if (!sight(lane, rank, sequence, &sighting))
-        return false;
-    *call = describe(kind, &sighting, sequence);
-    return true;
-}
-
-static bool differ(const struct sighting *a, const struct sighting *b)
+static bool differ(const struct published_call *a, const struct published_call *b)
 {
     return a->signature.kind.bits != b->signature.kind.bits || a->signature.count != b->signature.count ||
            strcmp(a->label, b->label) != 0;
@@ -67,15 +26,15 @@ static bool differ(const struct sighting *a, const struct sighting *b)
 shmccl_status watch_compare(const struct watch *watch, uint64_t sequence)
 {
     struct team *team = watch->team;
-    struct sighting mine;
-    struct sighting theirs;
-    if (!sight(watch->lane, team->rank, sequence, &mine))
+    struct published_call mine;
+    struct published_call theirs;
+    if (!published_call_read(watch->lane, team->rank, sequence, &mine))
         return SHMCCL_OK;
     int arrived = 0;
     int mismatched_rank = -1;
     uint64_t checksum = 0;
     for (int rank = 0; rank < team->size && mismatched_rank < 0; rank++) {
-        if (!sight(watch->lane, rank, sequence, &theirs))
+        if (!published_call_read(watch->lane, rank, sequence, &theirs))
             continue;
         arrived++;
         checksum += theirs.signature.checksum;
@@ -86,13 +45,14 @@ shmccl_status watch_compare(const struct watch *watch, uint64_t sequence)
         return SHMCCL_OK;
     if (mismatched_rank >= 0)
         return team_fail(team, SHMCCL_ERR_MISMATCH, "the ranks disagree: %s called %s, but %s called %s",
-                         team_name_rank(team, team->rank).text, describe(watch->kind, &mine, sequence).text,
+                         team_name_rank(team, team->rank).text,
+                         published_call_describe(watch->kind, &mine, sequence).text,
                          team_name_rank(team, mismatched_rank).text,
-                         describe(watch->kind, &theirs, sequence).text);
+                         published_call_describe(watch->kind, &theirs, sequence).text);
     if (arrived == team->size && checksum != 0)
         return team_fail(team, SHMCCL_ERR_MISMATCH, "the ranks disagree on %s of %s",
                          mine.signature.kind.is.is_uneven ? "the counts" : "the end of the name",
-                         describe(watch->kind, &mine, sequence).text);
+                         published_call_describe(watch->kind, &mine, sequence).text);
     return SHMCCL_OK;
 }
 
@@ -112,8 +72,9 @@ void watch_inspect(struct watch *watch)
 {
     struct team *team = watch->team;
     uint64_t sequence = lane_latest_sequence(watch->lane, team->rank);
-    struct sighting mine;
-    if (has_finished(watch->lane, team->rank, sequence) || !sight(watch->lane, team->rank, sequence, &mine) ||
+    struct published_call mine;
+    if (has_finished(watch->lane, team->rank, sequence) ||
+        !published_call_read(watch->lane, team->rank, sequence, &mine) ||
         watch_compare(watch, sequence) != SHMCCL_OK)
         return;
 
@@ -131,7 +92,7 @@ void watch_inspect(struct watch *watch)
         stall_reset(&watch->stall);
     watch->last_sum = sum;
 
-    struct phrase activity = describe(watch->kind, &mine, sequence);
+    struct phrase activity = published_call_describe(watch->kind, &mine, sequence);
     if (gone & (missing | unfinished))
         team_fail_lost(team, gone & (missing | unfinished), activity.text);
     else

@@ -1,9 +1,8 @@
 /* Watches over this rank's calls in one lane, and names whatever keeps one from ending. */
 #pragma once
 
-#include "bootstrap/lane.h"
+#include "monitor/published_call.h"
 #include "monitor/stall.h"
-#include "plan/signature.h"
 
 struct watch {
     struct team *team;
@@ -23,14 +22,3 @@ void watch_inspect(struct watch *watch);
 /* Fails the communicator, and shows both calls, if the headers that have arrived for `sequence` do not match.
  */
 shmccl_status watch_compare(const struct watch *watch, uint64_t sequence);
-
-/* A barrier's name lies behind the room for a payload, where no plain store meets a monitor's reads. */
-#define LABEL_BYTES (LABEL_WORDS * sizeof(shared_word))
-
-static inline shared_word *watch_label(struct lane lane, int rank, uint64_t sequence)
-{
-    return (shared_word *)((char *)lane_header(lane, rank, sequence) + lane.header_bytes - LABEL_BYTES);
-}
-
-/* Describes one of a rank's last two calls. It also works on a copy of a lane. */
-bool watch_describe(struct lane lane, enum lane_kind kind, int rank, uint64_t sequence, struct phrase *call);

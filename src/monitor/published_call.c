@@ -1,0 +1,30 @@
+#include "monitor/published_call.h"
+
+#include <string.h>
+
+bool published_call_read(struct lane lane, int rank, uint64_t sequence, struct published_call *call)
+{
+    const struct header *header = lane_header(lane, rank, sequence);
+    if (word_load(&header->sequence) != sequence)
+        return false;
+    *call = (struct published_call){.signature = {.kind.bits = word_load(&header->kind),
+                                                  .count = word_load(&header->count),
+                                                  .checksum = word_load(&header->checksum)}};
+    bool has_label = call->signature.kind.is.collective == COLLECTIVE_BARRIER && call->signature.count > 0 &&
+                     lane.header_bytes >= sizeof *header + LABEL_BYTES;
+    for (int index = 0; has_label && index < LABEL_WORDS; index++) {
+        uint64_t word = word_load(watch_label(lane, rank, sequence) + index);
+        memcpy(call->label + index * sizeof word, &word, sizeof word);
+    }
+    return true;
+}
+
+struct phrase published_call_describe(enum lane_kind kind, const struct published_call *call,
+                                      uint64_t sequence)
+{
+    struct phrase phrase;
+    struct text text = text_over(phrase.text, sizeof phrase.text);
+    text_add(&text, "%s%s", kind == LANE_STREAM ? "stream " : "",
+             signature_describe(&call->signature, sequence, call->label).text);
+    return phrase;
+}
