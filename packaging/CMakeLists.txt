@@ -26,7 +26,7 @@ write_basic_package_version_file(shmccl-config-version.cmake COMPATIBILITY SameM
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/shmccl-config.cmake
               ${CMAKE_CURRENT_BINARY_DIR}/shmccl-config-version.cmake DESTINATION ${config_folder})
 
-file(RELATIVE_PATH way_to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(shmccl.pc.in shmccl.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/shmccl.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "gpu_check/check.h"
-#include "tools/run/descendants.h"
+#include "tools/common/launcher/descendants.h"
 
 #include <err.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* A chart in the layout of p2pBandwidthLatencyTest, or as JSON. */
 #pragma once
 
-#include "tools/p2p/chart.h"
+#include "tools/common/links/matrices.h"
 
 #include <jansson.h>
 

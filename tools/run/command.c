@@ -2,10 +2,10 @@
 #include "cuda/devices.h"
 #include "tools/commands.h"
 #include "tools/common/isolate.h"
+#include "tools/common/launcher/launcher.h"
 #include "tools/common/options.h"
 #include "tools/common/output.h"
 #include "tools/run/as_nccl.h"
-#include "tools/run/launcher.h"
 #include "topo/source.h"
 
 #include <hwloc/glibc-sched.h>

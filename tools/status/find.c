@@ -1,6 +1,6 @@
 /* A running job's file has no name, but each of its ranks holds it open. */
 #include "base/process.h"
-#include "tools/status/survey.h"
+#include "tools/status/scan.h"
 
 #include <fcntl.h>
 #include <glob.h>

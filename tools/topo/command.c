@@ -2,7 +2,7 @@
 #include "tools/commands.h"
 #include "tools/common/options.h"
 #include "tools/common/output.h"
-#include "tools/topo/survey.h"
+#include "tools/topo/report.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* The survey for scripts. What is unknown is null. */
-#include "tools/topo/survey.h"
+#include "tools/topo/report.h"
 
 static json_t *number_or_null(bool is_known, json_int_t number)
 {

@@ -1,6 +1,6 @@
 /* The survey for people. */
 #include "tools/common/output.h"
-#include "tools/topo/survey.h"
+#include "tools/topo/report.h"
 
 #include <langinfo.h>
 #include <locale.h>

@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "tools/run/binding.h"
+#include "tools/common/launcher/binding.h"
 
 #include <criterion/criterion.h>
 #include <hwloc/glibc-sched.h>

@@ -1,6 +1,6 @@
 /* Stands in for gpu/ in a build without CUDA. */
 #include "tools/common/gpu/inventory.h"
-#include "tools/common/gpu/rig.h"
+#include "tools/common/gpu/transfers.h"
 #include "tools/common/loop/memory.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"

@@ -1,4 +1,4 @@
-#include "tools/p2p/chart.h"
+#include "tools/common/links/matrices.h"
 
 #include "tools/common/isolate.h"
 #include "tools/common/output.h"

@@ -1,4 +1,4 @@
-#include "tools/run/descendants.h"
+#include "tools/common/launcher/descendants.h"
 
 #include "base/clock.h"
 #include "base/process.h"

@@ -1,6 +1,6 @@
 /* Turns a cell into flows for the rig. */
 #include "tools/common/isolate.h"
-#include "tools/p2p/chart.h"
+#include "tools/common/links/matrices.h"
 
 /* Events count in steps of about half a microsecond, so they can show no time at all. */
 #define LEAST_SECONDS 1e-7

@@ -1,7 +1,7 @@
 /* Measures a cell without a GPU: two processes, each on a CPU of its own, move the data with the library. */
+#include "tools/common/links/matrices.h"
 #include "tools/common/loop/spawn.h"
 #include "tools/common/loop/trial.h"
-#include "tools/p2p/chart.h"
 
 #include <sched.h>
 

@@ -2,10 +2,10 @@
 #include "base/numbers.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "tools/common/launcher/descendants.h"
+#include "tools/common/launcher/launcher.h"
+#include "tools/common/launcher/relay.h"
 #include "tools/common/output.h"
-#include "tools/run/descendants.h"
-#include "tools/run/launcher.h"
-#include "tools/run/relay.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
-#include "tools/common/gpu/rig.h"
+#include "tools/common/gpu/transfers.h"
 
 #include "base/clock.h"
 #include "cuda/runtime/runtime.h"
-#include "tools/common/gpu/rig_kernels.h"
+#include "tools/common/gpu/transfer_kernels.h"
 
 #include <unistd.h>
 

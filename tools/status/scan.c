@@ -1,4 +1,4 @@
-#include "tools/status/survey.h"
+#include "tools/status/scan.h"
 
 #include "base/clock.h"
 #include "base/numbers.h"

@@ -1,4 +1,4 @@
-#include "tools/run/relay.h"
+#include "tools/common/launcher/relay.h"
 
 #include "base/error.h"
 #include "base/numbers.h"

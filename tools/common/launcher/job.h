@@ -1,7 +1,7 @@
 /* What `shmccl run` starts, and how one rank of it is started. */
 #pragma once
 
-#include "tools/run/binding.h"
+#include "tools/common/launcher/binding.h"
 
 #include <signal.h>
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-#include "tools/common/gpu/rig_kernels.h"
+#include "tools/common/gpu/transfer_kernels.h"
 
 #include <cuda/std/chrono>
 

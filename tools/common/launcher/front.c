@@ -1,7 +1,7 @@
 #include "base/numbers.h"
+#include "tools/common/launcher/descendants.h"
+#include "tools/common/launcher/launcher.h"
 #include "tools/common/output.h"
-#include "tools/run/descendants.h"
-#include "tools/run/launcher.h"
 
 #include <errno.h>
 #include <fcntl.h>

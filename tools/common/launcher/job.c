@@ -1,4 +1,4 @@
-#include "tools/run/job.h"
+#include "tools/common/launcher/job.h"
 
 #include "base/launch.h"
 #include "base/numbers.h"

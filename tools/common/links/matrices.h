@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/common/gpu/inventory.h"
-#include "tools/common/gpu/rig.h"
+#include "tools/common/gpu/transfers.h"
 
 #define CHART_RANKS SHMCCL_MAX_GPU_RANKS
 #define MOST_MATRICES 10

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "tools/run/job.h"
+#include "tools/common/launcher/job.h"
 
 #define EXIT_SIGNALLED 128 /* plus the signal */
 

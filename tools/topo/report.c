@@ -1,4 +1,4 @@
-#include "tools/topo/survey.h"
+#include "tools/topo/report.h"
 
 #include "comm/comm.h"
 #include "cuda/devices.h"

@@ -1,4 +1,4 @@
-#include "tools/run/binding.h"
+#include "tools/common/launcher/binding.h"
 
 #include <hwloc/glibc-sched.h>
 
