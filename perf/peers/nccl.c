@@ -15,7 +15,7 @@ static shmccl_status checked(ncclResult_t result)
 static shmccl_status open_library(struct session *session, const shmccl_config *config)
 {
     (void)config;
-    if (session->place.device < 0)
+    if (session->memory.device < 0)
         return error_set(SHMCCL_ERR_UNSUPPORTED, "NCCL needs GPU buffers");
     int code;
     TRY(checked(ncclGetVersion(&code)));
@@ -26,7 +26,7 @@ static shmccl_status open_library(struct session *session, const shmccl_config *
     if (session->launch.rank == 0)
         TRY(checked(ncclGetUniqueId(&id)));
     TRY(shmccl_broadcast(&id, &id, sizeof id, SHMCCL_UINT8, 0, session->control, SHMCCL_HOST));
-    stream = session->place.stream;
+    stream = session->memory.stream;
     return checked(ncclCommInitRank(&comm, session->launch.size, id, session->launch.rank));
 }
 

@@ -75,7 +75,7 @@ static shmccl_status measure_all(struct bench *bench, struct costs *costs)
     uint64_t bytes = 0;
     for (int index = 0; index < request->size_count; index++)
         bytes = larger(bytes, request->sizes[index] + request->method.offset * sizeof(uint64_t));
-    TRY(buffers_allocate(&session->place, bytes, !request->placements[OUT_OF_PLACE], &bench->buffers));
+    TRY(buffers_allocate(&session->memory, bytes, !request->placements[OUT_OF_PLACE], &bench->buffers));
     costs->buffer_bytes = (double)bytes * (bench->buffers.send ? 2 : 1);
 
     TRY(session_open_library(session, NULL, &costs->init_seconds));
@@ -85,7 +85,7 @@ static shmccl_status measure_all(struct bench *bench, struct costs *costs)
             TRY(measure_collective(bench, collective));
     TRY(session_close_library(session, &costs->destroy_seconds));
     costs->peak_resident_bytes = peak_resident_bytes();
-    return session_pool(session, POOL_MOST, &costs->peak_resident_bytes);
+    return session_aggregate(session, AGGREGATE_MAX, &costs->peak_resident_bytes);
 }
 
 static int work(struct session *session, void *request)
@@ -94,10 +94,10 @@ static int work(struct session *session, void *request)
     static struct bench bench;
     struct costs costs;
     bench = (struct bench){.session = session, .request = request};
-    request_complete(request, session->place.is_simulated);
+    request_complete(request, session->memory.is_simulated);
     if (measure_all(&bench, &costs) != SHMCCL_OK)
         return -1;
-    buffers_release(&session->place, &bench.buffers);
+    buffers_release(&session->memory, &bench.buffers);
     return report_end(&bench.report, &costs);
 }
 

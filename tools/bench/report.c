@@ -11,23 +11,23 @@ static bool prints_table(const struct report *report)
 
 static void print_simulation_warning(const struct report *report)
 {
-    if (report->session->place.is_simulated)
+    if (report->session->memory.is_simulated)
         printf("# %s" SIMULATION_WARNING "%s\n", output_style(STYLE_WARNING), output_style(STYLE_PLAIN));
 }
 
 shmccl_status report_begin(const struct session *session, const struct request *request,
                            struct report *report)
 {
-    struct introduction {
+    struct rank_info {
         int process;
-        struct phrase place;
-    } mine = {getpid(), session->place.name}, ranks[SHMCCL_MAX_RANKS];
+        struct phrase memory;
+    } mine = {getpid(), session->memory.name}, ranks[SHMCCL_MAX_RANKS];
     TRY(shmccl_all_gather(&mine, ranks, sizeof mine, SHMCCL_UINT8, session->control, SHMCCL_HOST));
 
     *report = (struct report){session, request, json_array(), json_array(), .last_collective = -1};
     int size = session->launch.size;
     for (int rank = 0; rank < size; rank++)
-        json_array_append_new(report->ranks, json_string(ranks[rank].place.text));
+        json_array_append_new(report->ranks, json_string(ranks[rank].memory.text));
     if (!prints_table(report))
         return SHMCCL_OK;
 
@@ -39,7 +39,7 @@ shmccl_status report_begin(const struct session *session, const struct request *
         printf("iters: %d", method->iterations);
     printf("  validation: %d  graph: %d\n#\n# Using devices\n", method->checks, method->graph_launches);
     for (int rank = 0; rank < size; rank++)
-        printf("#  Rank %2d Pid %7d on %s\n", rank, ranks[rank].process, ranks[rank].place.text);
+        printf("#  Rank %2d Pid %7d on %s\n", rank, ranks[rank].process, ranks[rank].memory.text);
     print_simulation_warning(report);
     return SHMCCL_OK;
 }
@@ -92,8 +92,8 @@ static json_t *report_timing(struct report *report, const struct operation *oper
     }
     return json_pack("{sf sf sf so sI s[ff]}", "time_us", timing->seconds * 1e6, "algbw", algorithm, "busbw",
                      bus, "wrong", is_checked ? json_integer(timing->wrong) : json_null(), "iterations",
-                     (json_int_t)timing->iterations, "hop_us", timing->hop_seconds[0] * 1e6,
-                     timing->hop_seconds[1] * 1e6);
+                     (json_int_t)timing->iterations, "hop_us", timing->barrier_seconds[0] * 1e6,
+                     timing->barrier_seconds[1] * 1e6);
 }
 
 void report_row(struct report *report, const struct row *row)
@@ -133,7 +133,7 @@ int report_end(struct report *report, const struct costs *costs)
     double average = report->bandwidth_count ? report->bandwidth_sum / report->bandwidth_count : 0;
     json_t *document =
         json_pack("{ss ss sb so sf sf sI sI so so sf}", "library", session->version.text, "buffers",
-                  session->place.device < 0 ? "host" : "gpu", "simulated", session->place.is_simulated,
+                  session->memory.device < 0 ? "host" : "gpu", "simulated", session->memory.is_simulated,
                   "ranks", report->ranks, "init_us", costs->init_seconds * 1e6, "destroy_us",
                   costs->destroy_seconds * 1e6, "buffer_bytes", (json_int_t)costs->buffer_bytes,
                   "peak_resident_bytes", (json_int_t)costs->peak_resident_bytes, "rows", report->rows,

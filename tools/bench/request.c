@@ -14,14 +14,14 @@
 #define SIMULATED_MOST_BYTES (128 * KIB)
 
 /* The options that need more than the parser does. */
-struct words {
+struct raw_options {
     const char *dtypes;
     const char *ops;
     const char *sizes;
     uint64_t least, most, step;
     int factor;
     int placement;
-    int pooling;
+    int aggregation;
     int blocking;
     uint64_t time;
 };
@@ -107,27 +107,27 @@ static void read_list_of_sizes(const struct usage *usage, const char *list, stru
     }
 }
 
-static void read_sizes(const struct usage *usage, struct words words, struct request *request)
+static void read_sizes(const struct usage *usage, struct raw_options raw, struct request *request)
 {
-    bool has_range = words.least != UNSET || words.most != UNSET || words.step != UNSET || words.factor;
-    if (words.sizes && has_range)
+    bool has_range = raw.least != UNSET || raw.most != UNSET || raw.step != UNSET || raw.factor;
+    if (raw.sizes && has_range)
         options_refuse(usage, "--sizes excludes -b, -e, -i and -f");
-    read_list_of_sizes(usage, words.sizes, request);
+    read_list_of_sizes(usage, raw.sizes, request);
     if (!has_range)
         return;
 
-    if (words.least == UNSET && words.step == UNSET && !words.factor)
-        words.factor = DEFAULT_FACTOR;
-    if (words.least == UNSET)
-        words.least = smaller(DEFAULT_LEAST_BYTES, words.most);
-    if (words.most == UNSET)
-        words.most = larger(words.least, DEFAULT_MOST_BYTES);
-    if (words.least > words.most)
+    if (raw.least == UNSET && raw.step == UNSET && !raw.factor)
+        raw.factor = DEFAULT_FACTOR;
+    if (raw.least == UNSET)
+        raw.least = smaller(DEFAULT_LEAST_BYTES, raw.most);
+    if (raw.most == UNSET)
+        raw.most = larger(raw.least, DEFAULT_MOST_BYTES);
+    if (raw.least > raw.most)
         options_refuse(usage, "--minbytes is above --maxbytes");
-    if (words.most > LARGEST_SIZE)
-        options_refuse(usage, "no buffer can hold %s", phrase_bytes(words.most).text);
-    uint64_t step = words.step == UNSET ? MIB : smaller(words.step, 2 * LARGEST_SIZE);
-    if (!add_range(request, words.least, words.most, step, words.factor))
+    if (raw.most > LARGEST_SIZE)
+        options_refuse(usage, "no buffer can hold %s", phrase_bytes(raw.most).text);
+    uint64_t step = raw.step == UNSET ? MIB : smaller(raw.step, 2 * LARGEST_SIZE);
+    if (!add_range(request, raw.least, raw.most, step, raw.factor))
         options_refuse(usage, "that makes more than %d sizes; raise -i, or use -f 2", MOST_SIZES);
 }
 
@@ -145,19 +145,19 @@ static void refuse_conflicts(const struct usage *usage, const struct request *re
     options_refuse(usage, "--op has no operation that applies to a type of --datatype");
 }
 
-static shmccl_status interpret(const struct usage *usage, const struct words *words, const char *collectives,
-                               struct request *request, struct session *session)
+static shmccl_status interpret(const struct usage *usage, const struct raw_options *raw,
+                               const char *collectives, struct request *request, struct session *session)
 {
     read_names(usage, "collective", collectives, collective_name, OPERATION_KINDS, request->collectives);
-    read_names(usage, "type", words->dtypes, dtype_name, DTYPE_COUNT, request->dtypes);
-    read_names(usage, "operation", words->ops, builtin_op_name, OP_SCALED_SUM, request->ops);
-    read_sizes(usage, *words, request);
-    request->placements[OUT_OF_PLACE] = words->placement != IN_PLACE;
-    request->placements[IN_PLACE] = words->placement != OUT_OF_PLACE;
-    request->method.pooling = words->pooling;
-    request->method.is_blocking = words->blocking;
-    request->method.seconds = (double)words->time * 1e-9;
-    TRY(start_settle(usage, &request->start, session));
+    read_names(usage, "type", raw->dtypes, dtype_name, DTYPE_COUNT, request->dtypes);
+    read_names(usage, "operation", raw->ops, builtin_op_name, OP_SCALED_SUM, request->ops);
+    read_sizes(usage, *raw, request);
+    request->placements[OUT_OF_PLACE] = raw->placement != IN_PLACE;
+    request->placements[IN_PLACE] = raw->placement != OUT_OF_PLACE;
+    request->method.aggregation = raw->aggregation;
+    request->method.is_blocking = raw->blocking;
+    request->method.seconds = (double)raw->time * 1e-9;
+    TRY(start_resolve(usage, &request->start, session));
     refuse_conflicts(usage, request);
     return SHMCCL_OK;
 }
@@ -165,37 +165,40 @@ static shmccl_status interpret(const struct usage *usage, const struct words *wo
 shmccl_status request_read(int argc, char **argv, struct request *request, struct session *session)
 {
     static const char *const placements[] = {"out", "in", "both", NULL};
-    struct words words = {"float32",           "sum",         .least = UNSET,
-                          .most = UNSET,       .step = UNSET, .placement = PLACEMENT_COUNT,
-                          .pooling = POOL_MEAN};
+    struct raw_options raw = {"float32",
+                              "sum",
+                              .least = UNSET,
+                              .most = UNSET,
+                              .step = UNSET,
+                              .placement = PLACEMENT_COUNT,
+                              .aggregation = AGGREGATE_MEAN};
     *request = (struct request){.method = {.checks = 1, .warmups = 1}};
     struct method *method = &request->method;
     const struct command_option options[] = {
         START_OPTIONS(request->start),
-        {"minbytes", "SIZE", "The first size. Default: 8, growing 4 times a row.", 'b',
-         .bytes = &words.least},
-        {"maxbytes", "SIZE", "The last size. Default: 32M.", 'e', .bytes = &words.most},
-        {"stepbytes", "SIZE", "Add this from row to row. Default after -b: 1M.", 'i', .bytes = &words.step},
-        {"stepfactor", "N", "Multiply by this from row to row.", 'f', .number = &words.factor, .least = 1,
+        {"minbytes", "SIZE", "The first size. Default: 8, growing 4 times a row.", 'b', .bytes = &raw.least},
+        {"maxbytes", "SIZE", "The last size. Default: 32M.", 'e', .bytes = &raw.most},
+        {"stepbytes", "SIZE", "Add this from row to row. Default after -b: 1M.", 'i', .bytes = &raw.step},
+        {"stepfactor", "N", "Multiply by this from row to row.", 'f', .number = &raw.factor, .least = 1,
          .most = 1024},
-        {"sizes", "LIST", "Exactly these sizes, such as 8,64K,25M.", .text = &words.sizes},
-        {"datatype", "LIST", "Element types, or all. Default: float32.", 'd', .text = &words.dtypes},
-        {"op", "LIST", "Reductions, or all. Default: sum.", 'o', .text = &words.ops},
+        {"sizes", "LIST", "Exactly these sizes, such as 8,64K,25M.", .text = &raw.sizes},
+        {"datatype", "LIST", "Element types, or all. Default: float32.", 'd', .text = &raw.dtypes},
+        {"op", "LIST", "Reductions, or all. Default: sum.", 'o', .text = &raw.ops},
         {"root", "RANK", "Default: 0.", 'r', .number = &request->root, .most = SHMCCL_MAX_RANKS - 1},
         {"iters", "N", "Timed calls. Default: 20.", 'n', .number = &method->iterations, .least = 1,
          .most = INT_MAX},
-        {"time", "TIME", "Make as many calls as fill this time, such as 50ms.", .nanoseconds = &words.time},
+        {"time", "TIME", "Make as many calls as fill this time, such as 50ms.", .nanoseconds = &raw.time},
         {"warmup_iters", "N", "Calls before the clock starts. Default: 1.", 'w', .number = &method->warmups,
          .most = INT_MAX},
         {"check", "N", "Calls whose results are verified. Default: 1.", 'c', .number = &method->checks,
          .most = INT_MAX},
         {"average", "N", "Show rank 0's time (0), the mean (1, the default), the least (2) or the most (3).",
-         'a', .number = &words.pooling, .most = POOL_MOST},
-        {"blocking", "0|1", "Wait for each call before the next.", 'z', .number = &words.blocking, .most = 1},
+         'a', .number = &raw.aggregation, .most = AGGREGATE_MAX},
+        {"blocking", "0|1", "Wait for each call before the next.", 'z', .number = &raw.blocking, .most = 1},
         {"cudagraph", "N", "Capture the calls, and launch the graph N times.", 'G',
          .number = &method->graph_launches, .most = INT_MAX},
         {"unalign", "N", "Shift the buffers by N elements.", 'u', .number = &method->offset, .most = 4096},
-        {"place", "in|out|both", "In place, out of place, or both (the default).", .choice = &words.placement,
+        {"place", "in|out|both", "In place, out of place, or both (the default).", .choice = &raw.placement,
          .choices = placements},
         {"json", NULL, "Print one JSON document, with each row's plan.", .flag = &request->wants_json},
         {0},
@@ -215,7 +218,7 @@ shmccl_status request_read(int argc, char **argv, struct request *request, struc
     char **surplus = *operand ? options_parse(&usage, argc - (int)(operand - argv), operand) : operand;
     if (*surplus)
         options_refuse(&usage, "\"%s\" is one word too many; join collectives with commas", *surplus);
-    return interpret(&usage, &words, *operand ? *operand : "all_reduce", request, session);
+    return interpret(&usage, &raw, *operand ? *operand : "all_reduce", request, session);
 }
 
 void request_complete(struct request *request, bool is_simulated)
@@ -223,7 +226,7 @@ void request_complete(struct request *request, bool is_simulated)
     if (request->size_count == 0)
         add_range(request, DEFAULT_LEAST_BYTES, is_simulated ? SIMULATED_MOST_BYTES : DEFAULT_MOST_BYTES, 0,
                   DEFAULT_FACTOR);
-    request->method.times_hops = request->wants_json;
+    request->method.times_barriers = request->wants_json;
     if (request->method.iterations == 0)
         request->method.iterations = is_simulated || request->method.seconds > 0 ? 1 : 20;
 }

@@ -60,7 +60,7 @@ static bool check_settings(struct doctor *doctor)
     return true;
 }
 
-static void examine(struct doctor *doctor)
+static void run_checks(struct doctor *doctor)
 {
     if (!check_settings(doctor))
         return;
@@ -104,7 +104,7 @@ int doctor_command(int argc, char **argv)
     doctor.timeout = (double)timeout * 1e-9;
     doctor.prints = !wants_json;
     doctor.findings = json_array();
-    examine(&doctor);
+    run_checks(&doctor);
     output_progress("%s", "");
 
     int problems = doctor.counts[LEVEL_PROBLEM];

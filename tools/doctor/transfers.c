@@ -20,20 +20,20 @@ static int count_pairs(const uint64_t *masks, int size)
     return count / 2;
 }
 
-static void report_faults(struct doctor *doctor, const struct chart *chart)
+static void report_faults(struct doctor *doctor, const struct link_matrices *links)
 {
     char faults[ERROR_TEXT_BYTES];
     struct text text = text_over(faults, sizeof faults);
-    for (int index = 0; index < chart->fault_count; index++) {
-        const struct fault *fault = &chart->faults[index];
-        doctor->sound_p2p[fault->from.rank] &= ~rank_bit(fault->to.rank);
-        doctor->sound_p2p[fault->to.rank] &= ~rank_bit(fault->from.rank);
+    for (int index = 0; index < links->fault_count; index++) {
+        const struct fault *fault = &links->faults[index];
+        doctor->working_p2p[fault->from.rank] &= ~rank_bit(fault->to.rank);
+        doctor->working_p2p[fault->to.rank] &= ~rank_bit(fault->from.rank);
         doctor->must_avoid_p2p |= fault->verdict != CORRUPT;
         if (index < MOST_NAMED_FAULTS)
-            text_add(&text, " %s", fault_describe(chart, fault).text);
+            text_add(&text, " %s", fault_describe(links, fault).text);
     }
-    if (chart->fault_count > MOST_NAMED_FAULTS)
-        text_add(&text, " `shmccl p2p` lists %d more.", chart->fault_count - MOST_NAMED_FAULTS);
+    if (links->fault_count > MOST_NAMED_FAULTS)
+        text_add(&text, " `shmccl p2p` lists %d more.", links->fault_count - MOST_NAMED_FAULTS);
     doctor->has_p2p_faults = true;
     doctor_add(doctor, LEVEL_PROBLEM, "p2p",
                doctor->must_avoid_p2p
@@ -45,21 +45,22 @@ static void report_faults(struct doctor *doctor, const struct chart *chart)
 
 void check_p2p(struct doctor *doctor)
 {
-    static struct chart chart;
+    static struct link_matrices links;
     int size = doctor->inventory.count;
-    chart.inventory = doctor->inventory;
-    chart.size = size;
-    chart.bytes = doctor->inventory.is_simulated ? SIMULATED_P2P_BYTES : P2P_BYTES;
-    chart.timeout = doctor->timeout;
-    chart.is_of_claims_only = true;
-    chart_add(&chart, (struct matrix_kind){ONE_WAY, .has_p2p = true, .by_kernel = true});
-    chart_add(&chart, (struct matrix_kind){ONE_WAY, .has_p2p = true, .by_kernel = true, .reads = true});
-    chart_add(&chart, (struct matrix_kind){ONE_WAY, .has_p2p = true});
+    links.inventory = doctor->inventory;
+    links.size = size;
+    links.bytes = doctor->inventory.is_simulated ? SIMULATED_P2P_BYTES : P2P_BYTES;
+    links.timeout = doctor->timeout;
+    links.only_claimed_p2p = true;
+    links_add_matrix(&links, (struct matrix_kind){ONE_WAY, .has_p2p = true, .by_kernel = true});
+    links_add_matrix(&links,
+                     (struct matrix_kind){ONE_WAY, .has_p2p = true, .by_kernel = true, .reads = true});
+    links_add_matrix(&links, (struct matrix_kind){ONE_WAY, .has_p2p = true});
     for (int gpu = 0; gpu < size; gpu++)
         for (int peer = 0; peer < size; peer++)
-            doctor->sound_p2p[gpu] |=
-                chart_uses_p2p(&chart, (struct spot){0, gpu, peer}) ? rank_bit(peer) : 0;
-    int claimed = count_pairs(doctor->sound_p2p, size);
+            doctor->working_p2p[gpu] |=
+                links_uses_p2p(&links, (struct cell_index){0, gpu, peer}) ? rank_bit(peer) : 0;
+    int claimed = count_pairs(doctor->working_p2p, size);
     doctor->has_p2p_claims = claimed > 0;
 
     if (claimed == 0)
@@ -69,11 +70,11 @@ void check_p2p(struct doctor *doctor)
     else if (!doctor->settings.p2p)
         doctor_add(doctor, LEVEL_NOTE, "p2p", "To test it, run this again with SHMCCL_P2P=on.",
                    "The driver claims P2P, but SHMCCL_P2P is off, so it is neither tried nor used.");
-    else if (chart_measure(&chart) != SHMCCL_OK)
+    else if (links_measure(&links) != SHMCCL_OK)
         doctor_add(doctor, LEVEL_PROBLEM, "p2p", "See in `nvidia-smi` whether other programs hold the GPUs.",
                    "P2P could not be tested: %s.", shmccl_last_error());
-    else if (chart.fault_count > 0)
-        report_faults(doctor, &chart);
+    else if (links.fault_count > 0)
+        report_faults(doctor, &links);
     else
         doctor_add(doctor, LEVEL_OK, "p2p", NULL,
                    "The driver claims P2P for %d of %d pairs of GPUs, and data crossed each intact, in both "
@@ -81,7 +82,7 @@ void check_p2p(struct doctor *doctor)
                    claimed, size * (size - 1) / 2);
 }
 
-struct exercise {
+struct test_job {
     int size;
     bool uses_gpu;
     bool avoids_p2p;
@@ -93,43 +94,43 @@ struct exercise {
 };
 
 static shmccl_status reduce_messages(struct session *session, const struct buffers *buffers,
-                                     struct exercise *exercise)
+                                     struct test_job *test_job)
 {
     /* One for each default plan. */
-    const uint64_t sizes[] = {8, 32 * KIB, exercise->bytes};
+    const uint64_t sizes[] = {8, 32 * KIB, test_job->bytes};
     struct operation operation = {
         .collective = COLLECTIVE_ALL_REDUCE, .dtype = SHMCCL_FLOAT32, .is_in_place = true};
     for (size_t index = 0; index < LENGTH_OF(sizes); index++) {
         struct timing timing;
-        operation_resize(&operation, sizes[index], exercise->size);
+        operation_resize(&operation, sizes[index], test_job->size);
         TRY(trial_run(session, &(struct method){.checks = 1}, buffers, operation, &timing));
-        exercise->wrong += timing.wrong;
+        test_job->wrong += timing.wrong;
     }
-    exercise->plan = session->library->explain(&operation);
-    if (exercise->uses_gpu)
-        exercise->fabric = *gpu_fabric(shmccl_library_comm()->gpu);
+    test_job->plan = session->library->explain(&operation);
+    if (test_job->uses_gpu)
+        test_job->fabric = *gpu_fabric(shmccl_library_comm()->gpu);
     return SHMCCL_OK;
 }
 
-static shmccl_status be_rank(struct session *session, void *data)
+static shmccl_status run_rank(struct session *session, void *data)
 {
-    struct exercise *exercise = data;
+    struct test_job *test_job = data;
     struct buffers buffers;
-    TRY(buffers_allocate(&session->place, exercise->bytes, true, &buffers));
-    TRY(reduce_messages(session, &buffers, exercise));
-    buffers_release(&session->place, &buffers);
+    TRY(buffers_allocate(&session->memory, test_job->bytes, true, &buffers));
+    TRY(reduce_messages(session, &buffers, test_job));
+    buffers_release(&session->memory, &buffers);
     return SHMCCL_OK;
 }
 
 static shmccl_status run_ranks(void *data)
 {
-    struct exercise *exercise = data;
+    struct test_job *test_job = data;
     shmccl_config *config;
     TRY(shmccl_config_create(&config));
     TRY(shmccl_config_set_default(config, "log", "off"));
-    if (exercise->avoids_p2p)
+    if (test_job->avoids_p2p)
         TRY(shmccl_config_set(config, "p2p", "off"));
-    return spawn_run(&(struct spawn){exercise->size, exercise->uses_gpu, config, be_rank, exercise});
+    return spawn_run(&(struct spawn){test_job->size, test_job->uses_gpu, config, run_rank, test_job});
 }
 
 /* The library's test is short and only writes, so it can pass a pair that is at fault. */
@@ -138,7 +139,7 @@ static void check_avoidance(struct doctor *doctor, const struct fabric *fabric, 
     uint64_t missed[SHMCCL_MAX_GPU_RANKS];
     uint64_t gpus = 0;
     for (int gpu = 0; gpu < size; gpu++) {
-        missed[gpu] = fabric->p2p[gpu] & ~doctor->sound_p2p[gpu];
+        missed[gpu] = fabric->p2p[gpu] & ~doctor->working_p2p[gpu];
         gpus |= missed[gpu];
     }
     if (gpus)
@@ -176,8 +177,9 @@ static void check_fabric(struct doctor *doctor, const struct fabric *fabric, int
         return;
     uint64_t unused[SHMCCL_MAX_GPU_RANKS];
     for (int gpu = 0; gpu < size; gpu++)
-        unused[gpu] =
-            doctor->settings.p2p && !doctor->must_avoid_p2p ? doctor->sound_p2p[gpu] & ~fabric->p2p[gpu] : 0;
+        unused[gpu] = doctor->settings.p2p && !doctor->must_avoid_p2p
+                          ? doctor->working_p2p[gpu] & ~fabric->p2p[gpu]
+                          : 0;
     if (count_pairs(unused, size) > 0)
         doctor_add(doctor, LEVEL_WARNING, "ipc",
                    "Run all ranks in one container; WSL2 may have no CUDA IPC at all. SHMCCL_LOG=info shows "
@@ -196,18 +198,18 @@ void check_all_reduce(struct doctor *doctor)
 {
     const struct inventory *inventory = &doctor->inventory;
     int gpus = inventory->count;
-    struct exercise exercise = {.size = gpus == 1 && inventory->devices->is_exclusive ? 1 : larger(gpus, 2),
+    struct test_job test_job = {.size = gpus == 1 && inventory->devices->is_exclusive ? 1 : larger(gpus, 2),
                                 .uses_gpu = gpus > 0,
                                 .avoids_p2p = doctor->must_avoid_p2p,
                                 .bytes = inventory->is_simulated ? MIB : 8 * MIB};
     struct phrase subject;
     snprintf(subject.text, sizeof subject.text, "%s all-reduce of %d ranks %s",
-             exercise.avoids_p2p ? "With SHMCCL_P2P=off, an" : "An", exercise.size,
+             test_job.avoids_p2p ? "With SHMCCL_P2P=off, an" : "An", test_job.size,
              gpus > 1 ? "on all GPUs"
              : gpus   ? "on the one GPU"
                       : "on host buffers");
     output_progress("Running an all-reduce");
-    if (isolate("it", SECONDS_TO_START_CUDA + doctor->timeout, run_ranks, &exercise, sizeof exercise) !=
+    if (isolate("it", SECONDS_TO_START_CUDA + doctor->timeout, run_ranks, &test_job, sizeof test_job) !=
         SHMCCL_OK) {
         doctor_add(doctor, LEVEL_PROBLEM, "all-reduce",
                    "Mend any problem above first. SHMCCL_LOG=info shows each step of the set-up.",
@@ -215,15 +217,15 @@ void check_all_reduce(struct doctor *doctor)
         return;
     }
     if (doctor->has_p2p_faults)
-        check_avoidance(doctor, &exercise.fabric, exercise.size);
+        check_avoidance(doctor, &test_job.fabric, test_job.size);
     if (gpus > 0)
-        check_fabric(doctor, &exercise.fabric, exercise.size);
-    if (exercise.wrong)
+        check_fabric(doctor, &test_job.fabric, test_job.size);
+    if (test_job.wrong)
         doctor_add(
             doctor, LEVEL_PROBLEM, "all-reduce",
             "Do not train like this. Try SHMCCL_P2P=off, remove any overclocking, and run `shmccl p2p`.",
-            "%s gave %llu wrong elements.", subject.text, (unsigned long long)exercise.wrong);
+            "%s gave %llu wrong elements.", subject.text, (unsigned long long)test_job.wrong);
     else
         doctor_add(doctor, LEVEL_OK, "all-reduce", NULL, "%s gave the right sums. For %s it chose %s.",
-                   subject.text, phrase_bytes(exercise.bytes).text, exercise.plan.text);
+                   subject.text, phrase_bytes(test_job.bytes).text, test_job.plan.text);
 }

@@ -18,36 +18,36 @@ struct choices {
     int ranks;
 };
 
-static void add_with_and_without_p2p(struct chart *chart, enum quantity quantity,
+static void add_with_and_without_p2p(struct link_matrices *links, enum quantity quantity,
                                      const struct choices *choices)
 {
-    chart_add(chart, (struct matrix_kind){.quantity = quantity});
-    if (chart->medium == MEDIUM_SHARED_MEMORY)
+    links_add_matrix(links, (struct matrix_kind){.quantity = quantity});
+    if (links->medium == MEDIUM_SHARED_MEMORY)
         return;
-    chart_add(chart, (struct matrix_kind){quantity, .has_p2p = true, .by_kernel = choices->by_kernel});
+    links_add_matrix(links, (struct matrix_kind){quantity, .has_p2p = true, .by_kernel = choices->by_kernel});
     if (choices->reads && quantity != BOTH_WAYS)
-        chart_add(chart, (struct matrix_kind){quantity, .has_p2p = true, .reads = true,
-                                              .by_kernel = choices->by_kernel});
+        links_add_matrix(links, (struct matrix_kind){quantity, .has_p2p = true, .reads = true,
+                                                     .by_kernel = choices->by_kernel});
 }
 
-static void lay_out(struct chart *chart, const struct choices *choices)
+static void lay_out(struct link_matrices *links, const struct choices *choices)
 {
-    int gpus = chart->inventory.count;
-    int elements = chart->inventory.is_simulated ? SIMULATED_ELEMENTS : DEFAULT_ELEMENTS;
-    chart->medium = gpus == 0 ? MEDIUM_SHARED_MEMORY : choices->ranks ? MEDIUM_ONE_GPU : MEDIUM_GPUS;
-    chart->size = choices->ranks ? choices->ranks : gpus ? gpus : 2;
-    chart->bytes = (choices->elements ? choices->elements : elements) * sizeof(int32_t);
+    int gpus = links->inventory.count;
+    int elements = links->inventory.is_simulated ? SIMULATED_ELEMENTS : DEFAULT_ELEMENTS;
+    links->medium = gpus == 0 ? MEDIUM_SHARED_MEMORY : choices->ranks ? MEDIUM_ONE_GPU : MEDIUM_GPUS;
+    links->size = choices->ranks ? choices->ranks : gpus ? gpus : 2;
+    links->bytes = (choices->elements ? choices->elements : elements) * sizeof(int32_t);
     for (enum quantity quantity = ONE_WAY; quantity <= LATENCY; quantity++)
-        add_with_and_without_p2p(chart, quantity, choices);
+        add_with_and_without_p2p(links, quantity, choices);
     if (gpus > 0)
-        chart_add(chart, (struct matrix_kind){.quantity = HOST_LINK_ALONE});
-    if (gpus > 1 && chart->medium == MEDIUM_GPUS)
-        chart_add(chart, (struct matrix_kind){.quantity = HOST_LINK_TOGETHER});
+        links_add_matrix(links, (struct matrix_kind){.quantity = HOST_LINK_ALONE});
+    if (gpus > 1 && links->medium == MEDIUM_GPUS)
+        links_add_matrix(links, (struct matrix_kind){.quantity = HOST_LINK_TOGETHER});
 }
 
 int p2p_command(int argc, char **argv)
 {
-    static struct chart chart;
+    static struct link_matrices links;
     struct choices choices = {0};
     uint64_t timeout = UINT64_C(20000000000);
     bool wants_json = false;
@@ -58,7 +58,7 @@ int p2p_command(int argc, char **argv)
         {"numElems", "N", "The 4-byte integers in each copy. Default: 40000000.", .number = &choices.elements,
          .least = 1, .most = INT_MAX},
         {"ranks", "N", "Measure between N ranks on the first GPU, or, with no GPU, between N processes.",
-         .number = &choices.ranks, .least = 2, .most = CHART_RANKS},
+         .number = &choices.ranks, .least = 2, .most = LINK_RANKS},
         {"timeout", "TIME", "When a transfer counts as hung. Default: 20 s.", .nanoseconds = &timeout},
         {"json", NULL, "Print JSON.", .flag = &wants_json},
         {0},
@@ -74,22 +74,22 @@ int p2p_command(int argc, char **argv)
     options_parse(&usage, argc, argv);
     if (timeout == 0)
         options_refuse(&usage, "--timeout must be above 0");
-    chart.timeout = (double)timeout * 1e-9;
-    if (isolate("the search for GPUs", SECONDS_TO_START_CUDA, inventory_read, &chart.inventory,
-                sizeof chart.inventory) != SHMCCL_OK)
+    links.timeout = (double)timeout * 1e-9;
+    if (isolate("the search for GPUs", SECONDS_TO_START_CUDA, inventory_read, &links.inventory,
+                sizeof links.inventory) != SHMCCL_OK)
         return output_error("%s; see `shmccl doctor`", shmccl_last_error());
 
-    lay_out(&chart, &choices);
+    lay_out(&links, &choices);
     if (!wants_json)
-        show_devices(&chart);
-    shmccl_status status = chart_measure(&chart);
+        show_devices(&links);
+    shmccl_status status = links_measure(&links);
     /* What was measured before a failure is still worth seeing. */
-    bool has_results = status == SHMCCL_OK || chart.fault_count > 0;
+    bool has_results = status == SHMCCL_OK || links.fault_count > 0;
     if (has_results && !wants_json)
-        show_results(&chart);
-    if (has_results && wants_json && output_json(show_json(&chart)) != EXIT_SUCCESS)
+        show_results(&links);
+    if (has_results && wants_json && output_json(show_json(&links)) != EXIT_SUCCESS)
         return EXIT_FAILURE;
     if (status != SHMCCL_OK)
         return output_error("%s; if memory is short, lower --numElems", shmccl_last_error());
-    return chart.fault_count ? EXIT_FAILURE : EXIT_SUCCESS;
+    return links.fault_count ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -6,6 +6,6 @@
 #include <jansson.h>
 
 /* All that is known before measuring. */
-void show_devices(const struct chart *chart);
-void show_results(const struct chart *chart);
-json_t *show_json(const struct chart *chart);
+void show_devices(const struct link_matrices *links);
+void show_results(const struct link_matrices *links);
+json_t *show_json(const struct link_matrices *links);

@@ -19,16 +19,16 @@ static shmccl_status find_library(char library[PATH_MAX])
         return error_system("--as-nccl: cannot find this program's own file");
     const char *folder = dirname(program);
     /* From this program's folder, once installed and in the build tree. */
-    const char *const ways[] = {INSTALLED_WAY_TO_LIBRARIES, "../lib"};
-    for (size_t index = 0; index < LENGTH_OF(ways); index++) {
+    const char *const relative_paths[] = {BIN_TO_LIB, "../lib"};
+    for (size_t index = 0; index < LENGTH_OF(relative_paths); index++) {
         char path[2 * PATH_MAX];
-        snprintf(path, sizeof path, "%s/%s/" LIBRARY, folder, ways[index]);
+        snprintf(path, sizeof path, "%s/%s/" LIBRARY, folder, relative_paths[index]);
         if (realpath(path, library))
             return SHMCCL_OK;
     }
     return error_set(SHMCCL_ERR_UNSUPPORTED,
                      "--as-nccl: there is no %s/%s/" LIBRARY "; it comes with a CMake build that has CUDA",
-                     folder, ways[0]);
+                     folder, relative_paths[0]);
 }
 
 /* A preloaded library wins even over a program's RPATH, and also answers dlopen by its soname. */

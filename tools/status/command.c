@@ -147,11 +147,11 @@ int status_command(int argc, char **argv)
 
     if (json) {
         json_t *communicators = json_array();
-        survey_jobs(process, &(struct surveyor){describe_communicator, communicators});
+        find_jobs(process, &(struct visitor){describe_communicator, communicators});
         return output_json(communicators);
     }
     int count = 0;
-    survey_jobs(process, &(struct surveyor){print_communicator, &count});
+    find_jobs(process, &(struct visitor){print_communicator, &count});
     if (count == 0 && process)
         printf("Neither process %d nor its descendants are in a job of yours.\n", process);
     else if (count == 0)

@@ -18,7 +18,7 @@ static bool descends_from(pid_t process, pid_t ancestor)
     return process == ancestor;
 }
 
-static bool leads_to_a_segment(const char *link)
+static bool is_segment_link(const char *link)
 {
     static const char named[] = "/dev/shm/shmccl.";
     char target[256] = "";
@@ -28,7 +28,7 @@ static bool leads_to_a_segment(const char *link)
 }
 
 /* `seen` has a key for each file that has been surveyed. */
-static void survey_link(const char *link, json_t *seen, const struct surveyor *surveyor)
+static void scan_descriptor(const char *link, json_t *seen, const struct visitor *visitor)
 {
     int file = open(link, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (file < 0)
@@ -38,25 +38,25 @@ static void survey_link(const char *link, json_t *seen, const struct surveyor *s
     if (fstat(file, &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_uid == geteuid()) {
         snprintf(key, sizeof key, "%jx:%jx", (uintmax_t)facts.st_dev, (uintmax_t)facts.st_ino);
         if (!json_object_get(seen, key))
-            survey_file(file, surveyor);
+            scan_file(file, visitor);
         json_object_set_new(seen, key, json_true());
     }
     close(file);
 }
 
-static void survey_process(const char *folder, json_t *seen, const struct surveyor *surveyor)
+static void scan_process(const char *folder, json_t *seen, const struct visitor *visitor)
 {
     char pattern[64];
     glob_t links = {0};
     snprintf(pattern, sizeof pattern, "%s/fd/*", folder);
     glob(pattern, 0, NULL, &links);
     for (size_t index = 0; index < links.gl_pathc; index++)
-        if (leads_to_a_segment(links.gl_pathv[index]))
-            survey_link(links.gl_pathv[index], seen, surveyor);
+        if (is_segment_link(links.gl_pathv[index]))
+            scan_descriptor(links.gl_pathv[index], seen, visitor);
     globfree(&links);
 }
 
-void survey_jobs(pid_t process, const struct surveyor *surveyor)
+void find_jobs(pid_t process, const struct visitor *visitor)
 {
     json_t *seen = json_object();
     glob_t folders = {0};
@@ -64,7 +64,7 @@ void survey_jobs(pid_t process, const struct surveyor *surveyor)
     for (size_t index = 0; index < folders.gl_pathc; index++) {
         const char *folder = folders.gl_pathv[index];
         if (process == 0 || descends_from((pid_t)strtol(basename(folder), NULL, 10), process))
-            survey_process(folder, seen, surveyor);
+            scan_process(folder, seen, visitor);
     }
     globfree(&folders);
     json_decref(seen);

@@ -37,17 +37,17 @@ static uint64_t find_stopped(const struct snapshot *snapshot)
     return silent;
 }
 
-static void survey_control(int file, uint64_t offset, const struct surveyor *surveyor)
+static void scan_control_block(int file, uint64_t offset, const struct visitor *visitor)
 {
     struct snapshot snapshot = snapshot_take(file, offset);
     if (snapshot.control && ranks_here(snapshot.control)) {
         snapshot.stopped = find_stopped(&snapshot);
-        surveyor->see(&snapshot, surveyor->context);
+        visitor->visit(&snapshot, visitor->context);
     }
     free(snapshot.control);
 }
 
-void survey_file(int file, const struct surveyor *surveyor)
+void scan_file(int file, const struct visitor *visitor)
 {
     struct control_block first;
     if (pread(file, &first, sizeof first, 0) != sizeof first || !*first.version_header.magic)
@@ -56,8 +56,8 @@ void survey_file(int file, const struct surveyor *surveyor)
         output_error("warning: a job is left out, since another version of shmccl runs it");
         return;
     }
-    survey_control(file, 0, surveyor);
+    scan_control_block(file, 0, visitor);
     for (size_t index = 0; index < LENGTH_OF(first.subgroups); index++)
         if (first.subgroups[index])
-            survey_control(file, first.subgroups[index], surveyor);
+            scan_control_block(file, first.subgroups[index], visitor);
 }

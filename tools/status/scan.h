@@ -5,14 +5,14 @@
 
 #include <sys/types.h>
 
-struct surveyor {
+struct visitor {
     /* For each communicator that has a live rank. */
-    void (*see)(const struct snapshot *snapshot, void *context);
+    void (*visit)(const struct snapshot *snapshot, void *context);
     void *context;
 };
 
 /* Covers the jobs of `process` and of its descendants, or all of this user's if that is 0. */
-void survey_jobs(pid_t process, const struct surveyor *surveyor);
+void find_jobs(pid_t process, const struct visitor *visitor);
 
 /* Covers the one job whose shared file this is. */
-void survey_file(int file, const struct surveyor *surveyor);
+void scan_file(int file, const struct visitor *visitor);

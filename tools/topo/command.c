@@ -8,7 +8,7 @@
 
 int topo_command(int argc, char **argv)
 {
-    static struct survey survey;
+    static struct topo_report report;
     bool json = false;
     int dtype = SHMCCL_FLOAT32;
     const char *dtypes[DTYPE_COUNT + 1] = {NULL};
@@ -16,9 +16,9 @@ int topo_command(int argc, char **argv)
         dtypes[index] = shmccl_dtype_name(index);
     const struct command_option options[] = {
         {"xml", "FILE", "Show the machine in a file from `lstopo --whole-io`, in place of this one.",
-         .text = &survey.request.xml_file},
+         .text = &report.request.xml_file},
         {"assume-p2p", NULL, "Plan as if P2P worked between all GPUs, and do not try it.",
-         .flag = &survey.request.assumes_p2p},
+         .flag = &report.request.assumes_p2p},
         {"type", "TYPE", "The element type that the plans are for. Default: float32.", 'd', .choice = &dtype,
          .choices = dtypes},
         {"json", NULL, "Print JSON.", .flag = &json},
@@ -34,12 +34,12 @@ int topo_command(int argc, char **argv)
         .options = options,
     };
     options_parse(&usage, argc, argv);
-    survey.request.dtype = (shmccl_dtype)dtype;
+    report.request.dtype = (shmccl_dtype)dtype;
 
-    if (survey_make(&survey) != SHMCCL_OK)
+    if (topo_report_make(&report) != SHMCCL_OK)
         return output_error("%s", shmccl_last_error());
     if (json)
-        return output_json(survey_as_json(&survey));
-    survey_print(&survey);
+        return output_json(topo_report_as_json(&report));
+    topo_report_print(&report);
     return EXIT_SUCCESS;
 }

@@ -28,16 +28,16 @@ static json_t *mask_as_json(uint64_t gpus)
     return list;
 }
 
-static json_t *gpu_as_json(const struct survey *survey, int gpu)
+static json_t *gpu_as_json(const struct topo_report *report, int gpu)
 {
-    const struct machine *machine = &survey->machine;
+    const struct machine *machine = &report->machine;
     const struct part *part = machine_gpu(machine, gpu);
     const struct part *socket = machine_above(machine, gpu, PART_SOCKET);
     const struct part *bridge = machine_above(machine, gpu, PART_HOST_BRIDGE);
     int node = machine_numa_node(machine, gpu);
-    uint64_t peers = gpu < survey->ring_size ? survey->fabric.p2p[gpu] & ~rank_bit(gpu) : 0;
+    uint64_t peers = gpu < report->ring_size ? report->fabric.p2p[gpu] & ~rank_bit(gpu) : 0;
     return json_pack("{ss ss so so so ss ss? so so}", "name", part->name, "bus_id", part->bus_id, "device",
-                     number_or_null(survey->has_devices, gpu), "socket",
+                     number_or_null(report->has_devices, gpu), "socket",
                      socket ? json_integer(socket->number) : json_null(), "numa_node",
                      number_or_null(node >= 0, node), "cpus", part->cpus, "host_bridge",
                      bridge ? bridge->bus_id : NULL, "link", link_as_json(&part->link), "p2p",
@@ -57,24 +57,24 @@ static json_t *switches_as_json(const struct machine *machine)
     return list;
 }
 
-static json_t *plans_as_json(const struct survey *survey)
+static json_t *plans_as_json(const struct topo_report *report)
 {
     json_t *list = json_array();
-    for (int index = 0; index < survey->range_count; index++) {
-        const struct plan_range *range = &survey->ranges[index];
+    for (int index = 0; index < report->range_count; index++) {
+        const struct plan_range *range = &report->ranges[index];
         json_array_append_new(
             list, json_pack("{so ss ss ss}", "up_to_bytes",
                             number_or_null(range->last_bytes != UINT64_MAX, (json_int_t)range->last_bytes),
                             "algorithm", algorithm_names[range->plan.algorithm], "route",
-                            survey->plans_for_host ? "host" : route_names[range->plan.route], "reason",
+                            report->plans_for_host ? "host" : route_names[range->plan.route], "reason",
                             plan_describe(&range->plan).text));
     }
     return list;
 }
 
-json_t *survey_as_json(const struct survey *survey)
+json_t *topo_report_as_json(const struct topo_report *report)
 {
-    const struct machine *machine = &survey->machine;
+    const struct machine *machine = &report->machine;
     json_t *gpus = json_array();
     json_t *paths = json_array();
     for (int from = 0; from < machine->gpu_count; from++) {
@@ -82,17 +82,17 @@ json_t *survey_as_json(const struct survey *survey)
         for (int to = 0; to < machine->gpu_count; to++)
             json_array_append_new(row, json_string(shmccl_path_name(machine_path(machine, from, to))));
         json_array_append_new(paths, row);
-        json_array_append_new(gpus, gpu_as_json(survey, from));
+        json_array_append_new(gpus, gpu_as_json(report, from));
     }
     json_t *ring = json_array();
-    for (int place = 0; place < survey->ring_size; place++)
-        json_array_append_new(ring, json_integer(survey->fabric.ring[place]));
+    for (int position = 0; position < report->ring_size; position++)
+        json_array_append_new(ring, json_integer(report->fabric.ring[position]));
     json_t *notes = json_array();
-    for (int note = 0; note < survey->note_count; note++)
-        json_array_append_new(notes, json_string(survey->notes[note]));
+    for (int note = 0; note < report->note_count; note++)
+        json_array_append_new(notes, json_string(report->notes[note]));
 
     return json_pack("{si si si so so so so sb so so}", "sockets", machine_count(machine, PART_SOCKET),
                      "numa_nodes", machine_count(machine, PART_NUMA_NODE), "cores", machine->core_count,
                      "gpus", gpus, "switches", switches_as_json(machine), "paths", paths, "ring", ring,
-                     "p2p_tried", survey->is_proven, "plans", plans_as_json(survey), "notes", notes);
+                     "p2p_tried", report->is_proven, "plans", plans_as_json(report), "notes", notes);
 }

@@ -9,7 +9,7 @@
 #define MOST_PLAN_RANGES 16
 #define MOST_NOTES 8
 
-struct survey_request {
+struct topo_request {
     const char *xml_file; /* NULL for this machine */
     bool assumes_p2p;
     shmccl_dtype dtype;
@@ -21,8 +21,8 @@ struct plan_range {
     struct plan plan;
 };
 
-struct survey {
-    struct survey_request request;
+struct topo_report {
+    struct topo_request request;
     struct machine machine;
     bool has_devices; /* GPU i is CUDA device i */
 
@@ -40,7 +40,7 @@ struct survey {
 };
 
 /* `survey` starts zeroed, but for its request. Whatever may hang or crash is done in a child. */
-shmccl_status survey_make(struct survey *survey);
+shmccl_status topo_report_make(struct topo_report *report);
 
-void survey_print(const struct survey *survey);
-json_t *survey_as_json(const struct survey *survey);
+void topo_report_print(const struct topo_report *report);
+json_t *topo_report_as_json(const struct topo_report *report);

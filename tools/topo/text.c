@@ -18,15 +18,15 @@ static const char *const path_meanings[] = {
 };
 
 /* Each is indexed by whether a part is the last of its parent's. */
-struct twigs {
+struct tree_glyphs {
     const char *before[2];
     const char *below[2];
 };
 
-static const struct twigs *choose_twigs(void)
+static const struct tree_glyphs *choose_glyphs(void)
 {
-    static const struct twigs plain = {{"|- ", "`- "}, {"|  ", "   "}};
-    static const struct twigs drawn = {{"\u251c\u2500 ", "\u2514\u2500 "}, {"\u2502  ", "   "}};
+    static const struct tree_glyphs plain = {{"|- ", "`- "}, {"|  ", "   "}};
+    static const struct tree_glyphs drawn = {{"\u251c\u2500 ", "\u2514\u2500 "}, {"\u2502  ", "   "}};
     return setlocale(LC_CTYPE, "") && strcmp(nl_langinfo(CODESET), "UTF-8") == 0 ? &drawn : &plain;
 }
 
@@ -89,15 +89,16 @@ static int next_child(const struct machine *machine, int parent, int after)
     return NO_PART;
 }
 
-static void print_tree(const struct machine *machine, int part, const char *margin, const struct twigs *twigs)
+static void print_tree(const struct machine *machine, int part, const char *margin,
+                       const struct tree_glyphs *glyphs)
 {
     print_part(machine, part);
     for (int child = part; (child = next_child(machine, part, child)) != NO_PART;) {
         bool is_last = next_child(machine, part, child) == NO_PART;
         struct phrase deeper;
-        snprintf(deeper.text, sizeof deeper.text, "%s%s", margin, twigs->below[is_last]);
-        printf("%s%s", margin, twigs->before[is_last]);
-        print_tree(machine, child, deeper.text, twigs);
+        snprintf(deeper.text, sizeof deeper.text, "%s%s", margin, glyphs->below[is_last]);
+        printf("%s%s", margin, glyphs->before[is_last]);
+        print_tree(machine, child, deeper.text, glyphs);
     }
 }
 
@@ -125,32 +126,32 @@ static void print_paths(const struct machine *machine)
 }
 
 /* A hop with P2P is drawn with =. */
-static void print_ring(const struct survey *survey)
+static void print_ring(const struct topo_report *report)
 {
-    const uint8_t *ring = survey->fabric.ring;
+    const uint8_t *ring = report->fabric.ring;
     int p2p_hops = 0;
     print_heading("Ring");
     printf("  %d", ring[0]);
-    for (int place = 0; place < survey->ring_size; place++) {
-        int next = ring[(place + 1) % survey->ring_size];
-        bool has_p2p = survey->fabric.p2p[ring[place]] & rank_bit(next);
+    for (int position = 0; position < report->ring_size; position++) {
+        int next = ring[(position + 1) % report->ring_size];
+        bool has_p2p = report->fabric.p2p[ring[position]] & rank_bit(next);
         char stroke = has_p2p ? '=' : '-';
-        printf("%s %c%s%c %d", place > 0 && place % GPUS_IN_A_ROW == 0 ? "\n   " : "", stroke,
-               shmccl_path_name(machine_path(&survey->machine, ring[place], next)), stroke, next);
+        printf("%s %c%s%c %d", position > 0 && position % GPUS_IN_A_ROW == 0 ? "\n   " : "", stroke,
+               shmccl_path_name(machine_path(&report->machine, ring[position], next)), stroke, next);
         p2p_hops += has_p2p;
     }
     if (p2p_hops > 0)
-        printf("\n  P2P (=) is %s on %d of %d hops.\n", survey->is_proven ? "proven" : "assumed", p2p_hops,
-               survey->ring_size);
+        printf("\n  P2P (=) is %s on %d of %d hops.\n", report->is_proven ? "proven" : "assumed", p2p_hops,
+               report->ring_size);
     else
         printf("\n  No hop has P2P, so data goes through host memory.\n");
 }
 
 /* "up to 16.0 KiB" or "below 1.0 MiB", whichever is the rounder number. */
-static struct phrase describe_range(const struct survey *survey, int index)
+static struct phrase describe_range(const struct topo_report *report, int index)
 {
-    uint64_t last = survey->ranges[index].last_bytes;
-    uint64_t next = last + shmccl_dtype_size(survey->request.dtype);
+    uint64_t last = report->ranges[index].last_bytes;
+    uint64_t next = last + shmccl_dtype_size(report->request.dtype);
     struct phrase phrase;
     struct text text = text_over(phrase.text, sizeof phrase.text);
     if (last == UINT64_MAX)
@@ -162,30 +163,30 @@ static struct phrase describe_range(const struct survey *survey, int index)
     return phrase;
 }
 
-static void print_plans(const struct survey *survey)
+static void print_plans(const struct topo_report *report)
 {
     struct phrase heading;
     snprintf(heading.text, sizeof heading.text, "Plans for an all-reduce of %s on %d %s",
-             shmccl_dtype_name(survey->request.dtype), survey->plan_ranks,
-             survey->plans_for_host ? "ranks, in host memory" : "GPUs");
+             shmccl_dtype_name(report->request.dtype), report->plan_ranks,
+             report->plans_for_host ? "ranks, in host memory" : "GPUs");
     print_heading(heading.text);
-    for (int index = 0; index < survey->range_count; index++)
-        output_entry(describe_range(survey, index).text, PLAN_COLUMN,
-                     plan_describe(&survey->ranges[index].plan).text);
+    for (int index = 0; index < report->range_count; index++)
+        output_entry(describe_range(report, index).text, PLAN_COLUMN,
+                     plan_describe(&report->ranges[index].plan).text);
 }
 
-void survey_print(const struct survey *survey)
+void topo_report_print(const struct topo_report *report)
 {
-    print_tree(&survey->machine, 0, "", choose_twigs());
-    if (survey->ring_size > 1) {
-        print_paths(&survey->machine);
-        print_ring(survey);
+    print_tree(&report->machine, 0, "", choose_glyphs());
+    if (report->ring_size > 1) {
+        print_paths(&report->machine);
+        print_ring(report);
     }
-    print_plans(survey);
-    if (survey->note_count > 0)
+    print_plans(report);
+    if (report->note_count > 0)
         print_heading("Notes");
-    for (int note = 0; note < survey->note_count; note++) {
+    for (int note = 0; note < report->note_count; note++) {
         printf("  - ");
-        output_wrapped(4, survey->notes[note]);
+        output_wrapped(4, report->notes[note]);
     }
 }

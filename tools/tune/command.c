@@ -134,19 +134,19 @@ static shmccl_status time_candidate(struct tuner *tuner, int candidate, const st
 static shmccl_status measure(struct tuner *tuner)
 {
     struct scores *scores = &tuner->scores;
-    bool is_simulated = tuner->session.place.is_simulated;
+    bool is_simulated = tuner->session.memory.is_simulated;
     uint64_t last = tuner->last_bytes ? tuner->last_bytes
                     : is_simulated    ? SIMULATED_LAST_BYTES
                                       : DEFAULT_LAST_BYTES;
     for (uint64_t bytes = FIRST_BYTES; bytes <= last; bytes *= 4)
         scores->sizes[scores->size_count++] = bytes;
-    TRY(buffers_allocate(&tuner->session.place, last, true, &tuner->buffers));
+    TRY(buffers_allocate(&tuner->session.memory, last, true, &tuner->buffers));
     TRY(list_candidates(tuner));
 
     int passes = is_simulated ? 1 : PASSES;
     double seconds =
         is_simulated ? 0 : (double)tuner->nanoseconds * 1e-9 / (passes * OVERHEAD * tuner->sample_count);
-    struct method method = {.checks = 1, .iterations = 1, .seconds = seconds, .pooling = POOL_MOST};
+    struct method method = {.checks = 1, .iterations = 1, .seconds = seconds, .aggregation = AGGREGATE_MAX};
     for (int pass = 0; pass < passes; pass++) {
         for (int candidate = 0; candidate < scores->candidate_count; candidate++) {
             if (tuner->session.launch.rank == 0)
@@ -155,7 +155,7 @@ static shmccl_status measure(struct tuner *tuner)
             TRY(time_candidate(tuner, candidate, &method));
         }
     }
-    buffers_release(&tuner->session.place, &tuner->buffers);
+    buffers_release(&tuner->session.memory, &tuner->buffers);
     return SHMCCL_OK;
 }
 
@@ -184,7 +184,7 @@ static int report(const struct tuner *tuner)
             json_array_append_new(sizes, size_json(scores, size, picks[size]));
         return output_json(json_pack("{ss si ss sb so}", "SHMCCL_TUNE", tuning_show(tuning).text, "ranks",
                                      session->launch.size, "buffers", tuner->start.wants_gpu ? "gpu" : "host",
-                                     "simulated", session->place.is_simulated, "sizes", sizes));
+                                     "simulated", session->memory.is_simulated, "sizes", sizes));
     }
     fprintf(stderr, "All-reduce of %d ranks on %s buffers; %d plans tried.\n\n%10s  %12s  %12s  %6s  %s\n",
             session->launch.size, tuner->start.wants_gpu ? "GPU" : "host", scores->candidate_count, "size",
@@ -196,9 +196,9 @@ static int report(const struct tuner *tuner)
                 before * 1e6, after * 1e6, before / after, name_of(&scores->candidates[picks[size]]).text);
     }
     fprintf(stderr, "\n%s\n",
-            session->place.is_simulated ? SIMULATION_WARNING
-            : tuning                    ? "Export this for jobs of as many ranks on this machine:"
-                                        : "Nothing beats the default here, so there is no need to set it:");
+            session->memory.is_simulated ? SIMULATION_WARNING
+            : tuning                     ? "Export this for jobs of as many ranks on this machine:"
+                                         : "Nothing beats the default here, so there is no need to set it:");
     printf("SHMCCL_TUNE=%s\n", tuning_show(tuning).text);
     return EXIT_SUCCESS;
 }
@@ -233,7 +233,7 @@ int tune_command(int argc, char **argv)
     if (tuner.last_bytes && (tuner.last_bytes < FIRST_BYTES || tuner.last_bytes > LARGEST_LAST_BYTES))
         options_refuse(&usage, "--maxbytes is %s, but it takes 1K to 1G",
                        phrase_bytes(tuner.last_bytes).text);
-    if (start_settle(&usage, &tuner.start, &tuner.session) != SHMCCL_OK)
+    if (start_resolve(&usage, &tuner.start, &tuner.session) != SHMCCL_OK)
         return output_error("%s", shmccl_last_error());
     if (tuner.start.ranks < 2)
         options_refuse(&usage, "one rank has nothing to tune");

@@ -12,7 +12,7 @@ TestSuite(binding, .timeout = 30);
 #define SOCKET_1 "4-7,12-15"
 
 /* Each rank's CPUs ("any" if it is not bound) and, after the x, its number of threads. */
-static void expect_shares_of(const char *description, const char *allowed, const char *const *wishes,
+static void expect_shares_of(const char *description, const char *allowed, const char *const *preferred,
                              int size, const char *expected)
 {
     hwloc_topology_t machine;
@@ -20,12 +20,12 @@ static void expect_shares_of(const char *description, const char *allowed, const
               hwloc_topology_load(machine) == 0);
     hwloc_bitmap_t bitmap = hwloc_bitmap_alloc();
     cpu_set_t sets[1 + SHMCCL_MAX_RANKS];
-    for (int index = 0; index <= (wishes ? size : 0); index++) {
-        hwloc_bitmap_list_sscanf(bitmap, index == 0 ? allowed : wishes[index - 1]);
+    for (int index = 0; index <= (preferred ? size : 0); index++) {
+        hwloc_bitmap_list_sscanf(bitmap, index == 0 ? allowed : preferred[index - 1]);
         hwloc_cpuset_to_glibc_sched_affinity(machine, bitmap, &sets[index], sizeof *sets);
     }
     struct share shares[SHMCCL_MAX_RANKS];
-    binding_divide(machine, &sets[0], wishes ? &sets[1] : NULL, size, shares);
+    binding_divide(machine, &sets[0], preferred ? &sets[1] : NULL, size, shares);
 
     char buffer[256];
     struct text shown = text_over(buffer, sizeof buffer);
@@ -41,9 +41,9 @@ static void expect_shares_of(const char *description, const char *allowed, const
     hwloc_topology_destroy(machine);
 }
 
-static void expect_shares(const char *allowed, const char *const *wishes, int size, const char *expected)
+static void expect_shares(const char *allowed, const char *const *preferred, int size, const char *expected)
 {
-    expect_shares_of(MACHINE, allowed, wishes, size, expected);
+    expect_shares_of(MACHINE, allowed, preferred, size, expected);
 }
 
 Test(binding, each_cpu_counts_as_a_core_where_the_cores_are_unknown)

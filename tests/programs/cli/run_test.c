@@ -271,9 +271,9 @@ Test(run, nothing_outlives_a_killed_launcher)
 Test(run, nothing_outlives_the_killed_parent_of_the_ranks)
 {
     struct shell *shell = start_two_ranks(HARD_TO_END);
-    pid_t keeper = (pid_t)strtol(shell->out, NULL, 10);
-    cr_assert_gt(keeper, 1);
-    kill(keeper, SIGKILL);
+    pid_t supervisor = (pid_t)strtol(shell->out, NULL, 10);
+    cr_assert_gt(supervisor, 1);
+    kill(supervisor, SIGKILL);
     cr_assert_eq(shell_finish(shell)->status, 128 + SIGKILL);
 }
 

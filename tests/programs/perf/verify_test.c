@@ -50,9 +50,9 @@ static shmccl_status attempt_in_session(struct session *session, void *data)
     struct attempt *attempt = data;
     struct buffers buffers;
     session->library = &attempt->library;
-    TRY(buffers_allocate(&session->place, operation_bytes(&attempt->operation, RANKS), false, &buffers));
+    TRY(buffers_allocate(&session->memory, operation_bytes(&attempt->operation, RANKS), false, &buffers));
     TRY(trial_run(session, &(struct method){.checks = 1}, &buffers, attempt->operation, &attempt->timing));
-    buffers_release(&session->place, &buffers);
+    buffers_release(&session->memory, &buffers);
     session->library = &shmccl_library;
     return SHMCCL_OK;
 }

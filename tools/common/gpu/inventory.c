@@ -22,7 +22,7 @@ static shmccl_status read_device(int number, int count, struct device *device)
         int can_access = 0;
         if (peer != number)
             CUDA_TRY(cudaDeviceCanAccessPeer(&can_access, number, peer));
-        device->claims |= can_access ? rank_bit(peer) : 0;
+        device->claimed_peers |= can_access ? rank_bit(peer) : 0;
     }
     return SHMCCL_OK;
 }

@@ -7,8 +7,8 @@ struct device {
     struct card card;
     int pci_domain, pci_bus, pci_device;
     bool has_watchdog;
-    bool is_exclusive; /* to one process */
-    uint64_t claims;   /* the devices that the driver says it can access */
+    bool is_exclusive;      /* to one process */
+    uint64_t claimed_peers; /* the devices that the driver says it can access */
 };
 
 struct inventory {

@@ -17,77 +17,77 @@ static void release(void *buffer)
     cudaFree(buffer);
 }
 
-static shmccl_status synchronize(const struct place *place)
+static shmccl_status synchronize(const struct memory_space *memory)
 {
-    return CUDA_CHECK(cudaStreamSynchronize(place->stream));
+    return CUDA_CHECK(cudaStreamSynchronize(memory->stream));
 }
 
-static shmccl_status copy(const struct place *place, void *target, const void *source, size_t bytes)
+static shmccl_status copy(const struct memory_space *memory, void *target, const void *source, size_t bytes)
 {
-    CUDA_TRY(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, place->stream));
-    return synchronize(place);
+    CUDA_TRY(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, memory->stream));
+    return synchronize(memory);
 }
 
-static void drop_graph(struct place *place)
+static void drop_graph(struct memory_space *memory)
 {
-    if (place->graph)
-        cudaGraphExecDestroy(place->graph);
-    place->graph = NULL;
+    if (memory->graph)
+        cudaGraphExecDestroy(memory->graph);
+    memory->graph = NULL;
 }
 
-static shmccl_status begin_capture(struct place *place)
+static shmccl_status begin_capture(struct memory_space *memory)
 {
-    drop_graph(place);
-    return CUDA_CHECK(cudaStreamBeginCapture(place->stream, cudaStreamCaptureModeThreadLocal));
+    drop_graph(memory);
+    return CUDA_CHECK(cudaStreamBeginCapture(memory->stream, cudaStreamCaptureModeThreadLocal));
 }
 
-static shmccl_status instantiate(cudaGraph_t graph, struct place *place)
+static shmccl_status instantiate(cudaGraph_t graph, struct memory_space *memory)
 {
     cudaGraphExec_t executable;
     CUDA_TRY(cudaGraphInstantiate(&executable, graph, 0));
-    place->graph = executable;
+    memory->graph = executable;
     return SHMCCL_OK;
 }
 
-static shmccl_status end_capture(struct place *place)
+static shmccl_status end_capture(struct memory_space *memory)
 {
     cudaGraph_t graph;
-    CUDA_TRY(cudaStreamEndCapture(place->stream, &graph));
-    shmccl_status status = instantiate(graph, place);
+    CUDA_TRY(cudaStreamEndCapture(memory->stream, &graph));
+    shmccl_status status = instantiate(graph, memory);
     cudaGraphDestroy(graph);
     return status;
 }
 
-static shmccl_status replay(const struct place *place)
+static shmccl_status replay(const struct memory_space *memory)
 {
-    return CUDA_CHECK(cudaGraphLaunch(place->graph, place->stream));
+    return CUDA_CHECK(cudaGraphLaunch(memory->graph, memory->stream));
 }
 
-static void close_place(struct place *place)
+static void close_space(struct memory_space *memory)
 {
-    drop_graph(place);
-    cudaStreamDestroy(place->stream);
+    drop_graph(memory);
+    cudaStreamDestroy(memory->stream);
 }
 
-shmccl_status place_open_gpu(int device, struct place *place)
+shmccl_status memory_space_open_gpu(int device, struct memory_space *memory)
 {
     struct cudaDeviceProp properties;
     cudaStream_t stream;
     CUDA_TRY(cudaSetDevice(device));
     CUDA_TRY(cudaGetDeviceProperties(&properties, device));
     CUDA_TRY(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-    *place = (struct place){.device = device,
-                            .stream = stream,
-                            .is_simulated = is_simulated_name(properties.name),
-                            .allocate = allocate,
-                            .release = release,
-                            .copy = copy,
-                            .synchronize = synchronize,
-                            .begin_capture = begin_capture,
-                            .end_capture = end_capture,
-                            .replay = replay,
-                            .close = close_place};
-    snprintf(place->name.text, sizeof place->name.text, "device %d [%04x:%02x:%02x] %.200s", device,
+    *memory = (struct memory_space){.device = device,
+                                    .stream = stream,
+                                    .is_simulated = is_simulated_name(properties.name),
+                                    .allocate = allocate,
+                                    .release = release,
+                                    .copy = copy,
+                                    .synchronize = synchronize,
+                                    .begin_capture = begin_capture,
+                                    .end_capture = end_capture,
+                                    .replay = replay,
+                                    .close = close_space};
+    snprintf(memory->name.text, sizeof memory->name.text, "device %d [%04x:%02x:%02x] %.200s", device,
              properties.pciDomainID, properties.pciBusID, properties.pciDeviceID, properties.name);
     return SHMCCL_OK;
 }

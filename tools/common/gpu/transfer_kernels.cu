@@ -22,14 +22,14 @@ __device__ size_t stride()
 __global__ void fill(uint32_t *words, size_t count, uint32_t seed)
 {
     for (size_t index = first_index(); index < count; index += stride())
-        words[index] = rig_word(seed, index);
+        words[index] = transfer_word(seed, index);
 }
 
 __global__ void check(const uint32_t *words, size_t count, uint32_t seed, unsigned long long *wrong)
 {
     unsigned long long found = 0;
     for (size_t index = first_index(); index < count; index += stride())
-        found += words[index] != rig_word(seed, index);
+        found += words[index] != transfer_word(seed, index);
     if (found)
         atomicAdd(wrong, found);
 }
@@ -44,7 +44,7 @@ __global__ void copy(uint32_t *target, const uint32_t *source, size_t count)
         target[tail] = source[tail];
 }
 
-__global__ void hold(const volatile uint32_t *word, uint32_t value)
+__global__ void delay(const volatile uint32_t *word, uint32_t value)
 {
     using namespace cuda::std::chrono;
     auto deadline = system_clock::now() + milliseconds(50);
@@ -63,30 +63,30 @@ cudaError_t launch(void (*kernel)(Arguments...), size_t words, cudaStream_t stre
 
 } // namespace
 
-cudaError_t rig_load_kernels()
+cudaError_t transfer_load_kernels()
 {
     cudaFuncAttributes attributes;
     cudaError_t error = cudaFuncGetAttributes(&attributes, copy);
-    return error == cudaSuccess ? cudaFuncGetAttributes(&attributes, hold) : error;
+    return error == cudaSuccess ? cudaFuncGetAttributes(&attributes, delay) : error;
 }
 
-cudaError_t rig_launch_fill(uint32_t *words, size_t count, uint32_t seed, cudaStream_t stream)
+cudaError_t transfer_launch_fill(uint32_t *words, size_t count, uint32_t seed, cudaStream_t stream)
 {
     return launch(fill, count, stream, words, count, seed);
 }
 
-cudaError_t rig_launch_check(const uint32_t *words, size_t count, uint32_t seed, unsigned long long *wrong,
-                             cudaStream_t stream)
+cudaError_t transfer_launch_check(const uint32_t *words, size_t count, uint32_t seed,
+                                  unsigned long long *wrong, cudaStream_t stream)
 {
     return launch(check, count, stream, words, count, seed, wrong);
 }
 
-cudaError_t rig_launch_copy(uint32_t *target, const uint32_t *source, size_t count, cudaStream_t stream)
+cudaError_t transfer_launch_copy(uint32_t *target, const uint32_t *source, size_t count, cudaStream_t stream)
 {
     return launch(copy, count, stream, target, source, count);
 }
 
-cudaError_t rig_launch_hold(const volatile uint32_t *word, uint32_t value, cudaStream_t stream)
+cudaError_t transfer_launch_delay(const volatile uint32_t *word, uint32_t value, cudaStream_t stream)
 {
-    return launch(hold, 1, stream, word, value);
+    return launch(delay, 1, stream, word, value);
 }

@@ -10,21 +10,21 @@ extern "C" {
 #endif
 
 /* Another seed changes every word. */
-HOST_DEVICE uint32_t rig_word(uint32_t seed, size_t index)
+HOST_DEVICE uint32_t transfer_word(uint32_t seed, size_t index)
 {
     return (uint32_t)index * 0x9e3779b1U + seed * 0x85ebca6bU;
 }
 
 /* Loads them, which must not happen while a stream is held. */
-cudaError_t rig_load_kernels(void);
+cudaError_t transfer_load_kernels(void);
 
-cudaError_t rig_launch_fill(uint32_t *words, size_t count, uint32_t seed, cudaStream_t stream);
-cudaError_t rig_launch_check(const uint32_t *words, size_t count, uint32_t seed, unsigned long long *wrong,
-                             cudaStream_t stream);
+cudaError_t transfer_launch_fill(uint32_t *words, size_t count, uint32_t seed, cudaStream_t stream);
+cudaError_t transfer_launch_check(const uint32_t *words, size_t count, uint32_t seed,
+                                  unsigned long long *wrong, cudaStream_t stream);
 /* Both pointers are aligned to 16 bytes. */
-cudaError_t rig_launch_copy(uint32_t *target, const uint32_t *source, size_t count, cudaStream_t stream);
+cudaError_t transfer_launch_copy(uint32_t *target, const uint32_t *source, size_t count, cudaStream_t stream);
 /* Holds the stream until the word is `value`, but only briefly: a driver may block the calls that follow. */
-cudaError_t rig_launch_hold(const volatile uint32_t *word, uint32_t value, cudaStream_t stream);
+cudaError_t transfer_launch_delay(const volatile uint32_t *word, uint32_t value, cudaStream_t stream);
 
 #ifdef __cplusplus
 }

@@ -8,40 +8,39 @@
 
 #define WORD_BYTES sizeof(uint32_t)
 
-struct track {
+struct timed_stream {
     cudaStream_t stream;
     cudaEvent_t start, stop;
 };
 
-struct store {
+struct buffer_pair {
     uint32_t *source, *target;
 };
 
-static struct station {
+static struct gpu_resources {
     int device;
     size_t bytes;
-    struct store on_gpu, on_host; /* the second is made on first use */
+    struct buffer_pair on_gpu, on_host; /* the second is made on first use */
     unsigned long long *wrong;
-    struct track tracks[2];
-} stations[SHMCCL_MAX_GPU_RANKS];
+    struct timed_stream streams[2];
+} gpus[SHMCCL_MAX_GPU_RANKS];
 
 /* Counts the runs. Streams are held until it does, so that enqueueing is no part of their time. */
 static volatile uint32_t *released;
 
-shmccl_status rig_add(int rank, int device, size_t bytes)
+shmccl_status transfers_add_rank(int rank, int device, size_t bytes)
 {
-    struct station *station = &stations[rank];
-    *station = (struct station){.device = device, .bytes = bytes};
+    struct gpu_resources *gpu = &gpus[rank];
+    *gpu = (struct gpu_resources){.device = device, .bytes = bytes};
     CUDA_TRY(cudaSetDevice(device));
-    CUDA_TRY(rig_load_kernels());
-    CUDA_TRY(cudaMalloc((void **)&station->on_gpu.source, bytes));
-    CUDA_TRY(cudaMalloc((void **)&station->on_gpu.target, bytes));
-    CUDA_TRY(cudaMalloc((void **)&station->wrong, sizeof *station->wrong));
-    for (struct track *track = station->tracks; track < station->tracks + LENGTH_OF(station->tracks);
-         track++) {
-        CUDA_TRY(cudaStreamCreateWithFlags(&track->stream, cudaStreamNonBlocking));
-        CUDA_TRY(cudaEventCreate(&track->start));
-        CUDA_TRY(cudaEventCreate(&track->stop));
+    CUDA_TRY(transfer_load_kernels());
+    CUDA_TRY(cudaMalloc((void **)&gpu->on_gpu.source, bytes));
+    CUDA_TRY(cudaMalloc((void **)&gpu->on_gpu.target, bytes));
+    CUDA_TRY(cudaMalloc((void **)&gpu->wrong, sizeof *gpu->wrong));
+    for (struct timed_stream *timed = gpu->streams; timed < gpu->streams + LENGTH_OF(gpu->streams); timed++) {
+        CUDA_TRY(cudaStreamCreateWithFlags(&timed->stream, cudaStreamNonBlocking));
+        CUDA_TRY(cudaEventCreate(&timed->start));
+        CUDA_TRY(cudaEventCreate(&timed->stop));
     }
     if (released)
         return SHMCCL_OK;
@@ -51,121 +50,123 @@ shmccl_status rig_add(int rank, int device, size_t bytes)
     return SHMCCL_OK;
 }
 
-shmccl_status rig_set_access(int rank, int peer, bool is_enabled)
+shmccl_status transfers_set_peer_access(int rank, int peer, bool is_enabled)
 {
-    CUDA_TRY(cudaSetDevice(stations[rank].device));
+    CUDA_TRY(cudaSetDevice(gpus[rank].device));
     if (is_enabled)
-        return CUDA_CHECK(cudaDeviceEnablePeerAccess(stations[peer].device, 0));
-    return CUDA_CHECK(cudaDeviceDisablePeerAccess(stations[peer].device));
+        return CUDA_CHECK(cudaDeviceEnablePeerAccess(gpus[peer].device, 0));
+    return CUDA_CHECK(cudaDeviceDisablePeerAccess(gpus[peer].device));
 }
 
-static struct store *store_at(struct end end)
+static struct buffer_pair *buffers_at(struct location location)
 {
-    return end.is_host ? &stations[end.rank].on_host : &stations[end.rank].on_gpu;
+    return location.is_host ? &gpus[location.rank].on_host : &gpus[location.rank].on_gpu;
 }
 
-static shmccl_status pin(struct station *station)
+static shmccl_status pin(struct gpu_resources *gpu)
 {
-    size_t bytes = smaller(station->bytes, RIG_HOST_BYTES);
+    size_t bytes = smaller(gpu->bytes, MOST_HOST_TRANSFER_BYTES);
     unsigned flags = cudaHostAllocPortable | cudaHostAllocMapped;
-    if (station->on_host.source)
+    if (gpu->on_host.source)
         return SHMCCL_OK;
-    CUDA_TRY(cudaSetDevice(station->device));
-    CUDA_TRY(cudaHostAlloc((void **)&station->on_host.source, bytes, flags));
-    return CUDA_CHECK(cudaHostAlloc((void **)&station->on_host.target, bytes, flags));
+    CUDA_TRY(cudaSetDevice(gpu->device));
+    CUDA_TRY(cudaHostAlloc((void **)&gpu->on_host.source, bytes, flags));
+    return CUDA_CHECK(cudaHostAlloc((void **)&gpu->on_host.target, bytes, flags));
 }
 
-static shmccl_status prepare(const struct flow *flow, size_t words, uint32_t seed)
+static shmccl_status prepare(const struct timed_transfer *transfer, size_t words, uint32_t seed)
 {
-    struct station *station = &stations[flow->from.rank];
-    if (flow->from.is_host || flow->to.is_host || flow->via_host)
-        TRY(pin(station));
-    if (flow->from.is_host) {
+    struct gpu_resources *gpu = &gpus[transfer->from.rank];
+    if (transfer->from.is_host || transfer->to.is_host || transfer->via_host)
+        TRY(pin(gpu));
+    if (transfer->from.is_host) {
         for (size_t index = 0; index < words; index++)
-            station->on_host.source[index] = rig_word(seed, index);
+            gpu->on_host.source[index] = transfer_word(seed, index);
         return SHMCCL_OK;
     }
-    CUDA_TRY(cudaSetDevice(station->device));
-    CUDA_TRY(rig_launch_fill(station->on_gpu.source, words, seed, station->tracks->stream));
-    return CUDA_CHECK(cudaStreamSynchronize(station->tracks->stream));
+    CUDA_TRY(cudaSetDevice(gpu->device));
+    CUDA_TRY(transfer_launch_fill(gpu->on_gpu.source, words, seed, gpu->streams->stream));
+    return CUDA_CHECK(cudaStreamSynchronize(gpu->streams->stream));
 }
 
-static shmccl_status verify(struct flow *flow, size_t words, uint32_t seed)
+static shmccl_status verify(struct timed_transfer *transfer, size_t words, uint32_t seed)
 {
-    struct station *station = &stations[flow->to.rank];
-    flow->wrong_words = 0;
-    if (flow->to.is_host) {
+    struct gpu_resources *gpu = &gpus[transfer->to.rank];
+    transfer->wrong_words = 0;
+    if (transfer->to.is_host) {
         for (size_t index = 0; index < words; index++)
-            flow->wrong_words += station->on_host.target[index] != rig_word(seed, index);
+            transfer->wrong_words += gpu->on_host.target[index] != transfer_word(seed, index);
         return SHMCCL_OK;
     }
-    cudaStream_t stream = station->tracks->stream;
-    CUDA_TRY(cudaSetDevice(station->device));
-    CUDA_TRY(cudaMemsetAsync(station->wrong, 0, sizeof *station->wrong, stream));
-    CUDA_TRY(rig_launch_check(station->on_gpu.target, words, seed, station->wrong, stream));
-    CUDA_TRY(cudaMemcpyAsync(&flow->wrong_words, station->wrong, sizeof *station->wrong,
-                             cudaMemcpyDeviceToHost, stream));
+    cudaStream_t stream = gpu->streams->stream;
+    CUDA_TRY(cudaSetDevice(gpu->device));
+    CUDA_TRY(cudaMemsetAsync(gpu->wrong, 0, sizeof *gpu->wrong, stream));
+    CUDA_TRY(transfer_launch_check(gpu->on_gpu.target, words, seed, gpu->wrong, stream));
+    CUDA_TRY(cudaMemcpyAsync(&transfer->wrong_words, gpu->wrong, sizeof *gpu->wrong, cudaMemcpyDeviceToHost,
+                             stream));
     return CUDA_CHECK(cudaStreamSynchronize(stream));
 }
 
-static shmccl_status move(const struct flow *flow, size_t offset, size_t bytes, cudaStream_t stream)
+static shmccl_status move(const struct timed_transfer *transfer, size_t offset, size_t bytes,
+                          cudaStream_t stream)
 {
-    char *source = (char *)store_at(flow->from)->source + offset;
-    char *target = (char *)store_at(flow->to)->target + offset;
-    int from = stations[flow->from.rank].device;
-    int to = stations[flow->to.rank].device;
-    if (flow->by_kernel)
+    char *source = (char *)buffers_at(transfer->from)->source + offset;
+    char *target = (char *)buffers_at(transfer->to)->target + offset;
+    int from = gpus[transfer->from.rank].device;
+    int to = gpus[transfer->to.rank].device;
+    if (transfer->by_kernel)
         return CUDA_CHECK(
-            rig_launch_copy((uint32_t *)target, (uint32_t *)source, bytes / WORD_BYTES, stream));
+            transfer_launch_copy((uint32_t *)target, (uint32_t *)source, bytes / WORD_BYTES, stream));
     if (from != to)
         return CUDA_CHECK(cudaMemcpyPeerAsync(target, to, source, from, bytes, stream));
-    if (!flow->via_host)
+    if (!transfer->via_host)
         return CUDA_CHECK(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream));
-    void *staging = stations[flow->from.rank].on_host.target;
-    for (size_t done = 0; done < bytes; done += RIG_HOST_BYTES) {
-        size_t part = smaller(bytes - done, RIG_HOST_BYTES);
-        CUDA_TRY(cudaMemcpyAsync(staging, source + done, part, cudaMemcpyDeviceToHost, stream));
-        CUDA_TRY(cudaMemcpyAsync(target + done, staging, part, cudaMemcpyHostToDevice, stream));
+    void *staging = gpus[transfer->from.rank].on_host.target;
+    for (size_t done = 0; done < bytes; done += MOST_HOST_TRANSFER_BYTES) {
+        size_t chunk_bytes = smaller(bytes - done, MOST_HOST_TRANSFER_BYTES);
+        CUDA_TRY(cudaMemcpyAsync(staging, source + done, chunk_bytes, cudaMemcpyDeviceToHost, stream));
+        CUDA_TRY(cudaMemcpyAsync(target + done, staging, chunk_bytes, cudaMemcpyHostToDevice, stream));
     }
     return SHMCCL_OK;
 }
 
 /* An actor's second flow follows its first in the list. */
-static const struct track *track_of(const struct flow *flows, int index)
+static const struct timed_stream *stream_of(const struct timed_transfer *transfers, int index)
 {
-    int actor = flows[index].actor;
-    return &stations[actor].tracks[index > 0 && flows[index - 1].actor == actor];
+    int issuer = transfers[index].issuer;
+    return &gpus[issuer].streams[index > 0 && transfers[index - 1].issuer == issuer];
 }
 
-static shmccl_status enqueue(struct flow *flow, const struct track *track, size_t piece_bytes, int pieces)
+static shmccl_status enqueue(struct timed_transfer *transfer, const struct timed_stream *timed,
+                             size_t copy_bytes, int copies)
 {
-    CUDA_TRY(cudaSetDevice(stations[flow->actor].device));
-    CUDA_TRY(rig_launch_hold(released, *released + 1, track->stream));
-    CUDA_TRY(cudaEventRecord(track->start, track->stream));
+    CUDA_TRY(cudaSetDevice(gpus[transfer->issuer].device));
+    CUDA_TRY(transfer_launch_delay(released, *released + 1, timed->stream));
+    CUDA_TRY(cudaEventRecord(timed->start, timed->stream));
     double start = clock_now();
-    for (int piece = 0; piece < pieces; piece++)
-        TRY(move(flow, piece * piece_bytes, piece_bytes, track->stream));
-    flow->enqueue_seconds = clock_now() - start;
-    return CUDA_CHECK(cudaEventRecord(track->stop, track->stream));
+    for (int copy = 0; copy < copies; copy++)
+        TRY(move(transfer, copy * copy_bytes, copy_bytes, timed->stream));
+    transfer->enqueue_seconds = clock_now() - start;
+    return CUDA_CHECK(cudaEventRecord(timed->stop, timed->stream));
 }
 
-shmccl_status rig_run(struct flow *flows, int count, size_t piece_bytes, int pieces)
+shmccl_status transfers_run(struct timed_transfer *transfers, int count, size_t copy_bytes, int copies)
 {
-    size_t words = piece_bytes * pieces / WORD_BYTES;
+    size_t words = copy_bytes * copies / WORD_BYTES;
     uint32_t seed = *released + 1;
     for (int index = 0; index < count; index++)
-        TRY(prepare(&flows[index], words, seed));
+        TRY(prepare(&transfers[index], words, seed));
     for (int index = 0; index < count; index++)
-        TRY(enqueue(&flows[index], track_of(flows, index), piece_bytes, pieces));
+        TRY(enqueue(&transfers[index], stream_of(transfers, index), copy_bytes, copies));
     *released = seed;
     for (int index = 0; index < count; index++) {
-        const struct track *track = track_of(flows, index);
+        const struct timed_stream *timed = stream_of(transfers, index);
         float milliseconds;
-        CUDA_TRY(cudaEventSynchronize(track->stop));
-        CUDA_TRY(cudaEventElapsedTime(&milliseconds, track->start, track->stop));
-        flows[index].seconds = milliseconds * 1e-3;
+        CUDA_TRY(cudaEventSynchronize(timed->stop));
+        CUDA_TRY(cudaEventElapsedTime(&milliseconds, timed->start, timed->stop));
+        transfers[index].seconds = milliseconds * 1e-3;
     }
     for (int index = 0; index < count; index++)
-        TRY(verify(&flows[index], words, seed));
+        TRY(verify(&transfers[index], words, seed));
     return SHMCCL_OK;
 }

@@ -7,17 +7,17 @@
 #include <shmccl/shmccl.h>
 
 /* Pinned memory can be scarce, so no transfer to or from the host is longer. */
-#define RIG_HOST_BYTES (32 * MIB)
+#define MOST_HOST_TRANSFER_BYTES (32 * MIB)
 
 /* A rank's GPU, or its pinned memory. */
-struct end {
+struct location {
     int rank;
     bool is_host;
 };
 
-struct flow {
-    int actor; /* the rank whose stream does it; it may have two flows at once */
-    struct end from, to;
+struct timed_transfer {
+    int issuer; /* the rank whose stream does it; it may have two flows at once */
+    struct location from, to;
     bool by_kernel;
     bool via_host; /* for ranks on one GPU, as if they had no P2P */
 
@@ -27,7 +27,7 @@ struct flow {
 };
 
 /* Makes buffers of `bytes` for the rank. */
-shmccl_status rig_add(int rank, int device, size_t bytes);
-shmccl_status rig_set_access(int rank, int peer, bool is_enabled);
+shmccl_status transfers_add_rank(int rank, int device, size_t bytes);
+shmccl_status transfers_set_peer_access(int rank, int peer, bool is_enabled);
 /* Starts the flows together. Each moves new data, in `pieces` copies that lie back to back. */
-shmccl_status rig_run(struct flow *flows, int count, size_t piece_bytes, int pieces);
+shmccl_status transfers_run(struct timed_transfer *transfers, int count, size_t copy_bytes, int copies);

@@ -46,7 +46,7 @@ static struct share share_of(hwloc_topology_t machine, const cpu_set_t *pool, in
 }
 
 /* Wishes count if they split the ranks into groups with separate CPUs, and a CPU for each rank. */
-static bool can_grant(const cpu_set_t *pools, int size)
+static bool can_honour_preferences(const cpu_set_t *pools, int size)
 {
     for (int rank = 0; rank < size; rank++) {
         int sharers = 0;
@@ -64,13 +64,13 @@ static bool can_grant(const cpu_set_t *pools, int size)
     return true;
 }
 
-void binding_divide(hwloc_topology_t machine, const cpu_set_t *allowed, const cpu_set_t *wishes, int size,
+void binding_divide(hwloc_topology_t machine, const cpu_set_t *allowed, const cpu_set_t *preferred, int size,
                     struct share *shares)
 {
     cpu_set_t pools[SHMCCL_MAX_RANKS];
     for (int rank = 0; rank < size; rank++)
-        CPU_AND(&pools[rank], allowed, wishes ? &wishes[rank] : allowed);
-    if (wishes && !can_grant(pools, size)) {
+        CPU_AND(&pools[rank], allowed, preferred ? &preferred[rank] : allowed);
+    if (preferred && !can_honour_preferences(pools, size)) {
         binding_divide(machine, allowed, NULL, size, shares);
         return;
     }

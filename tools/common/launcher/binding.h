@@ -18,5 +18,5 @@ struct share {
  * cores if there are enough, else hardware threads. Ranks that outnumber even those share them all. `wishes`
  * has a set for each rank; they count only if that leaves every rank a CPU of its own. NULL wishes for any.
  */
-void binding_divide(hwloc_topology_t machine, const cpu_set_t *allowed, const cpu_set_t *wishes, int size,
+void binding_divide(hwloc_topology_t machine, const cpu_set_t *allowed, const cpu_set_t *preferred, int size,
                     struct share *shares);

@@ -57,7 +57,7 @@ struct processes descendants_list(const struct processes *spared)
     return found;
 }
 
-static void name_survivors(const struct processes *left)
+static void report_survivors(const struct processes *left)
 {
     char pids[ERROR_TEXT_BYTES];
     struct text text = text_over(pids, sizeof pids);
@@ -78,7 +78,7 @@ void descendants_kill(const struct processes *spared)
             waitpid(left.ids[index], NULL, WNOHANG);
         }
         if (reached_any && is_late)
-            name_survivors(&left);
+            report_survivors(&left);
         free(left.ids);
         if (!reached_any || is_late)
             return;

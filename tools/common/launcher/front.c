@@ -14,13 +14,13 @@
 /* What was ignored at the start, as under nohup, stays ignored. */
 static sigset_t block_signals(sigset_t *previous)
 {
-    static const int passed_on[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    static const int forwarded[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
     sigset_t signals;
     sigemptyset(&signals);
-    for (size_t index = 0; index < LENGTH_OF(passed_on); index++) {
+    for (size_t index = 0; index < LENGTH_OF(forwarded); index++) {
         struct sigaction action;
-        if (sigaction(passed_on[index], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-            sigaddset(&signals, passed_on[index]);
+        if (sigaction(forwarded[index], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&signals, forwarded[index]);
     }
     signal(SIGCHLD, SIG_DFL);
     sigaddset(&signals, SIGCHLD);
@@ -40,22 +40,22 @@ static void fill_standard_streams(void)
 }
 
 /* Returns the keeper's wait status. `last` is the last value that was handed over, other than 0. */
-static int pass_signals_on(pid_t keeper, const sigset_t *signals, int *last)
+static int forward_signals(pid_t supervisor, const sigset_t *signals, int *last)
 {
     int wait_status = 0;
-    while (waitpid(keeper, &wait_status, WNOHANG) == 0) {
+    while (waitpid(supervisor, &wait_status, WNOHANG) == 0) {
         siginfo_t received;
         if (sigwaitinfo(signals, &received) < 0 || received.si_signo == SIGCHLD)
             continue;
         int value = received.si_signo == SIGNAL_MESSAGE ? 0 : received.si_signo;
         value = signal_is_from_keyboard(&received) ? -value : value;
         *last = value != 0 ? value : *last;
-        sigqueue(keeper, SIGNAL_MESSAGE, (union sigval){value});
+        sigqueue(supervisor, SIGNAL_MESSAGE, (union sigval){value});
     }
     return wait_status;
 }
 
-int launcher_front(struct job *job)
+int launcher_run(struct job *job)
 {
     fill_standard_streams();
     /* A shell may have left us children of its own, such as the tee of `> >(tee log)`. */
@@ -63,16 +63,16 @@ int launcher_front(struct job *job)
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     sigset_t signals = block_signals(&job->signal_mask);
     pid_t front = getpid();
-    pid_t keeper = fork();
-    if (keeper == 0)
-        _exit(launcher_keeper(job, front, signals));
-    if (keeper < 0) {
+    pid_t supervisor = fork();
+    if (supervisor == 0)
+        _exit(supervisor_run(job, front, signals));
+    if (supervisor < 0) {
         free(inherited.ids);
         return output_error("cannot start a process: %s", strerror(errno));
     }
 
     int last = 0;
-    int wait_status = pass_signals_on(keeper, &signals, &last);
+    int wait_status = forward_signals(supervisor, &signals, &last);
     int status = WEXITSTATUS(wait_status);
     if (WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGNAL_MESSAGE) {
         /* The job had ended, and the signal cut short the copying of its output. */
@@ -80,7 +80,7 @@ int launcher_front(struct job *job)
     } else if (WIFSIGNALED(wait_status)) {
         descendants_kill(&inherited);
         status = EXIT_SIGNALLED + WTERMSIG(wait_status);
-        output_error("the ranks' parent (pid %d) was killed, which ended the job", (int)keeper);
+        output_error("the ranks' parent (pid %d) was killed, which ended the job", (int)supervisor);
     }
     free(inherited.ids);
 

@@ -71,7 +71,7 @@ static bool redirect(int from, int to)
 }
 
 /* In the new process. Returns only if it failed, with errno set. */
-static void become_rank(const struct job *job, int rank, const int output[2])
+static void exec_rank(const struct job *job, int rank, const int output[2])
 {
     const struct share *share = &job->shares[rank];
     if (share->is_bound && sched_setaffinity(0, sizeof share->cpus, &share->cpus) != 0)
@@ -101,21 +101,21 @@ static int report_failure(const struct job *job, int cause)
 int job_start_rank(const struct job *job, int rank, const int output[2], pid_t *process)
 {
     /* A successful exec closes the pipe, and a failure sends its errno. */
-    int news[2];
-    if (pipe2(news, O_CLOEXEC) != 0)
+    int exec_error[2];
+    if (pipe2(exec_error, O_CLOEXEC) != 0)
         return report_failure(job, errno);
     pid_t parent = getpid();
     pid_t child = fork();
     if (child == 0) {
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
-            become_rank(job, rank, output);
+            exec_rank(job, rank, output);
         int cause = errno;
-        _exit(write(news[1], &cause, sizeof cause) < 0 ? EXIT_FAILURE : EXIT_CANNOT_EXECUTE);
+        _exit(write(exec_error[1], &cause, sizeof cause) < 0 ? EXIT_FAILURE : EXIT_CANNOT_EXECUTE);
     }
     int cause = errno;
-    close(news[1]);
-    bool started = child > 0 && read(news[0], &cause, sizeof cause) <= 0;
-    close(news[0]);
+    close(exec_error[1]);
+    bool started = child > 0 && read(exec_error[0], &cause, sizeof cause) <= 0;
+    close(exec_error[0]);
     if (!started)
         return report_failure(job, cause);
     *process = child;

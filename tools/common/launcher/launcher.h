@@ -20,8 +20,8 @@
 #define SIGNAL_MESSAGE (SIGRTMIN + 1)
 
 /* Both return the job's exit status. `signals` are blocked, and are to be waited for. */
-int launcher_front(struct job *job);
-int launcher_keeper(const struct job *job, pid_t front, sigset_t signals);
+int launcher_run(struct job *job);
+int supervisor_run(const struct job *job, pid_t front, sigset_t signals);
 
 static inline bool signal_is_from_keyboard(const siginfo_t *signal)
 {

@@ -16,7 +16,7 @@
 #define SIGNAL_FRONT_DIED SIGRTMIN
 /* Time for the others to print their own last words, once a rank has failed or all have finished. */
 #define SECONDS_TO_SETTLE 0.5
-#define NOBODY (-1)
+#define NO_RANK (-1)
 
 enum stage {
     RUNNING,
@@ -25,7 +25,7 @@ enum stage {
     OVER,
 };
 
-struct keeper {
+struct supervisor {
     const struct job *job;
     pid_t group; /* the ranks' */
     pid_t processes[SHMCCL_MAX_RANKS];
@@ -37,48 +37,48 @@ struct keeper {
     int culprit;
     /* Sets of ranks. */
     uint64_t running;
-    uint64_t failed;   /* by themselves */
-    uint64_t dying;    /* already when the first failure was seen */
-    uint64_t told;     /* to end, by us */
-    uint64_t stubborn; /* still running after the grace */
+    uint64_t failed;     /* by themselves */
+    uint64_t dying;      /* already when the first failure was seen */
+    uint64_t terminated; /* to end, by us */
+    uint64_t killed;     /* still running after the grace */
 };
 
-static void enter(struct keeper *keeper, enum stage stage)
+static void enter(struct supervisor *supervisor, enum stage stage)
 {
-    keeper->stage = stage;
-    keeper->deadline = clock_now() + (stage == SETTLING ? SECONDS_TO_SETTLE : keeper->job->grace);
+    supervisor->stage = stage;
+    supervisor->deadline = clock_now() + (stage == SETTLING ? SECONDS_TO_SETTLE : supervisor->job->grace);
 }
 
-static int rank_of(const struct keeper *keeper, pid_t process)
+static int rank_of(const struct supervisor *supervisor, pid_t process)
 {
-    for (int rank = 0; rank < keeper->job->size; rank++)
-        if (keeper->running & rank_bit(rank) && keeper->processes[rank] == process)
+    for (int rank = 0; rank < supervisor->job->size; rank++)
+        if (supervisor->running & rank_bit(rank) && supervisor->processes[rank] == process)
             return rank;
-    return NOBODY;
+    return NO_RANK;
 }
 
 /* The terminal has signalled the ranks' group itself, and twice would mean more than once. */
-static void send(const struct keeper *keeper, pid_t process, int signal, bool from_keyboard)
+static void send(const struct supervisor *supervisor, pid_t process, int signal, bool from_keyboard)
 {
-    if (!from_keyboard || getpgid(process) != keeper->group)
+    if (!from_keyboard || getpgid(process) != supervisor->group)
         kill(process, signal);
 }
 
-static void signal_ranks(const struct keeper *keeper, int signal, bool from_keyboard)
+static void signal_ranks(const struct supervisor *supervisor, int signal, bool from_keyboard)
 {
-    for (int rank = 0; rank < keeper->job->size; rank++)
-        if (keeper->running & rank_bit(rank))
-            send(keeper, keeper->processes[rank], signal, from_keyboard);
+    for (int rank = 0; rank < supervisor->job->size; rank++)
+        if (supervisor->running & rank_bit(rank))
+            send(supervisor, supervisor->processes[rank], signal, from_keyboard);
 }
 
 /* A rank may be a shell, which would not pass the signal on to the program. */
-static void signal_all(const struct keeper *keeper, int signal, bool from_keyboard)
+static void signal_all(const struct supervisor *supervisor, int signal, bool from_keyboard)
 {
     struct processes all = descendants_list(NULL);
-    signal_ranks(keeper, signal, from_keyboard);
+    signal_ranks(supervisor, signal, from_keyboard);
     for (size_t index = 0; index < all.count; index++)
-        if (rank_of(keeper, all.ids[index]) == NOBODY)
-            send(keeper, all.ids[index], signal, from_keyboard);
+        if (rank_of(supervisor, all.ids[index]) == NO_RANK)
+            send(supervisor, all.ids[index], signal, from_keyboard);
     free(all.ids);
 }
 
@@ -86,101 +86,103 @@ static void signal_all(const struct keeper *keeper, int signal, bool from_keyboa
  * A rank that crashes can take long to go, with a core to dump or a GPU to release, and its peers may notice
  * and exit first. So a crash that was under way then takes the blame from an exit status.
  */
-static void note_failure(struct keeper *keeper, int rank)
+static void note_failure(struct supervisor *supervisor, int rank)
 {
-    keeper->failed |= rank_bit(rank);
-    if (keeper->culprit == NOBODY) {
-        keeper->culprit = rank;
-        for (int other = 0; other < keeper->job->size; other++)
-            if (keeper->running & rank_bit(other) && process_is_dying(keeper->processes[other]))
-                keeper->dying |= rank_bit(other);
+    supervisor->failed |= rank_bit(rank);
+    if (supervisor->culprit == NO_RANK) {
+        supervisor->culprit = rank;
+        for (int other = 0; other < supervisor->job->size; other++)
+            if (supervisor->running & rank_bit(other) && process_is_dying(supervisor->processes[other]))
+                supervisor->dying |= rank_bit(other);
         return;
     }
-    int wait_status = keeper->wait_statuses[rank];
-    if (keeper->dying & rank_bit(rank) && WIFSIGNALED(wait_status) && WTERMSIG(wait_status) != SIGABRT &&
-        WIFEXITED(keeper->wait_statuses[keeper->culprit]))
-        keeper->culprit = rank;
+    int wait_status = supervisor->wait_statuses[rank];
+    if (supervisor->dying & rank_bit(rank) && WIFSIGNALED(wait_status) && WTERMSIG(wait_status) != SIGABRT &&
+        WIFEXITED(supervisor->wait_statuses[supervisor->culprit]))
+        supervisor->culprit = rank;
 }
 
-static void note_exit(struct keeper *keeper, pid_t process, int wait_status)
+static void note_exit(struct supervisor *supervisor, pid_t process, int wait_status)
 {
-    int rank = rank_of(keeper, process);
-    if (rank == NOBODY)
+    int rank = rank_of(supervisor, process);
+    if (rank == NO_RANK)
         return;
-    keeper->running &= ~rank_bit(rank);
-    keeper->wait_statuses[rank] = wait_status;
-    if (wait_status != 0 && (!(keeper->told & rank_bit(rank)) || keeper->dying & rank_bit(rank)))
-        note_failure(keeper, rank);
+    supervisor->running &= ~rank_bit(rank);
+    supervisor->wait_statuses[rank] = wait_status;
+    if (wait_status != 0 &&
+        (!(supervisor->terminated & rank_bit(rank)) || supervisor->dying & rank_bit(rank)))
+        note_failure(supervisor, rank);
     /* What a shell started in the background ignores Ctrl-C, and is yet to be asked to end. */
-    bool leaves_orphans = !keeper->running && (keeper->stage == RUNNING || keeper->interruption == SIGINT);
-    if (leaves_orphans || (keeper->stage == RUNNING && keeper->failed))
-        enter(keeper, SETTLING);
+    bool leaves_orphans =
+        !supervisor->running && (supervisor->stage == RUNNING || supervisor->interruption == SIGINT);
+    if (leaves_orphans || (supervisor->stage == RUNNING && supervisor->failed))
+        enter(supervisor, SETTLING);
 }
 
 /* SIGCHLDs merge into the first, so `first` ended before any other that waits to be reaped. */
-static void reap(struct keeper *keeper, pid_t first)
+static void reap(struct supervisor *supervisor, pid_t first)
 {
     int wait_status;
     if (waitpid(first, &wait_status, WNOHANG) > 0)
-        note_exit(keeper, first, wait_status);
+        note_exit(supervisor, first, wait_status);
     pid_t process;
     while ((process = waitpid(-1, &wait_status, WNOHANG)) > 0)
-        note_exit(keeper, process, wait_status);
+        note_exit(supervisor, process, wait_status);
     if (process < 0)
-        keeper->stage = OVER;
+        supervisor->stage = OVER;
 }
 
-static void pass_on(struct keeper *keeper, int signal, bool from_keyboard)
+static void forward_signal(struct supervisor *supervisor, int signal, bool from_keyboard)
 {
     if (signal == SIGUSR1 || signal == SIGUSR2) {
-        signal_ranks(keeper, signal, false);
-    } else if (from_keyboard && keeper->interruption) {
-        keeper->stage = OVER;
+        signal_ranks(supervisor, signal, false);
+    } else if (from_keyboard && supervisor->interruption) {
+        supervisor->stage = OVER;
     } else {
-        signal_all(keeper, signal, from_keyboard);
-        keeper->interruption = signal;
-        if (keeper->running && keeper->stage != ENDING)
-            enter(keeper, ENDING);
+        signal_all(supervisor, signal, from_keyboard);
+        supervisor->interruption = signal;
+        if (supervisor->running && supervisor->stage != ENDING)
+            enter(supervisor, ENDING);
     }
 }
 
-static void pass_deadline(struct keeper *keeper)
+static void handle_deadline(struct supervisor *supervisor)
 {
-    if (keeper->stage == ENDING) {
-        keeper->stubborn = keeper->running;
-        keeper->stage = OVER;
+    if (supervisor->stage == ENDING) {
+        supervisor->killed = supervisor->running;
+        supervisor->stage = OVER;
         return;
     }
-    keeper->told = keeper->running;
-    signal_all(keeper, SIGTERM, false);
-    signal_all(keeper, SIGCONT, false);
-    enter(keeper, ENDING);
+    supervisor->terminated = supervisor->running;
+    signal_all(supervisor, SIGTERM, false);
+    signal_all(supervisor, SIGCONT, false);
+    enter(supervisor, ENDING);
 }
 
-static void watch(struct keeper *keeper, const sigset_t *signals)
+static void watch(struct supervisor *supervisor, const sigset_t *signals)
 {
-    while (keeper->stage != OVER) {
-        double left = keeper->deadline - clock_now();
-        if (keeper->stage != RUNNING && left <= 0) {
-            pass_deadline(keeper);
+    while (supervisor->stage != OVER) {
+        double left = supervisor->deadline - clock_now();
+        if (supervisor->stage != RUNNING && left <= 0) {
+            handle_deadline(supervisor);
             continue;
         }
-        struct timespec patience = clock_timespec(left);
+        struct timespec timeout = clock_timespec(left);
         siginfo_t received;
-        int signal = sigtimedwait(signals, &received, keeper->stage == RUNNING ? NULL : &patience);
+        int signal = sigtimedwait(signals, &received, supervisor->stage == RUNNING ? NULL : &timeout);
         if (signal == SIGCHLD)
-            reap(keeper, received.si_pid);
+            reap(supervisor, received.si_pid);
         else if (signal == SIGNAL_FRONT_DIED)
-            keeper->stage = OVER;
+            supervisor->stage = OVER;
         else if (signal == SIGNAL_MESSAGE)
-            pass_on(keeper, abs(received.si_value.sival_int), received.si_value.sival_int < 0);
+            forward_signal(supervisor, abs(received.si_value.sival_int), received.si_value.sival_int < 0);
         else if (signal > 0 && !signal_is_from_keyboard(&received)) /* else the front has it too */
-            pass_on(keeper, signal, false);
+            forward_signal(supervisor, signal, false);
     }
 }
 
 /* Ranks can die of a signal to their whole group before the front has told of it. */
-static void catch_up_with_front(struct keeper *keeper, pid_t front, const sigset_t *signals)
+static void catch_up_with_front(struct supervisor *supervisor, pid_t front, const sigset_t *signals)
 {
     kill(front, SIGNAL_MESSAGE);
     siginfo_t received;
@@ -189,8 +191,8 @@ static void catch_up_with_front(struct keeper *keeper, pid_t front, const sigset
             continue;
         if (received.si_value.sival_int == 0)
             return;
-        if (!keeper->interruption)
-            keeper->interruption = abs(received.si_value.sival_int);
+        if (!supervisor->interruption)
+            supervisor->interruption = abs(received.si_value.sival_int);
     }
 }
 
@@ -207,42 +209,42 @@ static struct phrase describe_end(int wait_status)
 }
 
 /* The first cause comes last, where it is seen. Returns the exit status. */
-static int report(const struct keeper *keeper)
+static int report(const struct supervisor *supervisor)
 {
-    if (keeper->stubborn)
-        output_error("%s did not end within %g s, and had to be killed", phrase_ranks(keeper->stubborn).text,
-                     keeper->job->grace);
-    if (keeper->culprit == NOBODY)
-        return keeper->running ? EXIT_SIGNALLED + keeper->interruption : EXIT_SUCCESS;
+    if (supervisor->killed)
+        output_error("%s did not end within %g s, and had to be killed",
+                     phrase_ranks(supervisor->killed).text, supervisor->job->grace);
+    if (supervisor->culprit == NO_RANK)
+        return supervisor->running ? EXIT_SIGNALLED + supervisor->interruption : EXIT_SUCCESS;
 
-    int wait_status = keeper->wait_statuses[keeper->culprit];
+    int wait_status = supervisor->wait_statuses[supervisor->culprit];
     int signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
     char buffer[ERROR_TEXT_BYTES];
     struct text message = text_over(buffer, sizeof buffer);
-    text_add(&message, "rank %d (pid %d) %s", keeper->culprit, (int)keeper->processes[keeper->culprit],
-             describe_end(wait_status).text);
-    if (keeper->failed != rank_bit(keeper->culprit))
+    text_add(&message, "rank %d (pid %d) %s", supervisor->culprit,
+             (int)supervisor->processes[supervisor->culprit], describe_end(wait_status).text);
+    if (supervisor->failed != rank_bit(supervisor->culprit))
         text_add(&message, "; then %s failed too",
-                 phrase_ranks(keeper->failed & ~rank_bit(keeper->culprit)).text);
-    if (keeper->told & ~keeper->failed)
-        text_add(&message, "; ended %s", phrase_ranks(keeper->told & ~keeper->failed).text);
+                 phrase_ranks(supervisor->failed & ~rank_bit(supervisor->culprit)).text);
+    if (supervisor->terminated & ~supervisor->failed)
+        text_add(&message, "; ended %s", phrase_ranks(supervisor->terminated & ~supervisor->failed).text);
     /* Like a shell, say nothing of the user's own signal, or of a reader that has had enough. */
-    if (signal == 0 || (signal != keeper->interruption && signal != SIGPIPE))
+    if (signal == 0 || (signal != supervisor->interruption && signal != SIGPIPE))
         output_error("%s", buffer);
     return signal ? EXIT_SIGNALLED + signal : WEXITSTATUS(wait_status);
 }
 
 /* Returns 0, or the exit status of a failure that it has reported. */
-static int start_ranks(struct keeper *keeper, struct relay *relay)
+static int start_ranks(struct supervisor *supervisor, struct relay *relay)
 {
-    for (int rank = 0; rank < keeper->job->size; rank++) {
+    for (int rank = 0; rank < supervisor->job->size; rank++) {
         int output[2] = {STDOUT_FILENO, STDERR_FILENO};
         if (relay && relay_add_rank(relay, output) != SHMCCL_OK)
             return output_error("%s", shmccl_last_error());
-        int status = job_start_rank(keeper->job, rank, output, &keeper->processes[rank]);
+        int status = job_start_rank(supervisor->job, rank, output, &supervisor->processes[rank]);
         if (status != 0)
             return status;
-        keeper->running |= rank_bit(rank);
+        supervisor->running |= rank_bit(rank);
         if (relay) {
             close(output[0]);
             close(output[1]);
@@ -253,7 +255,7 @@ static int start_ranks(struct keeper *keeper, struct relay *relay)
     return 0;
 }
 
-int launcher_keeper(const struct job *job, pid_t front, sigset_t signals)
+int supervisor_run(const struct job *job, pid_t front, sigset_t signals)
 {
     sigaddset(&signals, SIGNAL_FRONT_DIED);
     sigset_t blocked = signals;
@@ -268,16 +270,16 @@ int launcher_keeper(const struct job *job, pid_t front, sigset_t signals)
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP}, NULL);
 
     static struct relay relay;
-    struct keeper keeper = {.job = job, .group = getpgrp(), .culprit = NOBODY};
-    int status = start_ranks(&keeper, job->tags_output ? &relay : NULL);
+    struct supervisor supervisor = {.job = job, .group = getpgrp(), .culprit = NO_RANK};
+    int status = start_ranks(&supervisor, job->tags_output ? &relay : NULL);
     setpgid(0, 0);
     if (status == 0)
-        watch(&keeper, &signals);
-    signal_ranks(&keeper, SIGKILL, false);
+        watch(&supervisor, &signals);
+    signal_ranks(&supervisor, SIGKILL, false);
     descendants_kill(NULL);
     if (status != 0 || getppid() != front)
         return status;
-    catch_up_with_front(&keeper, front, &signals);
+    catch_up_with_front(&supervisor, front, &signals);
 
     /* Nothing is left to guard, so a signal may now cut short the wait for a reader that has stalled. */
     if (job->tags_output) {
@@ -285,6 +287,6 @@ int launcher_keeper(const struct job *job, pid_t front, sigset_t signals)
         if (getppid() == front && relay_finish(&relay) != SHMCCL_OK)
             status = output_error("%s", shmccl_last_error());
     }
-    int job_status = report(&keeper);
+    int job_status = report(&supervisor);
     return job_status != 0 ? job_status : status;
 }

@@ -3,182 +3,183 @@
 #include "tools/common/isolate.h"
 #include "tools/common/output.h"
 
-void chart_add(struct chart *chart, struct matrix_kind kind)
+void links_add_matrix(struct link_matrices *links, struct matrix_kind kind)
 {
-    chart->matrices[chart->matrix_count++].kind = kind;
+    links->matrices[links->matrix_count++].kind = kind;
 }
 
-int chart_rows(const struct chart *chart, struct matrix_kind kind)
+int links_rows(const struct link_matrices *links, struct matrix_kind kind)
 {
-    return is_host_link(kind) && chart->medium == MEDIUM_ONE_GPU ? 1 : chart->size;
+    return is_host_link(kind) && links->medium == MEDIUM_ONE_GPU ? 1 : links->size;
 }
 
-int chart_columns(const struct chart *chart, struct matrix_kind kind)
+int links_columns(const struct link_matrices *links, struct matrix_kind kind)
 {
-    return is_host_link(kind) ? HOST_LINK_COLUMNS : chart->size;
+    return is_host_link(kind) ? HOST_LINK_COLUMNS : links->size;
 }
 
-bool chart_claims(const struct chart *chart, int rank, int peer)
+bool links_driver_claims_p2p(const struct link_matrices *links, int rank, int peer)
 {
-    return chart->medium != MEDIUM_GPUS || rank == peer ||
-           (chart->inventory.devices[rank].claims & rank_bit(peer));
+    return links->medium != MEDIUM_GPUS || rank == peer ||
+           (links->inventory.devices[rank].claimed_peers & rank_bit(peer));
 }
 
-const char *chart_rank_noun(const struct chart *chart)
+const char *links_rank_noun(const struct link_matrices *links)
 {
     static const char *const nouns[] = {
         [MEDIUM_GPUS] = "GPU", [MEDIUM_ONE_GPU] = "rank", [MEDIUM_SHARED_MEMORY] = "process"};
-    return nouns[chart->medium];
+    return nouns[links->medium];
 }
 
-bool chart_uses_p2p(const struct chart *chart, struct spot spot)
+bool links_uses_p2p(const struct link_matrices *links, struct cell_index where)
 {
-    return chart->matrices[spot.matrix].kind.has_p2p && spot.row != spot.column &&
-           chart_claims(chart, spot.row, spot.column) && chart_claims(chart, spot.column, spot.row);
+    return links->matrices[where.matrix].kind.has_p2p && where.row != where.column &&
+           links_driver_claims_p2p(links, where.row, where.column) &&
+           links_driver_claims_p2p(links, where.column, where.row);
 }
 
-static struct cell *cell_at(struct chart *chart, struct spot spot)
+static struct cell *cell_at(struct link_matrices *links, struct cell_index where)
 {
-    return &chart->matrices[spot.matrix].cells[spot.row][spot.column];
+    return &links->matrices[where.matrix].cells[where.row][where.column];
 }
 
 /* Steps through all cells from the zeroed spot on, until its matrix is past the last. */
-static void advance(const struct chart *chart, struct spot *spot)
+static void advance(const struct link_matrices *links, struct cell_index *where)
 {
-    struct matrix_kind kind = chart->matrices[spot->matrix].kind;
-    if (++spot->column == chart_columns(chart, kind))
-        *spot = (struct spot){spot->matrix, spot->row + 1, 0};
-    if (spot->row == chart_rows(chart, kind))
-        *spot = (struct spot){spot->matrix + 1, 0, 0};
+    struct matrix_kind kind = links->matrices[where->matrix].kind;
+    if (++where->column == links_columns(links, kind))
+        *where = (struct cell_index){where->matrix, where->row + 1, 0};
+    if (where->row == links_rows(links, kind))
+        *where = (struct cell_index){where->matrix + 1, 0, 0};
 }
 
-static int count_pending(struct chart *chart)
+static int count_pending(struct link_matrices *links)
 {
     int count = 0;
-    for (struct spot spot = {0}; spot.matrix < chart->matrix_count; advance(chart, &spot))
-        count += cell_at(chart, spot)->verdict == PENDING;
+    for (struct cell_index where = {0}; where.matrix < links->matrix_count; advance(links, &where))
+        count += cell_at(links, where)->verdict == PENDING;
     return count;
 }
 
-static bool is_same_end(struct end a, struct end b)
+static bool is_same_location(struct location a, struct location b)
 {
     return a.rank == b.rank && a.is_host == b.is_host;
 }
 
-static void add_fault(struct chart *chart, const struct fault *fault)
+static void add_fault(struct link_matrices *links, const struct fault *fault)
 {
-    for (const struct fault *known = chart->faults; known < chart->faults + chart->fault_count; known++)
+    for (const struct fault *known = links->faults; known < links->faults + links->fault_count; known++)
         if (known->verdict == fault->verdict && known->uses_p2p == fault->uses_p2p &&
-            is_same_end(known->from, fault->from) && is_same_end(known->to, fault->to))
+            is_same_location(known->from, fault->from) && is_same_location(known->to, fault->to))
             return;
-    if (chart->fault_count < MOST_FAULTS)
-        chart->faults[chart->fault_count++] = *fault;
+    if (links->fault_count < MOST_FAULTS)
+        links->faults[links->fault_count++] = *fault;
 }
 
-void chart_note_corruption(struct chart *chart, struct end from, struct end to, uint64_t wrong,
-                           uint64_t words)
+void links_add_corruption(struct link_matrices *links, struct location from, struct location to,
+                          uint64_t wrong, uint64_t words)
 {
-    struct fault fault = {CORRUPT, from, to, .uses_p2p = chart_uses_p2p(chart, chart->spot)};
+    struct fault fault = {CORRUPT, from, to, .uses_p2p = links_uses_p2p(links, links->current)};
     snprintf(fault.detail.text, sizeof fault.detail.text, "%llu of %llu words arrived wrong",
              (unsigned long long)wrong, (unsigned long long)words);
-    add_fault(chart, &fault);
+    add_fault(links, &fault);
 }
 
-static void add_end(struct text *text, const struct chart *chart, struct end end)
+static void add_location(struct text *text, const struct link_matrices *links, struct location location)
 {
-    if (end.is_host)
+    if (location.is_host)
         text_add(text, "the host");
-    else if (end.rank == UNKNOWN_RANK)
+    else if (location.rank == UNKNOWN_RANK)
         text_add(text, "one of the GPUs, with all busy,");
     else
-        text_add(text, "%s %d", chart_rank_noun(chart), end.rank);
+        text_add(text, "%s %d", links_rank_noun(links), location.rank);
 }
 
-struct phrase fault_describe(const struct chart *chart, const struct fault *fault)
+struct phrase fault_describe(const struct link_matrices *links, const struct fault *fault)
 {
     static const char *const verbs[] = {[CORRUPT] = "corrupts data", [HUNG] = "hangs", [FAILED] = "fails"};
     struct phrase phrase;
     struct text text = text_over(phrase.text, sizeof phrase.text);
     text_add(&text, "%s from ", fault->uses_p2p ? "P2P" : "A copy");
-    add_end(&text, chart, fault->from);
+    add_location(&text, links, fault->from);
     text_add(&text, " to ");
-    add_end(&text, chart, fault->to);
+    add_location(&text, links, fault->to);
     text_add(&text, " %s: %s.", verbs[fault->verdict], fault->detail.text);
     return phrase;
 }
 
 static shmccl_status measure_pending(void *data)
 {
-    struct chart *chart = data;
-    for (int rank = 0; rank < chart->size && chart->medium != MEDIUM_SHARED_MEMORY; rank++) {
-        output_progress("Setting up %s %d", chart_rank_noun(chart), rank);
+    struct link_matrices *links = data;
+    for (int rank = 0; rank < links->size && links->medium != MEDIUM_SHARED_MEMORY; rank++) {
+        output_progress("Setting up %s %d", links_rank_noun(links), rank);
         isolate_renew(SECONDS_TO_START_CUDA);
-        TRY(rig_add(rank, chart->medium == MEDIUM_GPUS ? rank : 0,
-                    larger(chart->bytes, LATENCY_COPIES * LATENCY_BYTES)));
+        TRY(transfers_add_rank(rank, links->medium == MEDIUM_GPUS ? rank : 0,
+                               larger(links->bytes, LATENCY_COPIES * LATENCY_BYTES)));
     }
-    for (struct spot spot = {0}; spot.matrix < chart->matrix_count; advance(chart, &spot)) {
-        if (cell_at(chart, spot)->verdict != PENDING)
+    for (struct cell_index where = {0}; where.matrix < links->matrix_count; advance(links, &where)) {
+        if (cell_at(links, where)->verdict != PENDING)
             continue;
-        output_progress("Matrix %d of %d, row %d, column %d; %d cells to go", spot.matrix + 1,
-                        chart->matrix_count, spot.row, spot.column, count_pending(chart));
-        chart->spot = spot;
-        chart->is_measuring = true;
-        isolate_renew(chart->timeout);
-        TRY(chart->medium == MEDIUM_SHARED_MEMORY ? cell_measure_in_shared_memory(chart)
-                                                  : cell_measure_on_gpus(chart));
+        output_progress("Matrix %d of %d, row %d, column %d; %d cells to go", where.matrix + 1,
+                        links->matrix_count, where.row, where.column, count_pending(links));
+        links->current = where;
+        links->is_measuring = true;
+        isolate_renew(links->timeout);
+        TRY(links->medium == MEDIUM_SHARED_MEMORY ? cell_measure_in_shared_memory(links)
+                                                  : cell_measure_on_gpus(links));
     }
     return SHMCCL_OK;
 }
 
-static bool is_same_link(const struct chart *chart, struct spot a, struct spot b)
+static bool is_same_link(const struct link_matrices *links, struct cell_index a, struct cell_index b)
 {
-    struct matrix_kind kind = chart->matrices[b.matrix].kind;
-    if (is_host_link(chart->matrices[a.matrix].kind))
+    struct matrix_kind kind = links->matrices[b.matrix].kind;
+    if (is_host_link(links->matrices[a.matrix].kind))
         return is_host_link(kind) && (a.row == b.row || kind.quantity == HOST_LINK_TOGETHER);
     bool is_same_pair = (a.row == b.row && a.column == b.column) || (a.row == b.column && a.column == b.row);
-    return !is_host_link(kind) && is_same_pair && chart_uses_p2p(chart, a) == chart_uses_p2p(chart, b);
+    return !is_host_link(kind) && is_same_pair && links_uses_p2p(links, a) == links_uses_p2p(links, b);
 }
 
 /* Blames the cell that the child was at, and spares its link further trials. */
-static void give_up_link(struct chart *chart, enum verdict verdict)
+static void give_up_link(struct link_matrices *links, enum verdict verdict)
 {
-    struct spot at = chart->spot;
-    struct matrix_kind kind = chart->matrices[at.matrix].kind;
-    bool is_shared = kind.quantity == HOST_LINK_TOGETHER && chart_rows(chart, kind) > 1;
-    struct end own = {.rank = is_shared ? UNKNOWN_RANK : at.row};
-    struct end other = {is_host_link(kind) ? own.rank : at.column, is_host_link(kind)};
+    struct cell_index at = links->current;
+    struct matrix_kind kind = links->matrices[at.matrix].kind;
+    bool is_shared = kind.quantity == HOST_LINK_TOGETHER && links_rows(links, kind) > 1;
+    struct location own = {.rank = is_shared ? UNKNOWN_RANK : at.row};
+    struct location other = {is_host_link(kind) ? own.rank : at.column, is_host_link(kind)};
     bool is_inward = is_host_link(kind) ? at.column % DIRECTION_COUNT == DOWN : kind.reads;
     struct fault fault = {verdict, is_inward ? other : own, is_inward ? own : other,
-                          .uses_p2p = chart_uses_p2p(chart, at)};
+                          .uses_p2p = links_uses_p2p(links, at)};
     snprintf(fault.detail.text, sizeof fault.detail.text, "%.200s", shmccl_last_error());
-    add_fault(chart, &fault);
+    add_fault(links, &fault);
 
-    for (int row = 0; row < chart_rows(chart, kind); row++)
+    for (int row = 0; row < links_rows(links, kind); row++)
         if (is_shared || row == at.row)
-            cell_at(chart, (struct spot){at.matrix, row, at.column})->verdict = verdict;
-    for (struct spot spot = {0}; spot.matrix < chart->matrix_count; advance(chart, &spot))
-        if (cell_at(chart, spot)->verdict == PENDING &&
-            (chart->is_of_claims_only || is_same_link(chart, at, spot)))
-            cell_at(chart, spot)->verdict = SKIPPED;
+            cell_at(links, (struct cell_index){at.matrix, row, at.column})->verdict = verdict;
+    for (struct cell_index where = {0}; where.matrix < links->matrix_count; advance(links, &where))
+        if (cell_at(links, where)->verdict == PENDING &&
+            (links->only_claimed_p2p || is_same_link(links, at, where)))
+            cell_at(links, where)->verdict = SKIPPED;
 }
 
-shmccl_status chart_measure(struct chart *chart)
+shmccl_status links_measure(struct link_matrices *links)
 {
-    for (struct spot spot = {0}; spot.matrix < chart->matrix_count; advance(chart, &spot))
-        if (chart->is_of_claims_only && !chart_uses_p2p(chart, spot))
-            cell_at(chart, spot)->verdict = SKIPPED;
+    for (struct cell_index where = {0}; where.matrix < links->matrix_count; advance(links, &where))
+        if (links->only_claimed_p2p && !links_uses_p2p(links, where))
+            cell_at(links, where)->verdict = SKIPPED;
 
-    while (count_pending(chart) > 0) {
-        chart->is_measuring = false;
+    while (count_pending(links) > 0) {
+        links->is_measuring = false;
         shmccl_status status =
-            isolate("the transfer", SECONDS_TO_START_CUDA, measure_pending, chart, sizeof *chart);
+            isolate("the transfer", SECONDS_TO_START_CUDA, measure_pending, links, sizeof *links);
         output_progress("%s", "");
-        if (status != SHMCCL_OK && !chart->is_measuring)
+        if (status != SHMCCL_OK && !links->is_measuring)
             return error_set(
-                status, "cannot set up buffers of %s on the GPUs: %s", phrase_bytes(chart->bytes).text,
+                status, "cannot set up buffers of %s on the GPUs: %s", phrase_bytes(links->bytes).text,
                 status == SHMCCL_ERR_TIMEOUT ? "the driver does not answer" : shmccl_last_error());
         if (status != SHMCCL_OK)
-            give_up_link(chart, status == SHMCCL_ERR_TIMEOUT ? HUNG : FAILED);
+            give_up_link(links, status == SHMCCL_ERR_TIMEOUT ? HUNG : FAILED);
     }
     return SHMCCL_OK;
 }

@@ -4,9 +4,9 @@
 #include "tools/common/gpu/inventory.h"
 #include "tools/common/gpu/transfers.h"
 
-#define CHART_RANKS SHMCCL_MAX_GPU_RANKS
+#define LINK_RANKS SHMCCL_MAX_GPU_RANKS
 #define MOST_MATRICES 10
-#define MOST_FAULTS (2 * CHART_RANKS * CHART_RANKS)
+#define MOST_FAULTS (2 * LINK_RANKS * LINK_RANKS)
 
 /* The method of p2pBandwidthLatencyTest. */
 #define BANDWIDTH_COPIES 5
@@ -38,7 +38,7 @@ enum direction {
 
 enum verdict {
     PENDING,
-    SOUND,
+    VERIFIED,
     CORRUPT,
     HUNG,
     FAILED,
@@ -60,10 +60,10 @@ struct matrix_kind {
 
 struct matrix {
     struct matrix_kind kind;
-    struct cell cells[CHART_RANKS][CHART_RANKS];
+    struct cell cells[LINK_RANKS][LINK_RANKS];
 };
 
-struct spot {
+struct cell_index {
     int matrix, row, column;
 };
 
@@ -73,48 +73,48 @@ struct spot {
 /* One for each link and verdict. */
 struct fault {
     enum verdict verdict;
-    struct end from, to;
+    struct location from, to;
     bool uses_p2p;
     struct phrase detail;
 };
 
-struct chart {
+struct link_matrices {
     struct inventory inventory;
     enum medium medium;
     int size;
     size_t bytes;
-    double timeout;         /* seconds for one transfer */
-    bool is_of_claims_only; /* leaves out pairs without P2P, and stops at the first that hangs */
+    double timeout;        /* seconds for one transfer */
+    bool only_claimed_p2p; /* leaves out pairs without P2P, and stops at the first that hangs */
     struct matrix matrices[MOST_MATRICES];
     int matrix_count;
 
     struct fault faults[MOST_FAULTS];
     int fault_count;
     bool is_measuring; /* else the child is still setting up */
-    struct spot spot;
+    struct cell_index current;
 };
 
-void chart_add(struct chart *chart, struct matrix_kind kind);
+void links_add_matrix(struct link_matrices *links, struct matrix_kind kind);
 /* Fills in the cells, in children. It fails only if it cannot go on; the cells so far remain. */
-shmccl_status chart_measure(struct chart *chart);
+shmccl_status links_measure(struct link_matrices *links);
 
 static inline bool is_host_link(struct matrix_kind kind)
 {
     return kind.quantity >= HOST_LINK_ALONE;
 }
-int chart_rows(const struct chart *chart, struct matrix_kind kind);
-int chart_columns(const struct chart *chart, struct matrix_kind kind);
-bool chart_claims(const struct chart *chart, int rank, int peer);
-const char *chart_rank_noun(const struct chart *chart); /* "GPU", "rank" or "process" */
+int links_rows(const struct link_matrices *links, struct matrix_kind kind);
+int links_columns(const struct link_matrices *links, struct matrix_kind kind);
+bool links_driver_claims_p2p(const struct link_matrices *links, int rank, int peer);
+const char *links_rank_noun(const struct link_matrices *links); /* "GPU", "rank" or "process" */
 
 /* "P2P from GPU 0 to GPU 1 corrupts data: ..." */
-struct phrase fault_describe(const struct chart *chart, const struct fault *fault);
+struct phrase fault_describe(const struct link_matrices *links, const struct fault *fault);
 
 /* ---- For the files that measure the cell at the chart's spot ---- */
 
-shmccl_status cell_measure_on_gpus(struct chart *chart);
-shmccl_status cell_measure_in_shared_memory(struct chart *chart);
+shmccl_status cell_measure_on_gpus(struct link_matrices *links);
+shmccl_status cell_measure_in_shared_memory(struct link_matrices *links);
 /* Whether that cell's transfers go over P2P. */
-bool chart_uses_p2p(const struct chart *chart, struct spot spot);
-void chart_note_corruption(struct chart *chart, struct end from, struct end to, uint64_t wrong,
-                           uint64_t words);
+bool links_uses_p2p(const struct link_matrices *links, struct cell_index where);
+void links_add_corruption(struct link_matrices *links, struct location from, struct location to,
+                          uint64_t wrong, uint64_t words);

@@ -12,19 +12,19 @@ static shmccl_status allocate(size_t bytes, void **buffer)
     return *buffer ? SHMCCL_OK : error_system("cannot allocate a buffer of %s", phrase_bytes(bytes).text);
 }
 
-static shmccl_status copy(const struct place *place, void *target, const void *source, size_t bytes)
+static shmccl_status copy(const struct memory_space *memory, void *target, const void *source, size_t bytes)
 {
-    (void)place;
+    (void)memory;
     memcpy(target, source, bytes);
     return SHMCCL_OK;
 }
 
-void place_open_host(struct place *place)
+void memory_space_open_host(struct memory_space *memory)
 {
-    *place = (struct place){.device = -1,
-                            .stream = SHMCCL_HOST,
-                            .name = {"host memory"},
-                            .allocate = allocate,
-                            .release = free,
-                            .copy = copy};
+    *memory = (struct memory_space){.device = -1,
+                                    .stream = SHMCCL_HOST,
+                                    .name = {"host memory"},
+                                    .allocate = allocate,
+                                    .release = free,
+                                    .copy = copy};
 }

@@ -26,7 +26,7 @@ static int input_value(const struct pattern *pattern, int rank, uint64_t positio
     return rank % 2 ? mean - distance : mean + distance;
 }
 
-static int combine(shmccl_op op, int a, int b)
+static int apply_op(shmccl_op op, int a, int b)
 {
     switch (op) {
     case SHMCCL_PROD:
@@ -52,7 +52,7 @@ static int value_at(const struct pattern *pattern, uint64_t position)
         return input_value(pattern, pattern->rank, position);
     int value = input_value(pattern, 0, position);
     for (int rank = 1; rank < pattern->size; rank++)
-        value = combine(pattern->op, value, input_value(pattern, rank, position));
+        value = apply_op(pattern->op, value, input_value(pattern, rank, position));
     return pattern->op == SHMCCL_AVG ? value / pattern->size : value;
 }
 
@@ -97,25 +97,26 @@ static const char *first_period(const struct pattern *pattern, size_t count)
     return period;
 }
 
-shmccl_status pattern_fill(const struct pattern *pattern, const struct place *place, void *buffer,
+shmccl_status pattern_fill(const struct pattern *pattern, const struct memory_space *memory, void *buffer,
                            size_t count)
 {
     const char *period = first_period(pattern, count);
     size_t bytes = shmccl_dtype_size(pattern->dtype);
     for (size_t done = 0; done < count; done += PERIOD)
-        TRY(place->copy(place, (char *)buffer + done * bytes, period, smaller(count - done, PERIOD) * bytes));
+        TRY(memory->copy(memory, (char *)buffer + done * bytes, period,
+                         smaller(count - done, PERIOD) * bytes));
     return SHMCCL_OK;
 }
 
-shmccl_status pattern_check(const struct pattern *pattern, const struct place *place, const void *buffer,
-                            size_t count, uint64_t *wrong)
+shmccl_status pattern_check(const struct pattern *pattern, const struct memory_space *memory,
+                            const void *buffer, size_t count, uint64_t *wrong)
 {
     static char found[PERIOD * sizeof(uint64_t)];
     const char *period = first_period(pattern, count);
     size_t bytes = shmccl_dtype_size(pattern->dtype);
     for (size_t done = 0; done < count; done += PERIOD) {
         size_t length = smaller(count - done, PERIOD) * bytes;
-        TRY(place->copy(place, found, (const char *)buffer + done * bytes, length));
+        TRY(memory->copy(memory, found, (const char *)buffer + done * bytes, length));
         if (memcmp(found, period, length) == 0)
             continue;
         for (size_t offset = 0; offset < length; offset += bytes)

@@ -18,8 +18,8 @@ struct pattern {
     uint64_t first; /* the position of the buffer's first element in that data */
 };
 
-shmccl_status pattern_fill(const struct pattern *pattern, const struct place *place, void *buffer,
+shmccl_status pattern_fill(const struct pattern *pattern, const struct memory_space *memory, void *buffer,
                            size_t count);
 /* Adds the number of elements that differ to `wrong`. */
-shmccl_status pattern_check(const struct pattern *pattern, const struct place *place, const void *buffer,
-                            size_t count, uint64_t *wrong);
+shmccl_status pattern_check(const struct pattern *pattern, const struct memory_space *memory,
+                            const void *buffer, size_t count, uint64_t *wrong);

@@ -17,18 +17,18 @@ static shmccl_status open_control(struct session *session)
 
 shmccl_status session_open(struct session *session, bool uses_gpu)
 {
-    place_open_host(&session->place);
+    memory_space_open_host(&session->memory);
     TRY(open_control(session));
     if (!uses_gpu)
         return SHMCCL_OK;
     int count = shmccl_device_count();
-    return place_open_gpu(count ? session->launch.local_rank % count : 0, &session->place);
+    return memory_space_open_gpu(count ? session->launch.local_rank % count : 0, &session->memory);
 }
 
 void session_close(struct session *session)
 {
-    if (session->place.close)
-        session->place.close(&session->place);
+    if (session->memory.close)
+        session->memory.close(&session->memory);
     shmccl_comm_destroy(session->control);
 }
 
@@ -39,7 +39,7 @@ shmccl_status session_open_library(struct session *session, const shmccl_config 
     if (session->library->open)
         TRY(session->library->open(session, config));
     *seconds = clock_now() - start;
-    return session_pool(session, POOL_MOST, seconds);
+    return session_aggregate(session, AGGREGATE_MAX, seconds);
 }
 
 shmccl_status session_close_library(struct session *session, double *seconds)
@@ -49,14 +49,15 @@ shmccl_status session_close_library(struct session *session, double *seconds)
     if (session->library->close)
         session->library->close();
     *seconds = clock_now() - start;
-    return session_pool(session, POOL_MOST, seconds);
+    return session_aggregate(session, AGGREGATE_MAX, seconds);
 }
 
-shmccl_status session_pool(const struct session *session, enum pooling pooling, double *value)
+shmccl_status session_aggregate(const struct session *session, enum aggregation aggregation, double *value)
 {
     static const shmccl_op ops[] = {
-        [POOL_MEAN] = SHMCCL_AVG, [POOL_LEAST] = SHMCCL_MIN, [POOL_MOST] = SHMCCL_MAX};
-    if (pooling == POOL_FIRST)
+        [AGGREGATE_MEAN] = SHMCCL_AVG, [AGGREGATE_MIN] = SHMCCL_MIN, [AGGREGATE_MAX] = SHMCCL_MAX};
+    if (aggregation == AGGREGATE_RANK_0)
         return shmccl_broadcast(value, value, 1, SHMCCL_FLOAT64, 0, session->control, SHMCCL_HOST);
-    return shmccl_all_reduce(value, value, 1, SHMCCL_FLOAT64, ops[pooling], session->control, SHMCCL_HOST);
+    return shmccl_all_reduce(value, value, 1, SHMCCL_FLOAT64, ops[aggregation], session->control,
+                             SHMCCL_HOST);
 }

@@ -10,7 +10,7 @@
 
 struct session {
     struct launch launch;
-    struct place place;
+    struct memory_space memory;
     shmccl_comm *control;
     const struct library *library;
     struct phrase version; /* the library's name and version, from its open */
@@ -34,11 +34,11 @@ extern const struct library shmccl_library;
 shmccl_comm *shmccl_library_comm(void);
 
 /* How the ranks' figures become one, in the order of nccl-tests' -a. */
-enum pooling {
-    POOL_FIRST,
-    POOL_MEAN,
-    POOL_LEAST,
-    POOL_MOST,
+enum aggregation {
+    AGGREGATE_RANK_0,
+    AGGREGATE_MEAN,
+    AGGREGATE_MIN,
+    AGGREGATE_MAX,
 };
 
 /* Meets the other ranks of `launch`, which the caller has read. The library is not opened yet. */
@@ -50,4 +50,4 @@ shmccl_status session_open_library(struct session *session, const shmccl_config 
 shmccl_status session_close_library(struct session *session, double *seconds);
 
 /* Collective. Every rank gets the pooled value. */
-shmccl_status session_pool(const struct session *session, enum pooling pooling, double *value);
+shmccl_status session_aggregate(const struct session *session, enum aggregation aggregation, double *value);

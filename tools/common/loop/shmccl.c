@@ -14,12 +14,12 @@ static shmccl_status open_library(struct session *session, const shmccl_config *
     char job[sizeof launch->job + 32];
     snprintf(job, sizeof job, "%s-measured-%d", launch->job, generation++);
     snprintf(session->version.text, sizeof session->version.text, "shmccl %s", shmccl_version());
-    stream = session->place.stream;
+    stream = session->memory.stream;
     TRY(shmccl_comm_init(job, launch->rank, launch->size, config, &comm));
-    return stream == SHMCCL_HOST ? SHMCCL_OK : shmccl_comm_attach_device(comm, session->place.device);
+    return stream == SHMCCL_HOST ? SHMCCL_OK : shmccl_comm_attach_device(comm, session->memory.device);
 }
 
-static shmccl_status pass_on(const struct operation *it)
+static shmccl_status send_and_receive(const struct operation *it)
 {
     int rank = shmccl_comm_rank(comm);
     int size = shmccl_comm_size(comm);
@@ -52,7 +52,7 @@ static shmccl_status run(const struct operation *it)
     case COLLECTIVE_BARRIER:
         return shmccl_barrier(comm);
     default:
-        return pass_on(it);
+        return send_and_receive(it);
     }
 }
 

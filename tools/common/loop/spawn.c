@@ -24,8 +24,8 @@ static shmccl_status work_in_session(const struct spawn *spawn, struct session *
     return SHMCCL_OK;
 }
 
-static void be_rank(const struct spawn *spawn, struct session *session, int rank,
-                    struct first_failure *failure)
+static void run_rank(const struct spawn *spawn, struct session *session, int rank,
+                     struct first_failure *failure)
 {
     session->launch.rank = session->launch.local_rank = rank;
     shmccl_status status = work_in_session(spawn, session);
@@ -57,11 +57,11 @@ shmccl_status spawn_run(const struct spawn *spawn)
             return error_system("cannot start rank %d", rank);
         if (ranks[rank] == 0) {
             prctl(PR_SET_PDEATHSIG, SIGKILL);
-            be_rank(spawn, &session, rank, failure);
+            run_rank(spawn, &session, rank, failure);
             _exit(0);
         }
     }
-    be_rank(spawn, &session, 0, failure);
+    run_rank(spawn, &session, 0, failure);
     for (int rank = 1; rank < spawn->size; rank++)
         waitpid(ranks[rank], NULL, 0);
     shmccl_status status = failure->status;

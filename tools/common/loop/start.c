@@ -14,7 +14,7 @@ static shmccl_status count_gpus(void *count)
     return SHMCCL_OK;
 }
 
-shmccl_status start_settle(const struct usage *usage, struct start *start, struct session *session)
+shmccl_status start_resolve(const struct usage *usage, struct start *start, struct session *session)
 {
     const struct launch *launch = &session->launch;
     if (start->wants_host && start->wants_gpu)

@@ -25,7 +25,7 @@ struct start {
     }
 
 /* Settles the number of ranks and `wants_gpu`, and reads the session's launch. Exits on wrong usage. */
-shmccl_status start_settle(const struct usage *usage, struct start *start, struct session *session);
+shmccl_status start_resolve(const struct usage *usage, struct start *start, struct session *session);
 
 /*
  * Under a launcher, opens the session and does the work, which returns the exit status or else -1 with the

@@ -6,41 +6,41 @@
 
 #define MOST_GROWTH 100
 #define OVERSHOOT 1.2
-#define HOP_BATCHES 5
-#define HOPS_A_BATCH 40
+#define BARRIER_BATCHES 5
+#define BARRIERS_PER_BATCH 40
 
-shmccl_status buffers_allocate(const struct place *place, uint64_t bytes, bool is_in_place_only,
+shmccl_status buffers_allocate(const struct memory_space *memory, uint64_t bytes, bool is_in_place_only,
                                struct buffers *buffers)
 {
     *buffers = (struct buffers){0};
-    TRY(place->allocate(bytes, &buffers->recv));
-    return is_in_place_only ? SHMCCL_OK : place->allocate(bytes, &buffers->send);
+    TRY(memory->allocate(bytes, &buffers->recv));
+    return is_in_place_only ? SHMCCL_OK : memory->allocate(bytes, &buffers->send);
 }
 
-void buffers_release(const struct place *place, struct buffers *buffers)
+void buffers_release(const struct memory_space *memory, struct buffers *buffers)
 {
-    place->release(buffers->send);
-    place->release(buffers->recv);
+    memory->release(buffers->send);
+    memory->release(buffers->recv);
 }
 
-static void aim(struct operation *operation, const struct buffers *buffers, int offset, int rank)
+static void set_pointers(struct operation *operation, const struct buffers *buffers, int offset, int rank)
 {
     const struct collective_traits *traits = operation_traits(operation);
     size_t element = shmccl_dtype_size(operation->dtype);
     char *send = (char *)(operation->is_in_place ? buffers->recv : buffers->send) + offset * element;
     char *recv = (char *)buffers->recv + offset * element;
-    size_t own_piece = rank * operation->count * element;
+    size_t own_shard = rank * operation->count * element;
     if (operation->is_in_place && traits->input.per_rank && !traits->output.per_rank)
-        recv += own_piece;
+        recv += own_shard;
     if (operation->is_in_place && traits->output.per_rank && !traits->input.per_rank)
-        send += own_piece;
+        send += own_shard;
     operation->send = send;
     operation->recv = recv;
 }
 
 /* How many pieces of the operation's count this rank has in a buffer. */
-static int pieces(const struct session *session, const struct operation *operation,
-                  struct buffer_traits buffer)
+static int shard_count(const struct session *session, const struct operation *operation,
+                       struct buffer_traits buffer)
 {
     if (buffer.root_only && session->launch.rank != operation->root)
         return 0;
@@ -52,33 +52,33 @@ static shmccl_status fill(const struct session *session, const struct operation 
 {
     const struct collective_traits *traits = operation_traits(operation);
     pattern.rank = PATTERN_JUNK;
-    TRY(pattern_fill(&pattern, &session->place, operation->recv,
-                     operation->count * pieces(session, operation, traits->output)));
+    TRY(pattern_fill(&pattern, &session->memory, operation->recv,
+                     operation->count * shard_count(session, operation, traits->output)));
     pattern.rank = session->launch.rank;
-    return pattern_fill(&pattern, &session->place, operation->send,
-                        operation->count * pieces(session, operation, traits->input));
+    return pattern_fill(&pattern, &session->memory, operation->send,
+                        operation->count * shard_count(session, operation, traits->input));
 }
 
 /* Whose data belongs in a piece of this rank's output. */
-static int origin(const struct session *session, const struct operation *operation, int piece)
+static int source_rank(const struct session *session, const struct operation *operation, int shard)
 {
     const struct collective_traits *traits = operation_traits(operation);
     if (traits->reduces)
         return PATTERN_REDUCED;
     if (operation->collective == COLLECTIVE_SENDRECV)
         return (session->launch.rank + session->launch.size - 1) % session->launch.size;
-    return traits->input.root_only ? operation->root : piece;
+    return traits->input.root_only ? operation->root : shard;
 }
 
 static shmccl_status count_wrong(const struct session *session, const struct operation *operation,
                                  struct pattern pattern, uint64_t *wrong)
 {
     const struct collective_traits *traits = operation_traits(operation);
-    size_t piece_bytes = operation->count * shmccl_dtype_size(operation->dtype);
+    size_t shard_bytes = operation->count * shmccl_dtype_size(operation->dtype);
     pattern.first = traits->input.per_rank ? session->launch.rank * operation->count : 0;
-    for (int piece = 0; piece < pieces(session, operation, traits->output); piece++) {
-        pattern.rank = origin(session, operation, piece);
-        TRY(pattern_check(&pattern, &session->place, (char *)operation->recv + piece * piece_bytes,
+    for (int shard = 0; shard < shard_count(session, operation, traits->output); shard++) {
+        pattern.rank = source_rank(session, operation, shard);
+        TRY(pattern_check(&pattern, &session->memory, (char *)operation->recv + shard * shard_bytes,
                           operation->count, wrong));
     }
     return SHMCCL_OK;
@@ -88,7 +88,7 @@ static shmccl_status finish(const struct session *session)
 {
     if (session->library->finish)
         return session->library->finish();
-    return session->place.synchronize ? session->place.synchronize(&session->place) : SHMCCL_OK;
+    return session->memory.synchronize ? session->memory.synchronize(&session->memory) : SHMCCL_OK;
 }
 
 static shmccl_status repeat(const struct session *session, const struct operation *operation, uint64_t times,
@@ -106,16 +106,16 @@ static shmccl_status repeat(const struct session *session, const struct operatio
 static shmccl_status time_batch(struct session *session, const struct method *method,
                                 const struct operation *operation, uint64_t iterations, double *seconds)
 {
-    struct place *place = &session->place;
+    struct memory_space *memory = &session->memory;
     if (method->graph_launches) {
-        TRY(place->begin_capture(place));
+        TRY(memory->begin_capture(memory));
         TRY(repeat(session, operation, iterations, false));
-        TRY(place->end_capture(place));
+        TRY(memory->end_capture(memory));
     }
     TRY(shmccl_barrier(session->control));
     double start = clock_now();
     for (int launch = 0; launch < method->graph_launches; launch++)
-        TRY(place->replay(place));
+        TRY(memory->replay(memory));
     if (!method->graph_launches)
         TRY(repeat(session, operation, iterations, method->is_blocking));
     TRY(finish(session));
@@ -146,13 +146,13 @@ static shmccl_status check(struct session *session, const struct method *method,
 }
 
 /* The quickest batch counts, since an interrupt would pass for distance. */
-static shmccl_status time_hop(const struct session *session, const struct method *method, double *seconds)
+static shmccl_status time_barrier(const struct session *session, const struct method *method, double *seconds)
 {
-    for (int batch = 0; batch < HOP_BATCHES && method->times_hops; batch++) {
+    for (int batch = 0; batch < BARRIER_BATCHES && method->times_barriers; batch++) {
         double start = clock_now();
-        for (int hop = 0; hop < HOPS_A_BATCH; hop++)
+        for (int done = 0; done < BARRIERS_PER_BATCH; done++)
             TRY(shmccl_barrier(session->control));
-        double each = (clock_now() - start) / HOPS_A_BATCH;
+        double each = (clock_now() - start) / BARRIERS_PER_BATCH;
         *seconds = batch == 0 || each < *seconds ? each : *seconds;
     }
     return SHMCCL_OK;
@@ -162,15 +162,15 @@ shmccl_status trial_run(struct session *session, const struct method *method, co
                         struct operation operation, struct timing *timing)
 {
     *timing = (struct timing){.iterations = method->iterations};
-    aim(&operation, buffers, method->offset, session->launch.rank);
+    set_pointers(&operation, buffers, method->offset, session->launch.rank);
     TRY(check(session, method, &operation, &timing->wrong));
     TRY(time_batch(session, &(struct method){0}, &operation, method->warmups, &timing->seconds));
     for (;;) {
-        TRY(time_hop(session, method, &timing->hop_seconds[0]));
+        TRY(time_barrier(session, method, &timing->barrier_seconds[0]));
         TRY(time_batch(session, method, &operation, timing->iterations, &timing->seconds));
-        TRY(time_hop(session, method, &timing->hop_seconds[1]));
+        TRY(time_barrier(session, method, &timing->barrier_seconds[1]));
         double longest = timing->seconds;
-        TRY(session_pool(session, POOL_MOST, &longest));
+        TRY(session_aggregate(session, AGGREGATE_MAX, &longest));
         if (longest >= method->seconds)
             break;
         double growth = OVERSHOOT * method->seconds / longest;
@@ -178,5 +178,5 @@ shmccl_status trial_run(struct session *session, const struct method *method, co
             (uint64_t)((double)timing->iterations * (growth < MOST_GROWTH ? growth : MOST_GROWTH)) + 1;
     }
     timing->seconds /= (double)(timing->iterations * larger(method->graph_launches, 1));
-    return session_pool(session, method->pooling, &timing->seconds);
+    return session_aggregate(session, method->aggregation, &timing->seconds);
 }

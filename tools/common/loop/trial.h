@@ -7,12 +7,12 @@ struct method {
     int checks; /* calls on fresh data, whose results are compared */
     int warmups;
     int iterations;
-    double seconds;     /* if above 0, the iterations grow until they take this long */
-    bool is_blocking;   /* each call is waited for before the next */
-    bool times_hops;    /* tells how far apart the cores were, which a hypervisor may change at any time */
-    int graph_launches; /* if above 0, the iterations are captured, and the graph is launched this often */
-    int offset;         /* elements by which the buffers are misaligned */
-    enum pooling pooling;
+    double seconds;      /* if above 0, the iterations grow until they take this long */
+    bool is_blocking;    /* each call is waited for before the next */
+    bool times_barriers; /* tells how far apart the cores were, which a hypervisor may change at any time */
+    int graph_launches;  /* if above 0, the iterations are captured, and the graph is launched this often */
+    int offset;          /* elements by which the buffers are misaligned */
+    enum aggregation aggregation;
 };
 
 /* Room for messages up to some size. In-place operations use only the second. */
@@ -24,14 +24,14 @@ struct buffers {
 struct timing {
     double seconds; /* of one call */
     uint64_t iterations;
-    uint64_t wrong;        /* elements, over all ranks and checks */
-    double hop_seconds[2]; /* of a barrier, before and after, if the method asks */
+    uint64_t wrong;            /* elements, over all ranks and checks */
+    double barrier_seconds[2]; /* of a barrier, before and after, if the method asks */
 };
 
 /* Whatever it returns, the buffers must be released. */
-shmccl_status buffers_allocate(const struct place *place, uint64_t bytes, bool is_in_place_only,
+shmccl_status buffers_allocate(const struct memory_space *memory, uint64_t bytes, bool is_in_place_only,
                                struct buffers *buffers);
-void buffers_release(const struct place *place, struct buffers *buffers);
+void buffers_release(const struct memory_space *memory, struct buffers *buffers);
 
 /* Collective, and every rank gets the same timing. The operation's own pointers are ignored. */
 shmccl_status trial_run(struct session *session, const struct method *method, const struct buffers *buffers,

@@ -24,22 +24,22 @@ shmccl_status inventory_try_pinning(void *data)
     return refuse();
 }
 
-shmccl_status place_open_gpu(int device, struct place *place)
+shmccl_status memory_space_open_gpu(int device, struct memory_space *memory)
 {
     return refuse();
 }
 
-shmccl_status rig_add(int rank, int device, size_t bytes)
+shmccl_status transfers_add_rank(int rank, int device, size_t bytes)
 {
     return refuse();
 }
 
-shmccl_status rig_set_access(int rank, int peer, bool is_enabled)
+shmccl_status transfers_set_peer_access(int rank, int peer, bool is_enabled)
 {
     return refuse();
 }
 
-shmccl_status rig_run(struct flow *flows, int count, size_t piece_bytes, int pieces)
+shmccl_status transfers_run(struct timed_transfer *transfers, int count, size_t copy_bytes, int copies)
 {
     return refuse();
 }
