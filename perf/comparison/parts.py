@@ -57,7 +57,7 @@ def all_reduce(runner: Runner, sizes: list[int]) -> Outcome:
 def collectives(runner: Runner, sizes: list[int]) -> Outcome:
     tables, targets = [], []
     for collective in ("broadcast", "all_gather", "reduce_scatter"):
-        # MPI's in-place reduce-scatter puts its result elsewhere. Each rank's piece has 16 bytes at least.
+        # MPI's in-place reduce-scatter puts its result elsewhere. Each rank's shard has 16 bytes at least.
         job = Job(runner.binding(2), collective, is_in_place=collective != "reduce_scatter")
         whole = sizes if collective == "broadcast" else sorted({max(size, 32) for size in sizes})
         name = collective.replace("_", "-")

@@ -1,5 +1,7 @@
-/* The floor: each rank reads and writes its own buffer once, with the library's SIMD code, and talks to
- * nobody. */
+/*
+ * A lower bound: each rank reads and writes its own buffer once with the library's SIMD code, and sends
+ * nothing.
+ */
 #include "host/reduce/reduce.h"
 #include "perf/peers/peer.h"
 

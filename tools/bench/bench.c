@@ -90,7 +90,9 @@ static shmccl_status measure_all(struct bench *bench, struct costs *costs)
 
 static int work(struct session *session, void *request)
 {
-    /* A failure ends the process, and its buffers may still be in use then. */
+    /*
+     * Static and not freed on failure: the process then exits, and calls in flight may still use the buffers.
+     */
     static struct bench bench;
     struct costs costs;
     bench = (struct bench){.session = session, .request = request};

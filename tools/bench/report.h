@@ -6,10 +6,10 @@
 
 struct row {
     struct operation operation;
-    struct timing timings[PLACEMENT_COUNT]; /* no iterations where it was not measured */
+    struct timing timings[PLACEMENT_COUNT]; /* 0 iterations where it was not measured */
 };
 
-/* What is known of a run as a whole, for the slowest or largest rank. */
+/* Figures of the whole run, each the maximum over the ranks. */
 struct costs {
     double init_seconds;
     double destroy_seconds;

@@ -13,7 +13,7 @@
 #define DEFAULT_FACTOR 4
 #define SIMULATED_MOST_BYTES (128 * KIB)
 
-/* The options that need more than the parser does. */
+/* Options as they were parsed, before they are checked and turned into the request. */
 struct raw_options {
     const char *dtypes;
     const char *ops;
@@ -88,7 +88,7 @@ static bool add_size(struct request *request, uint64_t bytes)
     return true;
 }
 
-/* A factor of 1 takes steps. */
+/* Multiplies by `factor` from one size to the next, or adds `step` if the factor is 0 or 1. */
 static bool add_range(struct request *request, uint64_t least, uint64_t most, uint64_t step, int factor)
 {
     for (uint64_t bytes = least; bytes <= most; bytes = factor > 1 ? larger(bytes * factor, 1) : bytes + step)
@@ -213,7 +213,7 @@ shmccl_status request_read(int argc, char **argv, struct request *request, struc
         .example = "shmccl bench all_gather -b 8 -e 128M -f 2",
         .options = options,
     };
-    /* Options may follow the operand, which then stands in for the command's name. */
+    /* Options may also follow the operand. The second parse takes the operand as its argv[0]. */
     char **operand = options_parse(&usage, argc, argv);
     char **surplus = *operand ? options_parse(&usage, argc - (int)(operand - argv), operand) : operand;
     if (*surplus)

@@ -6,7 +6,7 @@
 
 #define MOST_SIZES 4096
 
-/* The two halves of a row, in their order. */
+/* Each row of the table has both, in this order. */
 enum placement {
     OUT_OF_PLACE,
     IN_PLACE,

@@ -1,4 +1,4 @@
-/* Runs a probe in a child, so that the command never loads the CUDA driver, and outlives one that hangs. */
+/* Runs a function in a child process, so that the command never loads the CUDA driver and survives a hang. */
 #pragma once
 
 #include <shmccl/shmccl.h>

@@ -32,6 +32,7 @@ void output_wrapped(int indent, const char *text);
 /* One entry of a list: an indented label, and its text wrapped from `column` on. */
 void output_entry(const char *label, int column, const char *text);
 
-/* Prints the document and releases it. Returns the exit status; NULL, from a failed json_pack, is a failure.
+/*
+ * Prints the document and releases it. Returns the exit status. NULL, from a failed json_pack, is an error.
  */
 int output_json(json_t *document);

@@ -1,4 +1,4 @@
-/* The checks of `shmccl doctor`. Each adds findings; whatever may hang or crash, it does in a child. */
+/* The state that the checks of `shmccl doctor` share, and how they report a finding. */
 #pragma once
 
 #include "plan/settings.h"
@@ -35,18 +35,3 @@ void doctor_add(struct doctor *doctor, enum level level, const char *check, cons
                 const char *format, ...) PRINTF_LIKE(5);
 /* "GPU 2", "GPUs 0, 1 and 3" */
 struct phrase phrase_gpus(uint64_t mask);
-
-/* system.c: these only read files. */
-void check_links(struct doctor *doctor);
-void check_iommu(struct doctor *doctor);
-void check_acs(struct doctor *doctor);
-void check_shared_memory(struct doctor *doctor);
-
-/* driver.c. The first fills in the inventory and the machine. */
-void check_driver(struct doctor *doctor);
-void check_pinned_memory(struct doctor *doctor);
-void check_modes(struct doctor *doctor);
-
-/* transfers.c */
-void check_p2p(struct doctor *doctor);
-void check_all_reduce(struct doctor *doctor);

@@ -2,7 +2,7 @@
 #include "base/numbers.h"
 #include "tools/common/isolate.h"
 #include "tools/common/output.h"
-#include "tools/doctor/doctor.h"
+#include "tools/doctor/checks.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The checks that read what Linux knows. */
 #include "base/numbers.h"
 #include "bootstrap/region.h"
-#include "tools/doctor/doctor.h"
+#include "tools/doctor/checks.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -20,7 +20,7 @@
 #define CAPABILITY_ACS 0x000d
 #define ACS_REDIRECTS 0x000c /* of P2P requests and completions, in the control register */
 
-/* Returns the number of bytes read, which is 0 if the file cannot be. */
+/* Returns the number of bytes read, or 0 if the file cannot be opened. */
 static size_t read_file(const char *folder, const char *name, void *buffer, size_t capacity)
 {
     char path[2 * PATH_MAX];
@@ -33,7 +33,7 @@ static size_t read_file(const char *folder, const char *name, void *buffer, size
     return length;
 }
 
-/* The GPU's folder, which lies within those of its bridges. Empty if it is out of sight. */
+/* The GPU's folder, which lies within those of its bridges. Empty if sysfs does not show it. */
 static void find_folder(const struct doctor *doctor, int gpu, char folder[PATH_MAX])
 {
     char link[PATH_MAX];

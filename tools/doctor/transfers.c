@@ -1,11 +1,11 @@
 /* The checks that move data: over each pair that claims P2P, and then through the library. */
 #include "comm/comm.h"
 #include "tools/common/isolate.h"
-#include "tools/common/links/matrices.h"
+#include "tools/common/links/measure.h"
 #include "tools/common/loop/spawn.h"
 #include "tools/common/loop/trial.h"
 #include "tools/common/output.h"
-#include "tools/doctor/doctor.h"
+#include "tools/doctor/checks.h"
 
 #define P2P_BYTES (4 * MIB)
 #define SIMULATED_P2P_BYTES (16 * KIB)

@@ -1,6 +1,7 @@
 /* `shmccl p2p` */
 #include "tools/commands.h"
 #include "tools/common/isolate.h"
+#include "tools/common/links/measure.h"
 #include "tools/common/options.h"
 #include "tools/common/output.h"
 #include "tools/p2p/show.h"

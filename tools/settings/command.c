@@ -74,7 +74,7 @@ static bool is_known(const char *variable)
     return strcmp(variable, PREFIX "JOB") == 0;
 }
 
-/* The library ignores them, so this is where a misspelt name comes to light. */
+/* The library ignores unknown variables, so only this command reveals a misspelt name. */
 static void report_unknown_variables(void)
 {
     for (char **entry = environ; *entry; entry++) {

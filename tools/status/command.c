@@ -5,7 +5,7 @@
 #include "tools/commands.h"
 #include "tools/common/options.h"
 #include "tools/common/output.h"
-#include "tools/status/scan.h"
+#include "tools/status/find.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
-/* A running job's file has no name, but each of its ranks holds it open. */
+#include "tools/status/find.h"
+
 #include "base/process.h"
-#include "tools/status/scan.h"
 
 #include <fcntl.h>
 #include <glob.h>
@@ -27,7 +27,7 @@ static bool is_segment_link(const char *link)
     return strncmp(target, named, strlen(named)) == 0 || strcmp(target, "/memfd:shmccl (deleted)") == 0;
 }
 
-/* `seen` has a key for each file that has been surveyed. */
+/* `seen` has a key for each file that has been scanned. */
 static void scan_descriptor(const char *link, json_t *seen, const struct visitor *visitor)
 {
     int file = open(link, O_RDONLY | O_NONBLOCK | O_CLOEXEC);

@@ -1,4 +1,4 @@
-/* The survey for scripts. What is unknown is null. */
+/* Prints the report as JSON. What is unknown is null. */
 #include "tools/topo/report.h"
 
 static json_t *number_or_null(bool is_known, json_int_t number)

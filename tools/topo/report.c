@@ -93,7 +93,7 @@ static shmccl_status prove_fabric(void *data)
     for (int rank = 0; rank < report->ring_size; rank++)
         devices[rank] = rank;
     shmccl_comm *comms[SHMCCL_MAX_GPU_RANKS];
-    /* Small pieces keep it from pinning memory that a running job may need. */
+    /* Small chunks keep it from pinning memory that a running job may need. */
     shmccl_config *config;
     TRY(shmccl_config_create(&config));
     shmccl_status status = shmccl_config_set(config, "piece", "4K");
@@ -139,7 +139,7 @@ static struct plan plan_for(const struct topo_report *report, const struct setti
                        settings);
 }
 
-/* A plan holds for one stretch of sizes, so bisection finds where it ends. */
+/* Each plan serves one contiguous range of sizes, so bisection finds where it ends. */
 static void find_plans(struct topo_report *report, const struct settings *settings)
 {
     report->plans_for_host = report->ring_size < 2;

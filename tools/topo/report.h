@@ -1,4 +1,4 @@
-/* All that `shmccl topo` shows: found by survey.c, and printed by text.c or json.c. */
+/* All that `shmccl topo` shows: found by report.c, and printed by text.c or json.c. */
 #pragma once
 
 #include "plan/choose.h"
@@ -39,7 +39,7 @@ struct topo_report {
     int note_count;
 };
 
-/* `survey` starts zeroed, but for its request. Whatever may hang or crash is done in a child. */
+/* `report` must be zeroed, except for its request. Whatever may hang or crash is done in a child. */
 shmccl_status topo_report_make(struct topo_report *report);
 
 void topo_report_print(const struct topo_report *report);

@@ -1,4 +1,4 @@
-/* The survey for people. */
+/* Prints the report as text. */
 #include "tools/common/output.h"
 #include "tools/topo/report.h"
 

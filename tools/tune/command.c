@@ -12,9 +12,9 @@
 #define DEFAULT_LAST_BYTES (64 * MIB)
 #define SIMULATED_LAST_BYTES (16 * KIB)
 #define LARGEST_LAST_BYTES (1024 * MIB)
-/* Each figure is the best of these, which lie far apart so that a disturbance spoils only one. */
+/* Each time is the best of this many passes. They lie far apart, so that a disturbance spoils only one. */
 #define PASSES 3
-/* Finding the number of calls that fills a sample takes about as long again, and set-up takes its share. */
+/* A sample costs about three times its length, with the search for its number of calls and the set-up. */
 #define OVERHEAD 3
 
 struct tuner {
@@ -58,8 +58,10 @@ static shmccl_status open_with(struct tuner *tuner, struct tuned_range candidate
     return status;
 }
 
-/* Leaves out the sizes at which the library would not follow it, or at which its piece is too large to
- * matter. */
+/*
+ * Adds a candidate for the sizes at which the library would follow it and its chunk size is no larger than
+ * the message.
+ */
 static void consider(struct tuner *tuner, const shmccl_comm *comm, struct tuned_range candidate)
 {
     struct scores *scores = &tuner->scores;
@@ -85,7 +87,7 @@ static void consider(struct tuner *tuner, const shmccl_comm *comm, struct tuned_
 
 static shmccl_status list_candidates(struct tuner *tuner)
 {
-    /* ROUTE_AUTO stands for the host. The first piece is the library's own. */
+    /* ROUTE_AUTO stands for the host. A chunk size of 0 is the library's default. */
     static const size_t pieces[TUNED_ROUTE_COUNT][4] = {[ROUTE_AUTO] = {0, 16 * KIB, 32 * KIB, 256 * KIB},
                                                         [ROUTE_P2P] = {0, 4 * KIB, 16 * KIB, 64 * KIB},
                                                         [ROUTE_MAPPED] = {0, 4 * KIB, 16 * KIB, 64 * KIB},

@@ -4,11 +4,11 @@
 
 #include <math.h>
 
-/* Both are logarithms of a ratio of times: about 5% at each size, and 5% at one. */
+/* Penalties, as logarithms of a ratio of times: 5% for each size off the default, and 5% for each range. */
 #define COST_OF_LEAVING_DEFAULT 0.05
 #define COST_OF_A_RANGE 0.05
 
-/* What wins here wins beyond, but the winner at a small size says nothing of large ones. */
+/* The winner at this size is taken for all larger ones. A winner at a smaller size is not. */
 #define LARGE_BYTES (64 * MIB)
 
 struct picking {
@@ -26,7 +26,7 @@ static double cost_of(const struct scores *scores, int candidate, int first, int
     return cost;
 }
 
-/* The best for the sizes from `first` on. There are few enough ways to cut them to try all. */
+/* The cheapest choice for the sizes from `first` on, with at most `ranges` ranges, by exhaustive search. */
 static struct picking pick_from(const struct scores *scores, int first, int ranges)
 {
     struct picking best = {.cost = first == scores->size_count ? 0 : INFINITY};

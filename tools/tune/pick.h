@@ -15,8 +15,8 @@ struct scores {
 };
 
 /*
- * Returns the setting, and each size's candidate. Sizes count alike, by their ratio of times. A gain that
- * could be noise displaces neither the library's own choice nor a longer range. The first candidate has all
- * times.
+ * Returns the setting, and each size's candidate in `picks`. It minimises the product of the times, so all
+ * sizes weigh the same. A gain that could be noise neither replaces the default nor splits a range. The first
+ * candidate must have a time for every size.
  */
 uint64_t pick_ranges(const struct scores *scores, int picks[MOST_TUNED_SIZES]);

@@ -1,7 +1,7 @@
 /* Doctor's reading of /sys and /dev/shm, on a made-up tree: one GPU behind its port. */
 #include "base/numbers.h"
 #include "support/shell.h"
-#include "tools/doctor/doctor.h"
+#include "tools/doctor/checks.h"
 
 #include <criterion/criterion.h>
 #include <stdlib.h>

@@ -7,7 +7,7 @@ struct device {
     struct card card;
     int pci_domain, pci_bus, pci_device;
     bool has_watchdog;
-    bool is_exclusive;      /* to one process */
+    bool is_exclusive;      /* the compute mode allows only one process */
     uint64_t claimed_peers; /* the devices that the driver says it can access */
 };
 
@@ -16,7 +16,7 @@ struct inventory {
     int driver_version;  /* 0 without a driver */
     int error;           /* CUDA's, if it could not count the devices; 0 if it only found none */
     struct phrase why_none;
-    int count; /* the first of them, if there are more than a communicator can have */
+    int count; /* at most as many as a communicator can have */
     struct device devices[SHMCCL_MAX_GPU_RANKS];
     bool is_simulated;
 };
@@ -25,5 +25,5 @@ struct inventory {
 
 /* Fills in a zeroed inventory. Having no device is no failure. */
 shmccl_status inventory_read(void *data);
-/* Lowers a uint64_t of bytes to about the most shared memory that device 0 lets a process pin. */
+/* `data` is a uint64_t of bytes. Halves it until that much shared memory can be pinned for device 0. */
 shmccl_status inventory_try_pinning(void *data);

@@ -25,7 +25,10 @@ static struct gpu_resources {
     struct timed_stream streams[2];
 } gpus[SHMCCL_MAX_GPU_RANKS];
 
-/* Counts the runs. Streams are held until it does, so that enqueueing is no part of their time. */
+/*
+ * The number of the current run. Each stream starts with a delay kernel that waits for the next number, so
+ * the time to enqueue the copies is not measured.
+ */
 static volatile uint32_t *released;
 
 shmccl_status transfers_add_rank(int rank, int device, size_t bytes)
@@ -45,7 +48,9 @@ shmccl_status transfers_add_rank(int rank, int device, size_t bytes)
     if (released)
         return SHMCCL_OK;
     CUDA_TRY(cudaHostAlloc((void **)&released, WORD_BYTES, cudaHostAllocPortable | cudaHostAllocMapped));
-    /* What an earlier process left in GPU memory must not pass for this one's data. */
+    /*
+     * The number also seeds the data. Start it at the pid, so that an earlier process's data does not verify.
+     */
     *released = (uint32_t)getpid() << 16;
     return SHMCCL_OK;
 }
@@ -130,7 +135,7 @@ static shmccl_status move(const struct timed_transfer *transfer, size_t offset, 
     return SHMCCL_OK;
 }
 
-/* An actor's second flow follows its first in the list. */
+/* If a rank issues two transfers, they are adjacent in the list, and the second takes its second stream. */
 static const struct timed_stream *stream_of(const struct timed_transfer *transfers, int index)
 {
     int issuer = transfers[index].issuer;

@@ -1,5 +1,4 @@
-/* Timed and verified transfers among the GPUs of one process, and its pinned memory. Nothing is ever freed.
- */
+/* Timed and verified copies between one process's GPUs and its pinned memory. Nothing is ever freed. */
 #pragma once
 
 #include "base/numbers.h"
@@ -16,7 +15,7 @@ struct location {
 };
 
 struct timed_transfer {
-    int issuer; /* the rank whose stream does it; it may have two flows at once */
+    int issuer; /* the rank whose stream copies; it may issue two transfers at once */
     struct location from, to;
     bool by_kernel;
     bool via_host; /* for ranks on one GPU, as if they had no P2P */
@@ -29,5 +28,5 @@ struct timed_transfer {
 /* Makes buffers of `bytes` for the rank. */
 shmccl_status transfers_add_rank(int rank, int device, size_t bytes);
 shmccl_status transfers_set_peer_access(int rank, int peer, bool is_enabled);
-/* Starts the flows together. Each moves new data, in `pieces` copies that lie back to back. */
+/* Starts the transfers together. Each moves fresh data, in `copies` adjacent copies of `copy_bytes`. */
 shmccl_status transfers_run(struct timed_transfer *transfers, int count, size_t copy_bytes, int copies);

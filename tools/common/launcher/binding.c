@@ -45,7 +45,9 @@ static struct share share_of(hwloc_topology_t machine, const cpu_set_t *pool, in
     return share;
 }
 
-/* Wishes count if they split the ranks into groups with separate CPUs, and a CPU for each rank. */
+/*
+ * Preferences are honoured if they split the ranks into groups with disjoint CPUs, and a CPU for each rank.
+ */
 static bool can_honour_preferences(const cpu_set_t *pools, int size)
 {
     for (int rank = 0; rank < size; rank++) {

@@ -1,4 +1,6 @@
-/* Finds and ends all that descends from this process. As a subreaper, it loses none that are orphaned. */
+/*
+ * Finds and kills this process's descendants. The process must be a subreaper, so that orphans stay its own.
+ */
 #pragma once
 
 #include <stddef.h>
@@ -9,7 +11,8 @@ struct processes {
     size_t count;
 };
 
-/* Leaves out those in `spared` (which may be NULL) and their own descendants. Empty without a usable /proc.
+/*
+ * Leaves out those in `spared` (which may be NULL) and their own descendants. Empty without a usable /proc.
  */
 struct processes descendants_list(const struct processes *spared);
 

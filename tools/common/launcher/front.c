@@ -1,6 +1,8 @@
+/* The front process: forks the supervisor, forwards signals to it, and ends as the job did. */
 #include "base/numbers.h"
 #include "tools/common/launcher/descendants.h"
 #include "tools/common/launcher/launcher.h"
+#include "tools/common/launcher/supervisor.h"
 #include "tools/common/output.h"
 
 #include <errno.h>
@@ -11,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* What was ignored at the start, as under nohup, stays ignored. */
+/* A signal that was ignored at the start, as under nohup, stays ignored. */
 static sigset_t block_signals(sigset_t *previous)
 {
     static const int forwarded[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -39,7 +41,7 @@ static void fill_standard_streams(void)
         close(filler);
 }
 
-/* Returns the keeper's wait status. `last` is the last value that was handed over, other than 0. */
+/* Returns the supervisor's wait status. `last` is the last value that was forwarded, other than 0. */
 static int forward_signals(pid_t supervisor, const sigset_t *signals, int *last)
 {
     int wait_status = 0;

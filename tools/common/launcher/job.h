@@ -15,7 +15,7 @@ struct job {
     sigset_t signal_mask; /* the one that the launcher was started with */
 };
 
-/* Puts the variables that all ranks share, among them a new name, into this process's environment. */
+/* Puts the variables that all ranks share, among them a new job name, into this process's environment. */
 shmccl_status job_export_variables(const struct job *job);
 
 /*

@@ -1,9 +1,10 @@
+#include "tools/common/launcher/supervisor.h"
+
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "tools/common/launcher/descendants.h"
-#include "tools/common/launcher/launcher.h"
 #include "tools/common/launcher/relay.h"
 #include "tools/common/output.h"
 
@@ -14,7 +15,7 @@
 #include <unistd.h>
 
 #define SIGNAL_FRONT_DIED SIGRTMIN
-/* Time for the others to print their own last words, once a rank has failed or all have finished. */
+/* Time for the other processes to print their own errors, once a rank has failed or all have finished. */
 #define SECONDS_TO_SETTLE 0.5
 #define NO_RANK (-1)
 
@@ -27,7 +28,7 @@ enum stage {
 
 struct supervisor {
     const struct job *job;
-    pid_t group; /* the ranks' */
+    pid_t group; /* the ranks' process group */
     pid_t processes[SHMCCL_MAX_RANKS];
     int wait_statuses[SHMCCL_MAX_RANKS];
     enum stage stage;
@@ -37,10 +38,10 @@ struct supervisor {
     int culprit;
     /* Sets of ranks. */
     uint64_t running;
-    uint64_t failed;     /* by themselves */
-    uint64_t dying;      /* already when the first failure was seen */
-    uint64_t terminated; /* to end, by us */
-    uint64_t killed;     /* still running after the grace */
+    uint64_t failed;     /* not because of our signal */
+    uint64_t dying;      /* were crashing already when the first failure was seen */
+    uint64_t terminated; /* were sent SIGTERM by us */
+    uint64_t killed;     /* were still running after the grace period */
 };
 
 static void enter(struct supervisor *supervisor, enum stage stage)
@@ -57,7 +58,7 @@ static int rank_of(const struct supervisor *supervisor, pid_t process)
     return NO_RANK;
 }
 
-/* The terminal has signalled the ranks' group itself, and twice would mean more than once. */
+/* The terminal sends a keyboard signal to the ranks' group itself, and they must not get it twice. */
 static void send(const struct supervisor *supervisor, pid_t process, int signal, bool from_keyboard)
 {
     if (!from_keyboard || getpgid(process) != supervisor->group)
@@ -83,8 +84,8 @@ static void signal_all(const struct supervisor *supervisor, int signal, bool fro
 }
 
 /*
- * A rank that crashes can take long to go, with a core to dump or a GPU to release, and its peers may notice
- * and exit first. So a crash that was under way then takes the blame from an exit status.
+ * A rank that crashes can take long to exit, with a core to dump or a GPU to release, and its peers may
+ * notice and exit first. So a crash that was under way at the first exit is reported as the cause instead.
  */
 static void note_failure(struct supervisor *supervisor, int rank)
 {
@@ -119,7 +120,9 @@ static void note_exit(struct supervisor *supervisor, pid_t process, int wait_sta
         enter(supervisor, SETTLING);
 }
 
-/* SIGCHLDs merge into the first, so `first` ended before any other that waits to be reaped. */
+/*
+ * Pending SIGCHLDs merge into the earliest, so `first` ended before any other child that is yet to be reaped.
+ */
 static void reap(struct supervisor *supervisor, pid_t first)
 {
     int wait_status;
@@ -181,7 +184,7 @@ static void watch(struct supervisor *supervisor, const sigset_t *signals)
     }
 }
 
-/* Ranks can die of a signal to their whole group before the front has told of it. */
+/* Ranks can die of a signal to their whole group before the front has forwarded it. */
 static void catch_up_with_front(struct supervisor *supervisor, pid_t front, const sigset_t *signals)
 {
     kill(front, SIGNAL_MESSAGE);
@@ -208,7 +211,7 @@ static struct phrase describe_end(int wait_status)
     return phrase;
 }
 
-/* The first cause comes last, where it is seen. Returns the exit status. */
+/* Prints how the job ended, with the root cause last, where it is easiest to see. Returns the exit status. */
 static int report(const struct supervisor *supervisor)
 {
     if (supervisor->killed)
@@ -228,7 +231,7 @@ static int report(const struct supervisor *supervisor)
                  phrase_ranks(supervisor->failed & ~rank_bit(supervisor->culprit)).text);
     if (supervisor->terminated & ~supervisor->failed)
         text_add(&message, "; ended %s", phrase_ranks(supervisor->terminated & ~supervisor->failed).text);
-    /* Like a shell, say nothing of the user's own signal, or of a reader that has had enough. */
+    /* Like a shell, say nothing of the user's own signal, or of SIGPIPE. */
     if (signal == 0 || (signal != supervisor->interruption && signal != SIGPIPE))
         output_error("%s", buffer);
     return signal ? EXIT_SIGNALLED + signal : WEXITSTATUS(wait_status);
@@ -266,7 +269,7 @@ int supervisor_run(const struct job *job, pid_t front, sigset_t signals)
     prctl(PR_SET_PDEATHSIG, SIGNAL_FRONT_DIED);
     if (getppid() != front)
         return EXIT_FAILURE;
-    /* A rank that was stopped has not ended, so it must not pass for the first that did. */
+    /* Without SA_NOCLDSTOP, a stopped rank's SIGCHLD would be taken for that of the first rank to exit. */
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP}, NULL);
 
     static struct relay relay;
@@ -281,7 +284,7 @@ int supervisor_run(const struct job *job, pid_t front, sigset_t signals)
         return status;
     catch_up_with_front(&supervisor, front, &signals);
 
-    /* Nothing is left to guard, so a signal may now cut short the wait for a reader that has stalled. */
+    /* All ranks are gone, so a signal may now interrupt the wait for a stalled reader of the output. */
     if (job->tags_output) {
         sigprocmask(SIG_UNBLOCK, &signals, NULL);
         if (getppid() == front && relay_finish(&relay) != SHMCCL_OK)

@@ -1,11 +1,11 @@
-/* Turns a cell into flows for the rig. */
+/* Measures a cell with copies on the GPUs. */
 #include "tools/common/isolate.h"
-#include "tools/common/links/matrices.h"
+#include "tools/common/links/cell.h"
 
 /* Events count in steps of about half a microsecond, so they can show no time at all. */
 #define LEAST_SECONDS 1e-7
 
-/* The cells that are measured at once. Each has the same number of flows, which follow one another. */
+/* The cells that are measured at once. Each has the same number of transfers, which follow one another. */
 struct batch {
     struct cell *cells[LINK_RANKS];
     int cell_count;

@@ -1,5 +1,5 @@
 /* Measures a cell without a GPU: two processes, each on a CPU of its own, move the data with the library. */
-#include "tools/common/links/matrices.h"
+#include "tools/common/links/cell.h"
 #include "tools/common/loop/spawn.h"
 #include "tools/common/loop/trial.h"
 

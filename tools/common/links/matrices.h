@@ -1,4 +1,7 @@
-/* Matrices of verified measurements of the links, as plain data. No broken link stops their making. */
+/*
+ * Bandwidth and latency matrices of the links between ranks and to the host, and the faults that were found.
+ * They are plain data, so that a child process can fill them in. `shmccl p2p` and `shmccl doctor` use them.
+ */
 #pragma once
 
 #include "tools/common/gpu/inventory.h"
@@ -55,7 +58,7 @@ struct matrix_kind {
     enum quantity quantity;
     bool has_p2p; /* where the driver claims it */
     bool reads;
-    bool by_kernel; /* where there is P2P */
+    bool by_kernel; /* applies only to pairs with P2P */
 };
 
 struct matrix {
@@ -95,8 +98,6 @@ struct link_matrices {
 };
 
 void links_add_matrix(struct link_matrices *links, struct matrix_kind kind);
-/* Fills in the cells, in children. It fails only if it cannot go on; the cells so far remain. */
-shmccl_status links_measure(struct link_matrices *links);
 
 static inline bool is_host_link(struct matrix_kind kind)
 {
@@ -110,11 +111,11 @@ const char *links_rank_noun(const struct link_matrices *links); /* "GPU", "rank"
 /* "P2P from GPU 0 to GPU 1 corrupts data: ..." */
 struct phrase fault_describe(const struct link_matrices *links, const struct fault *fault);
 
-/* ---- For the files that measure the cell at the chart's spot ---- */
-
-shmccl_status cell_measure_on_gpus(struct link_matrices *links);
-shmccl_status cell_measure_in_shared_memory(struct link_matrices *links);
-/* Whether that cell's transfers go over P2P. */
+/* Whether a cell's transfers go over P2P. */
 bool links_uses_p2p(const struct link_matrices *links, struct cell_index where);
+
+/* Records a fault, unless the same one is known already. */
+void links_add_fault(struct link_matrices *links, const struct fault *fault);
+/* Records that `wrong` of `words` arrived damaged in the current cell. */
 void links_add_corruption(struct link_matrices *links, struct location from, struct location to,
                           uint64_t wrong, uint64_t words);

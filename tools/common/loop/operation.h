@@ -22,7 +22,7 @@ const struct collective_traits *operation_traits(const struct operation *operati
 bool operation_has_root(const struct operation *operation);
 bool operation_can_be_in_place(const struct operation *operation);
 
-/* Sets the count for a message of at most `bytes`. Pieces for each rank are a multiple of 16 bytes. */
+/* Sets the count for a message of at most `bytes`. Each rank's shard is a multiple of 16 bytes. */
 void operation_resize(struct operation *operation, uint64_t bytes, int size);
 /* The size of the message, which is that of the larger buffer. */
 uint64_t operation_bytes(const struct operation *operation, int size);

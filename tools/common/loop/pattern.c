@@ -5,7 +5,9 @@
 
 #include <string.h>
 
-/* The data repeats, so that gigabytes are checked at the speed of memcmp. No piece's size shares this prime.
+/*
+ * The data repeats, so that gigabytes are checked at the speed of memcmp. The period is a prime, so that a
+ * misplaced shard or chunk does not match.
  */
 #define PERIOD 65521
 #define LARGEST_VALUE INT8_MAX
@@ -20,7 +22,7 @@ static int input_value(const struct pattern *pattern, int rank, uint64_t positio
     if (pattern->op != SHMCCL_AVG)
         return hash_word(common, rank) % (most + 1);
 
-    /* Pairs of ranks lie equally far above and below the mean, so the division leaves no rest. */
+    /* Pairs of ranks lie equally far above and below the mean, so the division leaves no remainder. */
     int mean = 1 + common % smaller(most, LARGEST_VALUE / 2);
     int distance = (rank | 1) < pattern->size ? hash_word(common, rank / 2) % (mean + 1) : 0;
     return rank % 2 ? mean - distance : mean + distance;

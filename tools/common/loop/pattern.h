@@ -1,12 +1,12 @@
 /*
  * Data whose reduction is known. The values are small whole numbers that depend on the rank and the position,
- * chosen so that every result is exact in every type, whatever the order of combination.
+ * chosen so that every result is exact in every type, whatever the order of reduction.
  */
 #pragma once
 
 #include "tools/common/loop/memory.h"
 
-#define PATTERN_REDUCED (-1) /* the combination of all ranks' data */
+#define PATTERN_REDUCED (-1) /* the reduction of all ranks' data */
 #define PATTERN_JUNK (-2)    /* unlike any data, for outputs before the call */
 
 struct pattern {

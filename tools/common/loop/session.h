@@ -1,6 +1,7 @@
 /*
  * One rank of a measurement. The library that is measured is a table of calls, so that shmccl and its peers
- * run under the very same loop. Ranks keep step and pool their times through a communicator of their own.
+ * run under the very same loop. Ranks synchronise and aggregate their times through a separate communicator,
+ * `control`.
  */
 #pragma once
 
@@ -41,7 +42,7 @@ enum aggregation {
     AGGREGATE_MAX,
 };
 
-/* Meets the other ranks of `launch`, which the caller has read. The library is not opened yet. */
+/* Connects to the other ranks of `session->launch`, which the caller has read. Does not open the library. */
 shmccl_status session_open(struct session *session, bool uses_gpu);
 void session_close(struct session *session);
 
@@ -49,5 +50,5 @@ void session_close(struct session *session);
 shmccl_status session_open_library(struct session *session, const shmccl_config *config, double *seconds);
 shmccl_status session_close_library(struct session *session, double *seconds);
 
-/* Collective. Every rank gets the pooled value. */
+/* Collective. Every rank gets the aggregate. */
 shmccl_status session_aggregate(const struct session *session, enum aggregation aggregation, double *value);

@@ -1,8 +1,8 @@
 #include "tools/common/loop/start.h"
 
 #include "base/numbers.h"
-#include "tools/commands.h"
 #include "tools/common/isolate.h"
+#include "tools/common/launcher/launcher.h"
 #include "tools/common/output.h"
 
 #include <stdlib.h>
@@ -39,21 +39,22 @@ shmccl_status start_resolve(const struct usage *usage, struct start *start, stru
     return SHMCCL_OK;
 }
 
+/* Starts this program again as ranks, with the same arguments. */
 static int start_ranks(int ranks, char **argv)
 {
     int argc = 0;
     while (argv[argc])
         argc++;
-    char size[16];
-    snprintf(size, sizeof size, "%d", ranks);
     char *program = realpath("/proc/self/exe", NULL);
-    char *prefix[] = {"run", "-n", size, program};
-    char **command = calloc(LENGTH_OF(prefix) + argc + 1, sizeof *command);
+    char **command = calloc(argc + 2, sizeof *command);
     int status;
     if (program && command) {
-        memcpy(command, prefix, sizeof prefix);
-        memcpy(command + LENGTH_OF(prefix), argv, argc * sizeof *argv);
-        status = run_command(LENGTH_OF(prefix) + argc, command);
+        command[0] = program;
+        memcpy(command + 1, argv, argc * sizeof *argv);
+        struct job job = {.command = command, .size = ranks, .grace = DEFAULT_GRACE_SECONDS};
+        status = launcher_prepare(&job, true);
+        if (status == EXIT_SUCCESS)
+            status = launcher_run(&job);
     } else {
         status = output_error("cannot find this program in /proc to start its ranks");
     }

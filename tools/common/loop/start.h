@@ -24,7 +24,7 @@ struct start {
         "gpu", NULL, "Use GPU buffers, and fail if there is no GPU.", .flag = &(start).wants_gpu           \
     }
 
-/* Settles the number of ranks and `wants_gpu`, and reads the session's launch. Exits on wrong usage. */
+/* Decides the number of ranks and `wants_gpu`, and reads the session's launch. Exits on wrong usage. */
 shmccl_status start_resolve(const struct usage *usage, struct start *start, struct session *session);
 
 /*

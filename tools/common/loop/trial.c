@@ -38,7 +38,7 @@ static void set_pointers(struct operation *operation, const struct buffers *buff
     operation->recv = recv;
 }
 
-/* How many pieces of the operation's count this rank has in a buffer. */
+/* How many shards of `operation->count` elements this rank has in a buffer. */
 static int shard_count(const struct session *session, const struct operation *operation,
                        struct buffer_traits buffer)
 {
@@ -59,7 +59,7 @@ static shmccl_status fill(const struct session *session, const struct operation 
                         operation->count * shard_count(session, operation, traits->input));
 }
 
-/* Whose data belongs in a piece of this rank's output. */
+/* The rank whose data belongs in a shard of this rank's output. */
 static int source_rank(const struct session *session, const struct operation *operation, int shard)
 {
     const struct collective_traits *traits = operation_traits(operation);
@@ -129,7 +129,7 @@ static shmccl_status time_batch(struct session *session, const struct method *me
 static shmccl_status check(struct session *session, const struct method *method,
                            const struct operation *operation, uint64_t *wrong)
 {
-    /* What an earlier call left in a staging buffer must not pass for this call's data. */
+    /* Each check has a new seed, so that stale data in a staging buffer does not verify. */
     static uint64_t seed;
     struct pattern pattern = {.dtype = operation->dtype, .op = operation->op, .size = session->launch.size};
     if (method->checks == 0)
@@ -145,7 +145,7 @@ static shmccl_status check(struct session *session, const struct method *method,
     return shmccl_all_reduce(wrong, wrong, 1, SHMCCL_UINT64, SHMCCL_SUM, session->control, SHMCCL_HOST);
 }
 
-/* The quickest batch counts, since an interrupt would pass for distance. */
+/* Takes the quickest batch, since an interrupt would make the cores look farther apart than they are. */
 static shmccl_status time_barrier(const struct session *session, const struct method *method, double *seconds)
 {
     for (int batch = 0; batch < BARRIER_BATCHES && method->times_barriers; batch++) {

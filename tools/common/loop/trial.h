@@ -9,13 +9,13 @@ struct method {
     int iterations;
     double seconds;      /* if above 0, the iterations grow until they take this long */
     bool is_blocking;    /* each call is waited for before the next */
-    bool times_barriers; /* tells how far apart the cores were, which a hypervisor may change at any time */
+    bool times_barriers; /* also times barriers, which show when a hypervisor moves the cores */
     int graph_launches;  /* if above 0, the iterations are captured, and the graph is launched this often */
     int offset;          /* elements by which the buffers are misaligned */
     enum aggregation aggregation;
 };
 
-/* Room for messages up to some size. In-place operations use only the second. */
+/* Buffers for the largest message. In-place operations use only `recv`. */
 struct buffers {
     void *send;
     void *recv;
