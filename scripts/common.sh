@@ -38,6 +38,16 @@ offer_help() {
     fi
 }
 
+# report_circles HEADING: reads a graph as lines of "FROM TO". Prints each circle as "HEADING: A B ...", and then fails.
+report_circles() {
+    local loops
+    loops=$(LC_ALL=C sort -u | LC_ALL=C tsort 2>&1 >/dev/null) && return
+    awk -v heading="$1" '/input contains a loop/ { printf "%s%s:", (NR > 1 ? "\n" : ""), heading; next }
+                         { sub(/^[^ ]*tsort: /, ""); printf " %s", $0 }
+                         END { print "" }' <<<"$loops"
+    return 1
+}
+
 # Installs those of the given Debian packages that are missing, and says so first.
 need_packages() {
     if ! has dpkg-query || ! has apt-get; then

@@ -115,6 +115,12 @@ if(SHMCCL_HAVE_CUDA AND TARGET train_mnist)
     add_subdirectory(gpu_check)
 endif()
 
+# This reads the object files, so it runs with the tests, after the build, and not with the linters.
+if(CMAKE_EXPORT_COMPILE_COMMANDS)
+    add_test(NAME call_circles COMMAND ${PROJECT_SOURCE_DIR}/scripts/check-calls ${CMAKE_BINARY_DIR})
+    set_tests_properties(call_circles PROPERTIES LABELS host TIMEOUT 300)
+endif()
+
 # The PyTorch backend is tested as it is installed: from a wheel, into an environment of its own.
 add_test(NAME python COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-python)
 set_tests_properties(python PROPERTIES LABELS python TIMEOUT 3600 RUN_SERIAL ON

@@ -14,3 +14,7 @@ target_compile_definitions(cli_tests PRIVATE PROJECT_VERSION="${PROJECT_VERSION}
 if(SHMCCL_HAVE_CUDA)
     add_dependencies(cli_gpu_tests gpusim sim_old_cudart shmccl_nccl)
 endif()
+
+# calls_test.c builds a project with this build's tools, which need not be on the PATH that the tests' shell has.
+set(tools "-G '${CMAKE_GENERATOR}' '-DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}' '-DCMAKE_C_COMPILER=${CMAKE_C_COMPILER}'")
+target_compile_definitions(cli_tests PRIVATE "CMAKE=\"'${CMAKE_COMMAND}'\"" "CMAKE_TOOLS=\"${tools}\"")
