@@ -32,8 +32,8 @@ struct backend {
 
     void (*forward)(const struct layer *layer, size_t rows);
     /* Judges each row of the last layer, and sets its delta to that of the loss times `scale`. */
-    void (*judge)(const struct layer *layer, const uint8_t *labels, size_t rows, float scale,
-                  struct verdict *verdicts);
+    void (*compute_loss)(const struct layer *layer, const uint8_t *labels, size_t rows, float scale,
+                         struct row_result *results);
     void (*add_gradients)(const struct layer *layer, size_t rows);
     /* Works out the delta of the rectified layer below. */
     void (*propagate)(const struct layer *layer, size_t rows, float *delta_below);

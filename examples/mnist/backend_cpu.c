@@ -42,12 +42,12 @@ static void forward(const struct layer *layer, size_t rows)
     }
 }
 
-static void judge(const struct layer *layer, const uint8_t *labels, size_t rows, float scale,
-                  struct verdict *verdicts)
+static void compute_loss(const struct layer *layer, const uint8_t *labels, size_t rows, float scale,
+                         struct row_result *results)
 {
     for (size_t row = 0; row < rows; row++)
-        verdicts[row] =
-            judge_row(layer->output + row * CLASSES, labels[row], scale, layer->delta + row * CLASSES);
+        results[row] =
+            row_loss(layer->output + row * CLASSES, labels[row], scale, layer->delta + row * CLASSES);
 }
 
 static void add_gradients(const struct layer *layer, size_t rows)
@@ -87,7 +87,7 @@ const struct backend cpu_backend = {
     .release = free,
     .copy = copy,
     .forward = forward,
-    .judge = judge,
+    .compute_loss = compute_loss,
     .add_gradients = add_gradients,
     .propagate = propagate,
     .descend = descend,

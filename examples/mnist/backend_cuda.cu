@@ -74,11 +74,11 @@ void forward(const layer *given, size_t rows)
     });
 }
 
-void judge(const layer *given, const uint8_t *labels, size_t rows, float scale, verdict *verdicts)
+void compute_loss(const layer *given, const uint8_t *labels, size_t rows, float scale, row_result *results)
 {
     for_each(rows, [=, layer = *given] __device__(size_t row) {
-        verdicts[row] =
-            judge_row(layer.output + row * CLASSES, labels[row], scale, layer.delta + row * CLASSES);
+        results[row] =
+            row_loss(layer.output + row * CLASSES, labels[row], scale, layer.delta + row * CLASSES);
     });
 }
 
@@ -117,5 +117,6 @@ void descend(float *values, float *velocity, const float *gradient, size_t count
 } // namespace
 
 const backend cuda_backend = {
-    "cuda", start, stop, allocate_on_device, release, copy, forward, judge, add_gradients, propagate, descend,
+    "cuda",  start,        stop,          allocate_on_device, release, copy,
+    forward, compute_loss, add_gradients, propagate,          descend,
 };

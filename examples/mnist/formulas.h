@@ -14,13 +14,13 @@
 #define MOMENTUM 0.9F
 #define WEIGHT_DECAY 1e-4F
 
-struct verdict {
+struct row_result {
     float loss;
     int correct;
 };
 
 /* Softmax and cross-entropy. */
-FORMULA struct verdict judge_row(const float *logits, int label, float scale, float *delta)
+FORMULA struct row_result row_loss(const float *logits, int label, float scale, float *delta)
 {
     int best = 0;
     for (int i = 1; i < CLASSES; i++) {
@@ -34,8 +34,8 @@ FORMULA struct verdict judge_row(const float *logits, int label, float scale, fl
     }
     for (int i = 0; i < CLASSES; i++)
         delta[i] = (delta[i] / sum - (float)(i == label)) * scale;
-    struct verdict verdict = {logf(sum) + (logits[best] - logits[label]), best == label};
-    return verdict;
+    struct row_result result = {logf(sum) + (logits[best] - logits[label]), best == label};
+    return result;
 }
 
 /* The delta of a rectified unit, from the weights that leave it and the deltas that they lead to. */

@@ -43,8 +43,8 @@ static void allocate_batch(struct network *network, size_t rows)
     network->host_pixels = allocate(rows * network->layers[0].inputs * sizeof(float));
     network->labels = backend->allocate(rows);
     network->host_labels = allocate(rows);
-    network->verdicts = backend->allocate(rows * sizeof(struct verdict));
-    network->host_verdicts = allocate(rows * sizeof(struct verdict));
+    network->results = backend->allocate(rows * sizeof(struct row_result));
+    network->host_results = allocate(rows * sizeof(struct row_result));
     for (int i = 0; i < LAYERS; i++) {
         struct layer *layer = &network->layers[i];
         layer->input = i == 0 ? network->pixels : network->layers[i - 1].output;
@@ -113,10 +113,10 @@ void network_destroy(struct network *network)
     backend->release(network->state);
     backend->release(network->pixels);
     backend->release(network->labels);
-    backend->release(network->verdicts);
+    backend->release(network->results);
     free(network->host_pixels);
     free(network->host_labels);
-    free(network->host_verdicts);
+    free(network->host_results);
     backend->stop();
 }
 
@@ -132,12 +132,12 @@ void network_forward(struct network *network, const struct dataset *dataset, con
 
     for (int i = 0; i < LAYERS; i++)
         backend->forward(&network->layers[i], count);
-    backend->judge(&network->layers[LAYERS - 1], network->labels, count, scale, network->verdicts);
+    backend->compute_loss(&network->layers[LAYERS - 1], network->labels, count, scale, network->results);
 
-    backend->copy(network->host_verdicts, network->verdicts, count * sizeof(struct verdict));
+    backend->copy(network->host_results, network->results, count * sizeof(struct row_result));
     for (size_t i = 0; i < count; i++) {
-        score->loss += network->host_verdicts[i].loss;
-        score->correct += network->host_verdicts[i].correct;
+        score->loss += network->host_results[i].loss;
+        score->correct += network->host_results[i].correct;
     }
 }
 

@@ -25,7 +25,7 @@ struct network {
     /* One batch, in the back end's memory and on the host. */
     float *pixels, *host_pixels;
     uint8_t *labels, *host_labels;
-    struct verdict *verdicts, *host_verdicts;
+    struct row_result *results, *host_results;
 };
 
 /* Collective. Batches may have up to `most_rows` rows. */

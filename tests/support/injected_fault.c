@@ -75,7 +75,7 @@ shmccl_status try_sum(const struct rank *rank, shmccl_comm *comm, size_t bytes)
 void check_death_was_noticed_in_time(double death)
 {
     double seconds = clock_now() - death;
-    CHECK(seconds < 1, "the news took %.2f s: %s", seconds, shmccl_last_error());
+    CHECK(seconds < 1, "noticing the death took %.2f s: %s", seconds, shmccl_last_error());
 }
 
 void die_at(double moment)

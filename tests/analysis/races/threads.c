@@ -17,7 +17,7 @@
 #define CALLS 150
 #define MOST_COUNT 3000
 
-#define EXPECT(condition) ((condition) ? (void)0 : give_up(#condition))
+#define EXPECT(condition) ((condition) ? (void)0 : fail(#condition))
 
 struct member {
     int rank;
@@ -30,7 +30,7 @@ struct member {
     int recv[MOST_SIZE * MOST_COUNT];
 };
 
-static _Noreturn void give_up(const char *condition)
+static _Noreturn void fail(const char *condition)
 {
     fprintf(stderr, "not true: %s; last error: %s\n", condition, shmccl_last_error());
     _exit(EXIT_FAILURE);
@@ -131,24 +131,24 @@ static void end_in_aborts(struct member *member)
 
 static pthread_barrier_t calls_are_over;
 
-static void *be_member(void *argument)
+static void *run_member(void *argument)
 {
     struct member *member = argument;
     struct random shared = {member->seed};
     struct random own = {member->seed * MOST_SIZE + member->rank};
     char job[64];
-    shmccl_comm *part;
+    shmccl_comm *subgroup;
     snprintf(job, sizeof job, "races-%d", getpid());
     EXPECT(!shmccl_comm_init(job, member->rank, member->size, member->config, &member->comm));
-    EXPECT(!shmccl_comm_split(member->comm, member->rank / 2, 0, NULL, &part));
+    EXPECT(!shmccl_comm_split(member->comm, member->rank / 2, 0, NULL, &subgroup));
     for (int call = 0; call < CALLS; call++) {
         /* Long enough for the others to sleep, and for their monitors to look at the call. */
         if (random_one_in(&own, CALLS))
             clock_sleep(0.03);
         struct random draws = {random_bits(&shared)};
-        make_call(member, random_one_in(&shared, 5) ? part : member->comm, &draws);
+        make_call(member, random_one_in(&shared, 5) ? subgroup : member->comm, &draws);
     }
-    shmccl_comm_destroy(part);
+    shmccl_comm_destroy(subgroup);
     pthread_barrier_wait(&calls_are_over);
     member->ending(member);
     shmccl_comm_destroy(member->comm);
@@ -165,7 +165,7 @@ static void run_job(int size, uint64_t seed, const shmccl_config *config)
     for (int rank = 0; rank < size; rank++) {
         members[rank] =
             (struct member){rank, size, seed, config, .ending = endings[seed % LENGTH_OF(endings)]};
-        EXPECT(!pthread_create(&threads[rank], NULL, be_member, &members[rank]));
+        EXPECT(!pthread_create(&threads[rank], NULL, run_member, &members[rank]));
     }
     for (int rank = 0; rank < size; rank++)
         pthread_join(threads[rank], NULL);
@@ -176,12 +176,12 @@ static void run_job(int size, uint64_t seed, const shmccl_config *config)
 int main(void)
 {
     static const char *const algorithms[] = {"auto", "ring", "direct", "oneshot"};
-    static const char *const pieces[] = {"auto", "512", "128"};
+    static const char *const chunk_sizes[] = {"auto", "512", "128"};
     shmccl_config *config;
     EXPECT(!shmccl_config_create(&config));
-    for (uint64_t seed = 0; seed < LENGTH_OF(algorithms) * LENGTH_OF(pieces); seed++) {
-        EXPECT(!shmccl_config_set(config, "algo", algorithms[seed / LENGTH_OF(pieces)]));
-        EXPECT(!shmccl_config_set(config, "piece", pieces[seed % LENGTH_OF(pieces)]));
+    for (uint64_t seed = 0; seed < LENGTH_OF(algorithms) * LENGTH_OF(chunk_sizes); seed++) {
+        EXPECT(!shmccl_config_set(config, "algo", algorithms[seed / LENGTH_OF(chunk_sizes)]));
+        EXPECT(!shmccl_config_set(config, "piece", chunk_sizes[seed % LENGTH_OF(chunk_sizes)]));
         for (int size = 2; size <= MOST_SIZE; size++)
             run_job(size, seed, config);
     }

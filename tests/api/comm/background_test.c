@@ -15,7 +15,7 @@ struct sum {
     int result; /* the value, when `then` saw it */
     pthread_t thread;
     shmccl_worker *worker;
-    struct sum *sequel;
+    struct sum *follow_up;
 };
 
 static void add_up(void *argument)
@@ -29,9 +29,9 @@ static void add_up(void *argument)
 static void keep_result(void *argument)
 {
     struct sum *sum = argument;
-    if (sum->sequel) {
-        CHECK_OK(shmccl_worker_post(sum->worker, add_up, keep_result, sum->sequel));
-        CHECK(sum->sequel->result != 0, "a job that a callback posted has not run");
+    if (sum->follow_up) {
+        CHECK_OK(shmccl_worker_post(sum->worker, add_up, keep_result, sum->follow_up));
+        CHECK(sum->follow_up->result != 0, "a job that a callback posted has not run");
     }
     sum->result = sum->value;
 }
@@ -64,8 +64,8 @@ Test(worker, keeps_the_order_of_jobs_and_finishes_them_all)
 
 static void post_before_the_peer(struct rank *rank)
 {
-    struct sum sequel = {rank, .value = 10};
-    struct sum first = {rank, 1, .sequel = &sequel};
+    struct sum follow_up = {rank, .value = 10};
+    struct sum first = {rank, 1, .follow_up = &follow_up};
     CHECK_OK(shmccl_worker_create(&first.worker));
     if (rank->index == 1)
         ranks_barrier();
@@ -74,7 +74,8 @@ static void post_before_the_peer(struct rank *rank)
         ranks_barrier();
     REFUSED(shmccl_worker_run(first.worker, NULL, NULL), "run is NULL");
     shmccl_worker_destroy(first.worker);
-    CHECK(first.result == 2 && sequel.result == 20, "the sums are %d and %d", first.result, sequel.result);
+    CHECK(first.result == 2 && follow_up.result == 20, "the sums are %d and %d", first.result,
+          follow_up.result);
 }
 
 Test(worker, does_not_hold_up_its_caller_and_lets_a_callback_post)

@@ -179,7 +179,7 @@ static void check_asleep(void)
     CHECK(clock() - before < CLOCKS_PER_SEC / 20, "the process is busy");
 }
 
-static void rest(struct rank *rank)
+static void idle_between_requests(struct rank *rank)
 {
     int threads = count_resources().threads;
     check_message(rank, (struct test_message){rank->index ? RECV : SEND, !rank->index, .count = LARGE});
@@ -201,7 +201,7 @@ static void rest(struct rank *rank)
 
 Test(requests, the_progress_thread_comes_with_the_first_and_sleeps_when_idle)
 {
-    ranks_run((struct team){.size = 2}, rest, NULL);
+    ranks_run((struct team){.size = 2}, idle_between_requests, NULL);
 }
 
 struct talker {
@@ -319,11 +319,11 @@ static void outlive(struct rank *rank)
 {
     struct test_message sent =
         started(test_message_prepare(rank, (struct test_message){SEND, 0, .count = 10, .tag = 1}));
-    struct test_message unmet =
+    struct test_message unmatched =
         started(test_message_prepare(rank, (struct test_message){RECV, 0, .count = 10, .tag = 2}));
     pid_t child = fork();
     if (child == 0)
-        _exit(shmccl_request_wait(unmet.request));
+        _exit(shmccl_request_wait(unmatched.request));
     int status = 0;
     waitpid(child, &status, 0);
     CHECK(WIFEXITED(status) && WEXITSTATUS(status) == SHMCCL_ERR_UNSUPPORTED, "the child ended with %d",
@@ -331,13 +331,13 @@ static void outlive(struct rank *rank)
 
     REFUSED(shmccl_isend(NULL, 0, SHMCCL_INT8, 0, 0, rank->comm, NULL), "request is NULL");
     REFUSED(shmccl_request_wait(NULL), "request is NULL");
-    REFUSED(shmccl_request_test(unmet.request, NULL), "has_ended is NULL");
+    REFUSED(shmccl_request_test(unmatched.request, NULL), "has_ended is NULL");
     shmccl_comm_destroy(rank->comm);
     rank->comm = NULL;
     test_message_finish(&sent);
-    REFUSED(shmccl_request_wait(unmet.request),
+    REFUSED(shmccl_request_wait(unmatched.request),
             "comm was destroyed before recv (10 x int8, from rank 0, tag 2)");
-    buffer_free(&unmet.buffer);
+    buffer_free(&unmatched.buffer);
 }
 
 Test(requests, outlive_their_communicator_and_refuse_misuse)

@@ -48,11 +48,11 @@ Test(arguments, a_null_communicator_is_refused_everywhere)
 
 static void bad_calls_on_one_rank(struct rank *rank)
 {
-    shmccl_comm *part;
+    shmccl_comm *subgroup;
     shmccl_op op;
     if (rank->index == 0) {
         REFUSED(shmccl_barrier_named(rank->comm, NULL), "name");
-        REFUSED(shmccl_comm_split(rank->comm, -2, 0, NULL, &part), "color");
+        REFUSED(shmccl_comm_split(rank->comm, -2, 0, NULL, &subgroup), "color");
         REFUSED(shmccl_comm_split(rank->comm, 0, 0, NULL, NULL), "part");
         REFUSED(shmccl_comm_synchronize(rank->comm, NULL), "stream");
         REFUSED(shmccl_op_create_scaled_sum(NULL, SHMCCL_FLOAT32, rank->comm, &op), "factor");

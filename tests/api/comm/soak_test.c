@@ -53,13 +53,13 @@ static uint64_t number_from(const char *variable, uint64_t fallback)
 static struct team draw_job(struct random *random, struct job *job)
 {
     static const char *const algorithms[] = {"auto", "auto", "ring", "direct", "oneshot"};
-    static const char *const pieces[] = {"auto", "auto", "4K", "256", "128"};
-    size_t piece = random_below(random, LENGTH_OF(pieces));
+    static const char *const chunk_sizes[] = {"auto", "auto", "4K", "256", "128"};
+    size_t chunk_size = random_below(random, LENGTH_OF(chunk_sizes));
     *job = (struct job){.seed = random_bits(random), .victim = -1};
     job->most_bytes = random_one_in(random, 20) ? 64 * KIB : 2 * KIB;
-    job->large_bytes = piece < 3 ? LARGE_BYTES : 64 * KIB;
+    job->large_bytes = chunk_size < 3 ? LARGE_BYTES : 64 * KIB;
     snprintf(job->settings, sizeof job->settings, "algo=%s piece=%s",
-             algorithms[random_below(random, LENGTH_OF(algorithms))], pieces[piece]);
+             algorithms[random_below(random, LENGTH_OF(algorithms))], chunk_sizes[chunk_size]);
     snprintf(job->name, sizeof job->name, "soak-%d", getpid());
     return (struct team){2 + (int)random_below(random, MOST_RANKS - 1), job->settings, .seconds = 1800};
 }
@@ -136,26 +136,26 @@ static int64_t resident_bytes(void)
     return kibibytes * (int64_t)KIB;
 }
 
-struct holdings {
+struct usage {
     struct resource_counts counts;
     uint64_t shared_bytes;
     int64_t resident_bytes;
 };
 
 /* One rank of each process looks, while all stand still. */
-static struct holdings take_stock(const struct rank *rank, const struct job *job)
+static struct usage measure_usage(const struct rank *rank, const struct job *job)
 {
-    struct holdings holdings = {0};
+    struct usage usage = {0};
     ranks_barrier();
     if (rank->index == 0 || !job->as_threads)
-        holdings = (struct holdings){count_resources(), shared_bytes(), resident_bytes()};
+        usage = (struct usage){count_resources(), shared_bytes(), resident_bytes()};
     ranks_barrier();
-    return holdings;
+    return usage;
 }
 
-static void check_stock(const struct rank *rank, struct job *job, struct holdings before)
+static void check_usage(const struct rank *rank, struct job *job, struct usage before)
 {
-    struct holdings now = take_stock(rank, job);
+    struct usage now = measure_usage(rank, job);
     if (rank->index == 0 || !job->as_threads)
         check_no_leak(before.counts);
     ranks_barrier();
@@ -184,14 +184,14 @@ static void work(struct rank *rank)
 {
     struct job *job = (struct job *)rank->argument;
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* a huge page would look like a leak */
-    struct holdings at_start = take_stock(rank, job);
+    struct usage at_start = measure_usage(rank, job);
     CHECK_OK(shmccl_comm_init(job->name, rank->index, rank->size, rank->config, &rank->comm));
-    struct holdings when_set_up = take_stock(rank, job);
+    struct usage when_set_up = measure_usage(rank, job);
     CHECK_OK(make_calls(rank, job));
-    check_stock(rank, job, when_set_up);
+    check_usage(rank, job, when_set_up);
     shmccl_comm_destroy(rank->comm);
     rank->comm = NULL;
-    check_stock(rank, job, at_start);
+    check_usage(rank, job, at_start);
 }
 
 Test(soak, mixed_calls_are_all_right_and_leak_nothing)
@@ -224,7 +224,7 @@ Test(soak, mixed_calls_are_all_right_and_leak_nothing)
 
 /* ---- Kills ---- */
 
-static void doom(const struct rank *rank, struct job *job, uint64_t most_microseconds)
+static void schedule_death(const struct rank *rank, struct job *job, uint64_t most_microseconds)
 {
     struct random random = {job->seed};
     if (rank->index == job->victim) {
@@ -251,13 +251,13 @@ static shmccl_status join_and_work(struct rank *rank, struct job *job)
     CHECK_OK(shmccl_config_set(config, "timeout", job->dies_in_setup ? "0.5" : "60"));
     ranks_barrier();
     if (job->dies_in_setup)
-        doom(rank, job, 2000);
+        schedule_death(rank, job, 2000);
     job->called_at[rank->index] = clock_now();
     shmccl_status status = shmccl_comm_init(job->name, rank->index, rank->size, config, &rank->comm);
     job->returned_at[rank->index] = clock_now();
     shmccl_config_destroy(config);
     if (!job->dies_in_setup)
-        doom(rank, job, 20000);
+        schedule_death(rank, job, 20000);
     return status == SHMCCL_OK ? make_calls(rank, job) : status;
 }
 

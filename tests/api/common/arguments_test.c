@@ -141,7 +141,7 @@ BAD_ARGUMENTS(a_scaled_sum_that_does_not_fit_or_is_gone_is_refused)
 static void bad_uneven_arrays(struct rank *rank)
 {
     struct buffer buffer = buffer_make(rank, MEMORY_DEVICE, sizeof(float) * 2 * ROOM, 0);
-    const size_t counts[] = {COUNT, COUNT}, far[] = {0, SIZE_MAX - 1}, piled[] = {0, COUNT - 1};
+    const size_t counts[] = {COUNT, COUNT}, far[] = {0, SIZE_MAX - 1}, overlapping[] = {0, COUNT - 1};
     const struct call_arguments good = {
         buffer.start, (float *)buffer.start + ROOM, counts, NULL, counts, NULL, rank->comm, rank->stream};
     for (enum collective collective = ALL_GATHER_V; collective <= ALL_TO_ALL_V; collective++) {
@@ -149,7 +149,7 @@ static void bad_uneven_arrays(struct rank *rank)
         struct call_arguments bad[] = {good, good, good, good, good};
         bad[0].send_counts = bad[1].recv_counts = NULL;
         bad[2].send_offsets = bad[3].recv_offsets = far;
-        bad[4].recv_offsets = piled;
+        bad[4].recv_offsets = overlapping;
         if (call_traits[collective].sends_shards) {
             REFUSED(call_make(&call, &bad[0]), "counts");
             REFUSED(call_make(&call, &bad[2]), "offsets");

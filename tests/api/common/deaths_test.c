@@ -11,27 +11,27 @@
 
 #define SIZE 3
 #define VICTIM 1
-#define TINY_BYTES 8
+#define SMALL_BYTES 8
 #define LARGE_BYTES (48 * KIB)
-#define PIECES "piece=1K"
+#define CHUNKS "piece=1K"
 /* Long enough for the others to be asleep, as a rule. No test depends on that. */
 #define LATE_SECONDS 0.05
 
-struct scene {
-    void (*vanish)(struct rank *rank);
+struct scenario {
+    void (*leave)(struct rank *rank);
     const char *words;
     size_t bytes;
     pid_t victim;
     double moment;
 };
 
-static void be_killed(struct rank *rank)
+static void kill_self(struct rank *rank)
 {
     (void)rank;
     raise(SIGKILL);
 }
 
-static void *note_life(void *moment)
+static void *keep_recording_time(void *moment)
 {
     for (;; clock_sleep(0.01))
         *(volatile double *)moment = clock_now();
@@ -43,7 +43,8 @@ static void exit_without_destroy(struct rank *rank)
 {
     pthread_t thread;
     if (rank->device)
-        CHECK(pthread_create(&thread, NULL, note_life, &((struct scene *)rank->argument)->moment) == 0,
+        CHECK(pthread_create(&thread, NULL, keep_recording_time,
+                             &((struct scenario *)rank->argument)->moment) == 0,
               "cannot start a thread");
     exit(EXIT_SUCCESS);
 }
@@ -54,104 +55,109 @@ static void destroy_early(struct rank *rank)
     rank->comm = NULL;
 }
 
-static void check_lost(shmccl_status status, const struct scene *scene, int victim)
+static void check_lost(shmccl_status status, const struct scenario *scenario, int victim)
 {
     char words[128];
-    snprintf(words, sizeof words, "rank %d (pid %d) %s", victim, scene->victim, scene->words);
+    snprintf(words, sizeof words, "rank %d (pid %d) %s", victim, scenario->victim, scenario->words);
     CHECK_ERROR(status, SHMCCL_ERR_PEER_LOST, words);
-    check_death_was_noticed_in_time(scene->moment);
+    check_death_was_noticed_in_time(scenario->moment);
 }
 
 /* Call it before the rank goes. */
-static void announce_death(struct scene *scene, double moment)
+static void announce_death(struct scenario *scenario, double moment)
 {
-    scene->victim = getpid();
-    scene->moment = moment;
+    scenario->victim = getpid();
+    scenario->moment = moment;
 }
 
 static void lose_a_rank(struct rank *rank)
 {
-    struct scene *scene = (struct scene *)rank->argument;
-    CHECK_OK(try_sum(rank, rank->comm, scene->bytes));
+    struct scenario *scenario = (struct scenario *)rank->argument;
+    CHECK_OK(try_sum(rank, rank->comm, scenario->bytes));
     ranks_barrier();
     if (rank->index == VICTIM) {
         clock_sleep(LATE_SECONDS);
-        announce_death(scene, clock_now());
-        scene->vanish(rank);
+        announce_death(scenario, clock_now());
+        scenario->leave(rank);
         return;
     }
-    check_lost(try_sum(rank, rank->comm, scene->bytes), scene, VICTIM);
+    check_lost(try_sum(rank, rank->comm, scenario->bytes), scenario, VICTIM);
     CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_PEER_LOST, "all_reduce #2 (");
-    check_lost(shmccl_barrier(rank->comm), scene, VICTIM);
+    check_lost(shmccl_barrier(rank->comm), scenario, VICTIM);
 }
 
-static void play(struct scene given, const char *settings, rank_function *body)
+static void run_scenario(struct scenario given, const char *settings, rank_function *body)
 {
-    struct scene *scene = shared_memory(sizeof *scene);
-    *scene = given;
-    survive_on_every_route((struct team){.size = SIZE, .settings = settings}, rank_bit(VICTIM), body, scene);
+    struct scenario *scenario = shared_memory(sizeof *scenario);
+    *scenario = given;
+    survive_on_every_route((struct team){.size = SIZE, .settings = settings}, rank_bit(VICTIM), body,
+                           scenario);
 }
 
 CASE(deaths, a_killed_rank_is_named_by_all_within_a_second)
 {
-    play((struct scene){be_killed, "died during", .bytes = TINY_BYTES}, "", lose_a_rank);
-    play((struct scene){be_killed, "died during", .bytes = LARGE_BYTES}, PIECES, lose_a_rank);
-    play((struct scene){be_killed, "died during", .bytes = LARGE_BYTES}, PIECES " algo=ring", lose_a_rank);
+    run_scenario((struct scenario){kill_self, "died during", .bytes = SMALL_BYTES}, "", lose_a_rank);
+    run_scenario((struct scenario){kill_self, "died during", .bytes = LARGE_BYTES}, CHUNKS, lose_a_rank);
+    run_scenario((struct scenario){kill_self, "died during", .bytes = LARGE_BYTES}, CHUNKS " algo=ring",
+                 lose_a_rank);
 }
 
 CASE_ON(deaths, a_rank_that_exits_without_destroy_is_named, "1x4090")
 {
-    play((struct scene){exit_without_destroy, "died during", .bytes = LARGE_BYTES}, PIECES, lose_a_rank);
+    run_scenario((struct scenario){exit_without_destroy, "died during", .bytes = LARGE_BYTES}, CHUNKS,
+                 lose_a_rank);
 }
 
 CASE(deaths, a_rank_that_destroys_too_early_is_named)
 {
-    play((struct scene){destroy_early, "destroyed its communicator", .bytes = LARGE_BYTES}, PIECES,
-         lose_a_rank);
+    run_scenario((struct scenario){destroy_early, "destroyed its communicator", .bytes = LARGE_BYTES}, CHUNKS,
+                 lose_a_rank);
 }
 
 static void lose_a_rank_amid_calls(struct rank *rank)
 {
-    struct scene *scene = (struct scene *)rank->argument;
+    struct scenario *scenario = (struct scenario *)rank->argument;
     if (rank->index == VICTIM) {
-        announce_death(scene, clock_now() + LATE_SECONDS);
-        die_at(scene->moment);
+        announce_death(scenario, clock_now() + LATE_SECONDS);
+        die_at(scenario->moment);
     }
     shmccl_status status;
-    while ((status = try_sum(rank, rank->comm, scene->bytes)) == SHMCCL_OK)
+    while ((status = try_sum(rank, rank->comm, scenario->bytes)) == SHMCCL_OK)
         continue;
-    check_lost(status, scene, VICTIM);
+    check_lost(status, scenario, VICTIM);
 }
 
 CASE(deaths, a_death_in_the_middle_of_a_call_never_passes_for_success)
 {
-    play((struct scene){.words = "died during", .bytes = TINY_BYTES}, "", lose_a_rank_amid_calls);
-    play((struct scene){.words = "died during", .bytes = LARGE_BYTES}, PIECES, lose_a_rank_amid_calls);
+    run_scenario((struct scenario){.words = "died during", .bytes = SMALL_BYTES}, "", lose_a_rank_amid_calls);
+    run_scenario((struct scenario){.words = "died during", .bytes = LARGE_BYTES}, CHUNKS,
+                 lose_a_rank_amid_calls);
 }
 
 /* Ranks 0 and 1 share a part, in which they swap places; rank 2 has its own. */
-static void lose_a_rank_of_a_part(struct rank *rank)
+static void lose_a_rank_of_a_subgroup(struct rank *rank)
 {
-    struct scene *scene = (struct scene *)rank->argument;
-    shmccl_comm *part;
-    CHECK_OK(shmccl_comm_split(rank->comm, rank->index / 2, -rank->index, NULL, &part));
-    CHECK_OK(try_attach(rank, part));
+    struct scenario *scenario = (struct scenario *)rank->argument;
+    shmccl_comm *subgroup;
+    CHECK_OK(shmccl_comm_split(rank->comm, rank->index / 2, -rank->index, NULL, &subgroup));
+    CHECK_OK(try_attach(rank, subgroup));
     ranks_barrier();
     if (rank->index == VICTIM) {
-        announce_death(scene, clock_now());
-        be_killed(rank);
+        announce_death(scenario, clock_now());
+        kill_self(rank);
     }
     if (rank->index == 0)
-        check_lost(try_sum(rank, part, scene->bytes), scene, 0);
-    check_lost(try_sum(rank, rank->comm, scene->bytes), scene, VICTIM);
+        check_lost(try_sum(rank, subgroup, scenario->bytes), scenario, 0);
+    check_lost(try_sum(rank, rank->comm, scenario->bytes), scenario, VICTIM);
     if (rank->index == 2)
-        CHECK_OK(try_sum(rank, part, scene->bytes));
-    shmccl_comm_destroy(part);
+        CHECK_OK(try_sum(rank, subgroup, scenario->bytes));
+    shmccl_comm_destroy(subgroup);
 }
 
 CASE(deaths, a_death_fails_the_subgroups_that_had_the_rank_and_no_others)
 {
-    play((struct scene){.words = "died during", .bytes = LARGE_BYTES}, PIECES, lose_a_rank_of_a_part);
+    run_scenario((struct scenario){.words = "died during", .bytes = LARGE_BYTES}, CHUNKS,
+                 lose_a_rank_of_a_subgroup);
 }
 
 static void carry_on_without(struct rank *rank)
@@ -166,7 +172,7 @@ static void carry_on_without(struct rank *rank)
 
 CASE(deaths, the_survivors_form_a_new_communicator_and_go_on)
 {
-    play((struct scene){be_killed, "died during", .bytes = LARGE_BYTES}, PIECES, carry_on_without);
+    run_scenario((struct scenario){kill_self, "died during", .bytes = LARGE_BYTES}, CHUNKS, carry_on_without);
 }
 
 static void *abort_soon(void *comm)
@@ -188,12 +194,12 @@ static void abort_from_another_thread(struct rank *rank)
     if (aborts)
         pthread_join(thread, NULL);
     ranks_barrier();
-    CHECK_ERROR(try_sum(rank, rank->comm, TINY_BYTES), SHMCCL_ERR_ABORTED, "called shmccl_comm_abort");
+    CHECK_ERROR(try_sum(rank, rank->comm, SMALL_BYTES), SHMCCL_ERR_ABORTED, "called shmccl_comm_abort");
 }
 
 CASE(aborts, from_another_thread_end_the_waits_of_all_ranks)
 {
-    run_on_every_route("auto", (struct team){.size = SIZE, .settings = PIECES}, abort_from_another_thread,
+    run_on_every_route("auto", (struct team){.size = SIZE, .settings = CHUNKS}, abort_from_another_thread,
                        NULL);
     run_on_every_route("auto", (struct team){.size = SIZE, .as_threads = true}, abort_from_another_thread,
                        NULL);
@@ -202,15 +208,15 @@ CASE(aborts, from_another_thread_end_the_waits_of_all_ranks)
 /* The root is gone before the others have read a byte, or at least some ticks of their monitors before. */
 static void broadcast_and_leave(struct rank *rank)
 {
-    const struct scene *scene = rank->argument;
+    const struct scenario *scenario = rank->argument;
     struct trial *trial = trial_prepare(
-        rank, (struct call){BROADCAST, SHMCCL_UINT8, .count = scene->bytes, .root = VICTIM, .seed = 1});
+        rank, (struct call){BROADCAST, SHMCCL_UINT8, .count = scenario->bytes, .root = VICTIM, .seed = 1});
     if (rank->index != VICTIM)
         clock_sleep(LATE_SECONDS * rank->index);
     CHECK_OK(trial_issue(trial, rank->stream));
     if (rank->index == VICTIM) {
         CHECK_OK(shmccl_comm_synchronize(rank->comm, rank->stream));
-        scene->vanish(rank);
+        scenario->leave(rank);
     } else {
         clock_sleep(LATE_SECONDS);
         trial_verify(trial, rank->stream);
@@ -221,9 +227,10 @@ static void broadcast_and_leave(struct rank *rank)
 
 CASE(departures, a_root_that_leaves_at_once_does_not_fail_its_readers)
 {
-    play((struct scene){destroy_early, .bytes = TINY_BYTES}, "", broadcast_and_leave);
-    play((struct scene){destroy_early, .bytes = LARGE_BYTES}, "", broadcast_and_leave);
-    play((struct scene){exit_without_destroy, .bytes = LARGE_BYTES}, "algo=ring", broadcast_and_leave);
+    run_scenario((struct scenario){destroy_early, .bytes = SMALL_BYTES}, "", broadcast_and_leave);
+    run_scenario((struct scenario){destroy_early, .bytes = LARGE_BYTES}, "", broadcast_and_leave);
+    run_scenario((struct scenario){exit_without_destroy, .bytes = LARGE_BYTES}, "algo=ring",
+                 broadcast_and_leave);
 }
 
 /* Each waits outside the library while another destroys, so a destroy that needed its peers would hang. */

@@ -54,7 +54,7 @@ static void check_group(const struct rank *ranks, enum collective first, int cal
 }
 
 /* Every rank sends to every rank, itself too, more than a pair's staging memory holds. */
-static void check_exchange(const struct rank *ranks)
+static void check_sendrecv(const struct rank *ranks)
 {
     struct test_message messages[2 * DRIVEN * DRIVEN];
     for (int index = 0; index < 2 * DRIVEN * DRIVEN; index++)
@@ -71,7 +71,7 @@ static void drive_all(struct rank *driver)
     for (enum collective collective = 0; collective < COLLECTIVES; collective++)
         check_group(ranks, collective, 1);
     check_group(ranks, 0, COLLECTIVES);
-    check_exchange(ranks);
+    check_sendrecv(ranks);
     close_all(ranks);
 }
 

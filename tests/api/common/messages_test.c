@@ -56,7 +56,7 @@ CASE(messages, arrive_whole_at_any_count_type_and_alignment)
 
 /* Up to two messages from each rank to each, itself too. A rank interleaves its peers in an order of its own.
  */
-static void exchange_at_random(struct rank *rank)
+static void send_at_random(struct rank *rank)
 {
     struct random random = {rank->index};
     for (uint64_t lap = 0; lap < (ON_GPU ? 2 : 8); lap++) {
@@ -82,7 +82,7 @@ static void exchange_at_random(struct rank *rank)
 
 CASE(messages, of_a_group_progress_together_in_any_order)
 {
-    run_every_way((struct team){.size = 3}, exchange_at_random);
+    run_every_way((struct team){.size = 3}, send_at_random);
 }
 
 /* Rank 0 groups its calls. The others make theirs one by one, in the opposite order. */
@@ -104,7 +104,7 @@ static void group_on_one_side(struct rank *rank)
     }
 }
 
-CASE(messages, meet_however_the_peers_group_theirs)
+CASE(messages, match_however_the_peers_group_theirs)
 {
     if (!box_excuses_unlike_groups())
         run_every_way((struct team){.size = 3}, group_on_one_side);

@@ -4,10 +4,10 @@
 
 #define MOST_BYTES (256 * KIB)
 
-static const struct quarrel {
+static const struct mismatch {
     struct call calls[2]; /* of all other ranks, and of rank 1 */
     const char *words[2];
-} quarrels[] = {
+} mismatch_cases[] = {
     {{{ALL_REDUCE, SHMCCL_INT32, .count = 2}, {ALL_REDUCE, SHMCCL_INT32, .count = 3}},
      {"(2 x int32", "(3 x int32"}},
     {{{ALL_REDUCE, SHMCCL_INT32, .count = 20000}, {ALL_REDUCE, SHMCCL_INT32, .count = 0}},
@@ -30,7 +30,7 @@ static const struct quarrel {
 
 static void disagree(struct rank *rank)
 {
-    const struct quarrel *quarrel = rank->argument;
+    const struct mismatch *mismatch = rank->argument;
     struct buffer send = buffer_make(rank, MEMORY_DEVICE, MOST_BYTES, 0);
     struct buffer recv = buffer_make(rank, MEMORY_DEVICE, MOST_BYTES, 0);
     buffer_upload(&send);
@@ -38,9 +38,10 @@ static void disagree(struct rank *rank)
     check_usable(rank);
     ranks_barrier();
     struct call_arguments given = {send.start, recv.start, .comm = rank->comm, .stream = rank->stream};
-    shmccl_status status = try_finish(rank, rank->comm, call_make(&quarrel->calls[rank->index == 1], &given));
-    CHECK_ERROR(status, SHMCCL_ERR_MISMATCH, quarrel->words[0]);
-    CHECK_ERROR(status, SHMCCL_ERR_MISMATCH, quarrel->words[1]);
+    shmccl_status status =
+        try_finish(rank, rank->comm, call_make(&mismatch->calls[rank->index == 1], &given));
+    CHECK_ERROR(status, SHMCCL_ERR_MISMATCH, mismatch->words[0]);
+    CHECK_ERROR(status, SHMCCL_ERR_MISMATCH, mismatch->words[1]);
     CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_MISMATCH, "rank 1 (pid");
     buffer_download(&recv);
     buffer_free(&recv);
@@ -49,19 +50,19 @@ static void disagree(struct rank *rank)
 
 CASE(mismatches, of_count_type_operation_root_or_collective_show_both_calls)
 {
-    for (size_t index = 0; index < LENGTH_OF(quarrels); index++)
+    for (size_t index = 0; index < LENGTH_OF(mismatch_cases); index++)
         run_on_every_route("auto", (struct team){.size = 3, .settings = "piece=4K"}, disagree,
-                           &quarrels[index]);
+                           &mismatch_cases[index]);
 }
 
 /* Here the two calls may take different routes. */
 CASE_ON(mismatches, are_found_under_the_default_plans, "2x4090")
 {
-    static const struct quarrel far_apart = {
+    static const struct mismatch far_apart = {
         {{ALL_GATHER, SHMCCL_INT8, .count = 1}, {ALL_REDUCE, SHMCCL_INT8, .count = MOST_BYTES}},
         {"all_gather #2", "all_reduce #2"}};
-    for (size_t index = 0; index < LENGTH_OF(quarrels); index++)
-        run_plan("auto", "auto", (struct team){.size = 2}, disagree, &quarrels[index]);
+    for (size_t index = 0; index < LENGTH_OF(mismatch_cases); index++)
+        run_plan("auto", "auto", (struct team){.size = 2}, disagree, &mismatch_cases[index]);
     run_plan("auto", "auto", (struct team){.size = 2}, disagree, &far_apart);
 }
 

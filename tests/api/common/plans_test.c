@@ -101,7 +101,7 @@ static void rough_sums(struct rank *rank)
     }
 }
 
-CASE(plans, other_than_ring_combine_in_rank_order)
+CASE(plans, other_than_ring_reduce_in_rank_order)
 {
     run_on_every_route("direct", (struct team){.size = 3, .settings = SMALL_CHUNKS}, rough_sums, NULL);
     run_on_every_route("oneshot", (struct team){.size = 3, .settings = SMALL_CHUNKS}, rough_sums, NULL);

@@ -17,7 +17,7 @@
 #define BYTES (ON_GPU ? 24 * KIB : 256 * KIB)
 #define VICTIM 1
 
-static double *death_cell(void)
+static double *shared_death_time(void)
 {
     return shared_memory(sizeof(double));
 }
@@ -78,7 +78,8 @@ static void work_as_pid_1(struct rank *rank)
 CASE(processes, that_are_each_pid_1_work_and_only_a_real_death_is_seen)
 {
     sandbox_create("64m");
-    run_on_every_route("auto", (struct team){.size = 3, .before = become_pid_1}, work_as_pid_1, death_cell());
+    run_on_every_route("auto", (struct team){.size = 3, .before = become_pid_1}, work_as_pid_1,
+                       shared_death_time());
 }
 
 /* The victim's parent takes its place at the second ranks_barrier, and reaps it only after that. */
@@ -107,11 +108,11 @@ static void leave_a_zombie(struct rank *rank)
 CASE(processes, a_zombie_counts_as_dead)
 {
     run_on_every_route("auto", (struct team){.size = 3, .before = adopt_the_victim}, leave_a_zombie,
-                       death_cell());
+                       shared_death_time());
 }
 
 /* CUDA does not work in it either, so its own job is on the host. */
-static _Noreturn void be_a_loader(struct rank *rank, const struct buffer *buffer)
+static _Noreturn void run_data_loader(struct rank *rank, const struct buffer *buffer)
 {
     CHECK_ERROR(shmccl_all_reduce(buffer->start, buffer->start, 1, SHMCCL_INT32, SHMCCL_SUM, rank->comm,
                                   rank->stream),
@@ -129,13 +130,13 @@ static _Noreturn void be_a_loader(struct rank *rank, const struct buffer *buffer
     _exit(EXIT_SUCCESS);
 }
 
-static void fork_a_loader(struct rank *rank)
+static void fork_a_data_loader(struct rank *rank)
 {
     struct buffer buffer = buffer_make(rank, MEMORY_DEVICE, sizeof(int32_t), 0);
     CHECK_OK(try_sum(rank, rank->comm, BYTES));
     pid_t child = fork_dependent();
     if (child == 0)
-        be_a_loader(rank, &buffer);
+        run_data_loader(rank, &buffer);
     CHECK(reap(child) == 0, "the child failed");
     buffer_free(&buffer);
     clock_sleep(0.05 * rank->index);
@@ -144,7 +145,7 @@ static void fork_a_loader(struct rank *rank)
 
 CASE(processes, a_forked_child_is_refused_may_join_its_own_job_and_leaves_the_parent_unharmed)
 {
-    run_on_every_route("auto", (struct team){.size = 2}, fork_a_loader, NULL);
+    run_on_every_route("auto", (struct team){.size = 2}, fork_a_data_loader, NULL);
 }
 
 /* The child takes its parent's place at the last ranks_barrier, so it is alive until the others have got
@@ -172,5 +173,6 @@ static void outlive_the_parent(struct rank *rank)
 
 CASE(processes, a_child_that_outlives_its_killed_parent_does_not_hide_the_death)
 {
-    survive_on_every_route((struct team){.size = 3}, rank_bit(VICTIM), outlive_the_parent, death_cell());
+    survive_on_every_route((struct team){.size = 3}, rank_bit(VICTIM), outlive_the_parent,
+                           shared_death_time());
 }

@@ -63,12 +63,12 @@ static void drawn_calls(struct rank *rank)
 
 static void check_drawn_jobs(int job_count, uint64_t salt)
 {
-    static const char *const pieces[] = {"piece=128", "piece=256", "piece=1000", "piece=auto"};
+    static const char *const chunk_sizes[] = {"piece=128", "piece=256", "piece=1000", "piece=auto"};
     struct random random = {hash_word(first_seed(), salt)};
     for (int job = 0; job < job_count; job++) {
         size_t algorithm = random_below(&random, ALGORITHMS + 1), route = random_below(&random, ROUTES + 1);
         struct team team = {.size = 1 + (int)random_below(&random, ON_GPU ? 5 : 9)};
-        team.settings = pieces[random_below(&random, LENGTH_OF(pieces))];
+        team.settings = chunk_sizes[random_below(&random, LENGTH_OF(chunk_sizes))];
         team.as_threads = random_one_in(&random, 3);
         bool is_in_rank_order = algorithm < ALGORITHMS && strcmp(algorithms[algorithm], "ring") != 0;
         struct draws draws = {random_bits(&random), ON_GPU ? 25 : 60, ON_GPU ? 4 * KIB : 16 * KIB,
@@ -108,10 +108,11 @@ CASE(random, a_long_run_of_mixed_calls_with_late_ranks_crosses_the_counters_wrap
 /* Two ranks on the host write into each other's outboxes, by rules of their own. */
 CASE(random, a_long_run_of_mixed_calls_of_two_ranks_matches_the_reference)
 {
-    static const char *const pieces[] = {"piece=128", "piece=1000", "piece=auto"};
-    for (size_t index = 0; index < LENGTH_OF(pieces); index++) {
+    static const char *const chunk_sizes[] = {"piece=128", "piece=1000", "piece=auto"};
+    for (size_t index = 0; index < LENGTH_OF(chunk_sizes); index++) {
         struct draws draws = {hash_word(first_seed(), index), 4000, 32 * KIB, .delay_one_in = 100};
-        run_on_every_route("auto", (struct team){.size = 2, .settings = pieces[index]}, drawn_calls, &draws);
+        run_on_every_route("auto", (struct team){.size = 2, .settings = chunk_sizes[index]}, drawn_calls,
+                           &draws);
     }
 }
 #endif

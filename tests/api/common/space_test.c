@@ -41,18 +41,18 @@ static void broadcast_words(const struct rank *rank, size_t bytes)
 static void use_several_groups(struct rank *rank)
 {
     const size_t *tensor_bytes = rank->argument;
-    shmccl_comm *parts[GROUPS];
+    shmccl_comm *subgroups[GROUPS];
     for (size_t index = 0; index < GROUPS; index++) {
-        CHECK_OK(shmccl_comm_split(rank->comm, rank->index % (index % 2 + 1), 0, NULL, &parts[index]));
-        CHECK_OK(try_attach(rank, parts[index]));
+        CHECK_OK(shmccl_comm_split(rank->comm, rank->index % (index % 2 + 1), 0, NULL, &subgroups[index]));
+        CHECK_OK(try_attach(rank, subgroups[index]));
     }
     if (box_is_slow())
         broadcast_words(rank, *tensor_bytes);
     else
         CHECK_OK(try_sum(rank, rank->comm, *tensor_bytes));
     for (size_t index = 0; index < GROUPS; index++) {
-        CHECK_OK(try_sum(rank, parts[index], BYTES));
-        shmccl_comm_destroy(parts[index]);
+        CHECK_OK(try_sum(rank, subgroups[index], BYTES));
+        shmccl_comm_destroy(subgroups[index]);
     }
 }
 
@@ -85,26 +85,26 @@ CASE(space, too_little_is_reported_by_every_rank_with_free_and_needed_bytes)
     }
 }
 
-static shmccl_status try_split(const struct rank *rank, int color, shmccl_comm **part)
+static shmccl_status try_split(const struct rank *rank, int color, shmccl_comm **subgroup)
 {
-    shmccl_status status = shmccl_comm_split(rank->comm, color, 0, NULL, part);
-    if (status == SHMCCL_OK && (status = try_attach(rank, *part)) != SHMCCL_OK)
-        shmccl_comm_destroy(*part);
+    shmccl_status status = shmccl_comm_split(rank->comm, color, 0, NULL, subgroup);
+    if (status == SHMCCL_OK && (status = try_attach(rank, *subgroup)) != SHMCCL_OK)
+        shmccl_comm_destroy(*subgroup);
     return status;
 }
 
 static void split_until_full(struct rank *rank)
 {
-    shmccl_comm *parts[MOST_GROUPS];
+    shmccl_comm *subgroups[MOST_GROUPS];
     size_t count = 0;
     shmccl_status status;
-    while ((status = try_split(rank, 0, &parts[count])) == SHMCCL_OK)
+    while ((status = try_split(rank, 0, &subgroups[count])) == SHMCCL_OK)
         CHECK(++count < MOST_GROUPS, "the space never ends");
     CHECK_ERROR(status, SHMCCL_ERR_SYSTEM, "free and this job needs");
     CHECK(count > 0, "there was no room for any subgroup");
     while (count-- > 0) {
-        CHECK_OK(try_sum(rank, parts[count], BYTES));
-        shmccl_comm_destroy(parts[count]);
+        CHECK_OK(try_sum(rank, subgroups[count], BYTES));
+        shmccl_comm_destroy(subgroups[count]);
     }
 }
 
@@ -118,9 +118,9 @@ static void split_and_destroy(struct rank *rank)
 {
     uint64_t before = sandbox_used_bytes();
     for (int turn = 0; turn < (ON_GPU ? 2 : 20); turn++) {
-        shmccl_comm *part;
-        CHECK_OK(try_split(rank, rank->index % 2, &part));
-        shmccl_comm_destroy(part);
+        shmccl_comm *subgroup;
+        CHECK_OK(try_split(rank, rank->index % 2, &subgroup));
+        shmccl_comm_destroy(subgroup);
     }
     ranks_barrier();
     CHECK(sandbox_used_bytes() == before, "destroyed subgroups still hold memory");
@@ -161,14 +161,14 @@ CASE(space, of_a_destroyed_subgroup_is_reused_where_holes_cannot_be_punched)
 static void work_without_names(struct rank *rank)
 {
     CHECK(sandbox_file_count() == 0, "a running job has a name that could be removed");
-    shmccl_comm *part;
-    CHECK_OK(try_split(rank, 0, &part));
-    CHECK_OK(try_sum(rank, part, BYTES));
+    shmccl_comm *subgroup;
+    CHECK_OK(try_split(rank, 0, &subgroup));
+    CHECK_OK(try_sum(rank, subgroup, BYTES));
     CHECK_OK(try_sum(rank, rank->comm, BYTES));
     if (rank->index < 2)
         check_message(rank, (struct test_message){rank->index ? SEND : RECV, !rank->index, .count = 100});
     CHECK(sandbox_file_count() == 0, "a subgroup or a message has a name that could be removed");
-    shmccl_comm_destroy(part);
+    shmccl_comm_destroy(subgroup);
 }
 
 CASE(space, a_running_job_has_no_names_for_a_logout_to_remove)
@@ -217,7 +217,7 @@ CASE(space, jobs_killed_at_any_moment_leave_at_most_one_small_file_and_the_next_
 
 #if !ON_GPU
 
-static void meet_a_file_size_limit(struct rank *rank)
+static void hit_a_file_size_limit(struct rank *rank)
 {
     CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){64 * KIB, 64 * KIB}) == 0, "cannot set the limit");
     CHECK_ERROR(shmccl_comm_init(rank->job, rank->index, rank->size, NULL, &rank->comm), SHMCCL_ERR_SYSTEM,
@@ -226,7 +226,7 @@ static void meet_a_file_size_limit(struct rank *rank)
 
 Test(space, a_file_size_limit_is_an_error_and_not_a_signal)
 {
-    ranks_run((struct team){.size = 2, .without_comm = true}, meet_a_file_size_limit, NULL);
+    ranks_run((struct team){.size = 2, .without_comm = true}, hit_a_file_size_limit, NULL);
 }
 
 static void fit_under_a_file_size_limit(struct rank *rank)
@@ -245,9 +245,9 @@ static void split_under_a_file_size_limit(struct rank *rank)
 {
     CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){16 * MIB, 16 * MIB}) == 0, "cannot set the limit");
     for (int turn = 0; turn < 100; turn++) {
-        shmccl_comm *part;
-        CHECK_OK(try_split(rank, rank->index < turn % 4, &part));
-        shmccl_comm_destroy(part);
+        shmccl_comm *subgroup;
+        CHECK_OK(try_split(rank, rank->index < turn % 4, &subgroup));
+        shmccl_comm_destroy(subgroup);
     }
 }
 

@@ -1,52 +1,54 @@
 #include "api/common/cases.h"
 
-/* The same rank, as a member of a part. */
+/* The same rank, as a member of a subgroup. */
 static struct rank split(const struct rank *rank, int color, int key, const shmccl_config *config)
 {
-    struct rank part = *rank;
-    CHECK_OK(shmccl_comm_split(rank->comm, color, key, config, &part.comm));
-    part.index = shmccl_comm_rank(part.comm);
-    part.size = shmccl_comm_size(part.comm);
-    CHECK(shmccl_comm_device(part.comm) == -1, "a part starts with a device");
-    if (part.comm && rank->device)
-        CHECK_OK(shmccl_comm_attach_device(part.comm, rank->device->ordinal));
-    return part;
+    struct rank subgroup = *rank;
+    CHECK_OK(shmccl_comm_split(rank->comm, color, key, config, &subgroup.comm));
+    subgroup.index = shmccl_comm_rank(subgroup.comm);
+    subgroup.size = shmccl_comm_size(subgroup.comm);
+    CHECK(shmccl_comm_device(subgroup.comm) == -1, "a subgroup starts with a device");
+    if (subgroup.comm && rank->device)
+        CHECK_OK(shmccl_comm_attach_device(subgroup.comm, rank->device->ordinal));
+    return subgroup;
 }
 
 /* Destroying may wait for the whole GPU, so no rank that shares it may have gone on to another call. */
-static void destroy_together(struct rank *part)
+static void destroy_together(struct rank *subgroup)
 {
     ranks_barrier();
-    shmccl_comm_destroy(part->comm);
+    shmccl_comm_destroy(subgroup->comm);
     ranks_barrier();
 }
 
 static void evens_and_odds(struct rank *rank)
 {
-    struct rank part = split(rank, rank->index % 2, -rank->index, NULL);
-    CHECK(part.size == (rank->index % 2 ? 2 : 3), "the part has %d ranks", part.size);
-    CHECK(part.index == part.size - 1 - rank->index / 2, "it is rank %d of its part", part.index);
+    struct rank subgroup = split(rank, rank->index % 2, -rank->index, NULL);
+    CHECK(subgroup.size == (rank->index % 2 ? 2 : 3), "the subgroup has %d ranks", subgroup.size);
+    CHECK(subgroup.index == subgroup.size - 1 - rank->index / 2, "it is rank %d of its subgroup",
+          subgroup.index);
     for (enum collective collective = 0; collective < COLLECTIVES; collective++) {
-        check_call(&part, (struct call){collective, SHMCCL_INT32, SHMCCL_SUM, 99, .seed = rank->index % 2});
+        check_call(&subgroup,
+                   (struct call){collective, SHMCCL_INT32, SHMCCL_SUM, 99, .seed = rank->index % 2});
         check_usable(rank);
     }
-    destroy_together(&part);
+    destroy_together(&subgroup);
     check_usable(rank);
 }
 
-CASE_ON(split, orders_by_key_and_parts_work_beside_their_parent, "8x4090")
+CASE_ON(split, orders_by_key_and_subgroups_work_beside_their_parent, "8x4090")
 {
     run_plan("auto", "auto", (struct team){.size = 5}, evens_and_odds, NULL);
 }
 
 static void all_but_the_first(struct rank *rank)
 {
-    struct rank part = split(rank, rank->index == 0 ? SHMCCL_NO_COLOR : 1000000, 7, NULL);
-    CHECK((part.comm == NULL) == (rank->index == 0), "the wrong ranks have a part");
-    CHECK(part.index == rank->index - 1, "it is rank %d of its part", part.index);
-    if (part.comm)
-        check_usable(&part);
-    destroy_together(&part);
+    struct rank subgroup = split(rank, rank->index == 0 ? SHMCCL_NO_COLOR : 1000000, 7, NULL);
+    CHECK((subgroup.comm == NULL) == (rank->index == 0), "the wrong ranks have a subgroup");
+    CHECK(subgroup.index == rank->index - 1, "it is rank %d of its subgroup", subgroup.index);
+    if (subgroup.comm)
+        check_usable(&subgroup);
+    destroy_together(&subgroup);
 }
 
 CASE(split, equal_keys_keep_the_order_and_no_color_gives_null)
@@ -55,7 +57,7 @@ CASE(split, equal_keys_keep_the_order_and_no_color_gives_null)
     run_plan("auto", "auto", (struct team){.size = 3, .as_threads = true}, all_but_the_first, NULL);
 }
 
-static void parts_of_parts(struct rank *rank)
+static void nested_subgroups(struct rank *rank)
 {
     struct rank half = split(rank, rank->index / 2, 0, NULL);
     shmccl_comm_destroy(rank->comm);
@@ -72,26 +74,26 @@ static void parts_of_parts(struct rank *rank)
     destroy_together(&alone);
 }
 
-CASE(split, parts_outlive_their_parent_and_split_again)
+CASE(split, subgroups_outlive_their_parent_and_split_again)
 {
-    run_plan("auto", "auto", (struct team){.size = 4}, parts_of_parts, NULL);
+    run_plan("auto", "auto", (struct team){.size = 4}, nested_subgroups, NULL);
 }
 
-/* The parent makes no call, so the plans in the log are the parts'. */
+/* The parent makes no call, so the plans in the log are the subgroups'. */
 static void inherited_and_given_settings(struct rank *rank)
 {
     shmccl_config *config;
     CHECK_OK(shmccl_config_copy(rank->config, &config));
     CHECK_OK(shmccl_config_set(config, "algo", "direct"));
-    struct rank heir = split(rank, 0, 0, NULL), other = split(rank, 0, 0, config);
+    struct rank inheriting = split(rank, 0, 0, NULL), other = split(rank, 0, 0, config);
     shmccl_config_destroy(config);
-    check_usable(&heir);
+    check_usable(&inheriting);
     check_call(&other, (struct call){REDUCE_SCATTER, SHMCCL_INT32, SHMCCL_SUM, .count = 500});
-    destroy_together(&heir);
+    destroy_together(&inheriting);
     destroy_together(&other);
 }
 
-CASE(split, a_part_has_its_parents_settings_unless_given_others)
+CASE(split, a_subgroup_has_its_parents_settings_unless_given_others)
 {
     const struct outcome *outcome = run_plan("ring", "auto", (struct team){.size = 3, .settings = "log=info"},
                                              inherited_and_given_settings, NULL);

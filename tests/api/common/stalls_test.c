@@ -11,39 +11,39 @@
 #include <unistd.h>
 
 #define SIZE 3
-#define LAGGARD 1
+#define STRAGGLER 1
 #define BYTES (48 * KIB)
 /* Set-up runs under the same timeout, and a simulated one is slow. */
 #define SHORT_TIMEOUT (ON_GPU ? "timeout=4 piece=1K" : "timeout=2 piece=1K")
 
-static _Atomic pid_t *pid_cell(void)
+static _Atomic pid_t *shared_pid(void)
 {
     return shared_memory(sizeof(_Atomic pid_t));
 }
 
 /* Returns the laggard's pid, to the others while it is stopped and to itself once it is continued. */
-static pid_t stop_the_laggard(const struct rank *rank)
+static pid_t stop_the_straggler(const struct rank *rank)
 {
-    _Atomic pid_t *laggard = (_Atomic pid_t *)rank->argument;
-    if (rank->index == LAGGARD)
-        *laggard = getpid();
+    _Atomic pid_t *straggler = (_Atomic pid_t *)rank->argument;
+    if (rank->index == STRAGGLER)
+        *straggler = getpid();
     ranks_barrier();
-    if (rank->index == LAGGARD)
+    if (rank->index == STRAGGLER)
         raise(SIGSTOP);
     else if (rank->index == 0)
-        await_state(*laggard, 'T');
-    return *laggard;
+        await_state(*straggler, 'T');
+    return *straggler;
 }
 
 /* Rank 0 stops and continues the laggard wherever that happens to be, and now and then stays away itself. */
 static void stop_and_continue(struct rank *rank)
 {
-    pid_t laggard = stop_the_laggard(rank);
+    pid_t straggler = stop_the_straggler(rank);
     for (int call = 0; call < 6; call++) {
         if (rank->index == 0) {
-            kill(laggard, SIGSTOP);
+            kill(straggler, SIGSTOP);
             clock_sleep(0.05);
-            kill(laggard, SIGCONT);
+            kill(straggler, SIGCONT);
         }
         CHECK_OK(try_sum(rank, rank->comm, BYTES));
     }
@@ -52,14 +52,14 @@ static void stop_and_continue(struct rank *rank)
 CASE(stalls, a_rank_that_is_stopped_and_continued_carries_on)
 {
     run_on_every_route("auto", (struct team){.size = SIZE, .settings = "piece=1K"}, stop_and_continue,
-                       pid_cell());
+                       shared_pid());
 }
 
-static void check_timeout(struct rank *rank, pid_t laggard, const char *cause)
+static void check_timeout(struct rank *rank, pid_t straggler, const char *cause)
 {
     char words[128];
-    snprintf(words, sizeof words, "all_reduce #1 (12288 x int32, sum): rank %d (pid %d) %s", LAGGARD, laggard,
-             cause);
+    snprintf(words, sizeof words, "all_reduce #1 (12288 x int32, sum): rank %d (pid %d) %s", STRAGGLER,
+             straggler, cause);
     CHECK_ERROR(try_sum(rank, rank->comm, BYTES), SHMCCL_ERR_TIMEOUT, words);
     CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_TIMEOUT, "(SHMCCL_TIMEOUT)");
     CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_TIMEOUT, "\n  held up by rank 1");
@@ -67,41 +67,41 @@ static void check_timeout(struct rank *rank, pid_t laggard, const char *cause)
 
 static void stay_stopped(struct rank *rank)
 {
-    pid_t laggard = stop_the_laggard(rank);
-    check_timeout(rank, laggard, "is stopped");
+    pid_t straggler = stop_the_straggler(rank);
+    check_timeout(rank, straggler, "is stopped");
     CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_TIMEOUT, ": stopped\n");
     if (rank->index == 0)
-        kill(laggard, SIGCONT);
+        kill(straggler, SIGCONT);
 }
 
 CASE(stalls, the_timeout_names_a_stopped_rank_as_stopped)
 {
     run_on_every_route("auto", (struct team){.size = SIZE, .settings = SHORT_TIMEOUT}, stay_stopped,
-                       pid_cell());
+                       shared_pid());
 }
 
 static void stay_away(struct rank *rank)
 {
-    _Atomic pid_t *laggard = (_Atomic pid_t *)rank->argument;
-    if (rank->index == LAGGARD)
-        *laggard = getpid();
+    _Atomic pid_t *straggler = (_Atomic pid_t *)rank->argument;
+    if (rank->index == STRAGGLER)
+        *straggler = getpid();
     ranks_barrier();
-    while (rank->index == LAGGARD && shmccl_comm_status(rank->comm) == SHMCCL_OK)
+    while (rank->index == STRAGGLER && shmccl_comm_status(rank->comm) == SHMCCL_OK)
         clock_sleep(0.01);
-    check_timeout(rank, *laggard, "has not made this call");
+    check_timeout(rank, *straggler, "has not made this call");
 }
 
 CASE_ON(stalls, the_timeout_names_a_rank_that_is_busy_elsewhere, "1x4090")
 {
-    run_plan("auto", "auto", (struct team){.size = SIZE, .settings = SHORT_TIMEOUT}, stay_away, pid_cell());
+    run_plan("auto", "auto", (struct team){.size = SIZE, .settings = SHORT_TIMEOUT}, stay_away, shared_pid());
 }
 
 static void come_after_the_warning(struct rank *rank)
 {
     struct stat log = {0};
-    while (rank->index == LAGGARD && fstat(STDERR_FILENO, &log) == 0 && log.st_size == 0)
+    while (rank->index == STRAGGLER && fstat(STDERR_FILENO, &log) == 0 && log.st_size == 0)
         clock_sleep(0.01);
-    if (rank->index == LAGGARD)
+    if (rank->index == STRAGGLER)
         clock_sleep(0.2);
     CHECK_OK(try_sum(rank, rank->comm, BYTES));
 }

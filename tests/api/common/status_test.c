@@ -33,8 +33,8 @@ static struct printed run_status(const char *options)
 static struct printed await_status(const char *words)
 {
     struct printed printed;
-    for (int look = 0; !strstr((printed = run_status("")).text, words); look++) {
-        CHECK(look < 300, "\"%s\" never came:\n%s", words, printed.text);
+    for (int attempt = 0; !strstr((printed = run_status("")).text, words); attempt++) {
+        CHECK(attempt < 300, "\"%s\" never came:\n%s", words, printed.text);
         clock_sleep(0.02);
     }
     return printed;
@@ -64,7 +64,7 @@ static void check_json(const struct rank *rank)
     json_decref(document);
 }
 
-static void look_while_late(struct rank *rank)
+static void show_status_while_late(struct rank *rank)
 {
     CHECK_OK(shmccl_barrier_named(rank->comm, "caf\xc3\xa9\x1b"));
     CHECK_OK(try_sum(rank, rank->comm, BYTES));
@@ -88,7 +88,7 @@ static void look_while_late(struct rank *rank)
 
 CASE(status, shows_calls_waits_and_the_straggler_and_the_job_goes_on)
 {
-    run_plan("auto", "auto", (struct team){.size = 2}, look_while_late, NULL);
+    run_plan("auto", "auto", (struct team){.size = 2}, show_status_while_late, NULL);
 }
 
 static void *time_out_on_cue(void *argument)
@@ -101,7 +101,7 @@ static void *time_out_on_cue(void *argument)
 }
 
 /* The lines from the first that has `opening` to the one before `closing`. */
-static void check_carries(const struct printed *printed, const char *opening, const char *closing)
+static void check_error_contains(const struct printed *printed, const char *opening, const char *closing)
 {
     const char *start = strstr(printed->text, opening);
     const char *end = start ? strstr(start, closing) : NULL;
@@ -118,8 +118,8 @@ static void straggle(struct rank *rank)
     *(atomic_bool *)rank->argument = true;
     while (shmccl_comm_status(rank->comm) == SHMCCL_OK)
         clock_sleep(0.01);
-    check_carries(&printed, "\n  rank 2, pid", "\n  held up");
-    check_carries(&printed, "\n  rank 1, pid", "\n    waited");
+    check_error_contains(&printed, "\n  rank 2, pid", "\n  held up");
+    check_error_contains(&printed, "\n  rank 1, pid", "\n    waited");
 }
 
 /* Rank 0 waits for both others, and rank 1 for a message from rank 2. */
@@ -142,7 +142,7 @@ static void time_out_behind_a_straggler(struct rank *rank)
                 " s for rank 2 in recv (1 x int32, from rank 2)\n  held up by rank 2");
 }
 
-CASE(status, and_a_timeout_give_the_same_account_of_the_straggler_and_of_those_behind_it)
+CASE(status, and_a_timeout_give_the_same_report_of_the_straggler_and_of_those_behind_it)
 {
     run_plan("auto", "auto", (struct team){.size = 3}, time_out_behind_a_straggler,
              shared_memory(sizeof(atomic_bool)));
@@ -150,17 +150,17 @@ CASE(status, and_a_timeout_give_the_same_account_of_the_straggler_and_of_those_b
 
 #if !ON_GPU
 
-static void look_at_a_stopped_rank(struct rank *rank)
+static void show_a_stopped_rank(struct rank *rank)
 {
-    shmccl_comm *part;
+    shmccl_comm *subgroup;
     pid_t pids[3];
     CHECK_OK(shmccl_all_gather(&(pid_t){getpid()}, pids, 1, SHMCCL_INT32, rank->comm, SHMCCL_HOST));
-    CHECK_OK(shmccl_comm_split(rank->comm, rank->index < 2 ? 0 : SHMCCL_NO_COLOR, 0, NULL, &part));
+    CHECK_OK(shmccl_comm_split(rank->comm, rank->index < 2 ? 0 : SHMCCL_NO_COLOR, 0, NULL, &subgroup));
     if (rank->index == 1)
         raise(SIGSTOP);
-    if (part) {
-        CHECK_OK(shmccl_barrier(part));
-        shmccl_comm_destroy(part);
+    if (subgroup) {
+        CHECK_OK(shmccl_barrier(subgroup));
+        shmccl_comm_destroy(subgroup);
     } else {
         await_state(pids[1], 'T');
         struct printed printed = await_status("for rank 1 in barrier #1\n");
@@ -174,10 +174,10 @@ static void look_at_a_stopped_rank(struct rank *rank)
 
 Test(status, shows_subgroups_and_stopped_ranks)
 {
-    ranks_run((struct team){.size = 3}, look_at_a_stopped_rank, NULL);
+    ranks_run((struct team){.size = 3}, show_a_stopped_rank, NULL);
 }
 
-static void look_before_and_after(struct rank *rank)
+static void show_status_before_and_after(struct rank *rank)
 {
     if (rank->index == 1) {
         struct printed printed = await_status("for rank 1 in the rendezvous of job");
@@ -198,7 +198,8 @@ static void look_before_and_after(struct rank *rank)
 
 Test(status, shows_a_rendezvous_a_failure_and_then_nothing)
 {
-    ranks_survive((struct team){.size = 2, .without_comm = true}, rank_bit(0), look_before_and_after, NULL);
+    ranks_survive((struct team){.size = 2, .without_comm = true}, rank_bit(0), show_status_before_and_after,
+                  NULL);
 }
 
 #endif

@@ -31,7 +31,7 @@ static size_t split_by_tokens(size_t *rows, size_t count, void *context)
 }
 
 /* The model: deals the rows out like cards, notes the batch of each, and returns the number of steps. */
-static size_t deal(const struct corpus *corpus, int size, size_t *batch_of)
+static size_t assign_rows(const struct corpus *corpus, int size, size_t *batch_of)
 {
     size_t batches[MOST_RANKS] = {0}, tokens[MOST_RANKS] = {0}, steps = 0;
     for (size_t row = 0; row < corpus->row_count; row++) {
@@ -50,7 +50,7 @@ static size_t deal(const struct corpus *corpus, int size, size_t *batch_of)
 static void check_epoch(shmccl_ddp_epoch *epoch, const struct corpus *corpus, int rank, int size)
 {
     size_t batch_of[MOST_ROWS];
-    size_t steps = deal(corpus, size, batch_of);
+    size_t steps = assign_rows(corpus, size, batch_of);
     CHECK(shmccl_ddp_batch_count(epoch) == steps, "%zu rows make %zu steps", corpus->row_count, steps);
     for (size_t step = 0; step < steps; step++) {
         size_t rows[MOST_ROWS] = {0}, weight = 0;

@@ -98,29 +98,29 @@ Test(job, without_a_launcher_there_is_no_segment_and_no_worker)
     ranks_run((struct team){.size = 1, .without_comm = true}, trains_alone, NULL);
 }
 
-struct errand {
+struct task {
     atomic_int *runs;
     const char *reason;
 };
 
-static const char *run_errand(void *context)
+static const char *run_task(void *context)
 {
-    struct errand *errand = context;
-    ++*errand->runs;
-    return errand->reason;
+    struct task *task = context;
+    ++*task->runs;
+    return task->reason;
 }
 
 static void runs_on_primary(struct rank *rank)
 {
     shmccl_ddp *ddp;
     CHECK_OK(shmccl_ddp_init_comm(rank->comm, -1, &ddp));
-    struct errand errand = {(atomic_int *)rank->argument, "the disk is full"};
-    CHECK_ERROR(shmccl_ddp_on_primary(ddp, run_errand, &errand), SHMCCL_ERR_ABORTED, "the disk is full");
-    CHECK(*errand.runs == 1, "the task has run %d times", *errand.runs);
+    struct task task = {(atomic_int *)rank->argument, "the disk is full"};
+    CHECK_ERROR(shmccl_ddp_on_primary(ddp, run_task, &task), SHMCCL_ERR_ABORTED, "the disk is full");
+    CHECK(*task.runs == 1, "the task has run %d times", *task.runs);
     ranks_barrier();
-    errand.reason = rank->index == 0 ? NULL : "this is not the primary";
-    CHECK_OK(shmccl_ddp_on_primary(ddp, run_errand, &errand));
-    CHECK(*errand.runs == 2, "two tasks have run %d times", *errand.runs);
+    task.reason = rank->index == 0 ? NULL : "this is not the primary";
+    CHECK_OK(shmccl_ddp_on_primary(ddp, run_task, &task));
+    CHECK(*task.runs == 2, "two tasks have run %d times", *task.runs);
     shmccl_ddp_close(ddp);
 }
 

@@ -28,7 +28,7 @@ TOY_TEST(wrap, gives_all_ranks_the_primarys_parameters_and_buffers_only_when_ask
 }
 
 /* How rank 1 departs from a primary that has "a" and "b", each of 5 float32. */
-struct departure {
+struct difference {
     struct toy_parameter parameters[4];
     const char *words;
     size_t bucket_bytes;
@@ -45,7 +45,7 @@ struct departure {
         "b", 5, SHMCCL_FLOAT32 \
     }
 
-static const struct departure departures[] = {
+static const struct difference differences[] = {
     {.parameters = {A, {"b", 7, SHMCCL_FLOAT32}},
      .words = "rank 1 has parameter \"b\" (7 x float32) where the primary has parameter \"b\" (5 x float32)"},
     {.parameters = {A, {"b", 5, SHMCCL_FLOAT16}}, .words = "\"b\" (5 x float16) where"},
@@ -62,9 +62,9 @@ static const struct departure departures[] = {
 
 static void finds_differences(struct rank *rank)
 {
-    static const struct departure none = {.parameters = {A, B}};
-    for (size_t i = 0; i < LENGTH_OF(departures); i++) {
-        const struct departure *own = rank->index == 1 ? &departures[i] : &none;
+    static const struct difference none = {.parameters = {A, B}};
+    for (size_t i = 0; i < LENGTH_OF(differences); i++) {
+        const struct difference *own = rank->index == 1 ? &differences[i] : &none;
         struct toy toy = toy_describe(rank, own->parameters);
         float mean = 0;
         if (own->bucket_bytes)
@@ -73,7 +73,7 @@ static void finds_differences(struct rank *rank)
             CHECK_OK(shmccl_ddp_set_wire_dtype(toy.model, SHMCCL_BFLOAT16));
         if (own->has_buffer)
             CHECK_OK(shmccl_ddp_add_buffer(toy.model, "mean", &mean, 1, SHMCCL_FLOAT32));
-        CHECK_ERROR(shmccl_ddp_wrap(toy.model), SHMCCL_ERR_MISMATCH, departures[i].words);
+        CHECK_ERROR(shmccl_ddp_wrap(toy.model), SHMCCL_ERR_MISMATCH, differences[i].words);
         CHECK(toy.count == 0 || toy_holds(&toy, 0, toy.values[0].start, rank->index + 1),
               "values were changed");
         toy_destroy(&toy);

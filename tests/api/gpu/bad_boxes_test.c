@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LIE "the driver claims P2P, but test data did not arrive intact"
+#define FALSE_P2P_CLAIM "the driver claims P2P, but test data did not arrive intact"
 
 /* One for a single kernel, and one for the copy engines. */
 static void sums(struct rank *rank)
@@ -31,7 +31,7 @@ static void expect_once(const char *log, const char *words)
 static void expect_fallback(int size, const char *warning, const char *const *proven)
 {
     const char *log = log_of_sums(size, "log=info");
-    expect_once(log, LIE);
+    expect_once(log, FALSE_P2P_CLAIM);
     expect_once(log, warning);
     for (int rank = 0; rank < size; rank++) {
         char words[128];
@@ -44,23 +44,23 @@ static const char *const neither[] = {"no rank", "no rank"};
 
 SIMULATED_TEST(bad_boxes, p2p_that_corrupts_is_avoided_with_one_warning, "2x4090-broken-p2p")
 {
-    expect_fallback(2, LIE " (from rank 1 to rank 0; from rank 0 to rank 1)", neither);
+    expect_fallback(2, FALSE_P2P_CLAIM " (from rank 1 to rank 0; from rank 0 to rank 1)", neither);
 }
 
 SIMULATED_TEST(bad_boxes, p2p_that_loses_all_is_avoided_with_one_warning, "2x4090-dead-p2p")
 {
-    expect_fallback(2, LIE " (from rank 1 to rank 0; from rank 0 to rank 1)", neither);
+    expect_fallback(2, FALSE_P2P_CLAIM " (from rank 1 to rank 0; from rank 0 to rank 1)", neither);
 }
 
 SIMULATED_TEST(bad_boxes, p2p_that_works_one_way_is_avoided_in_both, "2x4090-one-way-p2p")
 {
-    expect_fallback(2, LIE " (from rank 1 to rank 0)", neither);
+    expect_fallback(2, FALSE_P2P_CLAIM " (from rank 1 to rank 0)", neither);
 }
 
 SIMULATED_TEST(bad_boxes, one_bad_link_costs_only_its_pair, "4x3090-one-bad-link")
 {
     expect_fallback(
-        4, LIE " (from rank 1 to rank 2)",
+        4, FALSE_P2P_CLAIM " (from rank 1 to rank 2)",
         (const char *[]){"ranks 1, 2 and 3", "ranks 0 and 3", "ranks 0 and 3", "ranks 0, 1 and 2"});
 }
 

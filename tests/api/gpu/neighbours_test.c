@@ -114,7 +114,7 @@ static void one_large_all_reduce(struct rank *rank)
     check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, .count = 140000});
 }
 
-SIMULATED_TEST(neighbours, that_leave_little_shared_memory_cause_a_warning_and_no_tiny_copies, "2x4090")
+SIMULATED_TEST(neighbours, that_leave_little_shared_memory_cause_a_warning_and_no_small_copies, "2x4090")
 {
     struct team team = {.size = 2, .settings = "memory=2M log=info", .on_gpu = true};
     const struct outcome *outcome = ranks_run(team, one_large_all_reduce, NULL);

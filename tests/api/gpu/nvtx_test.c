@@ -8,29 +8,29 @@
 #include <stdlib.h>
 #include <string.h>
 
-static char heard[256];
+static char recorded[256];
 
-static void hear(const char *first, const char *second)
+static void record(const char *first, const char *second)
 {
-    size_t length = strlen(heard);
-    snprintf(heard + length, sizeof heard - length, "%s%s", first, second);
+    size_t length = strlen(recorded);
+    snprintf(recorded + length, sizeof recorded - length, "%s%s", first, second);
 }
 
 static nvtxDomainHandle_t create_domain(const char *name)
 {
-    hear(name, ": ");
-    return (nvtxDomainHandle_t)heard;
+    record(name, ": ");
+    return (nvtxDomainHandle_t)recorded;
 }
 
 static int push(nvtxDomainHandle_t domain, const nvtxEventAttributes_t *attributes)
 {
-    hear("[", domain ? attributes->message.ascii : "?");
+    record("[", domain ? attributes->message.ascii : "?");
     return 0;
 }
 
 static int pop(nvtxDomainHandle_t domain)
 {
-    hear(domain ? "]" : "?", "");
+    record(domain ? "]" : "?", "");
     return 0;
 }
 
@@ -56,7 +56,8 @@ static void profiled(struct rank *rank)
     CHECK_OK(shmccl_barrier(rank->comm));
     CHECK_OK(shmccl_group_end());
     CHECK_OK(shmccl_comm_synchronize(rank->comm, rank->stream));
-    CHECK(strcmp(heard, "shmccl: [all_reduce][broadcast][group]") == 0, "the profiler heard \"%s\"", heard);
+    CHECK(strcmp(recorded, "shmccl: [all_reduce][broadcast][group]") == 0, "the profiler heard \"%s\"",
+          recorded);
 }
 
 GPU_TEST(nvtx_ranges, surround_collectives_and_groups, "2x4090")

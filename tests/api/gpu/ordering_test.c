@@ -62,7 +62,7 @@ static void changing_factors(struct rank *rank)
                    (struct call){ALL_REDUCE, SHMCCL_INT32, REFERENCE_SCALED_SUM, 1 + call % 3, .seed = call});
 }
 
-SIMULATED_TEST(ordering, a_ll_sum_takes_the_factors_of_its_own_call, "2x4090")
+SIMULATED_TEST(ordering, an_ll_sum_takes_the_factors_of_its_own_call, "2x4090")
 {
     run_without_fallback("auto", "mapped",
                          (struct team){.size = 2, .as_threads = true, .seconds = DEADLINE_SECONDS},
@@ -151,7 +151,7 @@ SIMULATED_TEST(ordering, the_host_paces_the_copies_if_the_driver_refuses_writes_
 }
 
 /* One thread of a block reads the stop word, and another has the way that is waiting. */
-static void abort_an_exchange(struct rank *rank)
+static void abort_a_sendrecv(struct rank *rank)
 {
     if (rank->index == 1) {
         clock_sleep(0.1);
@@ -166,9 +166,9 @@ static void abort_an_exchange(struct rank *rank)
     CHECK_ERROR(shmccl_comm_synchronize(rank->comm, rank->stream), SHMCCL_ERR_ABORTED, "rank 1");
 }
 
-SIMULATED_TEST(ordering, all_threads_leave_an_exchange_that_has_failed, "2x4090")
+SIMULATED_TEST(ordering, all_threads_leave_a_sendrecv_kernel_that_has_failed, "2x4090")
 {
-    run_plan("direct", "mapped", two_threads, abort_an_exchange, NULL);
+    run_plan("direct", "mapped", two_threads, abort_a_sendrecv, NULL);
 }
 
 /* Each length is a little more than the blocks can share out in whole lines. */
@@ -215,7 +215,7 @@ static size_t count_first_flags(void)
 /* A flag that stayed would admit stale data 2^32 calls later, which no test can wait for. */
 static void outlive_the_first_flags(struct rank *rank)
 {
-    CHECK(count_first_flags() >= LL_ROW_WORDS, "the tiny words were not found");
+    CHECK(count_first_flags() >= LL_ROW_WORDS, "the LL words were not found");
     ranks_barrier();
     char *word = device_allocate(rank->device, MEMORY_DEVICE, 1);
     for (int call = 0; call < LL_ROW_WORDS; call++)

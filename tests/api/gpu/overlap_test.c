@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #define ROUNDS 8
-#define PIECE_BYTES 256
+#define CHUNK_BYTES 256
 #define MOST_OPERATIONS 1024
 
 enum kind {
@@ -37,11 +37,11 @@ static void start_tracing(struct rank *rank)
 
 static void one_all_reduce(struct rank *rank)
 {
-    const size_t *pieces = rank->argument;
+    const size_t *shards = rank->argument;
     struct stat file;
     if (rank->index == 0 && stat(path, &file) == 0)
         *end_of_attach = file.st_size;
-    check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT8, SHMCCL_SUM, ROUNDS * PIECE_BYTES * *pieces,
+    check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT8, SHMCCL_SUM, ROUNDS * CHUNK_BYTES * *shards,
                                    .in_place = true});
 }
 
@@ -80,13 +80,13 @@ static bool can_run_beside_both_copies(int kernel)
 }
 
 /* Of rank 0's reductions, those that an upload and a download may both overlap. */
-static int count_overlapped_reductions(int size, size_t pieces, const char *settings)
+static int count_overlapped_reductions(int size, size_t shards, const char *settings)
 {
     FILE *file = fdopen(mkstemp(path), "r");
     cr_assert_not_null(file);
     struct team team = {.size = size, .settings = settings, .on_gpu = true, .before = start_tracing};
     end_of_attach = shared_memory(sizeof *end_of_attach);
-    ranks_run(team, one_all_reduce, &pieces);
+    ranks_run(team, one_all_reduce, &shards);
     fseeko(file, *end_of_attach, SEEK_SET);
     unlink(path);
     for (json_t *line; (line = json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL)); json_decref(line))

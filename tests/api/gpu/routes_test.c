@@ -28,10 +28,10 @@ static void use_each_default_plan(struct rank *rank)
 /* Whichever route is asked for, every call goes over `route`, and the job has this one warning. */
 static void expect_only(const char *route, const char *warning)
 {
-    static const char *const wishes[] = {"route=auto", "route=mapped", "route=memcpy", "algo=cpu"};
-    for (size_t wish = 0; wish < LENGTH_OF(wishes); wish++) {
+    static const char *const requests[] = {"route=auto", "route=mapped", "route=memcpy", "algo=cpu"};
+    for (size_t request = 0; request < LENGTH_OF(requests); request++) {
         char settings[64];
-        snprintf(settings, sizeof settings, "log=info memory=32M %s", wishes[wish]);
+        snprintf(settings, sizeof settings, "log=info memory=32M %s", requests[request]);
         const struct outcome *outcome =
             ranks_run((struct team){2, settings, .on_gpu = true}, use_each_default_plan, NULL);
         expect_plan(outcome, "all_reduce", route);

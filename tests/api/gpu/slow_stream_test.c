@@ -166,7 +166,7 @@ static void finish(struct round *round, struct prepared *prepared)
     }
 }
 
-static void hold(const struct rank *rank, int gpu, int stream)
+static void delay_stream(const struct rank *rank, int gpu, int stream)
 {
     ranks_barrier();
     simulator_set("slow_gpus=%d slow_stream=%d", gpu, stream);
@@ -180,17 +180,17 @@ static void run_round(struct round *round, int gpu, int stream)
     for (int index = 0; index < round->count; index++)
         prepare(round, index, (uint64_t)gpu << 8 | stream);
     CHECK_CUDA(cudaStreamSynchronize(round->rank->stream));
-    hold(round->rank, gpu, stream);
+    delay_stream(round->rank, gpu, stream);
     for (int next = 0; next < round->count;)
         next = round->items[next].graph ? issue_graph(round, next) : issue_group(round, next);
     for (int index = 0; index < STREAMS; index++)
         CHECK_OK(shmccl_comm_synchronize(round->rank->comm, round->streams[index]));
-    hold(round->rank, 0, 0);
+    delay_stream(round->rank, 0, 0);
     for (int index = 0; index < round->count; index++)
         finish(round, &round->prepared[index]);
 }
 
-static void with_each_stream_held(struct rank *rank)
+static void with_each_stream_delayed(struct rank *rank)
 {
     const struct scenario *scenario = rank->argument;
     struct round round = {.rank = rank, .items = scenario->items, .count = scenario->count};
@@ -210,7 +210,7 @@ static void run_scenario(int size, const char *algorithm, const char *route, con
 {
     const char *settings = scenario->stops_on_failure ? SMALL_CHUNKS " on_failure=stop" : SMALL_CHUNKS;
     struct team team = {size, settings, .as_threads = true};
-    run_without_fallback(algorithm, route, team, with_each_stream_held, scenario);
+    run_without_fallback(algorithm, route, team, with_each_stream_delayed, scenario);
 }
 
 #define CALL_OF(collective, count, ...)                          \
@@ -318,7 +318,7 @@ SIMULATED_TEST(slow_stream, does_not_reorder_graphs_and_eager_calls, "2x4090")
 }
 
 /* Rank 1 gates both. Rank 0's own launches do not block, so its replay is still held at its next call. */
-static void hold_one_rank_and_block_the_other(struct rank *rank)
+static void delay_one_rank_and_block_the_other(struct rank *rank)
 {
     if (rank->index == 1)
         setenv("CUDA_LAUNCH_BLOCKING", "1", 1);
@@ -348,7 +348,7 @@ static void replay_and_call_again(struct rank *rank)
 SIMULATED_TEST(slow_stream, does_not_let_a_gated_call_run_ahead_of_a_replay,
                "2x4090 --set permute_ordinals=off")
 {
-    struct team team = {2, SMALL_CHUNKS, .before = hold_one_rank_and_block_the_other};
+    struct team team = {2, SMALL_CHUNKS, .before = delay_one_rank_and_block_the_other};
     run_without_fallback("direct", "mapped", team, replay_and_call_again, NULL);
 }
 
@@ -356,14 +356,14 @@ SIMULATED_TEST(slow_stream, does_not_let_a_gated_call_run_ahead_of_a_replay,
 
 #define LAST_STREAM 5
 
-static void hold_from_the_start(struct rank *rank)
+static void delay_from_the_start(struct rank *rank)
 {
     simulator_set("slow_stream=%d", *(const int *)rank->argument);
 }
 
 SIMULATED_TEST(slow_stream, fails_no_proof_of_an_attach, "4x3090-p2p")
 {
-    struct team team = {2, SMALL_CHUNKS, .as_threads = true, .before = hold_from_the_start};
+    struct team team = {2, SMALL_CHUNKS, .as_threads = true, .before = delay_from_the_start};
     for (int stream = 2; stream <= LAST_STREAM; stream++)
         run_without_fallback("auto", "p2p", team, check_usable, &stream);
 }

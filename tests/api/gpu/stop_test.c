@@ -16,19 +16,19 @@
 #define CAUSE "the communicator has failed: "
 #define ENDING "ending the process with status 1"
 #define A_WHILE 0.15
-#define TINY_SUM ((struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 7})
+#define LL_SUM ((struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 7})
 
 /* A byte of pinned memory that the work behind a call sets. */
-static volatile char *make_witness(const struct rank *rank)
+static volatile char *make_marker(const struct rank *rank)
 {
-    volatile char *witness = device_allocate(rank->device, MEMORY_PINNED, 1);
-    *witness = 0;
-    return witness;
+    volatile char *marker = device_allocate(rank->device, MEMORY_PINNED, 1);
+    *marker = 0;
+    return marker;
 }
 
-static void enqueue_witness(volatile char *witness, cudaStream_t stream)
+static void enqueue_marker(volatile char *marker, cudaStream_t stream)
 {
-    CHECK_CUDA(cudaMemsetAsync((char *)witness, 1, 1, stream));
+    CHECK_CUDA(cudaMemsetAsync((char *)marker, 1, 1, stream));
 }
 
 static void await_failure(const shmccl_comm *comm)
@@ -37,28 +37,28 @@ static void await_failure(const shmccl_comm *comm)
         clock_sleep(1e-3);
 }
 
-static void check_held(volatile char *witness, cudaStream_t stream, double seconds)
+static void check_held(volatile char *marker, cudaStream_t stream, double seconds)
 {
     for (double end = clock_now() + seconds; clock_now() < end; clock_sleep(5e-3))
-        CHECK(cudaStreamQuery(stream) == cudaErrorNotReady && !*witness, "the work behind the call has run");
+        CHECK(cudaStreamQuery(stream) == cudaErrorNotReady && !*marker, "the work behind the call has run");
 }
 
-static void check_released(volatile char *witness, cudaStream_t stream)
+static void check_released(volatile char *marker, cudaStream_t stream)
 {
     CHECK_CUDA(cudaStreamSynchronize(stream));
-    CHECK(*witness, "the work behind the call is lost");
+    CHECK(*marker, "the work behind the call is lost");
 }
 
 /* ---- Every kind of call, made before the failure or after it ---- */
 
 enum kind {
-    TINY,
+    SMALL,
     LARGE,
     MESSAGE,
     KINDS
 };
 
-struct scene {
+struct scenario {
     enum kind kind;
     bool is_captured;
     bool is_late;   /* the call is made, or its graph launched, after the failure */
@@ -67,10 +67,10 @@ struct scene {
 
 static void outlive_a_peer(struct rank *rank)
 {
-    const struct scene *scene = rank->argument;
-    volatile char *witness = make_witness(rank);
-    struct call call = TINY_SUM;
-    call.count = scene->kind == TINY ? call.count : 3 * KIB;
+    const struct scenario *scenario = rank->argument;
+    volatile char *marker = make_marker(rank);
+    struct call call = LL_SUM;
+    call.count = scenario->kind == SMALL ? call.count : 3 * KIB;
     struct trial *trial = trial_prepare(rank, call);
     struct test_message message =
         test_message_prepare(rank, (struct test_message){RECV, VICTIM, .count = 99});
@@ -78,36 +78,36 @@ static void outlive_a_peer(struct rank *rank)
     if (rank->index == VICTIM)
         raise(SIGKILL);
 
-    if (scene->is_captured)
+    if (scenario->is_captured)
         CHECK_CUDA(cudaStreamBeginCapture(rank->stream, cudaStreamCaptureModeGlobal));
-    else if (scene->is_late)
+    else if (scenario->is_late)
         CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_PEER_LOST, "rank 1");
     /* As in a program that never looks at what a call returns. */
-    (void)(scene->kind == MESSAGE ? test_message_issue(&message, rank->stream)
-                                  : trial_issue(trial, rank->stream));
-    if (scene->is_captured) {
+    (void)(scenario->kind == MESSAGE ? test_message_issue(&message, rank->stream)
+                                     : trial_issue(trial, rank->stream));
+    if (scenario->is_captured) {
         cudaGraphExec_t graph = capture_end(rank);
-        if (scene->is_late)
+        if (scenario->is_late)
             CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_PEER_LOST, "rank 1");
         CHECK_CUDA(cudaGraphLaunch(graph, rank->stream));
     }
-    enqueue_witness(witness, rank->stream);
+    enqueue_marker(marker, rank->stream);
     await_failure(rank->comm);
-    check_held(witness, rank->stream, scene->seconds);
+    check_held(marker, rank->stream, scenario->seconds);
     CHECK_ERROR(shmccl_comm_synchronize(rank->comm, rank->stream), SHMCCL_ERR_PEER_LOST, "rank 1");
-    CHECK(!*witness, "comm_synchronize has released the stream");
-    if (scene->is_late)
+    CHECK(!*marker, "comm_synchronize has released the stream");
+    if (scenario->is_late)
         shmccl_comm_abort(rank->comm);
     else
         shmccl_comm_destroy(rank->comm);
-    rank->comm = scene->is_late ? rank->comm : NULL;
-    check_released(witness, rank->stream);
+    rank->comm = scenario->is_late ? rank->comm : NULL;
+    check_released(marker, rank->stream);
 }
 
-static void play(const char *route, struct scene scene)
+static void run_scenario(const char *route, struct scenario scenario)
 {
-    struct team team = {.size = 2, .settings = scene.kind == TINY ? STOP : STOP "piece=1K"};
-    const char *log = survive_plan("auto", route, team, rank_bit(VICTIM), outlive_a_peer, &scene)->log;
+    struct team team = {.size = 2, .settings = scenario.kind == SMALL ? STOP : STOP "piece=1K"};
+    const char *log = survive_plan("auto", route, team, rank_bit(VICTIM), outlive_a_peer, &scenario)->log;
     cr_expect_eq(count_in(log, CAUSE "rank 1 (pid"), 1, "over %s: %s", route, log);
     cr_expect_eq(count_in(log, "died during"), 1, "over %s: %s", route, log);
 }
@@ -121,7 +121,7 @@ static void play_eager_calls(bool is_late)
 {
     for (int route = 0; route < ROUTES; route++)
         for (enum kind kind = 0; kind < KINDS; kind++)
-            play(routes[route], (struct scene){kind, false, is_late, A_WHILE});
+            run_scenario(routes[route], (struct scenario){kind, false, is_late, A_WHILE});
 }
 
 GPU_TEST(stop, holds_the_work_behind_every_kind_of_call_on_every_route_until_destroy, "4x3090-p2p")
@@ -139,21 +139,21 @@ GPU_TEST(stop, holds_the_work_behind_a_replay, "4x3090-p2p")
     if (excuses_holding() || box_excuses(WATCHDOGS, "a watchdog kills a replay that waits"))
         return;
     for (enum kind kind = 0; kind < KINDS; kind++) {
-        play("p2p", (struct scene){kind, true, false, A_WHILE});
-        play("mapped", (struct scene){kind, true, true, A_WHILE});
+        run_scenario("p2p", (struct scenario){kind, true, false, A_WHILE});
+        run_scenario("mapped", (struct scenario){kind, true, true, A_WHILE});
     }
 }
 
 SIMULATED_TEST(stop, holds_a_display_card_without_waking_its_watchdog, "2x4090-desktop --set watchdog_ms=200")
 {
-    play("mapped", (struct scene){TINY, .seconds = 1});
-    play("memcpy", (struct scene){LARGE, .seconds = 1});
-    play("mapped", (struct scene){MESSAGE, .seconds = 1});
+    run_scenario("mapped", (struct scenario){SMALL, .seconds = 1});
+    run_scenario("memcpy", (struct scenario){LARGE, .seconds = 1});
+    run_scenario("mapped", (struct scenario){MESSAGE, .seconds = 1});
 }
 
 SIMULATED_TEST(stop, holds_without_stream_operations, "2x4090-wsl --set watchdog_ms=200")
 {
-    play("auto", (struct scene){TINY, .seconds = 1});
+    run_scenario("auto", (struct scenario){SMALL, .seconds = 1});
 }
 
 /* ---- A peer that goes on after the failure ---- */
@@ -161,8 +161,8 @@ SIMULATED_TEST(stop, holds_without_stream_operations, "2x4090-wsl --set watchdog
 /* Rank 0 gives up its first call and drains the others, and only then does rank 1 replay that first call. */
 static void replay_after_a_peer_has_drained(struct rank *rank)
 {
-    volatile char *witness = make_witness(rank);
-    struct trial *trial = trial_prepare(rank, TINY_SUM);
+    volatile char *marker = make_marker(rank);
+    struct trial *trial = trial_prepare(rank, LL_SUM);
     cudaGraphExec_t graph = capture_trials(rank, &trial, 1);
     ranks_barrier();
     if (rank->index == 0) {
@@ -175,8 +175,8 @@ static void replay_after_a_peer_has_drained(struct rank *rank)
     ranks_barrier();
     if (rank->index == 1) {
         CHECK_CUDA(cudaGraphLaunch(graph, rank->stream));
-        enqueue_witness(witness, rank->stream);
-        check_held(witness, rank->stream, A_WHILE);
+        enqueue_marker(marker, rank->stream);
+        check_held(marker, rank->stream, A_WHILE);
     }
 }
 
@@ -190,21 +190,21 @@ GPU_TEST(stop, holds_a_late_replay_that_finds_all_that_it_waits_for, "2x4090")
 /* The peer's abort ends the stream waits of all ranks, and so lets rank 0's copy engines run over garbage. */
 static void wait_for_a_peer_that_aborts(struct rank *rank)
 {
-    volatile char *witness = make_witness(rank);
+    volatile char *marker = make_marker(rank);
     struct trial *trial =
         trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 300});
     ranks_barrier();
     if (rank->index < 2)
         (void)trial_issue(trial, rank->stream);
-    enqueue_witness(witness, rank->stream);
+    enqueue_marker(marker, rank->stream);
     ranks_barrier();
     if (rank->index == 0) {
         await_failure(rank->comm);
-        check_held(witness, rank->stream, A_WHILE);
+        check_held(marker, rank->stream, A_WHILE);
         return;
     }
     shmccl_comm_abort(rank->comm);
-    check_released(witness, rank->stream);
+    check_released(marker, rank->stream);
 }
 
 GPU_TEST(stop, is_not_ended_by_the_abort_of_a_peer, "4x3090-p2p")
@@ -222,12 +222,12 @@ GPU_TEST(stop, is_not_ended_by_the_abort_of_a_peer, "4x3090-p2p")
 static void fail_between_the_calls_of_a_group(struct rank *rank)
 {
     cudaStream_t streams[3];
-    volatile char *witnesses[3];
+    volatile char *markers[3];
     for (int index = 0; index < 3; index++) {
         CHECK_CUDA(cudaStreamCreateWithFlags(&streams[index], cudaStreamNonBlocking));
-        witnesses[index] = make_witness(rank);
+        markers[index] = make_marker(rank);
     }
-    struct trial *trial = trial_prepare(rank, TINY_SUM);
+    struct trial *trial = trial_prepare(rank, LL_SUM);
     struct test_message message =
         test_message_prepare(rank, (struct test_message){RECV, VICTIM, .count = 99});
     if (rank->index == VICTIM) {
@@ -243,8 +243,8 @@ static void fail_between_the_calls_of_a_group(struct rank *rank)
     CHECK_ERROR(trial_issue(trial, streams[2]), SHMCCL_ERR_ABORTED, "rank 1");
     CHECK_ERROR(shmccl_group_end(), SHMCCL_ERR_ABORTED, "none of the group's calls ran");
     for (int index = 0; index < 3; index++) {
-        enqueue_witness(witnesses[index], streams[index]);
-        check_held(witnesses[index], streams[index], A_WHILE);
+        enqueue_marker(markers[index], streams[index]);
+        check_held(markers[index], streams[index], A_WHILE);
     }
 }
 
@@ -257,7 +257,7 @@ GPU_TEST(stop, holds_every_stream_of_a_group_that_did_not_run, "2x4090")
 /* The first communicator's call lies behind the second's, and any cudaFree waits for both. */
 static void destroy_one_after_the_other(struct rank *rank)
 {
-    volatile char *witness = make_witness(rank);
+    volatile char *marker = make_marker(rank);
     int *data = device_allocate(rank->device, MEMORY_DEVICE, sizeof *data);
     shmccl_comm *second;
     CHECK_OK(shmccl_comm_split(rank->comm, 0, 0, NULL, &second));
@@ -268,12 +268,12 @@ static void destroy_one_after_the_other(struct rank *rank)
     (void)shmccl_all_reduce(data, data, 1, SHMCCL_INT32, SHMCCL_SUM, second, rank->stream);
     CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_PEER_LOST, "rank 1");
     (void)shmccl_all_reduce(data, data, 1, SHMCCL_INT32, SHMCCL_SUM, rank->comm, rank->stream);
-    enqueue_witness(witness, rank->stream);
+    enqueue_marker(marker, rank->stream);
     shmccl_comm_destroy(rank->comm);
     rank->comm = NULL;
-    check_held(witness, rank->stream, A_WHILE);
+    check_held(marker, rank->stream, A_WHILE);
     shmccl_comm_destroy(second);
-    check_released(witness, rank->stream);
+    check_released(marker, rank->stream);
     CHECK(count_resources().mappings == 0, "the first communicator is still there");
 }
 
@@ -304,7 +304,7 @@ static shmccl_comm *split_without(struct rank *rank, int absent)
 static void call_behind_a_failed_call(struct rank *rank)
 {
     enum discovery discovery = *(const enum discovery *)rank->argument;
-    volatile char *witness = make_witness(rank);
+    volatile char *marker = make_marker(rank);
     int *data = device_allocate(rank->device, MEMORY_DEVICE, sizeof *data);
     shmccl_comm *doomed = split_without(rank, 2);
     shmccl_comm *healthy = split_without(rank, VICTIM);
@@ -320,7 +320,7 @@ static void call_behind_a_failed_call(struct rank *rank)
     (void)shmccl_all_reduce(data, data, 1, SHMCCL_INT32, SHMCCL_SUM, healthy, rank->stream);
     if (doomed && discovery == BY_GROUP)
         CHECK_ERROR(shmccl_group_end(), SHMCCL_ERR_PEER_LOST, "none of the group's calls ran");
-    enqueue_witness(witness, rank->stream);
+    enqueue_marker(marker, rank->stream);
     if (doomed) {
         await_failure(doomed);
         for (int is_idle; discovery == BY_QUERY && shmccl_comm_query(healthy, &is_idle) == SHMCCL_OK;)
@@ -328,10 +328,10 @@ static void call_behind_a_failed_call(struct rank *rank)
         shmccl_comm_abort(doomed);
     }
     await_failure(healthy);
-    check_held(witness, rank->stream, A_WHILE);
+    check_held(marker, rank->stream, A_WHILE);
     shmccl_comm_destroy(healthy);
     shmccl_comm_destroy(doomed);
-    check_released(witness, rank->stream);
+    check_released(marker, rank->stream);
 }
 
 GPU_TEST(stop, fails_a_healthy_communicator_whose_calls_depend_on_a_failed_one, "4x4090")
@@ -343,7 +343,7 @@ GPU_TEST(stop, fails_a_healthy_communicator_whose_calls_depend_on_a_failed_one, 
 
 /* ---- How the process ends ---- */
 
-enum conduct {
+enum behaviour {
     SYNCHRONISES,
     EXITS,
     EXITS_WITH_3,
@@ -354,43 +354,43 @@ enum conduct {
 
 static void go_on_regardless(struct rank *rank)
 {
-    enum conduct conduct = *(const enum conduct *)rank->argument;
-    volatile char *witness = make_witness(rank);
-    struct trial *trial = trial_prepare(rank, TINY_SUM);
+    enum behaviour behaviour = *(const enum behaviour *)rank->argument;
+    volatile char *marker = make_marker(rank);
+    struct trial *trial = trial_prepare(rank, LL_SUM);
     ranks_barrier();
     if (rank->index == VICTIM)
         raise(SIGKILL);
-    if (conduct == IS_INTERRUPTED) {
+    if (behaviour == IS_INTERRUPTED) {
         CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_PEER_LOST, "rank 1");
         shmccl_interrupt();
     }
-    if (conduct == MAKES_NO_CALL) {
+    if (behaviour == MAKES_NO_CALL) {
         CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_PEER_LOST, "rank 1");
         clock_sleep(11);
         exit(EXIT_SUCCESS);
     }
     (void)trial_issue(trial, rank->stream);
-    enqueue_witness(witness, rank->stream);
-    if (conduct == SYNCHRONISES) {
+    enqueue_marker(marker, rank->stream);
+    if (behaviour == SYNCHRONISES) {
         cudaStreamSynchronize(rank->stream);
         exit(EXIT_SUCCESS);
     }
     CHECK_ERROR(shmccl_comm_synchronize(rank->comm, rank->stream), SHMCCL_ERR_PEER_LOST, "rank 1");
-    if (conduct == IS_INTERRUPTED)
-        check_released(witness, rank->stream);
-    if (conduct == IS_INTERRUPTED_LATER) {
-        check_held(witness, rank->stream, 1);
+    if (behaviour == IS_INTERRUPTED)
+        check_released(marker, rank->stream);
+    if (behaviour == IS_INTERRUPTED_LATER) {
+        check_held(marker, rank->stream, 1);
         shmccl_interrupt();
-        check_held(witness, rank->stream, A_WHILE);
+        check_held(marker, rank->stream, A_WHILE);
     }
-    exit(conduct == EXITS_WITH_3 ? 3 : EXIT_SUCCESS);
+    exit(behaviour == EXITS_WITH_3 ? 3 : EXIT_SUCCESS);
 }
 
-static const char *expect_status(enum conduct conduct, const char *settings, int status)
+static const char *expect_status(enum behaviour behaviour, const char *settings, int status)
 {
     const struct outcome *outcome =
         survive_plan("auto", "auto", (struct team){.size = 2, .settings = settings}, all_ranks(2),
-                     go_on_regardless, &conduct);
+                     go_on_regardless, &behaviour);
     cr_expect(WIFEXITED(outcome->statuses[0]) && WEXITSTATUS(outcome->statuses[0]) == status, "%s%s",
               outcome->report, outcome->log);
     cr_expect_eq(count_in(outcome->log, "died during"), 1, "%s", outcome->log);

@@ -46,7 +46,7 @@ static void hide_the_topology_from_odd_ranks(struct rank *rank)
         unsetenv("HWLOC_XMLFILE");
 }
 
-SIMULATED_TEST(topology, ranks_that_see_another_machine_take_the_view_of_rank_0, TWO_SOCKETS)
+SIMULATED_TEST(topology, ranks_that_see_another_machine_take_the_topology_of_rank_0, TWO_SOCKETS)
 {
     struct team team = {FOUR_IN_A_RING, .before = hide_the_topology_from_odd_ranks};
     const struct outcome *outcome = ranks_run(team, check_usable, NULL);

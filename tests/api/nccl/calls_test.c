@@ -44,7 +44,7 @@ static void each_collective(struct rank *rank)
     CHECK_NCCL(ncclCommDestroy(comm));
 }
 
-GPU_TEST(calls, every_collective_and_exchange_works_in_place_and_out_of_place, "4x3090-nvlink")
+GPU_TEST(calls, every_collective_and_sendrecv_works_in_place_and_out_of_place, "4x3090-nvlink")
 {
     nccl_ranks_run((struct team){.size = 3}, each_collective);
 }
@@ -116,27 +116,27 @@ GPU_TEST(calls, the_common_calls_of_later_versions_work, "2x4090")
 static void split_twice(struct rank *rank)
 {
     ncclComm_t comm;
-    ncclComm_t parts[2];
+    ncclComm_t subgroups[2];
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.maxCTAs = 4;
     CHECK_NCCL(ncclCommInitRankConfig(&comm, rank->size, nccl_id(rank), rank->index, &config));
     CHECK_NCCL(ncclGroupStart());
-    CHECK_NCCL(ncclCommSplit(comm, rank->index ? 7 : NCCL_SPLIT_NOCOLOR, 0, &parts[0], NULL));
-    CHECK_NCCL(ncclCommSplit(comm, 0, -rank->index, &parts[1], &config));
+    CHECK_NCCL(ncclCommSplit(comm, rank->index ? 7 : NCCL_SPLIT_NOCOLOR, 0, &subgroups[0], NULL));
+    CHECK_NCCL(ncclCommSplit(comm, 0, -rank->index, &subgroups[1], &config));
     CHECK_NCCL(ncclGroupEnd());
     CHECK_NCCL(ncclCommDestroy(comm));
-    CHECK(!parts[0] == (rank->index == 0), "the wrong ranks were left out");
-    for (int index = !parts[0]; index < 2; index++) {
+    CHECK(!subgroups[0] == (rank->index == 0), "the wrong ranks were left out");
+    for (int index = !subgroups[0]; index < 2; index++) {
         struct rank within = *rank;
         int device;
-        CHECK_NCCL(ncclCommUserRank(parts[index], &within.index));
-        CHECK_NCCL(ncclCommCount(parts[index], &within.size));
-        CHECK_NCCL(ncclCommCuDevice(parts[index], &device));
+        CHECK_NCCL(ncclCommUserRank(subgroups[index], &within.index));
+        CHECK_NCCL(ncclCommCount(subgroups[index], &within.size));
+        CHECK_NCCL(ncclCommCuDevice(subgroups[index], &device));
         CHECK(within.index == (index ? 2 - rank->index : rank->index - 1) && within.size == 2 + index &&
                   device == rank->device->ordinal,
-              "rank %d of %d on device %d in part %d", within.index, within.size, device, index);
-        nccl_check_call(&within, (struct call){ALL_GATHER, SHMCCL_INT64, .count = 9}, parts[index]);
-        CHECK_NCCL(ncclCommDestroy(parts[index]));
+              "rank %d of %d on device %d in subgroup %d", within.index, within.size, device, index);
+        nccl_check_call(&within, (struct call){ALL_GATHER, SHMCCL_INT64, .count = 9}, subgroups[index]);
+        CHECK_NCCL(ncclCommDestroy(subgroups[index]));
     }
 }
 
@@ -148,7 +148,7 @@ GPU_TEST(calls, splits_keep_their_order_in_a_group_and_outlive_their_parent, "4x
 static void join_without_blocking(struct rank *rank)
 {
     ncclComm_t comm;
-    ncclComm_t part;
+    ncclComm_t subgroup;
     ncclResult_t state;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
@@ -163,10 +163,10 @@ static void join_without_blocking(struct rank *rank)
         ranks_barrier();
     }
     CHECK_NCCL(nccl_await_change(comm, ncclInProgress));
-    CHECK_RESULT(ncclCommSplit(comm, 0, 0, &part, NULL), ncclInProgress, "");
+    CHECK_RESULT(ncclCommSplit(comm, 0, 0, &subgroup, NULL), ncclInProgress, "");
     CHECK_NCCL(nccl_await_change(comm, ncclInProgress));
-    nccl_check_call(rank, SOME_SUM, part);
-    CHECK_NCCL(ncclCommDestroy(part));
+    nccl_check_call(rank, SOME_SUM, subgroup);
+    CHECK_NCCL(ncclCommDestroy(subgroup));
     CHECK_NCCL(ncclCommDestroy(comm));
 }
 

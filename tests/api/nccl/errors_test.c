@@ -124,14 +124,14 @@ static void split_with_a_bad_color(struct rank *rank)
 {
     (void)rank;
     ncclComm_t comms[2];
-    ncclComm_t parts[2];
+    ncclComm_t subgroups[2];
     CHECK_NCCL(ncclCommInitAll(comms, 2, (int[]){0, 1 % device_count()}));
     CHECK_NCCL(ncclGroupStart());
-    INVALID(ncclCommSplit(comms[0], -7, 0, &parts[0], NULL), "color is -7");
-    CHECK_NCCL(ncclCommSplit(comms[1], 0, 0, &parts[1], NULL));
+    INVALID(ncclCommSplit(comms[0], -7, 0, &subgroups[0], NULL), "color is -7");
+    CHECK_NCCL(ncclCommSplit(comms[1], 0, 0, &subgroups[1], NULL));
     INVALID(ncclGroupEnd(), "color is -7");
     CHECK_NCCL(ncclCommAbort(comms[1]));
-    CHECK_RESULT(ncclCommDestroy(parts[1]), ncclRemoteError, "abort");
+    CHECK_RESULT(ncclCommDestroy(subgroups[1]), ncclRemoteError, "abort");
     CHECK_NCCL(ncclCommAbort(comms[0]));
 }
 

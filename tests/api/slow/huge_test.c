@@ -17,7 +17,7 @@
 #define BATCH_WORDS ((size_t)1 << 17)
 
 /* Some words of the buffer, and the mask of ranks whose data they hold, combined by XOR. */
-struct stretch {
+struct range {
     size_t first;
     size_t end;
     unsigned ranks;
@@ -48,15 +48,15 @@ static void fill(const struct rank *rank, uint64_t *words, size_t first, size_t 
     }
 }
 
-static void expect(const struct rank *rank, const uint64_t *words, struct stretch stretch, const char *call)
+static void expect(const struct rank *rank, const uint64_t *words, struct range range, const char *call)
 {
     if (rank->device)
         CHECK_OK(shmccl_comm_synchronize(rank->comm, rank->stream));
-    for (size_t first = stretch.first; first < stretch.end; first += BATCH_WORDS) {
-        size_t count = smaller(BATCH_WORDS, stretch.end - first);
+    for (size_t first = range.first; first < range.end; first += BATCH_WORDS) {
+        size_t count = smaller(BATCH_WORDS, range.end - first);
         copy(rank, batch, words + first, count * WORD);
         for (size_t index = 0; index < count; index++)
-            CHECK(batch[index] == word_of(stretch.ranks, first + index), "%s: word %zu is wrong", call,
+            CHECK(batch[index] == word_of(range.ranks, first + index), "%s: word %zu is wrong", call,
                   first + index);
     }
 }
@@ -65,14 +65,14 @@ static void whole_all_reduce(struct rank *rank, uint64_t *words)
 {
     fill(rank, words, 0, WORDS);
     CHECK_OK(shmccl_all_reduce(words, words, BYTES, SHMCCL_UINT8, SHMCCL_BXOR, rank->comm, rank->stream));
-    expect(rank, words, (struct stretch){0, WORDS, 3}, "all_reduce");
+    expect(rank, words, (struct range){0, WORDS, 3}, "all_reduce");
 }
 
 static void whole_broadcast(struct rank *rank, uint64_t *words)
 {
     fill(rank, words, 0, WORDS);
     CHECK_OK(shmccl_broadcast(words, words, BYTES, SHMCCL_UINT8, 1, rank->comm, rank->stream));
-    expect(rank, words, (struct stretch){0, WORDS, 2}, "broadcast");
+    expect(rank, words, (struct range){0, WORDS, 2}, "broadcast");
 }
 
 static void whole_message(struct rank *rank, uint64_t *words)
@@ -83,11 +83,11 @@ static void whole_message(struct rank *rank, uint64_t *words)
     } else {
         CHECK_OK(shmccl_recv(words, BYTES, SHMCCL_UINT8, 0, rank->comm, rank->stream));
     }
-    expect(rank, words, (struct stretch){0, WORDS, 1}, "send");
+    expect(rank, words, (struct range){0, WORDS, 1}, "send");
 }
 
 /* Rank 0's piece is the head of the buffer and rank 1's its tail. They are reduced, and then gathered. */
-static void far_pieces(struct rank *rank, uint64_t *words)
+static void far_shards(struct rank *rank, uint64_t *words)
 {
     const size_t counts[RANKS] = {TAIL_WORDS * WORD, TAIL_WORDS * WORD};
     const size_t offsets[RANKS] = {0, BYTES - TAIL_WORDS * WORD};
@@ -97,8 +97,8 @@ static void far_pieces(struct rank *rank, uint64_t *words)
     CHECK_OK(shmccl_reduce_scatter_v(words, own, counts, offsets, SHMCCL_UINT8, SHMCCL_BXOR, rank->comm,
                                      rank->stream));
     CHECK_OK(shmccl_all_gather_v(own, words, counts, offsets, SHMCCL_UINT8, rank->comm, rank->stream));
-    expect(rank, words, (struct stretch){0, TAIL_WORDS, 3}, "the first piece");
-    expect(rank, words, (struct stretch){WORDS - TAIL_WORDS, WORDS, 3}, "the far piece");
+    expect(rank, words, (struct range){0, TAIL_WORDS, 3}, "the first shard");
+    expect(rank, words, (struct range){WORDS - TAIL_WORDS, WORDS, 3}, "the far shard");
 }
 
 /* The argument says whether to move the whole buffer too. */
@@ -107,7 +107,7 @@ static void huge_calls(struct rank *rank)
     const bool *moves_all = rank->argument;
     uint64_t *words = rank->device ? device_allocate(rank->device, MEMORY_DEVICE, BYTES) : malloc(BYTES);
     CHECK(words, "cannot allocate %zu bytes", BYTES);
-    far_pieces(rank, words);
+    far_shards(rank, words);
     if (*moves_all) {
         whole_broadcast(rank, words);
         whole_message(rank, words);

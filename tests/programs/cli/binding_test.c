@@ -75,7 +75,7 @@ Test(binding, ranks_share_the_cores_near_their_gpus)
                   "4-5,12-13 x2 | " SOCKET_0 " x4 | 6-7,14-15 x2");
 }
 
-Test(binding, wishes_give_way_if_a_rank_would_have_no_cpu_of_its_own)
+Test(binding, preferences_give_way_if_a_rank_would_have_no_cpu_of_its_own)
 {
     expect_shares("0-3", (const char *[]){SOCKET_1, SOCKET_0}, 2, "0-1 x2 | 2-3 x2");
     expect_shares("0-4", (const char *[]){SOCKET_1, SOCKET_1}, 2, "0-1 x2 | 2-4 x3");

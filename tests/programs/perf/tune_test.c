@@ -85,7 +85,7 @@ Test(tune, forced_settings_win_and_halves_are_still_rounded_once)
     expect_plan(plan_of((struct settings){0}, &four_gpus, SHMCCL_BFLOAT16, MIB), "direct over ", 0);
 }
 
-Test(tune, a_plan_s_piece_sets_the_pace_within_the_frames)
+Test(tune, a_plan_s_piece_sets_the_chunking_within_the_frames)
 {
     static struct call call = {.bytes = 8 * MIB};
     const struct schedule schedule = {.size = 2, .width = 2};
