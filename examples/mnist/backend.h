@@ -23,7 +23,7 @@ struct layer {
 
 struct backend {
     const char *name;
-    shmccl_stream (*start)(int device); /* returns where the work below is ordered */
+    shmccl_stream (*start)(int device); /* returns the stream that orders the calls below */
     void (*stop)(void);
 
     void *(*allocate)(size_t bytes);
@@ -31,7 +31,10 @@ struct backend {
     void (*copy)(void *to, const void *from, size_t bytes); /* to or from the host; waits */
 
     void (*forward)(const struct layer *layer, size_t rows);
-    /* Judges each row of the last layer, and sets its delta to that of the loss times `scale`. */
+    /*
+     * Computes the loss of each row of the last layer, and sets the row's delta to that of the loss times
+     * `scale`.
+     */
     void (*compute_loss)(const struct layer *layer, const uint8_t *labels, size_t rows, float scale,
                          struct row_result *results);
     void (*add_gradients)(const struct layer *layer, size_t rows);

@@ -1,4 +1,5 @@
-/* The trainer's state in a file. docs/trainer.md gives the format, which later releases must go on reading.
+/*
+ * The trainer's state in a file. docs/trainer.md gives the format, which later releases must go on reading.
  */
 #pragma once
 
@@ -24,7 +25,8 @@ struct checkpoint {
 
 /* Both return NULL, or what went wrong. */
 
-/* Fills in the step and the state from a file that is whole and has the same traits. No file is no failure.
+/*
+ * Fills in the step and the state from a file that is whole and has the same traits. No file is no failure.
  */
 const char *checkpoint_read(struct checkpoint *checkpoint, bool *found);
 /* Whenever the program or the machine stops, the path holds all of the old checkpoint or all of the new. */

@@ -19,7 +19,7 @@ struct idx {
     uint32_t shape[3]; /* rows; for images also height and width */
 };
 
-/* Reading stopped early. */
+/* Says why a read stopped early. */
 static const char *explain_stop(gzFile file, const struct idx *idx)
 {
     int code;

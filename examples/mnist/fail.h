@@ -1,4 +1,4 @@
-/* How the trainer gives up. */
+/* The trainer's error handling. */
 #pragma once
 
 #include <shmccl/shmccl.h>
@@ -14,7 +14,7 @@ void check(shmccl_status status);
 /* Zeroed host memory, or a failure. */
 void *allocate(size_t bytes);
 
-/* Words a problem for a task on the primary to return. It lasts until the next call. */
+/* Formats the error text that a task on the primary returns. It is valid until the next call. */
 const char *problem(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
 
 #ifdef __cplusplus

@@ -148,8 +148,10 @@ static void resume(struct trainer *trainer)
 
 /* ---- Training ---- */
 
-/* A filler has weight 0. There is nothing to compute for it, since gradients that are not marked count as
- * zero. */
+/*
+ * A filler batch has weight 0. There is nothing to compute for it, since gradients that are not marked count
+ * as zero.
+ */
 static void run_pass(struct trainer *trainer, size_t pass, size_t step_rows, struct score *score)
 {
     size_t count = shmccl_ddp_batch_weight(trainer->passes, pass);
@@ -162,8 +164,10 @@ static void run_pass(struct trainer *trainer, size_t pass, size_t step_rows, str
     network_backward(&trainer->network, count);
 }
 
-/* Each rank works out the mean gradient of its own rows, and their number is its weight. Returns the mean
- * loss. */
+/*
+ * Each rank works out the mean gradient of its own rows, and their number is its weight. Returns the mean
+ * loss.
+ */
 static double take_step(struct trainer *trainer, size_t step_in_epoch, float rate)
 {
     shmccl_ddp_model *model = trainer->network.model;

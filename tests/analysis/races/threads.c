@@ -142,7 +142,7 @@ static void *run_member(void *argument)
     EXPECT(!shmccl_comm_init(job, member->rank, member->size, member->config, &member->comm));
     EXPECT(!shmccl_comm_split(member->comm, member->rank / 2, 0, NULL, &subgroup));
     for (int call = 0; call < CALLS; call++) {
-        /* Long enough for the others to sleep, and for their monitors to look at the call. */
+        /* Long enough for the others to sleep, and for their monitors to inspect the call. */
         if (random_one_in(&own, CALLS))
             clock_sleep(0.03);
         struct random draws = {random_bits(&shared)};
@@ -172,7 +172,9 @@ static void run_job(int size, uint64_t seed, const shmccl_config *config)
     pthread_barrier_destroy(&calls_are_over);
 }
 
-/* Two ranks write where they have last read, and more write only their own memory. */
+/*
+ * Both sizes matter: two ranks reply into the slots that they have just read, and more write only their own.
+ */
 int main(void)
 {
     static const char *const algorithms[] = {"auto", "ring", "direct", "oneshot"};

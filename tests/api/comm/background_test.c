@@ -1,5 +1,4 @@
-/* What a framework's binding needs: a worker, a timeout that can change, interrupts, receiving from anyone.
- */
+/* What a framework's binding needs: a worker thread, a changeable timeout, interrupts and recv_any. */
 #include "api/common/cases.h"
 #include "base/clock.h"
 
@@ -12,7 +11,7 @@
 struct sum {
     struct rank *rank;
     int value;
-    int result; /* the value, when `then` saw it */
+    int result; /* the value, as the callback saw it */
     pthread_t thread;
     shmccl_worker *worker;
     struct sum *follow_up;
@@ -36,7 +35,9 @@ static void keep_result(void *argument)
     sum->result = sum->value;
 }
 
-/* The ranks differ in which jobs they wait for. Out of order, a sum would have the wrong partner. */
+/*
+ * The ranks wait for different jobs. If a job ran out of order, its sum would match the wrong call of a peer.
+ */
 static void mix_jobs(struct rank *rank)
 {
     shmccl_worker *worker;

@@ -18,7 +18,7 @@
 
 #define MOST_RANKS 6
 #define USUAL_MOST_CALLS 2000
-/* The reference is slow, so most calls are small. Small pieces make many rounds of those. */
+/* The reference is slow, so most calls are small. Small chunks make many rounds of those. */
 #define LARGE_ONE_IN 1000
 #define LARGE_BYTES (4 * MIB)
 /* For stacks, and for what the allocator keeps at hand. */
@@ -100,7 +100,7 @@ static shmccl_status make_calls(const struct rank *rank, struct job *job)
 
 /* ---- Leaks ---- */
 
-/* What the library's files take in /dev/shm, names or not. */
+/* The space that the library's files take in /dev/shm, also those that are unlinked. */
 static uint64_t shared_bytes(void)
 {
     glob_t links;
@@ -117,7 +117,8 @@ static uint64_t shared_bytes(void)
     return bytes;
 }
 
-/* Private memory that is in use. It is 0 under a sanitizer, which keeps freed blocks, and finds leaks itself.
+/*
+ * Private memory that is in use. It is 0 under a sanitizer, which keeps freed blocks, and finds leaks itself.
  */
 static int64_t resident_bytes(void)
 {
@@ -142,7 +143,7 @@ struct usage {
     int64_t resident_bytes;
 };
 
-/* One rank of each process looks, while all stand still. */
+/* One rank of each process measures, while all ranks wait. */
 static struct usage measure_usage(const struct rank *rank, const struct job *job)
 {
     struct usage usage = {0};
@@ -266,7 +267,7 @@ static void work_until_a_death(struct rank *rank)
     struct job *job = (struct job *)rank->argument;
     struct resource_counts before = count_resources();
     shmccl_status status = join_and_work(rank, job);
-    /* Only a victim that never sat in this rank's lobby can be taken for a slow one. */
+    /* A timeout is acceptable only if the victim died before it had joined this rank's control block. */
     job->came_late[rank->index] =
         job->dies_in_setup && status == SHMCCL_ERR_TIMEOUT && is_said_absent(job->victim);
     char victim[32];

@@ -79,7 +79,7 @@ BAD_ARGUMENTS(an_overflowing_count_is_refused)
 {
     REFUSED_WITH(count, SIZE_MAX, "count");
     REFUSED_WITH(count, SIZE_MAX / sizeof(float) + 2, "count");
-    /* One piece fits, but not one for each rank. */
+    /* The size of one shard does not overflow, but that of a shard for each rank does. */
     if (call_traits[collective].sends_shards || call_traits[collective].receives_shards)
         REFUSED_WITH(count, SIZE_MAX / sizeof(float) / 2 + 1, "count");
 }
@@ -90,7 +90,7 @@ BAD_ARGUMENTS(partly_overlapping_buffers_are_refused)
     REFUSED_WITH(send, good.recv - 1, "overlap");
     REFUSED_WITH(send, good.recv + COUNT - 1, "send");
     REFUSED_WITH(send, good.recv - COUNT + 1, "recv");
-    /* Another rank's piece is not the place for rank 0's. */
+    /* In place, rank 0 must pass its own shard of the larger buffer, and not rank 1's. */
     if (call_traits[collective].receives_shards)
         REFUSED_WITH(send, good.recv + COUNT, "overlap");
     if (call_traits[collective].sends_shards)

@@ -63,7 +63,7 @@ static void check_lost(shmccl_status status, const struct scenario *scenario, in
     check_death_was_noticed_in_time(scenario->moment);
 }
 
-/* Call it before the rank goes. */
+/* The victim calls this before it dies or leaves. */
 static void announce_death(struct scenario *scenario, double moment)
 {
     scenario->victim = getpid();
@@ -134,7 +134,7 @@ CASE(deaths, a_death_in_the_middle_of_a_call_never_passes_for_success)
                  lose_a_rank_amid_calls);
 }
 
-/* Ranks 0 and 1 share a part, in which they swap places; rank 2 has its own. */
+/* Ranks 0 and 1 share a subgroup, in reverse order; rank 2 has its own. */
 static void lose_a_rank_of_a_subgroup(struct rank *rank)
 {
     struct scenario *scenario = (struct scenario *)rank->argument;

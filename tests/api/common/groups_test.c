@@ -5,8 +5,7 @@
 
 #define DRIVEN 3
 
-/* The one rank of the team makes all ranks of another communicator, and drives them.
- * Its argument is the most GPUs to use. */
+/* The team's one rank creates all ranks of another communicator. Its argument is the most GPUs to use. */
 static void open_all(const struct rank *driver, struct rank *ranks)
 {
     int devices[DRIVEN];
@@ -53,7 +52,7 @@ static void check_group(const struct rank *ranks, enum collective first, int cal
     }
 }
 
-/* Every rank sends to every rank, itself too, more than a pair's staging memory holds. */
+/* Every rank sends to every rank, itself too, more than a connection's staging memory holds. */
 static void check_sendrecv(const struct rank *ranks)
 {
     struct test_message messages[2 * DRIVEN * DRIVEN];

@@ -5,7 +5,7 @@
 
 #include <unistd.h>
 
-/* More than the staging memory of a pair holds. */
+/* More than the staging memory of a connection holds. */
 #define LARGE (ON_GPU ? 20 * KIB + 3 : MIB + 3)
 
 /* On GPUs: every route, as processes and as threads, and then sharing one GPU, gated and spinning. */
@@ -54,8 +54,7 @@ CASE(messages, arrive_whole_at_any_count_type_and_alignment)
     run_every_way((struct team){.size = 2}, bounce);
 }
 
-/* Up to two messages from each rank to each, itself too. A rank interleaves its peers in an order of its own.
- */
+/* Up to two messages from each rank to each, itself too. Each rank orders its peers differently. */
 static void send_at_random(struct rank *rank)
 {
     struct random random = {rank->index};

@@ -21,7 +21,7 @@ static const struct mismatch {
     /* Each waits for the other's data. */
     {{{BROADCAST, SHMCCL_INT32, .count = 20000, .root = 1}, {BROADCAST, SHMCCL_INT32, .count = 20000}},
      {"root 1)", "root 0)"}},
-    /* Neither needs any. */
+    /* Each takes itself for the root, so neither waits for data. */
     {{{BROADCAST, SHMCCL_INT32, .count = 1}, {BROADCAST, SHMCCL_INT32, .count = 1, .root = 1}},
      {"root 0)", "root 1)"}},
     {{{ALL_GATHER, SHMCCL_INT32, .count = 9000}, {REDUCE_SCATTER, SHMCCL_INT32, .count = 9000}},

@@ -81,7 +81,7 @@ CASE(plans, fit_in_little_memory)
     run_on_every_plan((struct team){.size = 2, .settings = "memory=64K"}, growing_all_reduces, &most);
 }
 
-/* A piece takes much longer to reduce than to move, so that the transfers press on the reductions. */
+/* A chunk takes much longer to reduce than to move, so the transfers would overtake if they did not wait. */
 static void slow_reductions(struct rank *rank)
 {
     check_call(rank, (struct call){REDUCE, SHMCCL_INT8, SHMCCL_AVG, .count = 6000000});

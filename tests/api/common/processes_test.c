@@ -62,7 +62,7 @@ static void become_pid_1(struct rank *rank)
 
 static void work_as_pid_1(struct rank *rank)
 {
-    /* While one rank is late, the others look many times at whether it lives. */
+    /* While one rank is late, the others check many times whether it is alive. */
     for (int late = 0; late < rank->size; late++) {
         clock_sleep(rank->index == late ? 0.1 : 0);
         CHECK_OK(try_sum(rank, rank->comm, BYTES));
@@ -111,7 +111,7 @@ CASE(processes, a_zombie_counts_as_dead)
                        shared_death_time());
 }
 
-/* CUDA does not work in it either, so its own job is on the host. */
+/* A forked child, like a data loader's. CUDA does not work in it, so its own job uses host buffers. */
 static _Noreturn void run_data_loader(struct rank *rank, const struct buffer *buffer)
 {
     CHECK_ERROR(shmccl_all_reduce(buffer->start, buffer->start, 1, SHMCCL_INT32, SHMCCL_SUM, rank->comm,
@@ -148,7 +148,8 @@ CASE(processes, a_forked_child_is_refused_may_join_its_own_job_and_leaves_the_pa
     run_on_every_route("auto", (struct team){.size = 2}, fork_a_data_loader, NULL);
 }
 
-/* The child takes its parent's place at the last ranks_barrier, so it is alive until the others have got
+/*
+ * The child takes its parent's place at the last ranks_barrier, so it is alive until the others have got
  * there.
  */
 static void die_and_leave_an_orphan(void)

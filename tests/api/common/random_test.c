@@ -14,7 +14,7 @@ struct draws {
     int calls;
     size_t most_bytes;
     bool is_rough;
-    int delay_one_in; /* calls, on average, for each one that a rank is late for */
+    int delay_one_in; /* a rank is late for one in this many calls */
 };
 
 static uint64_t first_seed(void)
@@ -105,7 +105,7 @@ CASE(random, a_long_run_of_mixed_calls_with_late_ranks_crosses_the_counters_wrap
 }
 
 #if !ON_GPU
-/* Two ranks on the host write into each other's outboxes, by rules of their own. */
+/* A team of two on the host has its own slot placement: each rank writes into the other's outbox. */
 CASE(random, a_long_run_of_mixed_calls_of_two_ranks_matches_the_reference)
 {
     static const char *const chunk_sizes[] = {"piece=128", "piece=1000", "piece=auto"};

@@ -1,4 +1,4 @@
-/* A /dev/shm that is small, swept, private or left behind. */
+/* A /dev/shm that is small, cleaned at logout, private to a rank, or left with a killed job's files. */
 #include "api/common/cases.h"
 #include "base/clock.h"
 #include "support/gvisor.h"
@@ -184,8 +184,7 @@ static void work_under_one_name(struct rank *rank)
     CHECK_OK(try_sum(rank, rank->comm, BYTES));
 }
 
-/* From 16 microseconds to 16 ms, or to a quarter of a second on GPUs, so that every stage of set-up is hit.
- */
+/* Dies after 16 microseconds to 16 ms (to a quarter of a second on GPUs), to hit every stage of set-up. */
 static void work_until_killed(struct rank *rank)
 {
     const uint64_t *seed = rank->argument;

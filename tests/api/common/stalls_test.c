@@ -21,7 +21,7 @@ static _Atomic pid_t *shared_pid(void)
     return shared_memory(sizeof(_Atomic pid_t));
 }
 
-/* Returns the laggard's pid, to the others while it is stopped and to itself once it is continued. */
+/* Returns the straggler's pid, to the others while it is stopped and to itself once it is continued. */
 static pid_t stop_the_straggler(const struct rank *rank)
 {
     _Atomic pid_t *straggler = (_Atomic pid_t *)rank->argument;
@@ -35,7 +35,9 @@ static pid_t stop_the_straggler(const struct rank *rank)
     return *straggler;
 }
 
-/* Rank 0 stops and continues the laggard wherever that happens to be, and now and then stays away itself. */
+/*
+ * Rank 0 stops and continues the straggler wherever that happens to be, and now and then stays away itself.
+ */
 static void stop_and_continue(struct rank *rank)
 {
     pid_t straggler = stop_the_straggler(rank);

@@ -71,7 +71,7 @@ static void show_status_while_late(struct rank *rank)
     if (rank->index == 1) {
         char words[128];
 
-        /* A wait that has ended stays on show for a few ticks, and this rank may have had one. */
+        /* A wait that has ended is still shown for a few ticks, and this rank may have had one. */
         await_status(ON_GPU ? "for rank 1 in stream all_reduce #2 (200 x int32, sum)\n"
                             : "for rank 1 in all_reduce #3 (200 x int32, sum)\n");
         struct printed printed = await_status("held up by rank 1\n");
@@ -100,7 +100,7 @@ static void *time_out_on_cue(void *argument)
     return NULL;
 }
 
-/* The lines from the first that has `opening` to the one before `closing`. */
+/* The last error must contain the printed text from `opening` up to `closing`. */
 static void check_error_contains(const struct printed *printed, const char *opening, const char *closing)
 {
     const char *start = strstr(printed->text, opening);

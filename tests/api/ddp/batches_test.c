@@ -30,7 +30,7 @@ static size_t split_by_tokens(size_t *rows, size_t count, void *context)
     return taken;
 }
 
-/* The model: deals the rows out like cards, notes the batch of each, and returns the number of steps. */
+/* The model: assigns the rows round-robin, notes the batch of each, and returns the number of steps. */
 static size_t assign_rows(const struct corpus *corpus, int size, size_t *batch_of)
 {
     size_t batches[MOST_RANKS] = {0}, tokens[MOST_RANKS] = {0}, steps = 0;

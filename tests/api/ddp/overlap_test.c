@@ -1,5 +1,6 @@
-/* What goes on during a backward pass, shown by the order of events. A wait that cannot end meets the
- * deadline. */
+/*
+ * Overlap during a backward pass, shown by the order of events. Without it, a test hangs until its deadline.
+ */
 #include "api/ddp/toy.h"
 #include "base/clock.h"
 
@@ -25,7 +26,8 @@ static void overlaps(struct rank *rank)
     if (is_excused())
         return;
     struct toy toy = toy_wrap(rank, toy_layers, TOY_SMALL_BUCKETS);
-    /* Rank 0 marks, and then computes the next gradient, before rank 1 has begun: so neither waited for it.
+    /*
+     * Rank 0 marks and computes the next gradient before rank 1 has begun, so neither step waits for rank 1.
      */
     if (rank->index == 0) {
         toy_backward(&toy, LAST, 1);

@@ -1,4 +1,5 @@
-/* What a step leaves in the gradients. Rank r mostly gives 2r + 1 times the pattern, whose mean is the size.
+/*
+ * The gradients after a step. Rank r mostly gives 2r + 1 times the pattern, so the mean is `size` times it.
  */
 #include "api/ddp/toy.h"
 #include "base/numbers.h"

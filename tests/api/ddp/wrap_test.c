@@ -27,7 +27,7 @@ TOY_TEST(wrap, gives_all_ranks_the_primarys_parameters_and_buffers_only_when_ask
     buffer_free(&counter);
 }
 
-/* How rank 1 departs from a primary that has "a" and "b", each of 5 float32. */
+/* How rank 1 differs from a primary that has "a" and "b", each of 5 float32. */
 struct difference {
     struct toy_parameter parameters[4];
     const char *words;

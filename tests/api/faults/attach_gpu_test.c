@@ -28,7 +28,7 @@ static shmccl_status attempt(struct rank *rank, int step)
     return attempt_attach(rank, step);
 }
 
-/* It reads the topology and reserves the staging. */
+/* Attach reads the topology and reserves the staging memory, so at least 20 of its faults reach the peer. */
 SIMULATED_TEST(attach, each_call_that_fails_in_the_first_rank_is_reported_with_no_leak, "4x3090-p2p")
 {
     cr_assert_geq(sweep_faults((struct fault){0, arm, .disarm = disarm}, attempt, "auto"), 20);

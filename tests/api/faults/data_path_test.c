@@ -62,7 +62,7 @@ static void make_calls_without_the_kernel(struct rank *rank)
     syscall(SYS_exit_group, make_calls(rank) ? 0 : 1);
 }
 
-/* Only a rank alone has peers that are sure to be on time. */
+/* Only a team of one never waits, so only there are the system calls for waiting forbidden too. */
 Test(data_path, makes_no_system_call_unless_it_waits)
 {
     for (int size = 1; size <= MOST_SIZE; size++)

@@ -9,11 +9,11 @@
 #include <stdio.h>
 #include <string.h>
 
-/* A rank that fails before both have a seat can only be waited out. */
+/* If a rank fails before both have joined the control block, its peer can only time out. */
 #define TIMEOUT_SECONDS 0.15
 #define MOST_DOUBLINGS 6
 
-/* How far a rank has got, as its calls tell. */
+/* How far a rank has got, as inferred from its system calls. */
 enum stage {
     STAGE_ARRIVING,
     STAGE_STARTING_MONITOR, /* it starts its monitor */
@@ -49,8 +49,8 @@ static void await_stage(const struct scenario *scenario, int rank, enum stage st
 }
 
 /*
- * Rank 0 makes the segment, rank 1 finds it, and only then does rank 0 greet. So each makes the same calls
- * every time.
+ * Rank 0 makes the segment, rank 1 finds it, and only then does rank 0 start the handshake. So each makes the
+ * same calls every time.
  */
 static void track_stage(const char *function, bool is_injected)
 {

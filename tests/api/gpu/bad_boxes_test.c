@@ -1,4 +1,4 @@
-/* Attaching on boxes whose P2P lies, or that can pin little memory. */
+/* Attaching on boxes whose driver claims P2P that does not work, or that can pin little memory. */
 #include "api/common/cases.h"
 #include "support/gvisor.h"
 #include "support/sandbox.h"

@@ -57,7 +57,7 @@ static void many_in_flight(struct rank *rank)
     for (int index = 0; index < CALLS_IN_FLIGHT; index++)
         trials[index] =
             trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, 70, .seed = index});
-    /* The first rank fills its reducer's queue meanwhile. */
+    /* The first rank fills its CPU reducer's queue meanwhile. */
     if (rank->index > 0)
         usleep(200000);
     for (int index = 0; index < CALLS_IN_FLIGHT; index++)

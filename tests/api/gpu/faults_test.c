@@ -47,7 +47,7 @@ static void suffer_a_fault(struct rank *rank)
     void *buffer;
     CHECK_CUDA(cudaMalloc(&buffer, *is_in_own_kernel ? BYTES : BYTES / 4));
     cudaError_t launched = *is_in_own_kernel ? user_kernel_launch(0, NULL, rank->stream) : cudaSuccess;
-    if (launched != cudaErrorIllegalAddress) /* which it is if the kernel has already run */
+    if (launched != cudaErrorIllegalAddress) /* the launch returns that if the kernel has already run */
         CHECK_CUDA(launched);
     shmccl_status status =
         shmccl_all_reduce(buffer, buffer, BYTES / 4, SHMCCL_INT32, SHMCCL_SUM, rank->comm, rank->stream);
@@ -73,7 +73,8 @@ static void destroy_after_a_fault(struct rank *rank)
 {
     struct trial *trial =
         trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = KIB});
-    /* The victim's stream waits for this late peer, so its second call is enqueued before the fault strikes.
+    /*
+     * The victim's stream waits for this late peer, so its second call is enqueued before the kernel faults.
      */
     if (rank->index != VICTIM)
         clock_sleep(0.2);
@@ -119,7 +120,10 @@ static void exit_after_a_fault(struct rank *rank)
         user_kernel_launch(0, device_allocate(rank->device, MEMORY_DEVICE, sizeof(int)), rank->stream));
     ranks_barrier();
     if (rank->index == VICTIM) {
-        /* A stream that is held up keeps the fault from striking until the call is queued behind it. */
+        /*
+         * A host function blocks the stream, so that the kernel faults only once the call is queued behind
+         * it.
+         */
         if (ending->has_call_queued)
             CHECK_CUDA(cudaLaunchHostFunc(rank->stream, await_flag, &is_queued));
         (void)user_kernel_launch(0, NULL, rank->stream);
@@ -155,7 +159,9 @@ static bool disarm(int step)
     return was_reached;
 }
 
-/* What such a call should have released is lost. The simulator names the call in the ranks' log. */
+/*
+ * Whether the failed call was one that frees, which excuses a leak. The simulator names it in the ranks' log.
+ */
 static bool was_a_release(int step)
 {
     static char log[256 * KIB];
@@ -256,7 +262,8 @@ SIMULATED_TEST(draining, ends_graph_replays_after_a_death_and_later_ones_too, "4
 
 /* ---- A program that does more than collectives ---- */
 
-/* At each turn another rank does these things before its call, and the rest do them while theirs is waiting.
+/*
+ * Calls that may wait for the whole GPU. One rank makes them before its collective, the others during theirs.
  */
 static void allocate_and_launch(const struct rank *rank, int kernel)
 {

@@ -48,8 +48,10 @@ GPU_TEST(graphs, ll_scaled_and_large_calls_replay_under_the_default_plans, "2x40
 
 #define GRAPHS 2
 
-/* A graph of two calls, a graph of one and an eager call are launched without a pause, in changing order, on
- * two streams. */
+/*
+ * A graph of two calls, a graph of one and an eager call are launched without a pause, in changing order, on
+ * two streams.
+ */
 static void graphs_and_eager_calls_back_to_back(struct rank *rank)
 {
     static const size_t counts[] = {5, 333, 130, 290};

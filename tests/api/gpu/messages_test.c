@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LARGE (20 * KIB + 3) /* more than a pair's slots hold, with small pieces */
+#define LARGE (20 * KIB + 3) /* more than a connection's slots hold, with small chunks */
 
 static const struct team two = {.size = 2, .settings = SMALL_CHUNKS};
 /* These can capture even if they share a GPU. */
@@ -57,7 +57,7 @@ static void count_traffic(struct rank *rank)
     direct = count_of(rank, "peer_bytes_written") - direct;
     up = count_of(rank, "bytes_up") - up;
     launches = count_of(rank, "launches") - launches;
-    /* Each piece of 60 KiB or more is followed by a flag of 8 bytes. */
+    /* Each chunk of 60 KiB or more is followed by a flag of 8 bytes. */
     int64_t flags = direct - 600 * 1024;
     CHECK(route == 'p' ? flags > 0 && flags <= 80 : direct == 0, "%ld bytes went over P2P", direct);
     CHECK(up / (100 * 1024) == (route == 'p' ? 0 : 6), "%ld bytes went to the host", up);
@@ -110,7 +110,7 @@ static cudaGraphExec_t capture_group(struct rank *rank, struct test_message *mes
     return capture_end(rank);
 }
 
-/* With a collective all ranks replay. Without one, rank 1 meets the replays with eager calls. */
+/* With a collective all ranks replay. Without one, rank 1 matches the replays with eager calls. */
 static void replay_group(struct rank *rank, int count, size_t bytes, struct trial *trial)
 {
     struct test_message *messages = calloc(count, sizeof *messages);
@@ -276,7 +276,10 @@ static void come_late(struct rank *rank)
     }
 }
 
-/* A simulated look takes a millisecond, so the blocks must use up their patience side by side. */
+/*
+ * A simulated poll takes a millisecond, so the blocks must be resident together to reach their poll limits
+ * before the watchdog fires.
+ */
 SIMULATED_TEST(stream_messages, wait_for_a_late_peer_without_a_watchdog_kill,
                "2x4090-desktop --set watchdog_ms=600 --set resident_blocks=8")
 {

@@ -1,5 +1,4 @@
-/* A communicator leaves the rest of its process in working order: other communicators, streams and devices.
- */
+/* A communicator does not disturb the other communicators, streams and devices of its process. */
 #include "api/common/cases.h"
 
 #include <cudaTypedefs.h>

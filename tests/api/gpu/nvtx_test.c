@@ -1,5 +1,7 @@
-/* NVTX ranges, as a profiler would see them. NVTX loads the profiler that a variable names: here, this
- * program. */
+/*
+ * NVTX ranges, as a profiler would see them. NVTX loads the profiler that a variable names: here, this
+ * program.
+ */
 #include "api/common/cases.h"
 
 #define NVTX_NO_IMPL

@@ -1,7 +1,7 @@
 /*
- * Short runs that lean on every barrier, acquire and release of the kernels. scripts/mutate takes those away
- * one at a time, and expects a test here to fail. The ranks are threads, since the simulator gives the cards
- * of one process their turns in a fixed order, whatever else the machine is doing.
+ * Short runs that depend on every barrier, acquire and release of the kernels. scripts/mutate takes those
+ * away one at a time, and expects a test here to fail. The ranks are threads, since the simulator gives the
+ * cards of one process their turns in a fixed order, whatever else the machine is doing.
  */
 #include "api/common/cases.h"
 #include "api/gpu/fault_sweep.h"
@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Many a mutant waits for ever. */
+/* Many mutants hang. */
 #define DEADLINE_SECONDS 30
 
 static const struct team two_threads = {2, SMALL_CHUNKS, .as_threads = true, .seconds = DEADLINE_SECONDS};
@@ -54,7 +54,9 @@ SIMULATED_TEST(ordering, a_signal_from_a_kernel_does_not_overtake_the_copy_befor
     run_threads("memcpy", a_few_copies);
 }
 
-/* The counts, and with them the factors, come round only after both places for a header have been used. */
+/*
+ * There are three counts, each with its factors, and two header slots, so a stale header has other factors.
+ */
 static void changing_factors(struct rank *rank)
 {
     for (size_t call = 0; call < 150; call++)
@@ -69,7 +71,10 @@ SIMULATED_TEST(ordering, an_ll_sum_takes_the_factors_of_its_own_call, "2x4090")
                          changing_factors, NULL);
 }
 
-/* The root needs no data, so only the header can stop it. It is watching that by the time that it changes. */
+/*
+ * The root needs no data, so only rank 1's header can stop it. The root is already polling that header when
+ * rank 1 overwrites it.
+ */
 static void late_and_different(struct rank *rank)
 {
     struct call call = {BROADCAST, SHMCCL_INT32, .count = 10};
@@ -89,8 +94,10 @@ SIMULATED_TEST(ordering, a_header_is_not_taken_for_the_one_that_was_in_its_place
     run_plan("direct", "mapped", two_threads, late_and_different, NULL);
 }
 
-/* The receiver is already watching for each message. Its monitor sees a wrong label by the next at the
- * latest. */
+/*
+ * The receiver is already polling when each message arrives. Its monitor notices a wrong label by the next
+ * message at the latest.
+ */
 static void send_many_rounds(struct rank *rank)
 {
     for (uint64_t seed = 0; seed < 5; seed++) {
@@ -150,7 +157,7 @@ SIMULATED_TEST(ordering, the_host_paces_the_copies_if_the_driver_refuses_writes_
         run_without_fallback("direct", "memcpy", team, check_usable, &call);
 }
 
-/* One thread of a block reads the stop word, and another has the way that is waiting. */
+/* One thread of a block reads the stop word, and another serves the endpoint that is waiting. */
 static void abort_a_sendrecv(struct rank *rank)
 {
     if (rank->index == 1) {
@@ -192,7 +199,7 @@ SIMULATED_TEST(ordering, local_copies_and_sums_leave_no_remainder, "2x4090")
     run_without_fallback("direct", "staged", team, lengths_with_a_remainder, NULL);
 }
 
-/* In all of the process's registered memory. */
+/* Counts the LL words that still have their initial flag, in all of the process's registered memory. */
 static size_t count_first_flags(void)
 {
     size_t count = 0;
@@ -212,7 +219,7 @@ static size_t count_first_flags(void)
     return count;
 }
 
-/* A flag that stayed would admit stale data 2^32 calls later, which no test can wait for. */
+/* A flag that is never rewritten would validate stale data 2^32 calls later, which no test can wait for. */
 static void outlive_the_first_flags(struct rank *rank)
 {
     CHECK(count_first_flags() >= LL_ROW_WORDS, "the LL words were not found");

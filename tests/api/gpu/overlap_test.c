@@ -98,7 +98,7 @@ static int count_overlapped_reductions(int size, size_t shards, const char *sett
     return overlapped;
 }
 
-/* The last reduction has no later piece to overlap with. */
+/* The last reduction has no later chunk to overlap with. */
 SIMULATED_TEST(overlap, of_upload_reduction_and_download_is_free_in_direct, "4x4090")
 {
     if (box_excuses(ONE_QUEUE, "nothing overlaps"))

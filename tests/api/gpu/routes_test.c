@@ -16,7 +16,7 @@
 #define EARLY \
     "the memcpy route is dropped, because on rank 0 a stream wait passed before its counter was reached"
 
-/* By default these would be a tiny call, one kernel, copy engines, and a message's kernel. */
+/* By default these would be an LL call, one kernel, copy engines, and a message's kernel. */
 static void use_each_default_plan(struct rank *rank)
 {
     check_call(rank, (struct call){ALL_REDUCE, SHMCCL_FLOAT32, SHMCCL_SUM, .count = 7, .is_rough = true});

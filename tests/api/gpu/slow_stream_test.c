@@ -1,7 +1,7 @@
 /*
- * Runs a few calls again and again, each time with another stream of some rank held back: the program's and
- * the library's alike. Whatever should wait for that stream, and does not, then runs too early every time.
- * The ranks are threads, so that one engine of the simulator sees all their work.
+ * Runs a few calls again and again, each time with another stream of some rank delayed: the program's and the
+ * library's alike. Whatever should wait for that stream, and does not, then runs too early every time. The
+ * ranks are threads, so that one engine of the simulator sees all their work.
  */
 #include "api/common/cases.h"
 #include "api/gpu/capture.h"
@@ -14,7 +14,7 @@
 
 #define STREAMS 4
 #define MOST_ITEMS 10
-/* With small pieces, this many int32 use every slot twice. */
+/* With small chunks, this many int32 use every slot twice. */
 #define LONG_COUNT 400
 
 /* A collective, or a send to the next rank on one stream with a receive from the one before on the next. */
@@ -35,9 +35,9 @@ struct scenario {
 #define SCENARIO(items, ...) (&(struct scenario){items, .count = LENGTH_OF(items), __VA_ARGS__})
 
 /*
- * A call's buffers hold junk, but for the stretch of its stream between a copy from the stash and a copy
- * back. So it goes wrong if it starts before the stream's earlier work, or outlasts its own place in the
- * stream.
+ * A call's buffers hold its data only between a copy from the stash, enqueued before the call, and a copy
+ * back, enqueued after it. Otherwise they hold junk. So the result is wrong if the call starts before the
+ * stream's earlier work has ended, or still runs when the later work starts.
  */
 struct stash {
     char *buffers;
@@ -73,7 +73,7 @@ static void bring_back(const struct stash *stash, cudaStream_t stream)
     CHECK_CUDA(cudaMemcpyAsync(stash->buffers, stash->kept, stash->bytes, cudaMemcpyDefault, stream));
 }
 
-/* Takes all that was allocated since the arena was used up to `start`. */
+/* The stash covers all of the arena that was allocated after offset `start`. */
 static void add_stash(struct round *round, struct prepared *prepared, size_t start, int stream)
 {
     struct device *device = round->rank->device;
@@ -317,7 +317,10 @@ SIMULATED_TEST(slow_stream, does_not_reorder_graphs_and_eager_calls, "2x4090")
     run_scenario(2, "auto", "memcpy", SCENARIO(captured));
 }
 
-/* Rank 1 gates both. Rank 0's own launches do not block, so its replay is still held at its next call. */
+/*
+ * Rank 1's blocking launches gate both ranks. Rank 0's do not block, so its replay is still delayed at its
+ * next call.
+ */
 static void delay_one_rank_and_block_the_other(struct rank *rank)
 {
     if (rank->index == 1)
@@ -326,7 +329,10 @@ static void delay_one_rank_and_block_the_other(struct rank *rank)
         simulator_set("slow_stream=1");
 }
 
-/* A host that followed the channels from before the replay would launch a kernel that spins for the peer. */
+/*
+ * If rank 0's host code used the channels' counters from before the replay, it would launch a kernel that
+ * spins for the peer.
+ */
 static void replay_and_call_again(struct rank *rank)
 {
     struct trial *trial = trial_prepare(rank, (struct call)CALL_OF(ALL_REDUCE, 100, .root = 0));
@@ -368,7 +374,7 @@ SIMULATED_TEST(slow_stream, fails_no_proof_of_an_attach, "4x3090-p2p")
         run_without_fallback("auto", "p2p", team, check_usable, &stream);
 }
 
-/* A rank that is alone has no peer to sleep for, which would let the held stream run. */
+/* A rank that is alone has no peer to sleep for, which would let the delayed stream run. */
 
 static void check_all_work_has_ended(const char *moment, int stream, int step)
 {

@@ -254,7 +254,7 @@ GPU_TEST(stop, holds_every_stream_of_a_group_that_did_not_run, "2x4090")
              NULL);
 }
 
-/* The first communicator's call lies behind the second's, and any cudaFree waits for both. */
+/* The first communicator's call is queued behind the second's, and any cudaFree waits for both. */
 static void destroy_one_after_the_other(struct rank *rank)
 {
     volatile char *marker = make_marker(rank);
@@ -284,7 +284,10 @@ GPU_TEST(stop, lets_one_communicator_be_destroyed_while_another_holds_the_device
                  destroy_one_after_the_other, NULL);
 }
 
-/* Rank 0 shares one communicator with the victim and another with rank 2, and has a call in each. */
+/*
+ * How rank 0 learns of the failure. It has a call on a communicator with the victim, and behind that one on a
+ * communicator with rank 2.
+ */
 enum discovery {
     BY_ABORT,
     BY_QUERY,

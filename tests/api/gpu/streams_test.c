@@ -108,8 +108,7 @@ GPU_TEST(streams, destroy_waits_for_the_calls_in_flight, "4x3090-p2p")
     run_on_every_route("auto", (struct team){.size = 3, .settings = SMALL_CHUNKS}, destroy_in_flight, NULL);
 }
 
-/* By their sizes these take the tiny path, the kernel and the copy engines. Each sums the result before it.
- */
+/* By their sizes these take the LL path, the kernel and the copy engines. Each sums the result before it. */
 static void sums_of_sums(struct rank *rank)
 {
     static const size_t counts[] = {2, 140000, 9000, 2, 140000, 140000, 2, 9000};

@@ -172,7 +172,7 @@ SIMULATED_TEST(traffic, of_a_small_all_reduce_is_one_launch_with_flags_in_the_wo
     }
 }
 
-/* The backward pass keeps the rest of the GPU. These calls are large enough to take all that they may. */
+/* The rest of the GPU is left to the backward pass. These calls are large enough to reach the limit. */
 SIMULATED_TEST(traffic, of_a_large_call_takes_8_blocks_at_most, "2x4090")
 {
     cr_assert_eq(costs_of(ALL_REDUCE, 2, KERNEL_BYTES, "route=mapped")->most[BLOCKS], 8);

@@ -1,5 +1,4 @@
-/* What every call computes. This is compiled with NVIDIA's header too, which pins values and argument orders.
- */
+/* What every call computes. This is also compiled with NVIDIA's header, to pin values and argument order. */
 #include "api/nccl/harness.h"
 
 #include <string.h>

@@ -163,7 +163,10 @@ GPU_TEST(errors, destroy_reports_a_mismatch_that_each_rank_logs_once_in_either_m
     cr_expect_eq(count_in(nccl_ranks_run((struct team){.size = 2}, disagree)->log, "the ranks disagree"), 2);
 }
 
-/* As a server does, and like most it never asks for the asynchronous error. Rank 1 is once too late. */
+/*
+ * Replays a graph as an inference server does, and never asks for the asynchronous error. Rank 1 is too late
+ * once.
+ */
 static void replay_past_a_timeout(struct rank *rank)
 {
     ncclComm_t comm = nccl_join(rank);
@@ -174,7 +177,7 @@ static void replay_past_a_timeout(struct rank *rank)
     CHECK_NCCL(nccl_issue(trial, SOME_SUM, comm, rank->stream));
     CHECK_CUDA(cudaStreamEndCapture(rank->stream, &graph));
     CHECK_CUDA(cudaGraphInstantiate(&replay, graph, 0));
-    /* The late replay may still end with the right sum, if rank 0's kernel has yet to look at the failure. */
+    /* The late replay may still end with the right sum, if rank 0's kernel has not yet seen the failure. */
     for (int step = 0; step < 4; step++) {
         trial_refill(trial, step);
         if (rank->index == 1 && step == 2)

@@ -68,8 +68,10 @@ static void two_streams(struct rank *rank)
         {ALL_REDUCE, SHMCCL_FLOAT32, SHMCCL_AVG, 1, .in_place = true, .memory = MEMORY_MANAGED},
         {ALL_GATHER, SHMCCL_BFLOAT16, .count = 5000, .in_place = true},
     };
-    /* Threads on one GPU share its default stream, in which one's kernel would wait for the other's behind
-     * it. */
+    /*
+     * Threads on one GPU share its default stream, where one's kernel would wait for the other's, queued
+     * behind it.
+     */
     cudaStream_t streams[] = {rank->stream, device_count() > 1 ? NULL : cudaStreamPerThread, rank->stream};
     struct trial *trials[LENGTH_OF(calls)];
     for (size_t index = 0; index < LENGTH_OF(calls); index++)
@@ -170,7 +172,7 @@ static void abort_under_a_watchdog(ncclComm_t comm)
     pthread_join(watchdog, NULL);
 }
 
-/* An abort meets a poll only some of the time. */
+/* An abort coincides with a poll only some of the time, so this repeats. */
 static void end_by_abort(struct rank *rank)
 {
     for (int time = 0; time < 6; time++) {

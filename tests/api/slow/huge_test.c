@@ -16,7 +16,7 @@
 #define TAIL_WORDS ((size_t)1000) /* all beyond 2^32 bytes */
 #define BATCH_WORDS ((size_t)1 << 17)
 
-/* Some words of the buffer, and the mask of ranks whose data they hold, combined by XOR. */
+/* Some words of the buffer, and the mask of ranks whose data they hold, reduced by XOR. */
 struct range {
     size_t first;
     size_t end;
@@ -86,7 +86,7 @@ static void whole_message(struct rank *rank, uint64_t *words)
     expect(rank, words, (struct range){0, WORDS, 1}, "send");
 }
 
-/* Rank 0's piece is the head of the buffer and rank 1's its tail. They are reduced, and then gathered. */
+/* Rank 0's shard is the head of the buffer and rank 1's its tail. They are reduced, and then gathered. */
 static void far_shards(struct rank *rank, uint64_t *words)
 {
     const size_t counts[RANKS] = {TAIL_WORDS * WORD, TAIL_WORDS * WORD};

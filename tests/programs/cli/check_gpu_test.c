@@ -6,7 +6,8 @@
 
 TestSuite(gpu_check, .timeout = 120);
 
-/* In a new folder, which links to the build's programs, so that a test can put a script in the place of one.
+/*
+ * In a new folder, which links to the build's programs, so that a test can put a script in the place of one.
  */
 #define IN_A_COPY                                                                                           \
     "build=${PATH%%/bin:*} && cd $(mktemp -d) && trap \"rm -r $PWD\" EXIT && mkdir bin && "                 \

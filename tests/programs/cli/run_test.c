@@ -11,7 +11,7 @@
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 
-/* Outlasts the test's patience, so the test fails unless it is ended. */
+/* Outlasts the test's timeout, so the test fails unless it is ended. */
 #define LINGER "sleep 100"
 /* Says "ready RANK" only once it runs, so that no signal can come while the shell is still starting it. */
 #define READY_AND_LINGER "sh -c \"echo ready $RANK; exec " LINGER "\""
@@ -43,7 +43,7 @@ Test(run, ranks_get_the_variables_of_torchrun)
     shell_expect("OMP_NUM_THREADS=5 shmccl run -n 2 printenv OMP_NUM_THREADS", 0, "5\n5\n");
 }
 
-/* As under gVisor: /sys describes no CPU, and hwloc's x86 back end finds itself on one CPU at every look. */
+/* As under gVisor: /sys describes no CPU, and hwloc's x86 back end finds itself on one CPU every time. */
 Test(run, starts_quietly_where_the_cpus_cannot_be_examined)
 {
     if (shell_run("unshare -rm mount -t tmpfs none /sys/devices/system")->status != 0)
@@ -139,8 +139,8 @@ Test(run, a_failure_ends_the_rest_and_gives_the_status)
 }
 
 /*
- * Rank 1 ends first, and rank 0 only when it sees that. The keeper, which takes a group of its own once it
- * has started them, is held until both can be reaped.
+ * Rank 1 ends first, and rank 0 only when it sees that. The supervisor, which takes a group of its own once
+ * it has started them, is stopped until both can be reaped.
  */
 #define BOTH_END(first, second)                                                                      \
     "shmccl run -n 2 sh -c '"                                                                        \
@@ -218,8 +218,8 @@ Test(run, control_c_ends_the_job_and_the_launcher_dies_of_it)
 }
 
 /*
- * The launcher is held, so that it hears of the key only after the ranks have died of it. The command ignores
- * SIGHUP, which Linux sends to a held group that no shell with job control looks after.
+ * The launcher is stopped, so that it sees the Ctrl-C only after the ranks have died of it. The command
+ * ignores SIGHUP, which Linux sends to an orphaned process group that has a stopped member.
  */
 static void expect_quiet_end_after_late_control_c(const char *command)
 {
@@ -249,7 +249,7 @@ Test(run, control_c_reaches_a_rank_once_and_a_second_one_kills)
     shell_type(shell, "\003");
     shell_await(shell, "heard 0");
     shell_await(shell, "heard 1");
-    /* This goes the way that a needless copy of the interrupt would have gone before it. */
+    /* SIGUSR1 is forwarded in order, so a duplicate of the interrupt would have arrived before it. */
     kill(shell->process, SIGUSR1);
     shell_await(shell, "user 0");
     shell_await(shell, "user 1");

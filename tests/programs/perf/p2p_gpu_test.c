@@ -139,7 +139,7 @@ Test(p2p, too_little_memory_is_named)
         "FAILED: A copy from GPU 0 to the host fails: cudaHostAlloc failed: out of memory (CUDA error 2).\n");
 }
 
-/* Each flow is timed once a run: 208 times before the last matrix, and then GPU 0's before GPU 1's. */
+/* Each transfer is timed once a run: 208 times before the last matrix, and then GPU 0's before GPU 1's. */
 #define FAILS_WITH_ALL_BUSY P2P("2x4090 --set fail_call_name=cudaEventElapsedTime --set fail_call=210")
 
 Test(p2p, a_failure_with_all_gpus_busy_is_blamed_on_none_of_them)

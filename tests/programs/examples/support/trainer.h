@@ -46,7 +46,7 @@ struct curve curve_run(const char *prefix, int ranks, const char *command);
 /* The largest difference between the losses of two runs of the same steps, the test loss among them. */
 double curve_distance(const struct curve *a, const struct curve *b);
 
-/* Of float32, over a few dozen steps. */
+/* The rounding error of float32 over a few dozen steps. */
 #define ROUNDING 1e-5
 
 void expect_failure(const struct shell *shell, int status, const char *words);
