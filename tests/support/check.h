@@ -1,5 +1,4 @@
-/* Assertions for code that runs inside a rank, where Criterion's do not work. A failed one ends the process.
- */
+/* Assertions for use inside a rank, where Criterion's do not work. A failed one ends the process. */
 #pragma once
 
 #include <shmccl/shmccl.h>

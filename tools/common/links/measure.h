@@ -1,5 +1,4 @@
-/* Measures link matrices in child processes, so that a link that hangs or crashes stops only its own cells.
- */
+/* Measures link matrices in child processes, so that a link that hangs or crashes costs only its cells. */
 #pragma once
 
 #include "tools/common/links/matrices.h"
