@@ -2,7 +2,6 @@
  */
 #pragma once
 
-#include <stddef.h>
 #include <stdint.h>
 
 static inline uint64_t hash_word(uint64_t digest, uint64_t word)

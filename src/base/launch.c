@@ -182,6 +182,9 @@ static const struct family mpich = {
     digest_launcher,
 };
 
+/* All but torchrun, in the order in which they usually nest, innermost first. That order settles a tie. */
+static const struct family *const other_families[] = {&open_mpi, &mpich, &srun, NULL};
+
 /* ---- torchrun, and all that sets its variables ---- */
 
 static bool torch_is_present(void)
@@ -193,11 +196,10 @@ static bool torch_is_present(void)
 /* The launcher of the same size that a script may have copied RANK and WORLD_SIZE from. */
 static const struct family *find_original(void)
 {
-    const struct family *const originals[] = {&open_mpi, &mpich, &srun, NULL};
-    for (size_t index = 0; originals[index]; index++) {
-        const char *size = variable(originals[index]->variables[SIZE]);
-        if (originals[index]->is_present() && size && parse_is_word(size, variable("WORLD_SIZE")))
-            return originals[index];
+    for (const struct family *const *other = other_families; *other; other++) {
+        const char *size = variable((*other)->variables[SIZE]);
+        if ((*other)->is_present() && size && parse_is_word(size, variable("WORLD_SIZE")))
+            return *other;
     }
     return NULL;
 }
@@ -267,14 +269,12 @@ static int count_wrappers(const struct family *family)
 /* Gives NULL if there is no launcher. */
 static shmccl_status find_innermost(const struct family **innermost)
 {
-    /* In the order in which they usually nest, from the inside, which settles a tie. */
-    const struct family *const others[] = {&open_mpi, &mpich, &srun, NULL};
     const struct family *other = NULL;
     int fewest = INT_MAX;
-    for (size_t index = 0; others[index]; index++) {
-        int wrappers = count_wrappers(others[index]);
+    for (size_t index = 0; other_families[index]; index++) {
+        int wrappers = count_wrappers(other_families[index]);
         if (wrappers < fewest) {
-            other = others[index];
+            other = other_families[index];
             fewest = wrappers;
         }
     }

@@ -21,14 +21,6 @@ bool parse_is_word(const char *text, const char *word)
     return strncasecmp(text, word, strlen(word)) == 0 && parse_is_blank(text + strlen(word));
 }
 
-static bool is_any_word(const char *text, const char *const *words)
-{
-    for (; *words; words++)
-        if (parse_is_word(text, *words))
-            return true;
-    return false;
-}
-
 bool parse_choice(const char *text, const char *const *words, int *index)
 {
     for (const char *const *word = words; *word; word++) {
@@ -42,10 +34,11 @@ bool parse_choice(const char *text, const char *const *words, int *index)
 
 bool parse_switch(const char *text, bool *on)
 {
-    bool yes = is_any_word(text, (const char *[]){"1", "on", "true", "yes", NULL});
-    if (!yes && !is_any_word(text, (const char *[]){"0", "off", "false", "no", NULL}))
+    int index;
+    if (!parse_choice(text, (const char *[]){"0", "1", "off", "on", "false", "true", "no", "yes", NULL},
+                      &index))
         return false;
-    *on = yes;
+    *on = index % 2;
     return true;
 }
 
@@ -77,7 +70,7 @@ static bool parse_quantity(const char *text, const struct unit *units, uint64_t 
     const char *rest = parse_decimal(text, &number);
     for (const struct unit *unit = units; rest && unit->scale > 0; unit++) {
         double scaled = number * unit->scale + 0.5;
-        if (is_any_word(rest, unit->spellings) && scaled < 0x1p63) {
+        if (parse_choice(rest, unit->spellings, &(int){0}) && scaled < 0x1p63) {
             *value = (uint64_t)scaled;
             return true;
         }

@@ -24,13 +24,9 @@ enum {
 
 static struct phrase proc_path(pid_t process, const char *file)
 {
-    struct phrase path;
-    struct text text = text_over(path.text, sizeof path.text);
     if (process == PROCESS_SELF)
-        text_add(&text, "/proc/self/%s", file);
-    else
-        text_add(&text, "/proc/%d/%s", (int)process, file);
-    return path;
+        return phrase_format("/proc/self/%s", file);
+    return phrase_format("/proc/%d/%s", (int)process, file);
 }
 
 /* A number, or the letter of the state. 0 if the process is gone. */

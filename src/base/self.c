@@ -21,11 +21,6 @@ static void draw_token(void)
     self_token_now = hash_word(random, (uint64_t)getpid());
 }
 
-static void lock_for_fork(void)
-{
-    pthread_mutex_lock(&lock);
-}
-
 static void start_child(void)
 {
     draw_token();
@@ -35,7 +30,7 @@ static void start_child(void)
 static void set_up(void)
 {
     draw_token();
-    pthread_atfork(lock_for_fork, self_unlock, start_child);
+    pthread_atfork(self_lock, self_unlock, start_child);
 }
 
 uint64_t self_token(void)

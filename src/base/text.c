@@ -25,18 +25,23 @@ void text_add(struct text *text, const char *format, ...)
     va_end(arguments);
 }
 
+struct phrase phrase_format(const char *format, ...)
+{
+    struct phrase phrase = {""};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(phrase.text, sizeof phrase.text, format, arguments);
+    va_end(arguments);
+    return phrase;
+}
+
 struct phrase phrase_bytes(uint64_t bytes)
 {
     static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-    struct phrase phrase;
-    struct text text = text_over(phrase.text, sizeof phrase.text);
-    if (bytes < 1024) {
-        text_add(&text, "%" PRIu64 " B", bytes);
-        return phrase;
-    }
+    if (bytes < 1024)
+        return phrase_format("%" PRIu64 " B", bytes);
     int unit = (63 - __builtin_clzll(bytes)) / 10;
-    text_add(&text, "%.1f %s", (double)bytes / (double)(UINT64_C(1) << 10 * unit), units[unit - 1]);
-    return phrase;
+    return phrase_format("%.1f %s", (double)bytes / (double)(UINT64_C(1) << 10 * unit), units[unit - 1]);
 }
 
 struct phrase phrase_ranks(uint64_t mask)

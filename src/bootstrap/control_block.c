@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/self.h"
-#include "base/text.h"
 
 #include <linux/futex.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -18,8 +18,7 @@ size_t control_bytes(int size)
 
 void control_init(struct control_block *control, const char *job, int size)
 {
-    struct text name = text_over(control->job, sizeof control->job);
-    text_add(&name, "%s", job);
+    snprintf(control->job, sizeof control->job, "%s", job);
     memcpy(control->version_header.magic, magic, sizeof magic);
     strncpy(control->version_header.version, shmccl_version(), sizeof control->version_header.version - 1);
     control->size = size;
@@ -113,9 +112,8 @@ shmccl_status control_admit(struct control_block *control, size_t bytes, const c
                          "the segment of job \"%s\" is in use, but its header is damaged", job);
     shmccl_status status = check_compatible(control, bytes, job, rank, size);
     if (status != SHMCCL_OK) {
-        struct text rejection =
-            text_over(control->version_header.rejection, sizeof control->version_header.rejection);
-        text_add(&rejection, "%s", shmccl_last_error());
+        snprintf(control->version_header.rejection, sizeof control->version_header.rejection, "%s",
+                 shmccl_last_error());
         atomic_store(&control->version_header.has_rejection, 1);
     }
     return status;
@@ -151,4 +149,13 @@ enum presence rank_state_presence(const struct rank_state *rank_state)
     bool is_marked =
         __atomic_load_n(&rank_state->liveness.__data.__lock, __ATOMIC_ACQUIRE) & FUTEX_OWNER_DIED;
     return is_marked ? PRESENCE_DEAD : PRESENCE_HERE;
+}
+
+uint64_t control_find_ranks(const struct control_block *control, int size, enum presence presence)
+{
+    uint64_t ranks = 0;
+    for (int rank = 0; rank < size; rank++)
+        if (rank_state_presence(&control->rank_states[rank]) == presence)
+            ranks |= rank_bit(rank);
+    return ranks;
 }

@@ -97,3 +97,4 @@ void rank_state_acquire(struct rank_state *rank_state);
 void rank_state_release(struct rank_state *rank_state);
 /* The only way to learn of a death: `presence` itself stays PRESENCE_HERE. It works on a copy too. */
 enum presence rank_state_presence(const struct rank_state *rank_state);
+uint64_t control_find_ranks(const struct control_block *control, int size, enum presence presence);

@@ -4,7 +4,7 @@
 
 #include <fcntl.h>
 #include <sched.h>
-#include <stdlib.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -19,8 +19,7 @@ static void prepare(const char *job, int rank, int size, const struct settings *
                           .process = self_token(),
                           .file = -1,
                           .has_failed_here = ATOMIC_FLAG_INIT};
-    struct text name = text_over(team->job, sizeof team->job);
-    text_add(&name, "%s", job);
+    snprintf(team->job, sizeof team->job, "%s", job);
 }
 
 static shmccl_status map_control_blocks(struct team *team, struct extent first, struct extent own)
@@ -74,11 +73,8 @@ static shmccl_status register_rank(const char *job, struct team *team, struct re
     TRY(open_control_block(job, team, rendezvous));
     TRY(team_propagate(team, rendezvous_enter(rendezvous)));
     TRY(team_propagate(team, monitor_start(&team->monitor, team->control, team->rank)));
-    int registered = 0;
-    for (int rank = 0; rank < team->size; rank++)
-        registered += atomic_load(&team->control->rank_states[rank].presence) != PRESENCE_ABSENT;
     /* The name goes before any rank's init can return, so the next job may use it at once. */
-    if (registered == team->size)
+    if (!control_find_ranks(team->control, team->size, PRESENCE_ABSENT))
         rendezvous_unlink(rendezvous);
     rendezvous_unlock(rendezvous);
     return SHMCCL_OK;
@@ -109,9 +105,7 @@ shmccl_status team_handshake(struct team *team)
     struct handshake all[SHMCCL_MAX_RANKS];
     if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0)
         CPU_ZERO(&mine.cores);
-    struct phrase activity;
-    struct text text = text_over(activity.text, sizeof activity.text);
-    text_add(&text, "the rendezvous of job \"%s\"", team->job);
+    struct phrase activity = phrase_format("the rendezvous of job \"%s\"", team->job);
     TRY(bootstrap_all_gather(team, activity.text, &mine, sizeof mine, all));
     for (int rank = 0; rank < team->size; rank++) {
         TRY(compare_settings(team, rank, all));
@@ -147,10 +141,7 @@ shmccl_status team_join(const char *job, int rank, int size, const struct settin
                         struct team *team)
 {
     prepare(job, rank, size, settings, team);
-    shmccl_status status = size == 1 ? join_alone(team) : join_by_name(job, team);
-    if (status != SHMCCL_OK)
-        team_leave(team);
-    return status;
+    return size == 1 ? join_alone(team) : join_by_name(job, team);
 }
 
 shmccl_status team_create_subgroup(struct team *parent, int size, struct extent *where)
@@ -165,23 +156,15 @@ shmccl_status team_create_subgroup(struct team *parent, int size, struct extent 
     return SHMCCL_OK;
 }
 
-static shmccl_status register_in_subgroup(const struct team *parent, struct extent where, struct team *team)
+shmccl_status team_join_subgroup(const struct team *parent, struct extent where, int rank, int size,
+                                 const struct settings *settings, struct team *team)
 {
+    prepare(parent->job, rank, size, settings, team);
     team->file = fcntl(parent->file, F_DUPFD_CLOEXEC, 0);
     if (team->file < 0)
         return error_system("cannot duplicate the shared-memory descriptor");
     TRY(map_control_blocks(team, parent->first_extent, where));
     return monitor_start(&team->monitor, team->control, team->rank);
-}
-
-shmccl_status team_join_subgroup(const struct team *parent, struct extent where, int rank, int size,
-                                 const struct settings *settings, struct team *team)
-{
-    prepare(parent->job, rank, size, settings, team);
-    shmccl_status status = register_in_subgroup(parent, where, team);
-    if (status != SHMCCL_OK)
-        team_leave(team);
-    return status;
 }
 
 void team_withhold_regions(struct team *team)
@@ -217,10 +200,7 @@ void team_leave(struct team *team)
 {
     if (team->monitor.is_running) {
         monitor_stop(&team->monitor);
-        uint64_t dead = 0;
-        for (int rank = 0; rank < team->size; rank++)
-            if (rank_state_presence(&team->control->rank_states[rank]) == PRESENCE_DEAD)
-                dead |= rank_bit(rank);
+        uint64_t dead = control_find_ranks(team->control, team->size, PRESENCE_DEAD);
         bell_ring(&team->control->bell);
         uint64_t departed = atomic_fetch_or(&team->control->departed, rank_bit(team->rank));
         if ((departed | dead | rank_bit(team->rank)) == all_ranks(team->size))

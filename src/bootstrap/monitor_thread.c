@@ -50,8 +50,6 @@ shmccl_status monitor_start(struct monitor *monitor, struct control_block *contr
 
 void monitor_stop(struct monitor *monitor)
 {
-    if (!monitor->is_running)
-        return;
     atomic_store(&monitor->should_stop, true);
     bell_ring(&monitor->rank_state->monitor_bell);
     pthread_join(monitor->thread, NULL);

@@ -10,8 +10,6 @@
 
 #include <shmccl/shmccl.h>
 
-#include <stdbool.h>
-
 struct rendezvous_file {
     char name[128];
     int file;

@@ -35,11 +35,9 @@ shmccl_status team_fail(struct team *team, shmccl_status status, const char *for
 {
     /* The account is whole before the word points to it, so a rank that dies here leaves nobody waiting. */
     if (!team_has_failed(team) && !atomic_flag_test_and_set(&team->has_failed_here)) {
-        struct text error_text =
-            text_over(team->control->rank_states[team->rank].error_text, ERROR_TEXT_BYTES);
         va_list arguments;
         va_start(arguments, format);
-        text_add_list(&error_text, format, arguments);
+        vsnprintf(team->control->rank_states[team->rank].error_text, ERROR_TEXT_BYTES, format, arguments);
         va_end(arguments);
         uint32_t none = 0;
         atomic_compare_exchange_strong(&team->control->failure, &none,
@@ -64,21 +62,15 @@ shmccl_status team_propagate(struct team *team, shmccl_status status)
 struct phrase team_name_rank(const struct team *team, int rank)
 {
     const struct rank_state *rank_state = &team->control->rank_states[rank];
-    struct phrase phrase;
-    struct text text = text_over(phrase.text, sizeof phrase.text);
-    text_add(&text, "rank %d", rank);
-    if (atomic_load(&rank_state->presence) != PRESENCE_ABSENT)
-        text_add(&text, " (pid %d)", rank_state->pid);
-    return phrase;
+    if (atomic_load(&rank_state->presence) == PRESENCE_ABSENT)
+        return phrase_format("rank %d", rank);
+    return phrase_format("rank %d (pid %d)", rank, rank_state->pid);
 }
 
 uint64_t team_find_gone(const struct team *team)
 {
-    uint64_t gone = 0;
-    for (int rank = 0; rank < team->size; rank++)
-        if (rank != team->rank && rank_state_presence(&team->control->rank_states[rank]) > PRESENCE_HERE)
-            gone |= rank_bit(rank);
-    return gone;
+    uint64_t left = control_find_ranks(team->control, team->size, PRESENCE_LEFT);
+    return (left | control_find_ranks(team->control, team->size, PRESENCE_DEAD)) & ~rank_bit(team->rank);
 }
 
 shmccl_status team_fail_lost(struct team *team, uint64_t gone, const char *activity)

@@ -45,13 +45,11 @@ shmccl_status comm_allocate(shmccl_comm **comm)
     *comm = calloc(1, sizeof **comm);
     if (!*comm)
         return error_system("cannot allocate a communicator");
-    (*comm)->team.process = self_token();
-    (*comm)->team.file = -1;
     pthread_mutex_init(&(*comm)->scaled_sums.lock, NULL);
     return SHMCCL_OK;
 }
 
-shmccl_status comm_open(shmccl_comm *comm)
+static shmccl_status open_lanes(shmccl_comm *comm)
 {
     bool is_observed = comm->team.logger.level >= LOG_INFO || nvtx_is_active();
     comm->shortcut_below = is_observed ? 0 : plan_ll_below(comm->team.size, &comm->team.settings);
@@ -59,6 +57,17 @@ shmccl_status comm_open(shmccl_comm *comm)
     TRY(host_open(&comm->team, LANE_HOST, NULL, &comm->host));
     comm->team.logs_failure = true;
     return SHMCCL_OK;
+}
+
+shmccl_status comm_finish_setup(shmccl_comm *made, shmccl_status status, shmccl_comm **comm)
+{
+    if (status == SHMCCL_OK && made)
+        status = open_lanes(made);
+    if (status == SHMCCL_OK)
+        *comm = made;
+    else
+        shmccl_comm_destroy(made);
+    return status;
 }
 
 static shmccl_status check_init(const char *job, int rank, int size, shmccl_comm **comm)
@@ -84,15 +93,7 @@ shmccl_status shmccl_comm_init(const char *job, int rank, int size, const shmccl
     TRY(check_init(job, rank, size, comm));
     TRY(settings_resolve(config, &settings));
     TRY(comm_allocate(&made));
-    shmccl_status status = team_join(job, rank, size, &settings, &made->team);
-    if (status == SHMCCL_OK)
-        status = comm_open(made);
-    if (status != SHMCCL_OK) {
-        shmccl_comm_destroy(made);
-        return status;
-    }
-    *comm = made;
-    return SHMCCL_OK;
+    return comm_finish_setup(made, team_join(job, rank, size, &settings, &made->team), comm);
 }
 
 shmccl_status shmccl_comm_init_env(const shmccl_config *config, shmccl_comm **comm)

@@ -36,10 +36,8 @@ static void *init_rank(void *argument)
     if (status == SHMCCL_OK && init->devices)
         status = shmccl_comm_attach_device(member->comm, init->devices[member->rank]);
     shmccl_status none = SHMCCL_OK;
-    if (status != SHMCCL_OK && atomic_compare_exchange_strong(&init->status, &none, status)) {
-        struct text message = text_over(init->message, sizeof init->message);
-        text_add(&message, "%s", shmccl_last_error());
-    }
+    if (status != SHMCCL_OK && atomic_compare_exchange_strong(&init->status, &none, status))
+        snprintf(init->message, sizeof init->message, "%s", shmccl_last_error());
     return NULL;
 }
 

@@ -18,12 +18,6 @@ struct scaled_sum {
     shmccl_dtype dtype;
 };
 
-static double read_real(uint64_t bits, shmccl_dtype dtype)
-{
-    union factor factor = factor_widen(bits, dtype);
-    return dtype == SHMCCL_FLOAT64 ? factor.float64 : factor.float32;
-}
-
 /* CUDA runs on little-endian machines only, and so does this. */
 static struct scaled_sum read_factor(const void *factor, shmccl_dtype dtype)
 {
@@ -31,7 +25,8 @@ static struct scaled_sum read_factor(const void *factor, shmccl_dtype dtype)
     size_t size = shmccl_dtype_size(dtype);
     memcpy(&bits, factor, size);
     if (dtype_is_float(dtype)) {
-        double real = read_real(bits, dtype);
+        union factor wide = factor_widen(bits, dtype);
+        double real = dtype == SHMCCL_FLOAT64 ? wide.float64 : wide.float32;
         bool is_whole = fabs(real) < 0x1p63 && real == trunc(real);
         return (struct scaled_sum){true, is_whole, is_whole ? (uint64_t)(int64_t)real : 0, .real = real};
     }

@@ -78,12 +78,5 @@ shmccl_status shmccl_comm_split(shmccl_comm *comm, int color, int key, const shm
         team_propagate(&comm->team, join_subgroups(comm, (struct color_key){color, key}, &settings, &made));
     if (status == SHMCCL_OK && made)
         status = team_handshake(&made->team);
-    if (status == SHMCCL_OK && made)
-        status = comm_open(made);
-    if (status != SHMCCL_OK) {
-        shmccl_comm_destroy(made);
-        return status;
-    }
-    *part = made;
-    return SHMCCL_OK;
+    return comm_finish_setup(made, status, part);
 }

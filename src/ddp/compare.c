@@ -1,7 +1,5 @@
 /* A description is a row of phrases, each ending in a NUL, so that a difference can be quoted as it stands.
  */
-#include "ddp/compare.h"
-
 #include "ddp/model.h"
 
 #include <stdio.h>
@@ -60,7 +58,7 @@ static shmccl_status compare_with_primary(shmccl_ddp *ddp, const struct descript
     return job_agree(ddp->comm, status);
 }
 
-shmccl_status compare_models(const shmccl_ddp_model *model)
+shmccl_status model_compare(const shmccl_ddp_model *model)
 {
     struct description own = {0};
     shmccl_status status = job_agree(model->ddp->comm, describe(model, &own));

@@ -62,25 +62,14 @@ void shmccl_ddp_model_destroy(shmccl_ddp_model *model)
     free(model);
 }
 
-static shmccl_status check_phase(const shmccl_ddp_model *model, bool wrapped, const char *call)
+shmccl_status model_check(const shmccl_ddp_model *model, enum model_phase phase, const char *call)
 {
     if (!model)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: model is NULL", call);
-    if (wrapped != (model->training != NULL))
+    if ((phase == MODEL_UNWRAPPED) != !model->training)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s must come %s shmccl_ddp_wrap", call,
-                         wrapped ? "after" : "before");
-    return SHMCCL_OK;
-}
-
-shmccl_status model_check_wrapped(const shmccl_ddp_model *model, const char *call)
-{
-    return check_phase(model, true, call);
-}
-
-shmccl_status model_check_idle(const shmccl_ddp_model *model, const char *call)
-{
-    TRY(check_phase(model, true, call));
-    if (model->training->in_pass)
+                         model->training ? "before" : "after");
+    if (phase == MODEL_IDLE && model->training->in_pass)
         return error_set(SHMCCL_ERR_ARGUMENT,
                          "%s: a backward pass is under way; end it with shmccl_ddp_finish", call);
     return SHMCCL_OK;
@@ -123,7 +112,7 @@ static shmccl_status append(struct tensor_list *list, const char *name, struct t
 shmccl_status shmccl_ddp_add_parameter(shmccl_ddp_model *model, const char *name, void *values, size_t count,
                                        shmccl_dtype dtype, int *parameter)
 {
-    TRY(check_phase(model, false, __func__));
+    TRY(model_check(model, MODEL_UNWRAPPED, __func__));
     REFUSE_NULL(name);
     if (shmccl_dtype_name(dtype) && !dtype_is_float(dtype))
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: \"%s\": dtype %s has no gradient; add it as a buffer",
@@ -138,7 +127,7 @@ shmccl_status shmccl_ddp_add_parameter(shmccl_ddp_model *model, const char *name
 shmccl_status shmccl_ddp_add_buffer(shmccl_ddp_model *model, const char *name, void *values, size_t count,
                                     shmccl_dtype dtype)
 {
-    TRY(check_phase(model, false, __func__));
+    TRY(model_check(model, MODEL_UNWRAPPED, __func__));
     REFUSE_NULL(name);
     return append(&model->buffers, name, (struct tensor){.values = values, .count = count, .dtype = dtype},
                   __func__);
@@ -146,14 +135,14 @@ shmccl_status shmccl_ddp_add_buffer(shmccl_ddp_model *model, const char *name, v
 
 shmccl_status shmccl_ddp_set_bucket_bytes(shmccl_ddp_model *model, size_t bytes)
 {
-    TRY(check_phase(model, false, __func__));
+    TRY(model_check(model, MODEL_UNWRAPPED, __func__));
     model->bucket_bytes = bytes;
     return SHMCCL_OK;
 }
 
 shmccl_status shmccl_ddp_set_wire_dtype(shmccl_ddp_model *model, shmccl_dtype dtype)
 {
-    TRY(check_phase(model, false, __func__));
+    TRY(model_check(model, MODEL_UNWRAPPED, __func__));
     if (dtype != SHMCCL_FLOAT32 && dtype != SHMCCL_BFLOAT16)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: dtype must be SHMCCL_FLOAT32 or SHMCCL_BFLOAT16",
                          __func__);

@@ -45,6 +45,13 @@ struct training {
 /* Undoes shmccl_ddp_wrap, however far that got. */
 void model_unwrap(shmccl_ddp_model *model);
 
-/* Starts a public call that needs a wrapped model, between backward passes. */
-shmccl_status model_check_idle(const shmccl_ddp_model *model, const char *call);
-shmccl_status model_check_wrapped(const shmccl_ddp_model *model, const char *call);
+enum model_phase {
+    MODEL_UNWRAPPED,
+    MODEL_WRAPPED,
+    MODEL_IDLE /* wrapped, and between backward passes */
+};
+
+/* Refuses the public call `call` unless the model is in this phase. */
+shmccl_status model_check(const shmccl_ddp_model *model, enum model_phase phase, const char *call);
+/* Collective. If any rank's description differs from the primary's, all ranks get the first difference. */
+shmccl_status model_compare(const shmccl_ddp_model *model);

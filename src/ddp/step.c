@@ -10,7 +10,7 @@
 
 static shmccl_status check_parameter(const shmccl_ddp_model *model, int parameter, const char *call)
 {
-    TRY(model_check_wrapped(model, call));
+    TRY(model_check(model, MODEL_WRAPPED, call));
     if (parameter < 0 || parameter >= model->parameters.count)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: there is no parameter %d; the model has %d", call,
                          parameter, model->parameters.count);
@@ -116,7 +116,7 @@ static void reset_step(struct training *training, int parameter_count)
 
 shmccl_status shmccl_ddp_finish(shmccl_ddp_model *model)
 {
-    TRY(model_check_wrapped(model, __func__));
+    TRY(model_check(model, MODEL_WRAPPED, __func__));
     struct training *training = model->training;
     training->in_pass = false;
     memset(training->marked, 0, model->parameters.count * sizeof *training->marked);
@@ -134,14 +134,14 @@ bool shmccl_ddp_was_used(const shmccl_ddp_model *model, int parameter)
 
 shmccl_status shmccl_ddp_zero_gradients(shmccl_ddp_model *model)
 {
-    TRY(model_check_idle(model, __func__));
+    TRY(model_check(model, MODEL_IDLE, __func__));
     struct training *training = model->training;
     return memory_zero(training->side_stream, training->gradients, training->buckets.bytes);
 }
 
 shmccl_status shmccl_ddp_no_sync(shmccl_ddp_model *model, bool on)
 {
-    TRY(model_check_idle(model, __func__));
+    TRY(model_check(model, MODEL_IDLE, __func__));
     model->training->no_sync = on;
     return SHMCCL_OK;
 }
@@ -149,7 +149,7 @@ shmccl_status shmccl_ddp_no_sync(shmccl_ddp_model *model, bool on)
 /* Every rank checks every weight, so that all refuse a bad one together. */
 shmccl_status shmccl_ddp_set_weight(shmccl_ddp_model *model, double weight)
 {
-    TRY(model_check_idle(model, __func__));
+    TRY(model_check(model, MODEL_IDLE, __func__));
     struct training *training = model->training;
     double weights[SHMCCL_MAX_RANKS] = {weight};
     if (training->comm)

@@ -1,6 +1,5 @@
 /* Turns a description into a model that can train, on all ranks or on none. */
 #include "base/numbers.h"
-#include "ddp/compare.h"
 #include "ddp/memory.h"
 #include "ddp/model.h"
 
@@ -71,7 +70,7 @@ shmccl_status shmccl_ddp_wrap(shmccl_ddp_model *model)
     REFUSE_NULL(model);
     if (model->training)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: the model is wrapped already", __func__);
-    TRY(compare_models(model));
+    TRY(model_compare(model));
     if (model->parameters.count == 0)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: the model has no parameters", __func__);
     shmccl_status status = set_up(model);
@@ -101,12 +100,12 @@ static shmccl_status broadcast_list(const struct training *training, const struc
 
 shmccl_status shmccl_ddp_broadcast_parameters(shmccl_ddp_model *model)
 {
-    TRY(model_check_idle(model, __func__));
+    TRY(model_check(model, MODEL_IDLE, __func__));
     return broadcast_list(model->training, &model->parameters);
 }
 
 shmccl_status shmccl_ddp_broadcast_buffers(shmccl_ddp_model *model)
 {
-    TRY(model_check_idle(model, __func__));
+    TRY(model_check(model, MODEL_IDLE, __func__));
     return broadcast_list(model->training, &model->buffers);
 }

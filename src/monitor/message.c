@@ -5,23 +5,15 @@
 struct phrase message_describe(const struct message *message)
 {
     const char *dtype = shmccl_dtype_name(message->dtype);
-    struct phrase phrase;
-    struct text text = text_over(phrase.text, sizeof phrase.text);
-    text_add(&text, "%s%s (%" PRIu64 " x %s, %s rank %d", message->stream == SHMCCL_HOST ? "" : "stream ",
-             message->is_send ? "send" : "recv", message->count, dtype ? dtype : "an unknown type",
-             message->is_send ? "to" : "from", message->peer);
-    if (message->tag != 0)
-        text_add(&text, ", tag %d", message->tag);
-    text_add(&text, ")");
-    return phrase;
+    return phrase_format("%s%s (%" PRIu64 " x %s, %s rank %d%s)",
+                         message->stream == SHMCCL_HOST ? "" : "stream ", message->is_send ? "send" : "recv",
+                         message->count, dtype ? dtype : "an unknown type", message->is_send ? "to" : "from",
+                         message->peer, message->tag ? phrase_format(", tag %d", message->tag).text : "");
 }
 
 struct phrase message_activity(const struct team *team, const struct message *message)
 {
-    struct phrase phrase;
-    struct text text = text_over(phrase.text, sizeof phrase.text);
-    text_add(&text, "rank %d's %s", team->rank, message_describe(message).text);
-    return phrase;
+    return phrase_format("rank %d's %s", team->rank, message_describe(message).text);
 }
 
 shmccl_status message_fail_mismatch(struct team *team, const struct message *receive, uint64_t count,

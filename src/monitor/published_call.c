@@ -22,9 +22,6 @@ bool published_call_read(struct lane lane, int rank, uint64_t sequence, struct p
 struct phrase published_call_describe(enum lane_kind kind, const struct published_call *call,
                                       uint64_t sequence)
 {
-    struct phrase phrase;
-    struct text text = text_over(phrase.text, sizeof phrase.text);
-    text_add(&text, "%s%s", kind == LANE_STREAM ? "stream " : "",
-             signature_describe(&call->signature, sequence, call->label).text);
-    return phrase;
+    return phrase_format("%s%s", kind == LANE_STREAM ? "stream " : "",
+                         signature_describe(&call->signature, sequence, call->label).text);
 }

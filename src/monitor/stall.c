@@ -72,32 +72,20 @@ static void blame_rank(const struct team *team, int rank, bool is_stopped, const
                  phrase_printable(wait.activity.text, sizeof wait.activity.text).text);
 }
 
-static void post_wait(const struct team *team, const char *activity, struct wait_report wait)
-{
-    struct rank_state *rank_state = &team->control->rank_states[team->rank];
-    struct text text = text_over(wait.activity.text, sizeof wait.activity.text);
-    text_add(&text, "%s", activity);
-    status_record_post_wait(&rank_state->status_record, atomic_load(&rank_state->heartbeat), &wait);
-}
-
 static uint64_t find_stopped(const struct stall *stall, const struct team *team)
 {
     uint64_t stopped = 0;
     for (int rank = 0; rank < team->size; rank++)
-        if (stall->silences[rank] > stall->seconds / 2 &&
-            rank_state_presence(&team->control->rank_states[rank]) == PRESENCE_HERE)
+        if (stall->silences[rank] > stall->seconds / 2)
             stopped |= rank_bit(rank);
-    return stopped;
+    return stopped & control_find_ranks(team->control, team->size, PRESENCE_HERE);
 }
 
 /* Returns the ranks that it has blamed, but for those that never arrived. */
 static uint64_t blame(const struct team *team, uint64_t stopped, uint64_t missing, uint64_t unfinished,
                       struct text *text)
 {
-    uint64_t absent = 0;
-    for (int rank = 0; rank < team->size; rank++)
-        if (atomic_load(&team->control->rank_states[rank].presence) == PRESENCE_ABSENT)
-            absent |= rank_bit(rank);
+    uint64_t absent = control_find_ranks(team->control, team->size, PRESENCE_ABSENT);
     uint64_t late = (missing | (unfinished & stopped)) & ~absent;
     if (!late && !absent) {
         text_add(text, "all ranks have begun it, and it is unfinished on %s", phrase_ranks(unfinished).text);
@@ -158,8 +146,11 @@ shmccl_status stall_look(struct stall *stall, struct team *team, const char *act
                          uint64_t unfinished)
 {
     advance_clocks(stall, team);
+    struct rank_state *own = &team->control->rank_states[team->rank];
     if (stall->seconds >= MONITOR_TICK_SECONDS / 2)
-        post_wait(team, activity, (struct wait_report){stall->seconds, missing, .unfinished = unfinished});
+        status_record_post_wait(
+            &own->status_record, atomic_load(&own->heartbeat),
+            &(struct wait_report){stall->seconds, missing, unfinished, phrase_format("%s", activity)});
     if (is_interrupted(stall))
         return team_fail(team, SHMCCL_ERR_ABORTED, "%s was interrupted in %s",
                          team_name_rank(team, team->rank).text, activity);

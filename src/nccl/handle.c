@@ -17,7 +17,7 @@ static struct ncclComm **find(ncclComm_t comm)
     return link;
 }
 
-static ncclComm_t open_handle(bool is_blocking, shmccl_comm *inner)
+ncclComm_t handle_create(bool is_blocking, shmccl_comm *inner)
 {
     ncclComm_t comm = malloc(sizeof *comm);
     if (!comm)
@@ -35,16 +35,6 @@ static void free_handle(ncclComm_t comm)
 {
     shmccl_comm_destroy(comm->inner);
     free(comm);
-}
-
-ncclComm_t handle_create(bool is_blocking)
-{
-    return open_handle(is_blocking, NULL);
-}
-
-ncclComm_t handle_adopt(shmccl_comm *inner)
-{
-    return open_handle(true, inner);
 }
 
 unsigned handle_begin_setup(ncclComm_t comm, ncclComm_t parent)

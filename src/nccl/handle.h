@@ -22,9 +22,8 @@ struct ncclComm {
     struct ncclComm *next;
 };
 
-/* Both return NULL if memory has run out. The first awaits its set-up, and the second is ready. */
-ncclComm_t handle_create(bool is_blocking);
-ncclComm_t handle_adopt(shmccl_comm *inner);
+/* Returns NULL if memory has run out. With `inner` the handle is ready; without, it awaits its set-up. */
+ncclComm_t handle_create(bool is_blocking, shmccl_comm *inner);
 
 /*
  * A set-up holds the handle, and the `parent` that it is split from, if any. Splits run on threads, but all

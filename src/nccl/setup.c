@@ -98,7 +98,7 @@ static ncclResult_t start(const char *name, const struct setup *wanted)
 /* Waits for the set-up, unless the end of a group or the program itself will. */
 static ncclResult_t create(const char *name, struct setup *setup, bool is_blocking, ncclComm_t *comm)
 {
-    setup->comm = handle_create(is_blocking);
+    setup->comm = handle_create(is_blocking, NULL);
     if (!setup->comm)
         return result_fail(name, ncclSystemError, "out of memory");
     handle_retain(setup->comm);
@@ -205,7 +205,7 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *part
 static ncclResult_t adopt_all(const char *name, shmccl_comm **inners, int size, ncclComm_t *comms)
 {
     int made = 0;
-    while (made < size && (comms[made] = handle_adopt(inners[made])))
+    while (made < size && (comms[made] = handle_create(true, inners[made])))
         made++;
     if (made == size)
         return ncclSuccess;

@@ -1,5 +1,4 @@
 /* Boils hwloc's tree down to a struct machine. An object's userdata points to its part, once it has one. */
-#include "base/numbers.h"
 #include "topo/machine.h"
 #include "topo/source.h"
 

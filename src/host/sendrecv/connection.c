@@ -149,8 +149,7 @@ static shmccl_status read_cts(struct connection *connection, const struct record
         return fail_damaged(connection);
     pipe_take(&connection->in, record, NULL);
     set_state(connection, send, TRANSFER_SENDING);
-    if (send->message.bytes == 0)
-        end(connection, send, SHMCCL_OK);
+    count_data(connection, send, 0); /* ends an empty message */
     return SHMCCL_OK;
 }
 
@@ -245,8 +244,7 @@ static bool write_cts(struct connection *connection)
                                 &(struct record){.kind = RECORD_CTS, .serial = receive->rts_serial}, NULL))
         return false;
     set_state(connection, receive, TRANSFER_RECEIVING);
-    if (receive->message.bytes == 0)
-        end(connection, receive, SHMCCL_OK);
+    count_data(connection, receive, 0); /* ends an empty message */
     return true;
 }
 
@@ -275,19 +273,14 @@ static bool end_all(struct connection *connection, shmccl_status status)
     return has_ended_any;
 }
 
-static void write_records(struct connection *connection)
-{
-    pipe_poll_room(&connection->out);
-    while (write_cts(connection) || write_eager_or_rts(connection) || write_data(connection))
-        continue;
-}
-
 static bool progress(struct connection *connection)
 {
     uint64_t before = connection->in.position + connection->out.position;
     if (team_has_failed(connection->team) || read_records(connection) != SHMCCL_OK)
         return end_all(connection, team_status(connection->team));
-    write_records(connection);
+    pipe_poll_room(&connection->out);
+    while (write_cts(connection) || write_eager_or_rts(connection) || write_data(connection))
+        continue;
     return connection->in.position + connection->out.position != before;
 }
 
