@@ -14,8 +14,7 @@
  *     }
  *
  * All ranks make the calls marked "collective", in the same order. One thread at a time may use a handle.
- * After a failure shmccl_last_error() has the full account. In a world of one nothing is sent, and no call
- * waits.
+ * After a failure shmccl_last_error() has the full message. A world of one sends nothing and never waits.
  */
 #ifndef SHMCCL_DDP_H
 #define SHMCCL_DDP_H
@@ -43,12 +42,11 @@ typedef enum shmccl_ddp_backend {
 } shmccl_ddp_backend;
 
 /*
- * Collective. Meets the ranks that the launcher started; without one this process is a world of one. The GPU
+ * Collective. Joins the ranks that the launcher started; without one this process is a world of one. The GPU
  * is LOCAL_RANK modulo the number of GPUs. The timeout defaults to two hours. `config` may be NULL.
  */
 shmccl_status shmccl_ddp_init(shmccl_ddp_backend backend, const shmccl_config *config, shmccl_ddp **ddp);
-/* Trains over the ranks of `comm`, which may be threads or a subgroup, and stays the caller's. -1 is the CPU.
- */
+/* Trains over the ranks of `comm`, which stays the caller's and may be a subgroup. Device -1 is the CPU. */
 shmccl_status shmccl_ddp_init_comm(shmccl_comm *comm, int device, shmccl_ddp **ddp);
 /* Not collective. Destroy the models first. */
 void shmccl_ddp_close(shmccl_ddp *ddp);
@@ -131,8 +129,7 @@ shmccl_status shmccl_ddp_add_parameter(shmccl_ddp_model *model, const char *name
 shmccl_status shmccl_ddp_add_buffer(shmccl_ddp_model *model, const char *name, void *values, size_t count,
                                     shmccl_dtype dtype);
 
-/* Gradients travel in buckets of at most this size, 25 MiB by default. A larger one has a bucket to itself.
- */
+/* The most bytes in a bucket of gradients, 25 MiB by default. A larger gradient gets a bucket to itself. */
 shmccl_status shmccl_ddp_set_bucket_bytes(shmccl_ddp_model *model, size_t bytes);
 /* How float32 gradients travel: as SHMCCL_FLOAT32, the default, or rounded to SHMCCL_BFLOAT16. */
 shmccl_status shmccl_ddp_set_wire_dtype(shmccl_ddp_model *model, shmccl_dtype dtype);
@@ -149,16 +146,15 @@ shmccl_status shmccl_ddp_wrap(shmccl_ddp_model *model);
 void *shmccl_ddp_gradient(const shmccl_ddp_model *model, int parameter);
 
 /*
- * Says that this backward pass is done with the gradient: do not touch it until shmccl_ddp_finish. The
- * average of a full bucket starts at once, beside the caller. Ranks may mark in any order, each parameter
- * once a pass.
+ * Says that this backward pass is done with the gradient: do not touch it until shmccl_ddp_finish. A full
+ * bucket is averaged at once, in the background. Ranks may mark in any order, each parameter once a pass.
  */
 shmccl_status shmccl_ddp_mark_ready(shmccl_ddp_model *model, int parameter);
 
 /*
  * Collective, except under no_sync. Ends the backward pass and the step, and waits for the averages, on a GPU
- * too: they are valid if it returns SHMCCL_OK. A gradient that this rank did not mark in the step counts as
- * zero.
+ * too: they are valid if it returns SHMCCL_OK. A gradient that this rank has not marked in the step counts as
+ * zero in the average.
  */
 shmccl_status shmccl_ddp_finish(shmccl_ddp_model *model);
 
@@ -169,8 +165,7 @@ bool shmccl_ddp_was_used(const shmccl_ddp_model *model, int parameter);
 
 shmccl_status shmccl_ddp_zero_gradients(shmccl_ddp_model *model);
 
-/* While it is on, passes send nothing and do not end the step, so that the caller can add up their gradients.
- */
+/* While it is on, passes send nothing and do not end the step, so that gradients can be accumulated. */
 shmccl_status shmccl_ddp_no_sync(shmccl_ddp_model *model, bool on);
 
 /*

@@ -7,7 +7,7 @@
  * independently: one thread at a time may make host collectives on a communicator, and one thread at a time
  * its stream calls.
  *
- * A call that fails returns a status, and shmccl_last_error() has the full account. SHMCCL_ERR_ARGUMENT and
+ * A call that fails returns a status, and shmccl_last_error() has the full message. SHMCCL_ERR_ARGUMENT and
  * SHMCCL_ERR_UNSUPPORTED leave the communicator as it was. After a failure that involves peers, outputs are
  * undefined and the communicator stays failed on all ranks. Work behind a failed stream call still runs,
  * unless SHMCCL_ON_FAILURE is stop: then its stream is held, and the process ends within ten seconds unless
@@ -101,7 +101,7 @@ void shmccl_config_destroy(shmccl_config *config);
 
 /* ---- Communicators ---- */
 
-/* Meets the other ranks that give the same job name. Ranks are processes or threads of one user. */
+/* Joins the other ranks that give the same job name. Ranks are processes or threads of one user. */
 shmccl_status shmccl_comm_init(const char *job, int rank, int size, const shmccl_config *config,
                                shmccl_comm **comm);
 /* The same, from the launcher's variables. Without a launcher this process is a world of one. */
@@ -112,9 +112,8 @@ shmccl_status shmccl_comm_init_all(int size, const int *devices, const shmccl_co
 
 #define SHMCCL_NO_COLOR (-1)
 /*
- * Collective. Ranks of one color get a new communicator, ordered by key and then by their old rank; a rank
- * that gives SHMCCL_NO_COLOR gets NULL. It has the parent's settings unless `config` is given, and no device
- * yet.
+ * Collective. Ranks of one color get a new communicator, ordered by key and then by their old rank; one that
+ * gives SHMCCL_NO_COLOR gets NULL. It has no device, and the parent's settings unless `config` is given.
  */
 shmccl_status shmccl_comm_split(shmccl_comm *comm, int color, int key, const shmccl_config *config,
                                 shmccl_comm **part);
@@ -126,8 +125,7 @@ int shmccl_comm_rank(const shmccl_comm *comm);   /* -1 for NULL */
 int shmccl_comm_size(const shmccl_comm *comm);   /* 0 for NULL */
 int shmccl_comm_device(const shmccl_comm *comm); /* -1 if none is attached */
 
-/* Waits for the stream, unless a failure holds it. Results on a GPU are valid only if this returns SHMCCL_OK.
- */
+/* Waits for the stream, unless a failure holds it. GPU results are valid only if this returns SHMCCL_OK. */
 shmccl_status shmccl_comm_synchronize(shmccl_comm *comm, shmccl_stream stream);
 /* Tells from any thread, without waiting, whether this rank's stream calls so far have all ended. */
 shmccl_status shmccl_comm_query(shmccl_comm *comm, int *is_idle);
@@ -141,8 +139,8 @@ shmccl_status shmccl_comm_set_timeout(shmccl_comm *comm, double seconds);
 double shmccl_comm_timeout(const shmccl_comm *comm); /* 0 for NULL */
 
 /*
- * For a signal handler, where it is safe. Each wait of this process that is stuck now, and stays so for a
- * moment more, fails its communicator with SHMCCL_ERR_ABORTED. Later waits are not affected.
+ * Async-signal-safe. Each wait of this process that is stuck now, and stays so for a moment more, fails its
+ * communicator with SHMCCL_ERR_ABORTED. Later waits are not affected.
  */
 void shmccl_interrupt(void);
 
@@ -182,8 +180,8 @@ shmccl_status shmccl_all_to_all(const void *send, void *recv, size_t count, shmc
                                 shmccl_comm *comm, shmccl_stream stream);
 
 /*
- * Uneven forms. Each array has one entry a rank, in elements, and is read before the call returns. NULL
- * offsets mean that the pieces lie back to back in rank order.
+ * Uneven forms. Each array has one entry per rank, in elements, and is read before the call returns. NULL
+ * offsets mean that the shards lie back to back in rank order.
  */
 
 /* All ranks give the same counts. In place: send == recv + offsets[rank]. */
@@ -193,8 +191,7 @@ shmccl_status shmccl_all_gather_v(const void *send, void *recv, const size_t *co
 shmccl_status shmccl_reduce_scatter_v(const void *send, void *recv, const size_t *counts,
                                       const size_t *offsets, shmccl_dtype dtype, shmccl_op op,
                                       shmccl_comm *comm, shmccl_stream stream);
-/* Rank a's send_counts[b] equals rank b's recv_counts[a]. In place: each piece is sent from where it arrives.
- */
+/* Rank a's send_counts[b] equals rank b's recv_counts[a]. In place: the same address for each shard. */
 shmccl_status shmccl_all_to_all_v(const void *send, const size_t *send_counts, const size_t *send_offsets,
                                   void *recv, const size_t *recv_counts, const size_t *recv_offsets,
                                   shmccl_dtype dtype, shmccl_comm *comm, shmccl_stream stream);
@@ -204,10 +201,9 @@ shmccl_status shmccl_barrier(shmccl_comm *comm); /* on the host; flushes no stre
 shmccl_status shmccl_barrier_named(shmccl_comm *comm, const char *name);
 
 /*
- * Makes an operation for `comm`: the sum of the inputs, each times the factor of its own rank. `factor`
- * points to one value of `factor_dtype` in host memory. Floating-point data is scaled in float32 (float64 in
- * float64) and rounded once; integers need a whole factor, and wrap. It may be destroyed as soon as a call
- * has returned.
+ * Makes an operation for `comm`: the sum of the inputs, each times its own rank's factor. `factor` points to
+ * one `factor_dtype` in host memory. Floating-point data is scaled in float32 (float64 in float64) and
+ * rounded once; integers need a whole factor, and wrap. It may be destroyed as soon as a call has returned.
  */
 shmccl_status shmccl_op_create_scaled_sum(const void *factor, shmccl_dtype factor_dtype, shmccl_comm *comm,
                                           shmccl_op *op);
@@ -225,8 +221,7 @@ shmccl_status shmccl_op_destroy(shmccl_op op, shmccl_comm *comm);
  * A receive takes the oldest send from `peer` that has not been taken, which must have the same count and
  * type. `peer` may be this rank itself, with both calls in one group. A send may wait for its receive, so
  * ranks that send to each other make their calls in a group. Any thread may send and receive host buffers, at
- * any time and beside collectives. On a stream these are stream calls like the others, and meet only stream
- * calls.
+ * any time and beside collectives. On a stream these are stream calls, and match only stream calls.
  */
 shmccl_status shmccl_send(const void *send, size_t count, shmccl_dtype dtype, int peer, shmccl_comm *comm,
                           shmccl_stream stream);
@@ -235,7 +230,7 @@ shmccl_status shmccl_recv(void *recv, size_t count, shmccl_dtype dtype, int peer
 
 /*
  * For host buffers, without waiting: the message moves in the background, and the buffer is the library's
- * until the request has ended. Only calls with the same tag meet, and no tag holds up another. The blocking
+ * until the request has ended. Only calls with the same tag match, and no tag blocks another. The blocking
  * calls have tag 0. A request made in a group starts at the end of the group.
  */
 shmccl_status shmccl_isend(const void *send, size_t count, shmccl_dtype dtype, int peer, int tag,

@@ -31,8 +31,7 @@ typedef enum shmccl_link {
 
 /*
  * With NULL it is this machine, and GPU i is CUDA device i. With a file of hwloc's XML, or where CUDA finds
- * no device, the GPUs are the NVIDIA cards on the PCI bus, in the order of their addresses. There may be
- * none.
+ * no device, the GPUs are the NVIDIA cards on the PCI bus, if any, in the order of their addresses.
  */
 shmccl_status shmccl_topo_load(const char *xml_file, shmccl_topo **topo);
 void shmccl_topo_destroy(shmccl_topo *topo);
@@ -42,14 +41,13 @@ const char *shmccl_topo_gpu_name(const shmccl_topo *topo, int gpu);
 const char *shmccl_topo_gpu_bus_id(const shmccl_topo *topo, int gpu); /* "0000:01:00.0" */
 int shmccl_topo_gpu_numa_node(const shmccl_topo *topo, int gpu);      /* -1 if it is unknown */
 const char *shmccl_topo_gpu_cpus(const shmccl_topo *topo, int gpu);   /* those near it: "0-7,16-23" */
-/* The bus id of the outermost PCIe switch above it, whose uplink all GPUs below share; NULL if there is none.
- */
+/* The bus id of the outermost PCIe switch above it, whose uplink all GPUs below share, or NULL. */
 const char *shmccl_topo_gpu_switch(const shmccl_topo *topo, int gpu);
 /* The PCIe generation and the number of lanes; 0 where the system does not tell, as in an XML file. */
 shmccl_status shmccl_topo_gpu_link(const shmccl_topo *topo, int gpu, shmccl_link link, int *generation,
                                    int *width);
 
-/* A GPU that is not in sight on the PCI bus, as in some containers, counts as far from all others. */
+/* A GPU that is not visible on the PCI bus, as in some containers, counts as far from all others. */
 shmccl_status shmccl_topo_path(const shmccl_topo *topo, int from, int to, shmccl_path *path);
 const char *shmccl_path_name(shmccl_path path); /* "PIX"; NULL if there is no such path */
 

@@ -16,7 +16,7 @@ void error_record_errno(const char *format, ...) PRINTF_LIKE(1) __attribute__((c
 #define error_set(status, ...) (error_record(__VA_ARGS__), (status))
 #define error_system(...) (error_record_errno(__VA_ARGS__), SHMCCL_ERR_SYSTEM)
 
-/* Leaves the function with the status of a call that failed. */
+/* Returns from the enclosing function if `call` fails, with its status. */
 #define TRY(call)                      \
     do {                               \
         shmccl_status tried_ = (call); \

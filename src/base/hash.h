@@ -1,5 +1,4 @@
-/* Digests by which ranks notice that they disagree. They guard against accidents, not against an adversary.
- */
+/* Digests by which ranks notice that they disagree. They guard against accidents, not attacks. */
 #pragma once
 
 #include <stdint.h>

@@ -1,7 +1,8 @@
 /*
  * Launchers nest (torchrun under srun, mpirun in a container that sets RANK), and the outer one's variables
- * are inherited. The innermost family is the one whose values the fewest ancestors of this process were
- * started with. The first ancestor that lacks them is the launcher, however many wrappers lie between.
+ * are inherited. A family is the set of variables that one launcher sets. The innermost is the one whose
+ * values the fewest ancestors of this process were started with. The first ancestor that lacks them is the
+ * launcher, however many wrappers lie between.
  */
 #include "base/launch.h"
 
@@ -344,7 +345,7 @@ static shmccl_status name_job(const struct family *family, struct launch *launch
 {
     const char *given = variable("SHMCCL_JOB");
     if (given && strncmp(given, LAUNCH_RUN_PREFIX, strlen(LAUNCH_RUN_PREFIX)) == 0) {
-        /* That of an outer `shmccl run` would be shared by all the jobs that its ranks start. */
+        /* A name inherited from an outer `shmccl run` would be shared by all the jobs its ranks start. */
         const char *run = variable("TORCHELASTIC_RUN_ID");
         if (family == &torch && run && strcmp(run, given) == 0)
             launch->launcher = "shmccl run";

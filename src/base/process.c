@@ -59,8 +59,7 @@ bool process_is_dying(pid_t process)
     return (stat_field(process, FIELD_FLAGS) & FLAGS_DYING) || stat_field(process, FIELD_STATE) == 'Z';
 }
 
-/* The number in the link's text, "pid:[4026531836]". gVisor gives the link's target a new inode at each look.
- */
+/* Parses the link's text, "pid:[4026531836]". Under gVisor each stat() of it gives a new inode. */
 static uint64_t namespace_of(pid_t process)
 {
     char link[64] = "";

@@ -7,7 +7,7 @@
 
 #define PROCESS_SELF ((pid_t)-1)
 
-/* 0 if the process is gone, or its parent is out of sight. */
+/* 0 if the process is gone, or its parent is outside the namespace. */
 pid_t process_parent(pid_t process);
 
 /* Whether it has begun to exit or to dump its core. */

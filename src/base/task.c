@@ -26,7 +26,7 @@ static void number_places(struct task *tasks)
             task->place += earlier->queue == task->queue;
 }
 
-/* Whether another queue is behind, and could catch up. */
+/* Whether another GPU has an earlier task that could run now, and so must go first. */
 static bool is_ahead(const struct task *tasks, const struct task *task)
 {
     for (const struct task *other = tasks; other && task->queue; other = other->next)
@@ -36,7 +36,7 @@ static bool is_ahead(const struct task *tasks, const struct task *task)
     return false;
 }
 
-/* Gives each task a turn. Returns how many are blocked, or 0 if any moved. */
+/* Advances each task once. Returns how many are blocked, or 0 if any made progress. */
 static int take_turns(struct task *tasks, struct outcome *outcome, struct awaited *awaited)
 {
     int blocked = 0;
@@ -68,7 +68,7 @@ shmccl_status task_run_all(struct task *tasks)
     while (tasks) {
         struct awaited awaited;
         int blocked = take_turns(tasks, &outcome, &awaited);
-        /* Asleep on one task's bell, this thread would miss the others'. */
+        /* A thread can sleep on only one bell, so with several blocked tasks it polls. */
         if (blocked > 1)
             awaited.bell = NULL;
         if (blocked > 0)

@@ -14,7 +14,7 @@ struct task {
     enum task_state (*advance)(struct task *task);
     /* Whether it must also wait for this earlier task of another executor. May be NULL. */
     bool (*follows)(const struct task *task, const struct task *earlier);
-    /* To be called once it has ended, or will not run. Stream calls fail closed through it. May be NULL. */
+    /* To be called once it has ended, or will not run. Holds its streams after a failure. May be NULL. */
     void (*hold_streams)(const struct task *task);
     void *executor; /* tasks with the same one run in the order of the list */
     void *work;
@@ -26,7 +26,7 @@ struct task {
     struct task *next;
 
     /* For task_run_all. */
-    const struct task *predecessor; /* the last that it was found to wait for */
+    const struct task *predecessor; /* the earlier task that it was last found to wait for */
     int place;                      /* how many earlier tasks have the same queue */
     bool is_waiting;                /* at its last turn, for a peer or for its predecessor */
 };
@@ -53,7 +53,7 @@ static inline shmccl_status task_run(struct task *task)
 }
 
 /*
- * Runs a list of tasks in turns until all have ended, and reports the first failure. The queues are kept
- * abreast: a full one would block the thread, and only work for the others could drain it.
+ * Advances a list of tasks round-robin until all have ended, and reports the first failure. No GPU's queue
+ * may run ahead: a full one would block the thread, and only work for the other GPUs could drain it.
  */
 shmccl_status task_run_all(struct task *tasks);

@@ -24,7 +24,7 @@ struct phrase {
 struct phrase phrase_format(const char *format, ...) PRINTF_LIKE(1);
 struct phrase phrase_bytes(uint64_t bytes); /* "512 B", "2.3 MiB" */
 struct phrase phrase_ranks(uint64_t mask);  /* "rank 2", "ranks 1, 3 and 4" */
-/* Of a text that may hold anything, and need not end in a NUL. */
+/* A printable copy of untrusted text, which need not end in a NUL. */
 struct phrase phrase_printable(const char *text, size_t capacity);
 
 /* Control characters become '?'. */

@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* A futex wake-up costs tens of microseconds, so a peer that is only one piece behind is waited for awake. */
+/* A futex wake-up costs tens of microseconds, so a rank stays awake for a peer that is one chunk behind. */
 #define SPIN_SECONDS 50e-6
 #define YIELD_SECONDS 500e-6
 #define LONGEST_NAP_SECONDS 2e-3

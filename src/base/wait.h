@@ -1,10 +1,10 @@
 /*
  * Waiting for a counter in shared memory: spin briefly, then yield, then sleep on a futex.
  *
- * No wake-up is lost. The writer stores its counter and then looks for sleepers; the sleeper announces itself
- * and then looks at the counter; each has a full fence in between, so at least one of them sees the other. A
- * ring that falls between the sleeper's last look and its sleep changes the futex word, and the sleep returns
- * at once.
+ * No wake-up is lost. The writer stores its counter and then loads has_sleepers; the sleeper sets
+ * has_sleepers and then loads the counter; each has a full fence in between, so at least one of them sees the
+ * other. A ring that falls between the sleeper's last poll and its sleep changes the futex word, and the
+ * sleep returns at once.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 
 #include <stdatomic.h>
 
-/* The writer of some counters rings it; those who wait for them sleep on it. */
+/* A futex in shared memory. The writer of some counters rings it; those who wait for them sleep on it. */
 struct bell {
     _Atomic uint32_t has_sleepers;
     _Atomic uint32_t rings;
@@ -42,7 +42,7 @@ static inline void wait_relax(void)
 #endif
 }
 
-/* Whether the counter is reached within so many looks. It orders no other access. */
+/* Whether the counter reaches the target within `polls` loads. It orders no other access. */
 static inline bool wait_briefly(const _Atomic uint64_t *counter, uint64_t target, int polls)
 {
     while (!counter_reached(atomic_load_explicit(counter, memory_order_relaxed), target)) {
@@ -56,7 +56,7 @@ static inline bool wait_briefly(const _Atomic uint64_t *counter, uint64_t target
 struct awaited {
     const _Atomic uint64_t *counter;
     uint64_t target;
-    struct bell *bell;               /* NULL if the writer rings none, as a GPU */
+    struct bell *bell;               /* NULL if the writer rings no bell, as a GPU does not */
     const _Atomic uint32_t *failure; /* ends the wait when it is not 0; whoever sets it has the bell rung */
     bool is_crowded;                 /* more ranks than cores: spinning only keeps the writer from running */
 };
@@ -67,8 +67,8 @@ struct patience {
 };
 
 /*
- * Returns when the counter has been reached, on failure, or after a while; the caller looks again and calls
- * again. With a bell that while may be long. Without one it stays a small part of the time waited so far.
+ * Returns when the counter has reached its target, on failure, or after a while; the caller polls and calls
+ * again. With a bell it may sleep for long. Without one it sleeps for a small part of the time waited so far.
  */
 void wait_a_while(const struct awaited *awaited, struct patience *patience);
 /* The same without spinning first. It needs a bell. */

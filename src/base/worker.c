@@ -19,14 +19,14 @@ struct shmccl_worker {
     pthread_t thread;
 
     pthread_mutex_t lock;  /* guards the rest */
-    pthread_cond_t wanted; /* for the worker's thread, which a job that its caller runs never wakes */
+    pthread_cond_t wanted; /* wakes the worker's thread, unless the caller runs the job itself */
     pthread_cond_t ended;
     STAILQ_HEAD(, job) jobs;
     bool is_busy;
     bool should_stop;
 };
 
-/* The worker of the job whose `then` this thread is in. */
+/* While this thread runs a job's `then` callback: that job's worker. */
 static _Thread_local const shmccl_worker *calling_back;
 
 static bool can_start(const shmccl_worker *worker)
@@ -43,7 +43,7 @@ static void call_back(const shmccl_worker *worker, shmccl_job *then, void *argum
     calling_back = outer;
 }
 
-/* Needs the lock, and lets go of it meanwhile. */
+/* Called with the lock held. It drops the lock while the job runs. */
 static void run_first(shmccl_worker *worker)
 {
     struct job *job = STAILQ_FIRST(&worker->jobs);

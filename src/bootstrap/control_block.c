@@ -58,7 +58,7 @@ bool control_is_readable(const struct control_block *control)
            control->size <= SHMCCL_MAX_RANKS;
 }
 
-/* While ranks are still arriving, the file is the lobby and nothing else. */
+/* While ranks are still arriving, the file holds the control block and nothing else. */
 static bool is_well_formed(const struct control_block *control, size_t bytes)
 {
     return bytes >= sizeof *control && control_is_readable(control) &&
@@ -73,7 +73,7 @@ bool control_is_stale(const struct control_block *control, size_t bytes)
         return true;
     if (!is_well_formed(control, bytes))
         return false;
-    /* A dead rank's forked child may still hold its locks, so that the file does not look deserted. */
+    /* The file's locks do not prove that it is live: a dead rank's forked child may still hold them. */
     for (uint32_t rank = 0; rank < control->size; rank++)
         if (rank_state_presence(&control->rank_states[rank]) > PRESENCE_HERE)
             return true;

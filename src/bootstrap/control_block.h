@@ -1,4 +1,4 @@
-/* The first region of a communicator: who is here, whether they live, and what went wrong. */
+/* The control block is a communicator's first region: each rank's state, and the first failure. */
 #pragma once
 
 #include "base/error.h"
@@ -20,7 +20,7 @@ struct version_header {
     char magic[8];
     char version[24];
     _Atomic uint32_t has_rejection;
-    char rejection[476]; /* from a rank that came and could not take a seat */
+    char rejection[476]; /* the error of a rank that was not admitted */
 };
 
 enum presence {
@@ -32,7 +32,7 @@ enum presence {
 
 struct rank_state {
     /*
-     * A robust mutex that the rank's monitor thread holds. The kernel marks it when the thread goes: before
+     * A robust mutex that the rank's monitor thread holds. The kernel marks it when the thread dies: before
      * the process's memory is torn down, whether or not it stays a zombie, in any PID namespace, and whatever
      * its forked children still hold open.
      */
@@ -42,7 +42,7 @@ struct rank_state {
     struct bell monitor_bell;
     int32_t pid;
     uint64_t process;
-    _Atomic uint64_t all_gather_sequence; /* how many notes it has posted */
+    _Atomic uint64_t all_gather_sequence; /* how many bootstrap all-gathers it has entered */
     unsigned char payloads[2][BOOTSTRAP_PAYLOAD_BYTES];
     char error_text[ERROR_TEXT_BYTES]; /* of the failure, if this rank found it */
     struct status_record status_record;
@@ -52,21 +52,20 @@ struct control_block {
     struct version_header version_header;
     uint32_t size;
     uint32_t rank_state_bytes;
-    uint64_t identity; /* tells it from whatever lies at its place in the file later */
-    /* In the file's first lobby: where the next region goes, unless a spare has room for it. */
+    uint64_t identity; /* distinguishes it from whatever later takes its place in the file */
+    /* Only in the file's first control block: regions come from the free list, or else from the end. */
     _Atomic uint64_t file_end;
     struct free_list free_list;
-    /* What rank 0 has reserved, for the last rank that leaves to give back. */
+    /* The regions that rank 0 has reserved. The last rank to leave frees them. */
     struct extent regions[MOST_REGIONS];
     uint32_t region_count;
     _Atomic bool is_withheld;  /* a GPU may go on writing to the regions */
     _Atomic uint64_t departed; /* ranks that will not touch shared memory again */
-    struct bell bell;          /* rung for each note */
-    /* For onlookers. The file's first lobby lists where the lobbies of subgroups are, as far as there is
-     * room. */
+    struct bell bell;          /* rung when a bootstrap all-gather is complete, or cannot be */
+    /* For `shmccl status`. The file's first control block lists the offsets of the subgroups' that fit. */
     char job[JOB_NAME_BYTES];
     _Atomic uint64_t subgroups[MOST_LISTED_SUBGROUPS];
-    /* 0, or the status and, above 8 bits, the rank whose account tells the cause. The first failure stays. */
+    /* 0, or the status and, above it, the rank whose error text has the cause. The first failure stays. */
     alignas(LINE_BYTES) _Atomic uint32_t failure;
     struct rank_state rank_states[];
 };
@@ -74,25 +73,25 @@ struct control_block {
 #define FAILURE_RANK_SHIFT 8
 
 size_t control_bytes(int size);
-/* The memory is zeroed. */
+/* The memory must be zeroed already. */
 void control_init(struct control_block *control, const char *job, int size);
-/* Replaces one entry of the list of parts; 0 stands for a free one. */
+/* Replaces one entry of `subgroups`; 0 stands for a free one. */
 void control_replace_subgroup(struct control_block *control, uint64_t old_offset, uint64_t new_offset);
 
-/* Whether it has this build's layout, judged by the fields before the seats. */
+/* Whether it has this build's layout, judged by the fields before the rank states. */
 bool control_is_readable(const struct control_block *control);
-/* The text behind a failure word. It has ERROR_TEXT_BYTES, and is not trusted to end in a NUL. */
+/* The error text for a value of `failure`. It has ERROR_TEXT_BYTES, and may lack its NUL. */
 const char *control_error_text(const struct control_block *control, uint32_t failure, int size);
 
 /*
- * Whether a rank may take a seat in a live lobby that has `bytes` bytes. Nothing in it is trusted before it
- * is checked. A refusal is also left as the objection, for those who wait there.
+ * Whether a rank may register in a live control block of `bytes` bytes. Nothing in it is trusted before it is
+ * checked. An error is also stored as the rejection, which fails the ranks that wait there.
  */
 shmccl_status control_admit(struct control_block *control, size_t bytes, const char *job, int rank, int size);
-/* Its job has failed, lost a rank or been objected to, so a newcomer should start afresh. */
+/* Whether its job has failed, lost a rank or rejected one, so that a new rank should make a new file. */
 bool control_is_stale(const struct control_block *control, size_t bytes);
 
-/* Both on the thread that stands for the rank's life. */
+/* The rank's monitor thread calls both. They lock and unlock `liveness`, and set `presence`. */
 void rank_state_acquire(struct rank_state *rank_state);
 void rank_state_release(struct rank_state *rank_state);
 /* The only way to learn of a death: `presence` itself stays PRESENCE_HERE. It works on a copy too. */

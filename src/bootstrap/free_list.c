@@ -48,8 +48,8 @@ static void insert(struct free_list *free_list, struct extent extent)
 }
 
 /*
- * False if no two spares touch. The smaller one leaves the list and the larger grows in its entry, so a rank
- * that looks meanwhile still finds the larger, and does not grow the file.
+ * False if no two free extents are adjacent. The smaller one leaves the list and the larger grows in its
+ * entry, so a rank that searches meanwhile still finds the larger, and does not grow the file.
  */
 static bool try_to_coalesce(struct free_list *free_list)
 {

@@ -1,10 +1,10 @@
 /*
- * The stretches of the job's file that were used and are free again. Without them the file would grow with
+ * The extents of the job's file that were used and are free again. Without this list the file would grow with
  * each subgroup, and so would its memory where holes cannot be punched, as under gVisor.
  *
  * An entry is one word that says "this extent is free and reads as zeros", and every change is one
  * compare-and-swap of one entry. So any ranks may call at the same time, and one that is stopped or killed
- * holds no lock: at worst the one extent that it had in hand is lost until the file is closed.
+ * holds no lock: at worst the one extent that it was moving is lost until the file is closed.
  */
 #pragma once
 
@@ -20,7 +20,7 @@ struct free_list {
     _Atomic uint64_t entries[FREE_LIST_ENTRIES];
 };
 
-/* Takes whole pages from the front of the smallest spare that has enough. False if none has. */
+/* Takes whole pages from the front of the smallest free extent that has enough. False if none has. */
 bool free_list_take(struct free_list *free_list, uint64_t bytes, struct extent *extent);
-/* Joins it with its neighbours. An extent for which the list has no room is lost. */
+/* Coalesces the extent with its neighbours. An extent for which the list has no room is lost. */
 void free_list_add(struct free_list *free_list, struct extent extent);

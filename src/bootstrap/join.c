@@ -49,7 +49,7 @@ static shmccl_status init_file(struct team *team)
     return SHMCCL_OK;
 }
 
-/* Returns with the latch held and the lobby mapped, or with an error. */
+/* Returns with the rendezvous file locked and its control block mapped, or with an error. */
 static shmccl_status open_control_block(const char *job, struct team *team,
                                         struct rendezvous_file *rendezvous)
 {
@@ -73,7 +73,7 @@ static shmccl_status register_rank(const char *job, struct team *team, struct re
     TRY(open_control_block(job, team, rendezvous));
     TRY(team_propagate(team, rendezvous_enter(rendezvous)));
     TRY(team_propagate(team, monitor_start(&team->monitor, team->control, team->rank)));
-    /* The name goes before any rank's init can return, so the next job may use it at once. */
+    /* The name is unlinked before any rank's init can return, so the next job may use it at once. */
     if (!control_find_ranks(team->control, team->size, PRESENCE_ABSENT))
         rendezvous_unlink(rendezvous);
     rendezvous_unlock(rendezvous);
@@ -84,7 +84,7 @@ struct handshake {
     struct settings settings;
     cpu_set_t cores;
 };
-_Static_assert(sizeof(struct handshake) <= BOOTSTRAP_PAYLOAD_BYTES, "a greeting is a note");
+_Static_assert(sizeof(struct handshake) <= BOOTSTRAP_PAYLOAD_BYTES, "the handshake is one all-gather");
 
 static shmccl_status compare_settings(struct team *team, int rank, const struct handshake *handshakes)
 {
@@ -115,7 +115,7 @@ shmccl_status team_handshake(struct team *team)
     return SHMCCL_OK;
 }
 
-/* A world of one has nobody to meet, and needs no name. */
+/* A world of one needs no rendezvous, so its file has no name. */
 static shmccl_status join_alone(struct team *team)
 {
     team->file = memfd_create("shmccl", MFD_CLOEXEC);
@@ -183,7 +183,7 @@ static void free_regions(struct team *team, bool has_deaths)
     size_t count = smaller(control->region_count, MOST_REGIONS);
     memcpy(extents, control->regions, sizeof control->regions);
     bool is_reusable = !has_deaths && !atomic_load(&control->is_withheld);
-    /* The file's first lobby stays, for the teams that were split off. */
+    /* The file's first control block stays, since subgroups may still use its free list. */
     if (team->control_extent.offset > 0) {
         control_replace_subgroup(team->first_control, team->control_extent.offset, 0);
         extents[count++] = team->control_extent;

@@ -1,9 +1,9 @@
 /*
  * A lane is an ordered stream of collectives: each rank's headers and counters, for C and for kernels.
  *
- * Call n publishes its header in place n % 2, and ends only once it has matched every peer's header n. So a
- * rank publishes n + 2 only after all have published n + 1, by when all are done with n: two places are
- * enough. Every word has one writer, and nobody reads-modifies-writes it.
+ * Call n publishes its signature in header n % 2, and ends only once it has matched every peer's call n. So a
+ * rank publishes n + 2 only after all have published n + 1, by when all are done with n: two headers are
+ * enough. Every word has one writer, and nobody does a read-modify-write on it.
  */
 #pragma once
 
@@ -25,8 +25,7 @@ struct header {
     shared_word factor;
 };
 
-/* Counter 0 of every lane is the sequence of the rank's last ended call. The lane's owner defines the others.
- */
+/* Counter 0 of a lane is the sequence of the rank's last ended call. The lane's owner defines the rest. */
 #define COUNTER_FINISHED 0
 
 struct lane {

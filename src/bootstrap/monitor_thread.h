@@ -1,6 +1,7 @@
 /*
- * A rank's monitor thread. It is the rank's sign of life, and it watches over the rank's waits, so that they
- * need no clock and end even while the caller sits in a CUDA call. It never calls CUDA itself.
+ * A rank's monitor thread. It holds the rank's liveness mutex and advances its heartbeat. It also times the
+ * rank's waits, so that they need no clock and end even while the caller is in a CUDA call. It never calls
+ * CUDA itself.
  */
 #pragma once
 
@@ -29,9 +30,9 @@ struct monitor {
     atomic_bool should_stop;
 };
 
-/* Returns once the seat shows this rank as here. */
+/* Returns once the rank's presence is PRESENCE_HERE. */
 shmccl_status monitor_start(struct monitor *monitor, struct control_block *control, int rank);
-/* The seat then shows it as left. Does nothing to a zeroed monitor. */
+/* For a running monitor. The rank's presence becomes PRESENCE_LEFT. */
 void monitor_stop(struct monitor *monitor);
 
 void monitor_add(struct monitor *monitor, struct watcher *watcher);

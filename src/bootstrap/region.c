@@ -54,7 +54,7 @@ shmccl_status region_commit(int file, struct extent extent)
                          "this job needs a shared file of %s; raise the limit of ulimit -f",
                          phrase_bytes(extent.offset + extent.bytes).text);
 
-    /* A signal undoes the whole call, so a large one might never finish under a profiler's timer. */
+    /* A signal undoes a whole posix_fallocate, so a large one might never finish under a profiler. */
     for (uint64_t done = 0; done < extent.bytes;) {
         uint64_t bytes = smaller(MIB, extent.bytes - done);
         int failure = posix_fallocate(file, (off_t)(extent.offset + done), (off_t)bytes);

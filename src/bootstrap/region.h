@@ -1,7 +1,6 @@
 /*
- * Stretches of the job's one shared-memory file. A region's pages are allocated before anybody touches them,
- * so a full /dev/shm is an error here and never a SIGBUS later. Mappings are not inherited by forked
- * children.
+ * Regions of the job's one shared-memory file. Their pages are allocated before anybody touches them, so a
+ * full /dev/shm is an error here and never a SIGBUS later. Forked children do not inherit the mappings.
  */
 #pragma once
 
@@ -17,7 +16,7 @@ struct extent {
 
 size_t region_round(size_t bytes); /* up to whole pages */
 uint64_t region_free_space(int file);
-/* Up to this process's limit on the size of files. Passing it would raise SIGXFSZ. */
+/* The bytes from `offset` to this process's limit on the size of files. Passing it would raise SIGXFSZ. */
 uint64_t region_room_from(uint64_t offset);
 
 shmccl_status region_commit(int file, struct extent extent);
@@ -28,6 +27,6 @@ bool region_clear(int file, struct extent extent);
 
 /* Ranks that are threads of one process get the same address, so that race detectors see one memory. */
 shmccl_status region_map(int file, struct extent extent, void **address);
-/* An address of its own, for a rank that will register it with CUDA. */
+/* A mapping that no other rank of this process shares, for a rank that will register it with CUDA. */
 shmccl_status region_map_apart(int file, struct extent extent, void **address);
 void region_unmap(void *address); /* either kind; NULL too */

@@ -23,7 +23,7 @@ enum {
 #define RETRY_SECONDS 100e-6
 #define LEAVE_SECONDS 1.0
 
-/* Locks of the open file, not of the process, so that they also part ranks that are threads. */
+/* OFD locks belong to the open file, not to the process, so they also exclude ranks that are threads. */
 static int lock_byte(int file, int byte, short type)
 {
     struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
@@ -36,7 +36,7 @@ static bool has_waiting_ranks(int file)
     return fcntl(file, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
 
-/* The latch orders ranks that are threads too, but a race detector sees that only in this word. */
+/* The file lock orders ranks that are threads too, but a race detector sees that only in this atomic. */
 static atomic_uint lock_handovers;
 
 /* Polls, because the holder may be stopped. Fails with errno EAGAIN at the deadline. */

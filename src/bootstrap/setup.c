@@ -3,8 +3,7 @@
 
 #include <string.h>
 
-/* A communicator leaves most of /dev/shm to subgroups, data loaders and other jobs. A subgroup is one of
- * many. */
+/* A region takes at most 1/4 of the free space in /dev/shm, or 1/8 for a subgroup, since others need it. */
 #define FREE_SPACE_SHARE 4
 #define SUBGROUP_SHARE 8
 
@@ -40,7 +39,7 @@ static shmccl_status await_ranks(struct team *team, const char *activity, uint64
     }
 }
 
-/* Two notes a seat are enough: a rank posts its third only after all have posted their second. */
+/* Two payloads a rank are enough: it posts its third only after all have posted their second. */
 shmccl_status bootstrap_all_gather(struct team *team, const char *activity, const void *mine, size_t bytes,
                                    void *all)
 {
@@ -108,7 +107,7 @@ static shmccl_status allocate(struct team *team, const struct region_request *re
         shmccl_status status = region_commit(team->file, reservation->extent);
         if (status != SHMCCL_OK)
             team_give_back(team, reservation->extent);
-        /* Somebody else may have taken the space since we looked. */
+        /* Another process may have taken the space since team_budget() measured it. */
         if (status == SHMCCL_OK || reservation->units == request->least_units)
             return status;
         reservation->units = request->least_units;

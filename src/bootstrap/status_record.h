@@ -1,6 +1,6 @@
 /*
- * What a rank tells onlookers: `shmccl status`, and peers that want to explain a timeout. Nothing in the
- * protocol depends on it, and a reader may catch a text that is being replaced.
+ * What a rank publishes for `shmccl status`, and for peers that explain a timeout. Nothing in the protocol
+ * depends on it, and a reader may catch a text that is being replaced.
  */
 #pragma once
 
@@ -38,10 +38,7 @@ struct status_record {
     _Atomic uint64_t wait[sizeof(struct wait_report) / sizeof(uint64_t)];
 };
 
-/*
- * To be repeated every tick: a wait is taken to be over once the rank's `heartbeat` has moved on a little. Of
- * several waits the longest is kept.
- */
+/* To be repeated every tick, since a post expires after a few heartbeats. The longest wait is kept. */
 void status_record_post_wait(struct status_record *status_record, uint64_t heartbeat,
                              const struct wait_report *wait);
 bool status_record_read_wait(const struct status_record *status_record, uint64_t heartbeat,

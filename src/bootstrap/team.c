@@ -33,7 +33,7 @@ void team_abandon(struct team *team)
 
 shmccl_status team_fail(struct team *team, shmccl_status status, const char *format, ...)
 {
-    /* The account is whole before the word points to it, so a rank that dies here leaves nobody waiting. */
+    /* The text is complete before `failure` points to it, so a rank that dies here blocks nobody. */
     if (!team_has_failed(team) && !atomic_flag_test_and_set(&team->has_failed_here)) {
         va_list arguments;
         va_start(arguments, format);

@@ -1,6 +1,6 @@
 /*
- * One rank's membership of a communicator: the rendezvous, the failure word, notes that the ranks pass during
- * set-up, and the regions that they share. team_fail and team_status may be called from any thread.
+ * One rank's membership of a communicator: the rendezvous, the failure word, the bootstrap all-gather of
+ * set-up, and the regions that the ranks share. team_fail and team_status may be called from any thread.
  */
 #pragma once
 
@@ -21,7 +21,7 @@ struct team {
 
     int file;
     struct control_block *control;
-    struct control_block *first_control; /* of the file; another one if this team was split off */
+    struct control_block *first_control; /* the file's first; not `control` if this team is a subgroup */
     struct extent first_extent;
     struct extent control_extent;
 
@@ -31,13 +31,14 @@ struct team {
     atomic_bool is_abandoned; /* this rank's program has aborted the communicator, or is destroying it */
 };
 
-/* ---- Joining and leaving (join.c). Leaving after a failed join, or twice, does nothing. ---- */
+/* ---- Joining and leaving (join.c). team_leave must follow a join, even one that failed. ---- */
 
 shmccl_status team_join(const char *job, int rank, int size, const struct settings *settings,
                         struct team *team);
 /*
- * A split: one member of a part makes its lobby in the parent's file, and tells the others where. Each takes
- * its seat. Once the parent has seen all seated, so that a death from then on shows in the part, they greet.
+ * A split: one member of a subgroup creates its control block in the parent's file, and tells the others
+ * where. Each then joins. After a barrier on the parent, from which on the subgroup detects a death itself,
+ * they do the handshake.
  */
 shmccl_status team_create_subgroup(struct team *parent, int size, struct extent *where);
 shmccl_status team_join_subgroup(const struct team *parent, struct extent where, int rank, int size,
@@ -45,16 +46,16 @@ shmccl_status team_join_subgroup(const struct team *parent, struct extent where,
 shmccl_status team_handshake(struct team *team);
 /* The last rank to leave returns the regions' memory. */
 void team_leave(struct team *team);
-/* Before that, if this rank's GPU may go on using the regions: they will never be reused. */
+/* Before team_leave, if this rank's GPU may go on using the regions: they will never be reused. */
 void team_withhold_regions(struct team *team);
 
 /* ---- Failure (team.c) ---- */
 
 /* Fails the communicator on all ranks, unless it has failed already. Returns team_status(). */
 shmccl_status team_fail(struct team *team, shmccl_status status, const char *format, ...) PRINTF_LIKE(3);
-/* The same for this thread's last error, if `status` is one. It names this rank to the others. */
+/* The same with this thread's last error, unless `status` is SHMCCL_OK. The text names this rank. */
 shmccl_status team_propagate(struct team *team, shmccl_status status);
-/* Puts the account of a failure into this thread's last error, and into the log if it is not there yet. */
+/* Returns the failure, if any. Its text becomes this thread's last error, and is logged the first time. */
 shmccl_status team_status(const struct team *team);
 /* Sets `is_abandoned`, and has the monitor act on it at once. */
 void team_abandon(struct team *team);
@@ -66,8 +67,8 @@ static inline bool team_has_failed(const struct team *team)
 
 struct phrase team_name_rank(const struct team *team, int rank); /* "rank 2 (pid 4711)" */
 /*
- * The ranks that have died or left. A rank may do its part and then go, so ask this first, and only then look
- * at whether its part is done.
+ * The ranks that have died or left. A rank may finish its work and then go, so call this first, and only then
+ * check whether that work is done.
  */
 uint64_t team_find_gone(const struct team *team);
 /* Fails the communicator for the first of these ranks, as "... died during <activity>". */
@@ -75,13 +76,11 @@ shmccl_status team_fail_lost(struct team *team, uint64_t gone, const char *activ
 
 /* ---- Set-up (setup.c). These are collective, and any failure in them fails the communicator. ---- */
 
-/* Gives each rank everybody's note of up to BOOTSTRAP_PAYLOAD_BYTES, in rank order. With 0 bytes it is a
- * barrier. */
+/* Gathers up to BOOTSTRAP_PAYLOAD_BYTES from each rank, in rank order. With 0 bytes it is a barrier. */
 shmccl_status bootstrap_all_gather(struct team *team, const char *activity, const void *mine, size_t bytes,
                                    void *all);
 
-/* A region of `fixed` bytes and of some units. Rank 0 decides how many, from the budget and the free space.
- */
+/* `fixed` bytes and some units. Rank 0 decides how many units, from the budget and the free space. */
 struct region_request {
     size_t fixed;
     size_t unit;
@@ -94,14 +93,13 @@ shmccl_status team_reserve(struct team *team, const char *activity, const struct
 /* A region whose pages are not allocated yet: region_commit() must cover each part before it is touched. */
 shmccl_status team_reserve_sparse(struct team *team, const char *activity, size_t bytes,
                                   struct extent *extent);
-/* Takes back the last reservation. No rank may touch it any more. Not collective, but all ranks must do it.
- */
+/* Frees the last reservation, which no rank may touch any more. All ranks call it, but none waits. */
 void team_unreserve(struct team *team);
 
 /* The most that one region should take, by the settings and the free space as this rank sees them now. */
 uint64_t team_budget(const struct team *team);
 
-/* A stretch of the file that reads as zeros, known to this rank alone. */
+/* Allocates an extent of the file that reads as zeros, without telling the other ranks. */
 struct extent team_claim(struct team *team, size_t bytes);
-/* Frees one for later claims. No rank may touch it any more. */
+/* Puts an extent on the free list. No rank may touch it any more. */
 void team_give_back(struct team *team, struct extent extent);

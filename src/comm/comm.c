@@ -1,4 +1,4 @@
-/* The life of a communicator. */
+/* Creating, querying and destroying a communicator, and its created operations. */
 #include "comm/comm.h"
 
 #include "base/launch.h"
@@ -139,8 +139,7 @@ int shmccl_comm_device(const shmccl_comm *comm)
 
 shmccl_status shmccl_comm_synchronize(shmccl_comm *comm, shmccl_stream stream)
 {
-    /* A failed communicator that drains still waits for the stream, so that the caller may free the buffers.
-     */
+    /* Also on a failed communicator, wait for a stream that is not held, so that buffers can be freed. */
     if (!comm || is_inherited(comm) || stream == SHMCCL_HOST)
         return comm_check(comm, "comm_synchronize");
     TRY(comm_check_attached(comm, "comm_synchronize"));
@@ -203,7 +202,7 @@ void shmccl_comm_abort(shmccl_comm *comm)
 {
     if (!comm || is_inherited(comm))
         return;
-    /* A rank's own abort is no news to it. */
+    /* The rank that aborts does not log the failure. */
     if (!team_has_failed(&comm->team))
         comm->team.logs_failure = false;
     team_fail(&comm->team, SHMCCL_ERR_ABORTED, "%s called shmccl_comm_abort",
@@ -226,7 +225,7 @@ static void free_comm(void *argument)
 
 void shmccl_comm_destroy(shmccl_comm *comm)
 {
-    /* A forked child has neither the mappings nor the threads, and must not speak for its parent. */
+    /* A forked child has neither the mappings nor the threads, and must not mark its parent as left. */
     if (!comm || is_inherited(comm))
         return;
     group_forget(comm);

@@ -13,8 +13,7 @@ struct shmccl_comm {
     struct host_sendrecv sendrecv;
     struct gpu *gpu; /* NULL until a device is attached */
     struct scaled_sums scaled_sums;
-    size_t shortcut_below; /* host calls with less input are tiny, and no log or profiler wants to hear of
-                              them */
+    size_t shortcut_below; /* host calls with less input go straight to LL; 0 if they are logged or traced */
     /* For each collective and route, the algorithms that the log has announced. */
     uint8_t announced[COLLECTIVE_COUNT][ROUTE_COUNT];
 };
@@ -25,8 +24,7 @@ shmccl_status comm_finish_setup(shmccl_comm *made, shmccl_status status, shmccl_
 
 shmccl_status comm_refuse(const shmccl_comm *comm, const char *name) __attribute__((cold));
 
-/* Whether the call `name` may use this communicator: it exists, belongs to this process, and has not failed.
- */
+/* Whether the call `name` may use this communicator: it exists, is this process's, and has not failed. */
 static inline shmccl_status comm_check(const shmccl_comm *comm, const char *name)
 {
     if (comm && comm->team.process == self_token_now && !team_has_failed(&comm->team))

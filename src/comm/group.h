@@ -9,9 +9,9 @@ bool group_is_open(void);
 shmccl_status group_record(const shmccl_comm *comm, const struct task *task, size_t work_bytes);
 
 /*
- * For work that gathers several calls. Returns the work of the recorded task that is like `task`. If there is
- * none it records `task`, ahead of all others, or returns NULL with an error. `conclude` is called on that
- * work after all the group's tasks, whether they ran or not.
+ * For a batch of several calls. Returns the work of the recorded task with the same function and executor as
+ * `task`. If there is none it records `task`, ahead of all others, or returns NULL with an error. `conclude`
+ * is called on that work after all the group's tasks, whether they ran or not.
  */
 void *group_find_or_record(const shmccl_comm *comm, const struct task *task, size_t work_bytes,
                            shmccl_status (*conclude)(void *work));
@@ -22,7 +22,7 @@ void *group_find_or_record(const shmccl_comm *comm, const struct task *task, siz
  */
 shmccl_status group_note(shmccl_status status);
 
-/* For calls that cannot be put off: an error if a group is open. */
+/* For calls that cannot be deferred: an error if a group is open. */
 shmccl_status group_refuse(const char *name);
 
 /* The communicator is being destroyed. If the open group has calls on it, the group fails. */

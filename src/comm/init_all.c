@@ -1,5 +1,4 @@
-/* All ranks of a communicator in one process. Set-up blocks until all have met, so each gets a thread for it.
- */
+/* Creates all ranks in one process. Init blocks until all have joined, so each rank gets a thread. */
 #include "base/hash.h"
 #include "comm/comm.h"
 

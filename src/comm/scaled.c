@@ -18,7 +18,7 @@ struct scaled_sum {
     shmccl_dtype dtype;
 };
 
-/* CUDA runs on little-endian machines only, and so does this. */
+/* Assumes a little-endian machine, as CUDA does. */
 static struct scaled_sum read_factor(const void *factor, shmccl_dtype dtype)
 {
     uint64_t bits = 0;

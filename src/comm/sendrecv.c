@@ -68,7 +68,7 @@ static shmccl_status run_alone(shmccl_comm *comm, struct transfer *transfer)
     return task_run(&task);
 }
 
-/* ---- And its stream messages are one shipment. A call outside a group is a group of its own. ---- */
+/* ---- Its stream messages are one GPU batch. A call outside a group is a group of its own. ---- */
 
 static shmccl_status add_to_gpu_batch(shmccl_comm *comm, const struct message *message, bool is_captured)
 {

@@ -10,7 +10,7 @@ struct color_key {
 struct membership {
     int rank;
     int size;
-    int leader; /* the part's rank 0, as the parent numbers it */
+    int leader; /* the subgroup's rank 0, as the parent numbers it */
 };
 
 static bool precedes(const struct color_key *color_keys, int a, int b)
@@ -36,7 +36,7 @@ static shmccl_status all_gather(shmccl_comm *comm, const void *mine, size_t byte
     return shmccl_all_gather(mine, all, bytes, SHMCCL_UINT8, comm, SHMCCL_HOST);
 }
 
-/* Whatever fails here fails the parent, through which the other ranks are still waiting. */
+/* A failure here must fail the parent, since the other ranks wait in the parent's collectives. */
 static shmccl_status join_subgroups(shmccl_comm *comm, struct color_key color_key,
                                     const struct settings *settings, shmccl_comm **subgroup)
 {

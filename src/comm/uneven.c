@@ -1,9 +1,9 @@
-/* The checks of a call whose pieces differ in size. */
+/* The checks of a call whose shards differ in size. */
 #include "comm/arguments.h"
 
 #include "base/hash.h"
 
-/* Also gives the bytes up to the end of the furthest piece. */
+/* Also gives the bytes up to the end of the furthest shard. */
 static shmccl_status read_shards(const struct arguments *arguments, const struct shards *shards, int size,
                                  struct span *spans, size_t *extent)
 {
@@ -27,7 +27,7 @@ static shmccl_status read_shards(const struct arguments *arguments, const struct
     return SHMCCL_OK;
 }
 
-/* A buffer that is one piece: this rank's. */
+/* For a buffer that holds only this rank's shard. Returns its bytes. */
 static size_t keep_own_shard(int rank, int size, struct span *spans)
 {
     for (int other = 0; other < size; other++)
@@ -63,7 +63,7 @@ static void sign_uneven(const struct team *team, const struct arguments *argumen
     signature->kind.is.is_uneven = true;
     for (int peer = 0; peer < team->size; peer++) {
         if (arguments->collective == COLLECTIVE_ALL_TO_ALL) {
-            /* What a sender adds, its receiver takes away. */
+            /* The receiver subtracts what the sender adds, so matching counts sum to zero over all ranks. */
             signature->checksum += hash_word(hash_word(team->rank, (uint64_t)peer << 32), counts[peer]);
             signature->checksum -=
                 hash_word(hash_word(peer, (uint64_t)team->rank << 32), received->counts[peer]);

@@ -16,7 +16,7 @@ struct averager {
     shmccl_comm *comm;
     const struct side_stream *side_stream;
     uint64_t process;
-    shmccl_worker *worker; /* only without a queue */
+    shmccl_worker *worker; /* only without a side stream */
 
     _Atomic shmccl_status failure;
     char message[ERROR_TEXT_BYTES]; /* written once, before the failure */
@@ -51,7 +51,7 @@ static shmccl_status run(const struct averager *averager, const struct average *
     return memory_convert(side_stream, average->narrowed, average->data, average->count, SHMCCL_FLOAT32);
 }
 
-/* The message belongs to the thread that failed, so it is kept for the caller's. */
+/* The last error is thread-local, so the worker's is copied for the caller's thread. */
 static void keep_failure(struct averager *averager, shmccl_status status)
 {
     if (status == SHMCCL_OK || averager->failure != SHMCCL_OK)

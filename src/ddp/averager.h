@@ -1,9 +1,8 @@
 /*
- * Averages buckets over the ranks while the caller goes on: on a worker thread for the host, on the queue's
- * side stream for a GPU. From a start to the next wait the communicator is the averager's alone.
+ * Averages buckets over the ranks while the caller goes on: on a worker thread for the host, on the side
+ * stream for a GPU. From a start to the next wait nothing else may use the communicator.
  *
- * Its first failure aborts the communicator, so that no peer waits in vain, and is returned by every later
- * call.
+ * The first failure aborts the communicator, so that no peer waits in vain. Every later call returns it.
  */
 #pragma once
 
@@ -23,7 +22,7 @@ struct average {
 
 struct averager;
 
-/* `queue` is NULL for the host. At most `capacity` averages are started between two waits. */
+/* `side_stream` is NULL for the host. At most `capacity` averages are started between two waits. */
 shmccl_status averager_create(shmccl_comm *comm, const struct side_stream *side_stream, size_t capacity,
                               struct averager **averager);
 /* Aborts the communicator if an average was not waited for. */

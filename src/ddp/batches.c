@@ -1,5 +1,4 @@
-/* Shares rows among the ranks. Each rank cuts the rows of all, to learn the number of steps without asking.
- */
+/* Shares rows among the ranks. Each rank cuts every rank's rows, so all agree on the number of steps. */
 #include "base/numbers.h"
 #include "ddp/job.h"
 

@@ -24,7 +24,7 @@ static void fill(const struct tensor_list *parameters, size_t bucket_bytes, stru
     }
 }
 
-/* Backward completes a bucket at its earliest parameter, so the later that is, the sooner it travels. */
+/* Backward completes a bucket at its earliest parameter, so the later that is, the sooner it is sent. */
 static void order(int parameter_count, struct buckets *buckets)
 {
     for (int i = 0; i < parameter_count; i++) {

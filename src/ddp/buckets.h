@@ -29,7 +29,7 @@ struct bucket {
     size_t bytes;
     int members;
     int ready;           /* members marked in this pass */
-    struct bucket *next; /* to travel */
+    struct bucket *next; /* in the order of sending */
 };
 
 struct gradient_location {
@@ -40,8 +40,8 @@ struct gradient_location {
 struct buckets {
     struct bucket *all;
     size_t count;
-    struct bucket *first;                /* to travel */
-    struct gradient_location *locations; /* one a parameter */
+    struct bucket *first;                /* the first to be sent */
+    struct gradient_location *locations; /* one for each parameter */
     size_t bytes;
 };
 

@@ -1,5 +1,4 @@
-/* A description is a row of phrases, each ending in a NUL, so that a difference can be quoted as it stands.
- */
+/* A description is a sequence of NUL-terminated phrases, so an error can quote the one that differs. */
 #include "ddp/model.h"
 
 #include <stdio.h>
@@ -35,7 +34,7 @@ static shmccl_status describe(const shmccl_ddp_model *model, struct description 
     return fclose(out) != 0 || failed ? error_system("describing the model") : SHMCCL_OK;
 }
 
-/* Lists end in a phrase of their own, so neither description can run out before they differ. */
+/* Each list ends in a "no further" phrase, so neither description can run out before they differ. */
 static shmccl_status find_difference(int rank, const struct description *own, const char *primary_phrases)
 {
     for (size_t at = 0; at < own->length; at += strlen(own->phrases + at) + 1) {

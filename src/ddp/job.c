@@ -103,7 +103,7 @@ shmccl_status job_add_model_comm(shmccl_ddp *ddp, struct model_comm *model_comm,
     *model_comm = (struct model_comm){comm, ddp->model_comms};
     ddp->model_comms = model_comm;
     self_unlock();
-    /* An abort that came too early to find the branch has marked the job's communicator. */
+    /* An abort that came before this entry was listed has failed the job's communicator. */
     shmccl_status status = shmccl_comm_status(ddp->comm);
     if (status == SHMCCL_ERR_ABORTED)
         shmccl_comm_abort(comm);
@@ -173,8 +173,7 @@ shmccl_status shmccl_ddp_on_primary(shmccl_ddp *ddp, shmccl_ddp_task *task, void
                      reason ? error_set(SHMCCL_ERR_ABORTED, "on the primary: %s", reason) : SHMCCL_OK);
 }
 
-/* Gives each rank the place of the broadcast's bytes: on the primary the caller's own, elsewhere new memory.
- */
+/* The buffer of the broadcast: on the primary the caller's own, elsewhere new memory. */
 static shmccl_status choose_buffer(const shmccl_ddp *ddp, bool primary, void *const *bytes, size_t length,
                                    void **buffer)
 {

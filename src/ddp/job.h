@@ -1,4 +1,4 @@
-/* The ranks of a training job, and how they come to one verdict. */
+/* The ranks of a training job, and how they agree on a status. */
 #pragma once
 
 #include "base/error.h"
@@ -7,7 +7,7 @@
 
 #define PRIMARY 0
 
-/* A model's own communicator, on the list of those that an abort of the job reaches. */
+/* A model's own communicator, on the list that shmccl_ddp_abort walks. */
 struct model_comm {
     shmccl_comm *comm;
     struct model_comm *next;
@@ -33,6 +33,6 @@ struct shmccl_ddp {
  */
 shmccl_status job_agree(shmccl_comm *comm, shmccl_status own);
 
-/* Both take a branch that stays the caller's. Removing one that was never added does nothing. */
+/* The caller owns `model_comm`. Removing one that was never added does nothing. */
 shmccl_status job_add_model_comm(shmccl_ddp *ddp, struct model_comm *model_comm, shmccl_comm *comm);
 void job_remove_model_comm(shmccl_ddp *ddp, const struct model_comm *model_comm);

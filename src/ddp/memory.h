@@ -1,4 +1,4 @@
-/* Gradient memory, wherever the model lives: on the queue's GPU, or on the host if the queue is NULL. */
+/* Gradient memory: on the side stream's GPU, or on the host if `side_stream` is NULL. */
 #pragma once
 
 #include "cuda/side_stream.h"

@@ -1,6 +1,6 @@
 /*
- * A model, in its three ages: model.c takes the description, wrap.c compares it among the ranks and sets up
- * what training needs, and step.c trains.
+ * model.c builds a model's description, compare.c checks that all ranks have the same, wrap.c sets up what
+ * training needs, and step.c trains.
  */
 #pragma once
 
@@ -34,9 +34,9 @@ struct training {
     bool weighted;
     double share; /* of this step's total weight */
     bool in_pass;
-    struct bucket *unsent; /* the next to go in this pass */
+    struct bucket *unsent; /* the next bucket to be sent in this pass */
 
-    /* One entry a parameter, all in the allocation of the first. */
+    /* One entry for each parameter. All three arrays are in the allocation of the first. */
     bool *marked;   /* in this pass */
     bool *used;     /* in this step */
     bool *was_used; /* in the last step, by any rank */

@@ -1,6 +1,6 @@
 /*
- * Backward passes. A bucket travels once it is full and all before it have left, so every rank sends the same
- * buckets in the same order, whatever order its gradients come in and whichever never come.
+ * Backward passes. A bucket is sent once it is full and all before it have been sent, so every rank sends the
+ * same buckets in the same order, whatever order its gradients come in and whichever never come.
  */
 #include "ddp/memory.h"
 #include "ddp/model.h"
@@ -77,7 +77,7 @@ shmccl_status shmccl_ddp_mark_ready(shmccl_ddp_model *model, int parameter)
     return SHMCCL_OK;
 }
 
-/* The bucket of an unused parameter was never full, so it has not left yet. */
+/* The bucket of an unused parameter was never full, so it has not been sent yet. */
 static shmccl_status send_rest(shmccl_ddp_model *model)
 {
     struct training *training = model->training;

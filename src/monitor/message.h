@@ -19,7 +19,7 @@ struct phrase message_describe(const struct message *message);
 /* The same for the other ranks to read: "rank 1's recv (...)". */
 struct phrase message_activity(const struct team *team, const struct message *message);
 
-/* Fails the communicator, and shows both calls: what came for `receive` has this other count or type. */
+/* Fails the communicator, and shows both calls: the send that matches `receive` has this count and type. */
 shmccl_status message_fail_mismatch(struct team *team, const struct message *receive, uint64_t count,
                                     shmccl_dtype dtype);
 

@@ -5,7 +5,7 @@
 #include "bootstrap/status_record.h"
 #include "plan/signature.h"
 
-/* A barrier's name lies behind the room for a payload, where no plain store meets a monitor's reads. */
+/* A barrier's name follows the room for a payload, so the monitor's reads race with no plain store. */
 #define LABEL_BYTES (LABEL_WORDS * sizeof(shared_word))
 
 static inline shared_word *watch_label(struct lane lane, int rank, uint64_t sequence)

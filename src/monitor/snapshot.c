@@ -38,7 +38,7 @@ static void add_last_calls(const struct snapshot *snapshot, int rank, enum lane_
     if (!location->offset || !lane.header_bytes || lane.header_bytes % LINE_BYTES || !lane.counter_count ||
         bytes > MOST_LANE_BYTES)
         return;
-    /* In the copy this rank's part comes first. */
+    /* The copy has only this rank's headers and counters, so there it is rank 0. */
     lane.start = read_copy(snapshot->file, location->offset + rank * bytes, bytes);
     if (!lane.start)
         return;
@@ -59,7 +59,7 @@ static void add_wait(const struct snapshot *snapshot, int rank, struct rank_stat
 {
     const struct rank_state *rank_state = &snapshot->control->rank_states[rank];
     struct wait_report wait;
-    /* A stopped rank's notice is as old as the stop. */
+    /* A stopped rank's status record is out of date. */
     if (rank_state_presence(rank_state) != PRESENCE_HERE || (snapshot->stopped & rank_bit(rank)) ||
         snapshot->control->failure ||
         !status_record_read_wait(&rank_state->status_record, rank_state->heartbeat, &wait))

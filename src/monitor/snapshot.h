@@ -1,6 +1,6 @@
 /*
- * The account of what each rank is doing, which `shmccl status` shows and a timeout's message carries. It
- * comes from copies of the shared memory, so it disturbs nobody, and it trusts nothing in them.
+ * What each rank is doing, for `shmccl status` and for the message of a timeout. A snapshot is read from
+ * copies of the shared memory, so it disturbs nobody, and it trusts nothing in them.
  */
 #pragma once
 
@@ -9,14 +9,14 @@
 /* One communicator at one moment. */
 struct snapshot {
     int file;
-    uint64_t offset;               /* of its lobby in the file */
+    uint64_t offset;               /* of its control block in the file */
     struct control_block *control; /* a copy, for free(); NULL if there is none that this build can read */
-    uint64_t stopped;              /* for the viewer to set: it takes more than one look to tell */
+    uint64_t stopped;              /* the caller sets it, from the heartbeats of two moments */
 };
 
 struct snapshot snapshot_take(int file, uint64_t offset);
 
-/* What a view shows of one rank. The texts have no control characters. */
+/* What a snapshot shows of one rank. The texts have no control characters. */
 struct rank_status {
     int pid; /* 0 while it is absent */
     const char *state;
@@ -34,7 +34,7 @@ struct rank_status {
 };
 
 struct rank_status snapshot_rank(const struct snapshot *snapshot, int rank);
-/* The ranks that others wait for, without those that only pass on a delay. */
+/* The ranks that others wait for, and that do not themselves wait for another. */
 uint64_t snapshot_stragglers(const struct snapshot *snapshot);
 
 /* Room for any rank's lines. */

@@ -7,13 +7,13 @@
 
 #define WARNING_SECONDS 60.0
 
-/* A longer gap between two looks means that this process was itself stopped, which is no peer's fault. */
+/* A longer gap between two polls means that this process was itself stopped, which is no peer's fault. */
 #define LONGEST_GAP_SECONDS 0.5
 
 /* An interrupt spares a wait that ends within this time. */
 #define GRACE_SECONDS 0.1
 
-/* More would leave no room in a message for their accounts. */
+/* More would leave no room in the message for the ranks' statuses. */
 #define MOST_NAMED_RANKS 4
 
 static _Atomic double last_interrupt;
@@ -107,7 +107,7 @@ static uint64_t blame(const struct team *team, uint64_t stopped, uint64_t missin
     return late;
 }
 
-/* Only whole accounts, and `spare` bytes stay free. */
+/* Adds each rank's status as long as it fits whole, and leaves `reserved` bytes free. */
 static void add_while_room(const struct snapshot *snapshot, uint64_t ranks, size_t reserved,
                            struct text *text)
 {
@@ -126,7 +126,7 @@ static void add_while_room(const struct snapshot *snapshot, uint64_t ranks, size
 static void add_rank_statuses(const struct team *team, uint64_t stopped, uint64_t blamed, struct text *text)
 {
     struct snapshot snapshot = snapshot_take(team->file, team->control_extent.offset);
-    /* Without a size that is the team's, the copy may lack seats. */
+    /* If the size in shared memory is damaged, the copy may lack some of the team's rank states. */
     if (!snapshot.control || (int)snapshot.control->size != team->size) {
         free(snapshot.control);
         return;

@@ -1,5 +1,4 @@
-/* The clock of one wait: it warns once if that is long, and fails the communicator at the timeout or on an
- * interrupt. */
+/* Times one wait: warns once if it is long, and fails the communicator on a timeout or an interrupt. */
 #pragma once
 
 #include "bootstrap/team.h"

@@ -1,4 +1,4 @@
-/* Watches over this rank's calls in one lane, and names whatever keeps one from ending. */
+/* The monitor's watch on this rank's calls in one lane. It names whatever keeps a call from ending. */
 #pragma once
 
 #include "monitor/published_call.h"
@@ -19,6 +19,5 @@ void watch_open(struct watch *watch, struct team *team, enum lane_kind kind, str
 /* For the monitor thread, once a tick: fails the communicator on a mismatch, a lost peer or the timeout. */
 void watch_inspect(struct watch *watch);
 
-/* Fails the communicator, and shows both calls, if the headers that have arrived for `sequence` do not match.
- */
+/* Fails the communicator, and shows both calls, if the headers published for `sequence` differ. */
 shmccl_status watch_compare(const struct watch *watch, uint64_t sequence);

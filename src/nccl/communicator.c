@@ -1,4 +1,4 @@
-/* Asks about a communicator, and ends it. */
+/* Queries a communicator, and finalizes, destroys or aborts it. */
 #include "nccl/handle.h"
 
 #include <pthread.h>
@@ -6,7 +6,7 @@
 
 #define POLL_MICROSECONDS 500
 
-/* Held through every question, so that an abort does not take a watchdog's poll for an unfinished call. */
+/* Locked during every query, so that an abort does not mistake a watchdog's poll for an unfinished call. */
 static pthread_mutex_t query_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static ncclResult_t query(const char *name, ncclComm_t comm, int (*getter)(const shmccl_comm *), int *answer)
@@ -57,7 +57,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error)
     return result;
 }
 
-/* Later questions are refused, so none is the last holder, which would have to wait while it frees. */
+/* Later queries are refused, so none drops the last reference and blocks while the handle is freed. */
 static int close_between_queries(ncclComm_t comm)
 {
     pthread_mutex_lock(&query_lock);
@@ -66,7 +66,7 @@ static int close_between_queries(ncclComm_t comm)
     return references;
 }
 
-/* A failure ends the wait, since it may hold the calls until the communicator is destroyed. */
+/* A failure ends the wait, since it may hold the streams until the communicator is destroyed. */
 static ncclResult_t await_calls(const char *name, ncclComm_t comm, int *is_idle)
 {
     NCCL_TRY(handle_outcome(name, comm, true));
@@ -86,7 +86,7 @@ static ncclResult_t finish(const char *name, ncclComm_t comm, bool should_close)
     bool was_aware = result_has_reported_failure();
     int is_idle = 1;
     ncclResult_t result = await_calls(name, comm, &is_idle);
-    /* Closing would release the streams of a program that knows of no failure, and may ignore this result. */
+    /* Closing releases held streams, so not for a program that has seen no failure and may ignore this. */
     if (should_close && (is_idle || was_aware))
         close_between_queries(comm);
     handle_release(comm);

@@ -43,7 +43,7 @@ ncclResult_t grouping_note(ncclResult_t result)
         return result;
     grouping.refusal = result;
     snprintf(grouping.cause, sizeof grouping.cause, "%s", ncclGetLastError(NULL));
-    /* shmccl's group runs nothing once it has refused a call itself. */
+    /* Make shmccl refuse a call too, so that its group runs nothing. */
     shmccl_barrier(NULL);
     return result;
 }

@@ -1,11 +1,11 @@
-/* The calling thread's NCCL group: one of shmccl's, and the communicators that it waits for or needs. */
+/* The calling thread's NCCL group: a shmccl group, and references to the communicators used in it. */
 #pragma once
 
 #include "nccl/handle.h"
 
 bool grouping_is_open(void);
 
-/* Makes an open group hold `comm`, and wait at its end for the set-up of a blocking one. */
+/* An open group takes a reference to `comm`, and waits at its end for the set-up of a blocking one. */
 ncclResult_t grouping_include(const char *name, ncclComm_t comm);
 
 /* Returns `result`. If it is a failure, an open group will run nothing and return it too. */

@@ -58,7 +58,7 @@ void handle_await_turn(ncclComm_t parent, unsigned ticket)
     pthread_mutex_unlock(&lock);
 }
 
-/* In one step, so that whoever sees the outcome no longer sees these holds. */
+/* Under one lock, so that whoever sees the outcome no longer counts the set-up's references. */
 void handle_end_setup(ncclComm_t comm, ncclComm_t parent, shmccl_comm *inner, shmccl_status status)
 {
     pthread_mutex_lock(&lock);

@@ -1,7 +1,6 @@
 /*
  * What an ncclComm_t points to. NCCL lets one thread abort, and so free, a communicator that another is
- * using. So every use holds the handle, and the last holder frees it. The program itself holds it until
- * handle_close.
+ * using. So every use takes a reference, and the last release frees it. handle_close drops the program's.
  */
 #pragma once
 
@@ -26,21 +25,21 @@ struct ncclComm {
 ncclComm_t handle_create(bool is_blocking, shmccl_comm *inner);
 
 /*
- * A set-up holds the handle, and the `parent` that it is split from, if any. Splits run on threads, but all
- * ranks must make them in the same order: so each waits for the turn of the ticket that it got.
+ * A set-up has a reference to the handle, and to the `parent` that it is split from, if any. Splits run on
+ * threads, but all ranks must make them in the same order: so each waits for the turn of its ticket.
  */
 unsigned handle_begin_setup(ncclComm_t comm, ncclComm_t parent);
 void handle_await_turn(ncclComm_t parent, unsigned ticket);
 /* `status` is that of this thread's last call. */
 void handle_end_setup(ncclComm_t comm, ncclComm_t parent, shmccl_comm *inner, shmccl_status status);
 bool handle_is_splitting(ncclComm_t comm);
-/* Reports a failed set-up. */
+/* The result of the set-up, or ncclInProgress. A failure becomes the last error. */
 ncclResult_t handle_outcome(const char *name, ncclComm_t comm, bool should_wait);
 
-/* Both refuse anything but an open handle. The second also needs its set-up to have succeeded. */
+/* Both take a reference to an open handle, and refuse any other. The second needs a successful set-up. */
 ncclResult_t handle_acquire(const char *name, ncclComm_t comm);
 ncclResult_t handle_acquire_ready(const char *name, ncclComm_t comm);
 void handle_retain(ncclComm_t comm);
 void handle_release(ncclComm_t comm);
-/* For a holder. Ends the program's hold, if it has not ended, and returns how many remain. */
+/* Drops the program's reference, if it is still there, and returns how many remain. The caller has one. */
 int handle_close(ncclComm_t comm);

@@ -12,7 +12,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char last_cause[CAUSE_BYTES];
 static char last_logged[CAUSE_BYTES];
 
-/* In any of the ways that the library takes. */
+/* Accepts the same spellings as the library. */
 static bool is_log_off(void)
 {
     char word[8];

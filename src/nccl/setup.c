@@ -1,4 +1,4 @@
-/* Makes communicators. Set-up blocks until the ranks have met, so it runs on a thread of its own. */
+/* Makes communicators. Set-up blocks until all ranks have joined, so it runs on a thread of its own. */
 #include "nccl/grouping.h"
 #include "nccl/id.h"
 #include "nccl/newer_calls.h"
@@ -64,7 +64,7 @@ static void *run_setup(void *argument)
     return NULL;
 }
 
-/* The thread takes none of the program's signals. */
+/* The thread starts with all signals blocked. */
 static int start_thread(struct setup *setup)
 {
     sigset_t all;
@@ -180,7 +180,7 @@ static ncclResult_t split(const char *name, ncclComm_t comm, int color, int key,
 {
     REFUSE_NULL(name, part);
     *part = NULL;
-    /* Left to the set-up's thread, it would be found while the end of a group waits for the other ranks. */
+    /* Checked here: on the set-up's thread it would be found while ncclGroupEnd waits for other ranks. */
     if (color < 0 && color != NCCL_SPLIT_NOCOLOR)
         return result_fail(name, ncclInvalidArgument,
                            "color is %d, but must be 0 or more, or NCCL_SPLIT_NOCOLOR", color);

@@ -1,7 +1,7 @@
 /*
- * Calls of later versions that shmccl has nothing for. A program built with NVIDIA's header names them even
- * if it asks ncclGetVersion first, and where symbols are bound at load it could not start without them. They
- * read no argument, so they declare none.
+ * Calls of later versions that shmccl does not support. A program built with NVIDIA's header links to them
+ * even if it asks ncclGetVersion first, and where symbols are bound at load it could not start without them.
+ * They read no argument, so they declare none.
  */
 #include "nccl/grouping.h"
 
@@ -26,7 +26,7 @@ UNSUPPORTED(ncclCommWindowDeregister)
 UNSUPPORTED(ncclDevCommCreate)
 UNSUPPORTED(ncclDevCommDestroy)
 
-/* It stands in for ncclGroupEnd, and runs nothing either. */
+/* Programs call it instead of ncclGroupEnd, so it closes the group, which then runs nothing. */
 ncclResult_t ncclGroupSimulateEnd(void);
 ncclResult_t ncclGroupSimulateEnd(void)
 {

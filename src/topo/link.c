@@ -53,7 +53,7 @@ struct phrase link_describe(const struct pcie_link *link)
 {
     struct phrase phrase;
     struct text text = text_over(phrase.text, sizeof phrase.text);
-    /* Cards save power by their generation, so the lanes that are up now are those that there will be. */
+    /* An idle card lowers its generation but not its width, so the present width is the real one. */
     int width = link->present.width ? link->present.width : link->possible.width;
     if (link->possible.generation == 0 || width == 0) {
         if (link->gigabytes > 0)

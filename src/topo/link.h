@@ -19,6 +19,5 @@ struct pcie_link {
 /* Fills in the modes from the sysfs below `root`, which is "" for this machine's. `port` may be NULL. */
 void link_read(const char *root, const char *bus_id, const char *port, struct pcie_link *link);
 
-/* "PCIe 4.0 x16", and what there is to say if it has less than the device could use. Empty if it is unknown.
- */
+/* "PCIe 4.0 x16", with a remark if the device could do more. Empty if the link is unknown. */
 struct phrase link_describe(const struct pcie_link *link);

@@ -54,9 +54,8 @@ struct card {
 };
 
 /*
- * Reads this machine, or the file of hwloc's XML if `xml_file` is not NULL. GPU i is cards[i], and a card may
- * be there twice. With no cards, the GPUs are all of NVIDIA's on the PCI bus, in the order of their
- * addresses.
+ * Reads this machine, or hwloc's XML in `xml_file` if that is not NULL. GPU i is cards[i], and a card may be
+ * there twice. With no cards, the GPUs are all of NVIDIA's on the PCI bus, in the order of their addresses.
  */
 shmccl_status machine_read(const char *xml_file, const struct card *cards, int card_count,
                            struct machine *machine);
@@ -67,8 +66,7 @@ static inline const struct part *machine_gpu(const struct machine *machine, int 
 }
 
 int machine_count(const struct machine *machine, enum part_kind kind);
-/* The outermost part of that kind above the GPU, or NULL. Only a GPU that is out of sight has no host bridge.
- */
+/* The outermost such part above the GPU, or NULL. Only a GPU that hwloc cannot see has no host bridge. */
 const struct part *machine_above(const struct machine *machine, int gpu, enum part_kind kind);
 int machine_numa_node(const struct machine *machine, int gpu);        /* -1 if it is unknown */
 uint64_t machine_gpus_below(const struct machine *machine, int part); /* as a mask */

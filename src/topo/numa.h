@@ -4,8 +4,7 @@
 #include <shmccl/shmccl.h>
 
 /*
- * Moves the whole pages within the range, with their contents, as far as the node has room. Pages that
- * another process has touched, or that are pinned, stay where they are. Containers often forbid it, which is
- * a failure.
+ * Moves the whole pages within the range, with their contents, as far as the node has room. Pages that are
+ * pinned, or that another process has touched, stay. It fails where a container forbids mbind.
  */
 shmccl_status numa_move_to_node(void *start, size_t bytes, int node);

@@ -1,4 +1,4 @@
-/* Boils hwloc's tree down to a struct machine. An object's userdata points to its part, once it has one. */
+/* Reduces hwloc's tree to a struct machine. An object's userdata points to its part, once it has one. */
 #include "topo/machine.h"
 #include "topo/source.h"
 
@@ -11,9 +11,9 @@
 
 struct reader {
     hwloc_topology_t topology;
-    const char *sysfs_root; /* NULL for a recording */
+    const char *sysfs_root; /* NULL if the topology comes from a file */
     struct machine *machine;
-    struct part overflow; /* takes what does not fit */
+    struct part overflow; /* stands in for the parts that do not fit */
     bool has_overflowed;
 };
 
@@ -27,7 +27,7 @@ static void set_name(struct part *part, const char *name)
             *letter = '?';
 }
 
-/* It is near the CPUs of `object`, or of its parent if that is NULL. */
+/* The new part gets the CPUs of `object`, or those of `parent` if `object` is NULL. */
 static struct part *add_part(struct reader *reader, enum part_kind kind, const struct part *parent,
                              hwloc_obj_t object)
 {
@@ -148,7 +148,7 @@ static void list_gpu(struct reader *reader, const struct part *part)
         machine->gpus[machine->gpu_count++] = (int)(part - machine->parts);
 }
 
-/* One that hwloc does not see hangs from the smallest part that it is sure to be in. */
+/* A card that hwloc does not see goes below the smallest part that is sure to contain it. */
 static struct part *add_card(struct reader *reader, const struct card *card)
 {
     hwloc_obj_t device = hwloc_get_pcidev_by_busidstring(reader->topology, card->bus_id);

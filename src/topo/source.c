@@ -100,7 +100,7 @@ static shmccl_status load_file(hwloc_topology_t topology, const char *path)
     return status;
 }
 
-/* Under gVisor it does not. hwloc then only counts the CPUs, but complains on stderr if it has looked. */
+/* False under gVisor. hwloc then only counts the CPUs, but complains on stderr if it tries sysfs first. */
 static bool sysfs_describes_cpus(void)
 {
     const char *root = getenv("HWLOC_FSROOT");

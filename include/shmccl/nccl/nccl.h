@@ -129,7 +129,7 @@ SHMCCL_NCCL_CALL(const char *, ncclGetLastError, (ncclComm_t comm));
 SHMCCL_NCCL_CALL(ncclResult_t, ncclGetUniqueId, (ncclUniqueId *id));
 /* Joins with the current device. One thread that joins as several ranks does so in a group. */
 SHMCCL_NCCL_CALL(ncclResult_t, ncclCommInitRank, (ncclComm_t *comm, int size, ncclUniqueId id, int rank));
-/* With `blocking` 0 it returns ncclInProgress, and so does ncclCommGetAsyncError until the ranks have met. */
+/* With `blocking` 0 it returns ncclInProgress, and so does ncclCommGetAsyncError until all have joined. */
 SHMCCL_NCCL_CALL(ncclResult_t, ncclCommInitRankConfig,
                  (ncclComm_t *comm, int size, ncclUniqueId id, int rank, ncclConfig_t *config));
 /* All ranks in this process. Without `devices`, rank r takes device r. */

@@ -9,7 +9,7 @@ enum record_kind {
     RECORD_EAGER = 1,
     RECORD_RTS,
     RECORD_CTS,
-    RECORD_DATA /* of the oldest accepted message that is not complete */
+    RECORD_DATA /* for the oldest unfinished message that has had its CTS */
 };
 
 struct unexpected_message {
@@ -31,7 +31,7 @@ static void unlock(struct connection *connection)
     pthread_mutex_unlock(&connection->lock);
 }
 
-/* ---- The life of a transfer ---- */
+/* ---- The states of a transfer ---- */
 
 void transfer_end(struct transfer *transfer, shmccl_status status)
 {
@@ -104,7 +104,7 @@ static shmccl_status check_match(struct connection *connection, const struct tra
                                                                                 : fail_damaged(connection);
 }
 
-/* The record's payload, if it has one, is in the buffer. */
+/* Completes an eager receive, whose payload has been copied, and returns its credit; or queues the CTS. */
 static void match(struct connection *connection, struct transfer *receive, const struct record *record)
 {
     if (record->kind == RECORD_RTS) {
@@ -262,7 +262,7 @@ static bool write_data(struct connection *connection)
     return true;
 }
 
-/* ---- Turns ---- */
+/* ---- Progress ---- */
 
 static bool end_all(struct connection *connection, shmccl_status status)
 {
@@ -294,7 +294,7 @@ bool connection_progress(struct connection *connection)
 
 static void post(struct connection *connection, struct transfer *transfer)
 {
-    /* Before the pump: the progress thread must know of this peer before any knock that the pump misses. */
+    /* Set first, so that the progress thread knows this peer before any event that progress() misses. */
     if (!transfer->remaining && connection->background_count++ == 0)
         atomic_fetch_or(connection->background_peers, rank_bit(connection->peer));
     transfer->is_posted = true;
@@ -334,7 +334,7 @@ void connection_begin_wait(struct connection *connection, struct transfer *trans
     unlock(connection);
 }
 
-/* ---- Calls that cannot end ---- */
+/* ---- Calls that cannot complete ---- */
 
 static void withdraw_rts(struct connection *connection, const struct transfer *send)
 {
@@ -372,7 +372,7 @@ static const struct transfer *find_oldest(const struct connection *connection, b
     return oldest;
 }
 
-/* Only a wait has a timeout. Traffic under other tags is no progress for a message that has not been met. */
+/* Only a transfer with a waiter times out. While it is unmatched, other tags' traffic is no progress. */
 static void check_timeout(struct connection *connection, const struct transfer *transfer)
 {
     bool is_matched = transfer->state >= TRANSFER_RTS_MATCHED;
@@ -390,7 +390,7 @@ void connection_inspect(struct connection *connection, bool is_gone)
 {
     lock(connection);
     const struct transfer *transfer = find_oldest(connection, !is_gone);
-    /* What a peer wrote before it went is still good. */
+    /* Records that a peer wrote before it died or left are still delivered. */
     if (transfer && is_gone && !pipe_has_unread(&connection->in))
         team_fail_lost(connection->team, rank_bit(connection->peer),
                        message_activity(connection->team, &transfer->message).text);

@@ -2,11 +2,12 @@
  * The host messages between this rank and one peer, which may be itself, over a pipe each way. Any thread may
  * call these functions, and none of them waits for the peer.
  *
- * A small message is written whole, while the sender has credit: what it has sent ahead of the receives is
- * bounded. Any other is offered, and its data follows once the matching receive has accepted it. So a reader
- * can always empty its pipe: each record is for a receive that has been made, or is small enough to be set
- * aside. That is why no tag holds up another. Messages are announced in the order of the calls and matched in
- * the order of arrival, which keeps the order within a tag.
+ * A small message is sent eagerly, with its data, while the sender has credit: the eager bytes that no
+ * receive has matched yet are bounded. For any other the sender writes an RTS (request to send), the matching
+ * receive answers with a CTS (clear to send), and the data follows. So a reader can always empty its pipe:
+ * each record is for a posted receive, or is small enough to keep as an unexpected message. That is why no
+ * tag blocks another. Eager and RTS records are written in the order of the calls and matched in the order of
+ * arrival, which keeps the order within a tag.
  */
 #pragma once
 
@@ -17,37 +18,37 @@
 #include <sys/queue.h>
 
 enum transfer_state {
-    TRANSFER_SEND_POSTED, /* a send that waits for room to be announced */
-    TRANSFER_RTS_SENT,    /* and then for its receive */
-    TRANSFER_RECV_POSTED, /* a receive that waits for its send */
-    TRANSFER_RTS_MATCHED, /* and then for room to accept the offer. From here on both ends have been called */
+    TRANSFER_SEND_POSTED, /* a send that waits for room to write its eager or RTS record */
+    TRANSFER_RTS_SENT,    /* a send that waits for the CTS */
+    TRANSFER_RECV_POSTED, /* a receive that waits for an eager or RTS record */
+    TRANSFER_RTS_MATCHED, /* a receive that waits for room to write the CTS. Later states are matched too */
     TRANSFER_SENDING,
     TRANSFER_RECEIVING,
     TRANSFER_STATE_COUNT
 };
 
-/* A message on its way. It belongs to the pair from connection_post until it has ended. */
+/* A send or receive in progress. It belongs to the connection from connection_post until it has ended. */
 struct transfer {
     struct message message;
-    bool is_request; /* its call did not wait for it */
+    bool is_request; /* it comes from isend or irecv */
     bool is_posted;
     atomic_bool has_ended;
     shmccl_status status;
     char *error_text;      /* of a failure, if there was memory for it; the owner frees it */
-    struct transfer *next; /* the owner's */
+    struct transfer *next; /* for the owner's list */
 
-    /* How many transfers the thread that waits for this one still waits for. NULL while no thread does. */
+    /* The waiting thread's count of unfinished transfers. NULL in the background, where no thread waits. */
     _Atomic size_t *remaining;
     enum transfer_state state;
     uint64_t serial;
-    uint64_t rts_serial; /* a receive's: the serial of the send */
+    uint64_t rts_serial; /* of a receive: the serial of the send that it has matched */
     uint64_t done;       /* bytes */
     TAILQ_ENTRY(transfer) link;
 };
 
-/* Ends a transfer that no pair holds. A failure takes its account from this thread's last error. */
+/* Ends a transfer that is on no connection. A failure takes its text from this thread's last error. */
 void transfer_end(struct transfer *transfer, shmccl_status status);
-/* The status of a transfer that has ended, with the account of a failure in this thread's last error. */
+/* The status of a transfer that has ended. The text of a failure becomes this thread's last error. */
 shmccl_status transfer_outcome(const struct transfer *transfer);
 
 struct connection {
@@ -55,45 +56,43 @@ struct connection {
     int peer;
     struct pipe out;
     struct pipe in;
-    _Atomic uint64_t
-        *background_peers; /* has this peer's bit while there are transfers that nobody waits for */
+    _Atomic uint64_t *background_peers; /* has this peer's bit while background_count is not 0 */
 
     pthread_mutex_t turnstile;
     pthread_mutex_t lock;
     TAILQ_HEAD(, transfer) queues[TRANSFER_STATE_COUNT];
-    TAILQ_HEAD(, unexpected_message)
-    unexpected_queue; /* messages and offers that came before their receives */
+    TAILQ_HEAD(, unexpected_message) unexpected_queue; /* eager and RTS records without a receive */
     size_t background_count;
     uint64_t serial;
     uint64_t credit_spent;
     uint64_t credit_seen;
-    uint64_t data_bytes; /* of accepted messages, either way */
+    uint64_t data_bytes; /* moved after a CTS, in either direction */
 
-    uint64_t last_digest; /* the monitor's, as is the stall */
+    uint64_t last_digest; /* of the wait's progress. Only the monitor uses it and the stall */
     struct stall stall;
 };
 
-/* The fields above the locks are filled in, and the others zeroed. */
+/* The caller has filled in the fields above the locks, and zeroed the others. */
 void connection_open(struct connection *connection);
-/* What is still under way ends with an error. */
+/* Unfinished transfers end with an error. */
 void connection_close(struct connection *connection);
 
-/* Takes the transfer, and does what can be done for it now. */
+/* Queues the transfer, and makes progress once. */
 void connection_post(struct connection *connection, struct transfer *transfer);
-/* The same for a receive, but only if its send has arrived. */
+/* The same for a receive, but only if an unexpected message matches it. */
 void connection_post_if_arrived(struct connection *connection, struct transfer *receive);
 /* A thread begins to wait for a request. Sets `remaining` to 1, unless it has ended. */
 void connection_begin_wait(struct connection *connection, struct transfer *transfer,
                            _Atomic size_t *remaining);
 
 /*
- * Does all that the peer's knocks so far allow, and tells whether that was anything. Once the communicator
- * has failed, it ends every transfer.
+ * Reads and writes as many records as it can without waiting, and tells whether there were any. Once the
+ * communicator has failed, it ends every transfer.
  */
 bool connection_progress(struct connection *connection);
 
-/* For a rank and itself: refuses those of one thread's blocking calls that nothing is going to meet. */
+/* For a rank's connection to itself: fails the waiting thread's blocking calls that nothing can match. */
 void connection_refuse_unmatched(struct connection *connection, const _Atomic size_t *remaining);
 
-/* For the monitor, once a tick. `is_gone` was found out before this call. */
+/* For the monitor, once a tick. Read `is_gone` first, so that the peer's last records are seen. */
 void connection_inspect(struct connection *connection, bool is_gone);

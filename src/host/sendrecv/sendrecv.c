@@ -26,7 +26,7 @@ static struct doorbell *doorbell_of(const struct host_sendrecv *sendrecv, int ra
     return (struct doorbell *)(sendrecv->doorbells + rank * doorbell_bytes(sendrecv->team->size));
 }
 
-/* Every rank that uses a part allocates it, since that does nothing to pages that are there already. */
+/* Each rank that maps a range also commits it, which does nothing to pages that exist already. */
 static shmccl_status map_range(const struct host_sendrecv *sendrecv, size_t offset, size_t bytes,
                                void **address)
 {
@@ -71,7 +71,7 @@ static shmccl_status make_connection(struct host_sendrecv *sendrecv, int peer)
     return SHMCCL_OK;
 }
 
-/* ---- Moving and waiting ---- */
+/* ---- Progress and waiting ---- */
 
 static bool progress_peers(struct host_sendrecv *sendrecv, uint64_t peers)
 {
@@ -81,7 +81,7 @@ static bool progress_peers(struct host_sendrecv *sendrecv, uint64_t peers)
     return has_moved;
 }
 
-/* To be called before a pump, so that it covers whatever the pump comes too early for. */
+/* Call it before making progress, so that any record that arrives too late for that ends the wait. */
 static struct awaited next_event(const struct host_sendrecv *sendrecv)
 {
     struct doorbell *doorbell = doorbell_of(sendrecv, sendrecv->team->rank);
@@ -93,8 +93,8 @@ static struct awaited next_event(const struct host_sendrecv *sendrecv)
 }
 
 /*
- * This thread takes its time from the caller's work, so it stays awake only while data flows. When it is idle
- * it keeps off the doorbell, where a sleeper costs each sender a system call.
+ * The progress thread competes with the program for cores, so it spins only while data flows. Without
+ * requests it sleeps on idle_bell, since a sleeper on the doorbell costs each sender a system call.
  */
 static void *run_progress_thread(void *argument)
 {
@@ -122,7 +122,7 @@ static void *run_progress_thread(void *argument)
     }
 }
 
-/* Makes what the transfer is the first to need. The peer would wait for it, so a failure is everybody's. */
+/* Creates the connection and progress thread on first use. A failure fails all ranks, as the peer waits. */
 static shmccl_status ensure_connection(struct host_sendrecv *sendrecv, const struct transfer *transfer)
 {
     int peer = transfer->message.peer;
@@ -200,7 +200,7 @@ static enum task_state advance(struct task *task)
         return TASK_MOVED;
     if (batch->peers & rank_bit(sendrecv->team->rank))
         connection_refuse_unmatched(sendrecv->connections[sendrecv->team->rank], &batch->remaining);
-    /* Another thread may have ended the last transfer since the look above, on a knock that is past. */
+    /* Another thread may have ended the last transfer since the check above, and no event would follow. */
     return atomic_load(&batch->remaining) == 0 ? TASK_MOVED : TASK_BLOCKED;
 }
 
@@ -225,7 +225,7 @@ void sendrecv_wait(struct host_sendrecv *sendrecv, struct transfer *request)
 
 /* ---- Receiving from any rank ---- */
 
-/* Posts the receive to a rank that has sent for it, if there is one. */
+/* Posts the receive to the first peer that has an unexpected message with its tag, if there is one. */
 static shmccl_status poll_senders(struct host_sendrecv *sendrecv, struct transfer *receive)
 {
     const struct team *team = sendrecv->team;
@@ -239,7 +239,7 @@ static shmccl_status poll_senders(struct host_sendrecv *sendrecv, struct transfe
     return SHMCCL_OK;
 }
 
-/* No pair holds the receive yet, so this thread keeps the clock itself, and sleeps on no bell. */
+/* The monitor cannot see a receive that is on no connection, so this thread polls and times the wait. */
 static shmccl_status await_sender(struct host_sendrecv *sendrecv, struct transfer *receive)
 {
     struct team *team = sendrecv->team;

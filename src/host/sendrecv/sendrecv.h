@@ -1,8 +1,8 @@
 /*
- * Sends and receives on host buffers, in a lane of their own. Any thread may call these functions.
+ * Sends and receives on host buffers, independent of the collectives. Any thread may call these functions.
  *
- * Only the doorbells take memory from the start; a pair's pipes are allocated by its first message. A thread
- * that waits does the work itself. Requests that nobody waits for are moved by a progress thread.
+ * Only the doorbells take memory from the start; a connection's pipes are allocated by its first message. A
+ * thread that waits makes progress itself. A progress thread moves the requests that nobody waits for.
  */
 #pragma once
 
@@ -16,7 +16,7 @@ struct host_sendrecv {
     char *doorbells;
     struct watcher watcher;
 
-    pthread_mutex_t lock; /* for making a pair or the thread */
+    pthread_mutex_t lock; /* for creating a connection or the progress thread */
     struct connection *_Atomic connections[SHMCCL_MAX_RANKS];
 
     pthread_t thread;
@@ -27,7 +27,7 @@ struct host_sendrecv {
     struct bell idle_bell;
 };
 
-/* Collective. `mail` is zeroed; after a failure it must still be closed. */
+/* Collective. `sendrecv` starts out zeroed; after a failure it must still be closed. */
 shmccl_status host_sendrecv_open(struct team *team, struct host_sendrecv *sendrecv);
 /* Requests that are under way end with an error. */
 void host_sendrecv_close(struct host_sendrecv *sendrecv);
@@ -43,12 +43,12 @@ struct batch {
 void batch_add(struct batch *batch, struct transfer *transfer);
 
 /*
- * The task that starts them all, and ends when those that are not requests have. Only those stay in the list.
- * Any number of these tasks may run at a time.
+ * Makes the task that posts the batch, and ends when its blocking transfers have. Requests leave the list
+ * when they are posted. Any number of these tasks may run at a time.
  */
 void sendrecv_prepare(struct host_sendrecv *sendrecv, struct batch *batch, struct task *task);
 
-/* For a request that has been started: one turn of work, or as many as it takes to end. */
+/* For a posted request: make progress once, or until it has ended. */
 void sendrecv_poll(struct host_sendrecv *sendrecv, struct transfer *request);
 void sendrecv_wait(struct host_sendrecv *sendrecv, struct transfer *request);
 

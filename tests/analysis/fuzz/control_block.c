@@ -1,4 +1,4 @@
-/* A good lobby with any damage, in a file of any length. The input says where, and what to write there. */
+/* A valid control block with any damage, in a file of any length. The input says what to write where. */
 #include "bootstrap/control_block.h"
 #include "analysis/fuzz/fuzz.h"
 #include "base/numbers.h"
@@ -38,7 +38,7 @@ static void examine(struct control_block *control, size_t bytes, int rank, int s
 /* As `shmccl status` does. */
 static void show_status(const void *control, size_t bytes, uint64_t stopped)
 {
-    int file = memfd_create("lobby", MFD_CLOEXEC);
+    int file = memfd_create("control block", MFD_CLOEXEC);
     REQUIRE(file >= 0 && write(file, control, bytes) == (ssize_t)bytes);
     struct snapshot snapshot = snapshot_take(file, 0);
     snapshot.stopped = stopped;
@@ -54,8 +54,7 @@ static void show_status(const void *control, size_t bytes, uint64_t stopped)
     close(file);
 }
 
-/* Each rank has a lane, which lies over the lobby, and a wait, so that little damage reaches their readers.
- */
+/* Gives each rank a wait, and a lane over the control block itself, so their readers are fuzzed too. */
 static void post_status_records(struct control_block *control)
 {
     for (uint32_t rank = 0; rank < control->size; rank++) {

@@ -1,5 +1,4 @@
-/* Any environment. In each line of the input, the first character picks a variable and the rest is its value.
- */
+/* Any environment. Each line of the input is a character that picks a variable, and then its value. */
 #include "base/launch.h"
 #include "analysis/fuzz/fuzz.h"
 #include "base/numbers.h"

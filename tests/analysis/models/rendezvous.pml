@@ -3,10 +3,10 @@
  *
  * Three ranks race for one name, at which there may be a leftover. Beside them runs one of these:
  *  - a death of any rank between any two steps, and then a new process for that rank;
- *  - the init of another job, which sweeps leftovers;
+ *  - the init of another job, which removes leftovers;
  *  - nothing, but each rank destroys its communicator and comes again.
  *
- * Checked: no seat is taken twice or in a leftover; ranks that succeed share a file with a full lobby and no
+ * Checked: no rank registers twice or in a leftover; ranks that succeed share a file with all ranks and no
  * name; a rank times out or fails only after a death; and without a death no name is left.
  */
 #define RANKS 3
@@ -20,7 +20,7 @@ typedef File {
     bit has_bytes;
     bit is_stale;
     bit has_failed;
-    byte holder; /* of the latch: its number plus one */
+    byte holder; /* of the exclusive lock: its number plus one */
     byte present; /* a mask of those who hold the presence lock */
     byte registered; /* masks of ranks */
     byte gone;

@@ -196,7 +196,7 @@ Test(launch, ranks_started_by_hand_meet_by_their_port_or_else_their_parent)
     cr_assert_not(same_job(read_with("RANK=0 WORLD_SIZE=2"), read_elsewhere("RANK=1 WORLD_SIZE=2")));
 }
 
-/* This stands in for the C library's in this program. gVisor gives a namespace a new inode at each look. */
+/* This stands in for the C library's in this program. gVisor gives a namespace a new inode at each call. */
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 int stat(const char *path, struct stat *facts)
 {

@@ -21,7 +21,7 @@ struct planted {
     struct control_block *control;
 };
 
-/* A whole lobby, made as a first rank would make it. */
+/* A valid control block, made as the first rank to arrive would make it. */
 static struct planted plant(const char *job)
 {
     struct planted planted;
@@ -40,7 +40,7 @@ static shmccl_status join(struct rank *rank)
     return shmccl_comm_init(rank->job, rank->index, SIZE, rank->config, &rank->comm);
 }
 
-/* Attached to, it would fail the job: its seats are taken. */
+/* A rank that attached to the leftover would fail: both ranks are registered in it already. */
 static void find_a_leftover(struct rank *rank)
 {
     const off_t *length = rank->argument;
@@ -177,12 +177,12 @@ static void find_damage(struct rank *rank)
     check_no_leak(before);
     CHECK(refusal->damage == CUT_IN_THE_VERSION_HEADER ||
               planted.control->rank_states[0].presence == PRESENCE_ABSENT,
-          "the rank took a seat");
+          "the rank registered");
     /* Those who wait there learn why the rank will not come. */
     if (refusal->damage == VERSION)
         CHECK(planted.control->version_header.has_rejection &&
                   strstr(planted.control->version_header.rejection, refusal->words),
-              "no objection was left");
+              "no rejection was left");
     shm_unlink(planted.rendezvous.name);
 }
 
@@ -231,7 +231,7 @@ static void time_out_after_damage(struct rank *rank)
         planted.control->size = 1;
         CHECK_OK(shmccl_comm_set_timeout(rank->comm, 0.1));
         CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_TIMEOUT, "rank 1 (pid");
-        CHECK(!strchr(shmccl_last_error(), '\n'), "a seat beyond the lobby was read: %s",
+        CHECK(!strchr(shmccl_last_error(), '\n'), "a rank state beyond the control block was read: %s",
               shmccl_last_error());
     }
     ranks_barrier();
