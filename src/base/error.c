@@ -1,27 +1,24 @@
 #include "base/error.h"
 
-#include "base/text.h"
-
 #include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 static _Thread_local char last_error[ERROR_TEXT_BYTES];
 
-static void record(const char *cause, const char *format, va_list arguments)
+static void record(const char *format, va_list arguments)
 {
-    char buffer[ERROR_TEXT_BYTES];
-    struct text message = text_over(buffer, sizeof buffer);
-    text_add_list(&message, format, arguments);
-    if (cause)
-        text_add(&message, ": %s", cause);
-    memcpy(last_error, buffer, message.length + 1);
+    char buffer[ERROR_TEXT_BYTES] = "";
+    vsnprintf(buffer, sizeof buffer, format, arguments);
+    memcpy(last_error, buffer, strlen(buffer) + 1);
 }
 
 void error_record(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    record(NULL, format, arguments);
+    record(format, arguments);
     va_end(arguments);
 }
 
@@ -31,8 +28,9 @@ void error_record_errno(const char *format, ...)
     const char *cause = strerror_r(errno, scratch, sizeof scratch);
     va_list arguments;
     va_start(arguments, format);
-    record(cause, format, arguments);
+    record(format, arguments);
     va_end(arguments);
+    error_record("%s: %s", last_error, cause);
 }
 
 const char *shmccl_last_error(void)
