@@ -6,7 +6,6 @@
  */
 #pragma once
 
-#include "base/bfloat16.h"
 #include "base/types.h"
 #include "cuda/device/pack.cuh"
 
@@ -15,7 +14,7 @@
 
 constexpr int TILE_PACKS = 4;
 
-/* What a thread holds. The second half is used by 16-bit floats, once widened, for their odd elements. */
+/* What a thread holds. Loads and stores use the first half, and widened narrow floats fill both. */
 struct Tile {
     Pack packs[2 * TILE_PACKS];
 };
@@ -29,7 +28,7 @@ template <typename T> struct Wrapping<T, true> {
 };
 
 struct Add {
-    static constexpr bool heeds_sign = false;
+    static constexpr bool depends_on_sign = false;
     template <typename T> __device__ static T apply(T a, T b)
     {
         return static_cast<T>(static_cast<typename Wrapping<T>::Type>(a) + b);
@@ -37,7 +36,7 @@ struct Add {
 };
 
 struct Multiply {
-    static constexpr bool heeds_sign = false;
+    static constexpr bool depends_on_sign = false;
     template <typename T> __device__ static T apply(T a, T b)
     {
         return static_cast<T>(static_cast<typename Wrapping<T>::Type>(a) * b);
@@ -45,7 +44,7 @@ struct Multiply {
 };
 
 struct Divide {
-    static constexpr bool heeds_sign = true;
+    static constexpr bool depends_on_sign = true;
     template <typename T> __device__ static T apply(T a, T b)
     {
         return static_cast<T>(a / b);
@@ -53,7 +52,7 @@ struct Divide {
 };
 
 template <bool IsMax> struct Extreme {
-    static constexpr bool heeds_sign = true;
+    static constexpr bool depends_on_sign = true;
     template <typename T> __device__ static T apply(T a, T b)
     {
         return (IsMax ? b > a : b < a) || b != b ? b : a;
@@ -129,53 +128,42 @@ static __device__ __forceinline__ void apply_as(Tile &tile, const Operand &opera
     }
 }
 
-template <typename Op, typename Signed, typename Operand>
-static __device__ __forceinline__ void apply_as_integer(bool is_signed, Tile &tile, const Operand &operand)
-{
-    if (Op::heeds_sign && is_signed)
-        apply_as<Op, Signed>(tile, operand);
-    else
-        apply_as<Op, cuda::std::make_unsigned_t<Signed>>(tile, operand);
-}
-
 template <typename Op, typename Operand>
-static __device__ __forceinline__ void apply(int dtype, Tile &tile, const Operand &operand)
+static __device__ __forceinline__ void apply(shmccl_dtype dtype, Tile &tile, const Operand &operand)
 {
-    switch (dtype) {
-    case SHMCCL_FLOAT16:
-    case SHMCCL_BFLOAT16:
+    if (dtype_is_narrow(dtype))
         apply_as<Op, float>(tile, operand, TILE_PACKS);
+    switch (dtype_accumulator(dtype)) {
+#define APPLY(NAME, name, type, twin, ...)                                   \
+    case SHMCCL_##NAME:                                                      \
+        if constexpr (Op::depends_on_sign || SHMCCL_##NAME == SHMCCL_##twin) \
+            return apply_as<Op, type>(tile, operand);                        \
         [[fallthrough]];
-    case SHMCCL_FLOAT32:
-        return apply_as<Op, float>(tile, operand);
-    case SHMCCL_FLOAT64:
-        return apply_as<Op, double>(tile, operand);
-    case SHMCCL_INT16:
-        return apply_as<Op, int16_t>(tile, operand);
-    case SHMCCL_INT32:
-    case SHMCCL_UINT32:
-        return apply_as_integer<Op, int32_t>(dtype == SHMCCL_INT32, tile, operand);
-    case SHMCCL_INT64:
-    case SHMCCL_UINT64:
-        return apply_as_integer<Op, int64_t>(dtype == SHMCCL_INT64, tile, operand);
+        EACH_INTEGER_TYPE(APPLY)
+        EACH_FLOAT_TYPE(APPLY)
     default:
-        return apply_as_integer<Op, int8_t>(dtype == SHMCCL_INT8, tile, operand);
+        __builtin_unreachable();
     }
 }
 
-/* Calls use(word, its partner in the second half, the same word of `other`). */
-template <typename Use>
-static __device__ __forceinline__ void each_word(Tile &tile, const Tile &other, Use use)
+/* Calls use(pack, word) for each word of the first `Packs` packs. */
+template <int Packs, typename Use> static __device__ __forceinline__ void each_word(Use use)
 {
 #pragma unroll
-    for (int pack = 0; pack < TILE_PACKS; pack++)
+    for (int pack = 0; pack < Packs; pack++)
 #pragma unroll
         for (int word = 0; word < 4; word++)
-            use(tile.packs[pack].words[word], tile.packs[TILE_PACKS + pack].words[word],
-                other.packs[pack].words[word]);
+            use(pack, word);
 }
 
-static __device__ __forceinline__ void combine(int dtype, int op, Tile &tile, const Tile &next)
+template <typename Use>
+static __device__ __forceinline__ void apply_bitwise(Tile &tile, const Tile &next, Use use)
+{
+    each_word<TILE_PACKS>(
+        [&](int pack, int word) { use(tile.packs[pack].words[word], next.packs[pack].words[word]); });
+}
+
+static __device__ __forceinline__ void combine(shmccl_dtype dtype, int op, Tile &tile, const Tile &next)
 {
     if (dtype == SHMCCL_BOOL && op != SHMCCL_BXOR)
         op = op == SHMCCL_SUM || op == SHMCCL_MAX || op == SHMCCL_BOR ? SHMCCL_BOR : SHMCCL_BAND;
@@ -187,48 +175,75 @@ static __device__ __forceinline__ void combine(int dtype, int op, Tile &tile, co
     case SHMCCL_MAX:
         return apply<Extreme<true>>(dtype, tile, next);
     case SHMCCL_BAND:
-        return each_word(tile, next, [](uint32_t &word, uint32_t &, uint32_t other) { word &= other; });
+        return apply_bitwise(tile, next, [](uint32_t &word, uint32_t other) { word &= other; });
     case SHMCCL_BOR:
-        return each_word(tile, next, [](uint32_t &word, uint32_t &, uint32_t other) { word |= other; });
+        return apply_bitwise(tile, next, [](uint32_t &word, uint32_t other) { word |= other; });
     case SHMCCL_BXOR:
-        return each_word(tile, next, [](uint32_t &word, uint32_t &, uint32_t other) { word ^= other; });
+        return apply_bitwise(tile, next, [](uint32_t &word, uint32_t other) { word ^= other; });
     default:
         return apply<Add>(dtype, tile, next);
     }
 }
 
-/* From memory's form to the one that is combined. */
-static __device__ __forceinline__ void widen(int dtype, Tile &tile)
+/* The packs of stored elements that fill a tile once they are widened. */
+static __device__ __forceinline__ int stored_packs(shmccl_dtype dtype)
 {
-    if (dtype == SHMCCL_FLOAT16)
-        each_word(tile, tile, [](uint32_t &even, uint32_t &odd, uint32_t both) {
-            even = __float_as_uint(__half2float(__ushort_as_half(static_cast<uint16_t>(both))));
-            odd = __float_as_uint(__half2float(__ushort_as_half(static_cast<uint16_t>(both >> 16))));
-        });
-    else if (dtype == SHMCCL_BFLOAT16)
-        each_word(tile, tile, [](uint32_t &even, uint32_t &odd, uint32_t both) {
-            even = both << 16;
-            odd = both & 0xffff0000u;
-        });
-    else if (dtype == SHMCCL_BOOL)
-        each_word(tile, tile, [](uint32_t &truths, uint32_t &, uint32_t bytes) {
+    return dtype_is_narrow(dtype) ? 2 * TILE_PACKS * dtype_size(dtype) / sizeof(float) : TILE_PACKS;
+}
+
+/* Element e of a stored word goes to the same word, e times as many packs on as were stored. */
+template <typename Stored, typename Widen>
+static __device__ __forceinline__ void widen_as(Tile &tile, Widen widen)
+{
+    constexpr int ELEMENTS = sizeof(uint32_t) / sizeof(Stored);
+    constexpr int PACKS = 2 * TILE_PACKS / ELEMENTS;
+    each_word<PACKS>([&](int pack, int word) {
+        uint32_t stored = tile.packs[pack].words[word];
+#pragma unroll
+        for (int element = 0; element < ELEMENTS; element++)
+            tile.packs[element * PACKS + pack].words[word] =
+                widen(static_cast<Stored>(stored >> 32 / ELEMENTS * element));
+    });
+}
+
+template <typename Stored, typename Narrow>
+static __device__ __forceinline__ void narrow_as(Tile &tile, Narrow narrow)
+{
+    constexpr int ELEMENTS = sizeof(uint32_t) / sizeof(Stored);
+    constexpr int PACKS = 2 * TILE_PACKS / ELEMENTS;
+    each_word<PACKS>([&](int pack, int word) {
+        uint32_t stored = 0;
+#pragma unroll
+        for (int element = 0; element < ELEMENTS; element++)
+            stored |= uint32_t{narrow(tile.packs[element * PACKS + pack].words[word])}
+                      << 32 / ELEMENTS * element;
+        tile.packs[pack].words[word] = stored;
+    });
+}
+
+/* From the stored form to the accumulator's. float16 has instructions that stand in for its converters. */
+static __device__ __forceinline__ void widen(shmccl_dtype dtype, Tile &tile)
+{
+    if (dtype == SHMCCL_BOOL)
+        return apply_bitwise(tile, tile, [](uint32_t &truths, uint32_t bytes) {
             truths = (((bytes & 0x7f7f7f7fu) + 0x7f7f7f7fu) | bytes) >> 7 & 0x01010101u;
         });
+    if (dtype == SHMCCL_FLOAT16)
+        return widen_as<uint16_t>(
+            tile, [](uint16_t stored) { return __float_as_uint(__half2float(__ushort_as_half(stored))); });
+#define WIDEN(NAME, name, type, widen, narrow) \
+    if (dtype == SHMCCL_##NAME)                \
+        return widen_as<type>(tile, [](type stored) { return widen(stored); });
+    EACH_NARROW_TYPE(WIDEN)
 }
 
-static __device__ __forceinline__ uint32_t to_float16(uint32_t bits)
-{
-    return __half_as_ushort(__float2half_rn(__uint_as_float(bits)));
-}
-
-static __device__ __forceinline__ void narrow(int dtype, Tile &tile)
+static __device__ __forceinline__ void narrow(shmccl_dtype dtype, Tile &tile)
 {
     if (dtype == SHMCCL_FLOAT16)
-        each_word(tile, tile, [](uint32_t &both, uint32_t &odd, uint32_t even) {
-            both = to_float16(even) | to_float16(odd) << 16;
-        });
-    else if (dtype == SHMCCL_BFLOAT16)
-        each_word(tile, tile, [](uint32_t &both, uint32_t &odd, uint32_t even) {
-            both = bfloat16_narrow(even) | uint32_t{bfloat16_narrow(odd)} << 16;
-        });
+        return narrow_as<uint16_t>(
+            tile, [](uint32_t bits) { return __half_as_ushort(__float2half_rn(__uint_as_float(bits))); });
+#define NARROW(NAME, name, type, widen, narrow) \
+    if (dtype == SHMCCL_##NAME)                 \
+        return narrow_as<type>(tile, [](uint32_t bits) { return narrow(bits); });
+    EACH_NARROW_TYPE(NARROW)
 }

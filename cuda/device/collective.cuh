@@ -7,25 +7,11 @@
 /* ---- Headers ---- */
 
 /* Reads one value of the data's type, and gives it as a `factor`. */
-static __device__ uint64_t widen_factor(const void *value, uint8_t dtype)
+static __device__ uint64_t widen_factor(const void *value, uint8_t type)
 {
-    switch (dtype) {
-    case SHMCCL_INT8:
-    case SHMCCL_UINT8:
-        return *static_cast<const uint8_t *>(value);
-    case SHMCCL_INT16:
-        return *static_cast<const uint16_t *>(value);
-    case SHMCCL_FLOAT16:
-        return __float_as_uint(__half2float(*static_cast<const __half *>(value)));
-    case SHMCCL_BFLOAT16:
-        return uint64_t{*static_cast<const uint16_t *>(value)} << 16;
-    case SHMCCL_INT32:
-    case SHMCCL_UINT32:
-    case SHMCCL_FLOAT32:
-        return *static_cast<const uint32_t *>(value);
-    default:
-        return *static_cast<const uint64_t *>(value);
-    }
+    auto dtype = static_cast<shmccl_dtype>(type);
+    Pack stored = load_tail(static_cast<const char *>(value), dtype_size(dtype));
+    return factor_widen(uint64_t{stored.words[1]} << 32 | stored.words[0], dtype).bits;
 }
 
 /* For one thread of each block. All store the factor, so that in every channel it precedes the data. */

@@ -1,6 +1,6 @@
 #include "cuda/device/convert.h"
 
-#include "base/bfloat16.h"
+#include "base/narrow_floats.h"
 
 namespace
 {

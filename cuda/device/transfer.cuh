@@ -25,22 +25,23 @@ using TileComb = Comb<TILE_PACKS>;
 static __device__ __forceinline__ void gather(const Transfer &transfer, const TileComb &comb, Tile &total)
 {
     const arithmetic how = transfer.arithmetic;
+    auto dtype = static_cast<shmccl_dtype>(how.dtype);
     for (int source = 0; source < transfer.source_count; source++) {
         Tile next = {};
         comb.padded(transfer.slot_sources >> source & 1).load(transfer.sources[source], next.packs);
         if (how.reduces)
-            widen(how.dtype, next);
+            widen(dtype, next);
         if (how.reduces && how.op == OP_SCALED_SUM)
-            apply<Multiply>(how.dtype, next, transfer.factors[source]);
+            apply<Multiply>(dtype, next, transfer.factors[source]);
         if (source == 0)
             total = next;
         else
-            combine(how.dtype, how.op, total, next);
+            combine(dtype, how.op, total, next);
     }
     if (how.reduces && how.op == SHMCCL_AVG && how.divisor > 1)
-        apply<Divide>(how.dtype, total, static_cast<int>(how.divisor));
+        apply<Divide>(dtype, total, static_cast<int>(how.divisor));
     if (how.reduces)
-        narrow(how.dtype, total);
+        narrow(dtype, total);
 }
 
 /* `thread` of `threads`. A target may be one of the sources: each thread reads its packs before it writes
@@ -48,8 +49,11 @@ static __device__ __forceinline__ void gather(const Transfer &transfer, const Ti
 static __device__ __forceinline__ void run_transfer(const Transfer &transfer, uint32_t thread,
                                                     uint32_t threads)
 {
-    TileComb comb = {thread * PACK_BYTES, threads * PACK_BYTES, transfer.bytes};
-    for (; comb.first < comb.end; comb.first += TILE_PACKS * comb.stride) {
+    uint32_t stride = threads * PACK_BYTES;
+    const arithmetic how = transfer.arithmetic;
+    uint32_t pass = stride * (how.reduces ? stored_packs(static_cast<shmccl_dtype>(how.dtype)) : TILE_PACKS);
+    for (uint32_t start = 0; start + thread * PACK_BYTES < transfer.bytes; start += pass) {
+        TileComb comb = {start + thread * PACK_BYTES, stride, min(transfer.bytes, start + pass)};
         Tile total = {};
         gather(transfer, comb, total);
         for (int target = 0; target < transfer.target_count; target++)

@@ -1,6 +1,6 @@
 #include "ddp/memory.h"
 
-#include "base/bfloat16.h"
+#include "base/narrow_floats.h"
 #include "base/text.h"
 
 #include <stdlib.h>

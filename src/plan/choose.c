@@ -87,8 +87,8 @@ static enum algorithm choose_algorithm(const struct question *question, const ch
         if ((is_small || question->size <= 2) && can_serve(question, ALGORITHM_ONESHOT))
             return ALGORITHM_ONESHOT;
 
-        bool would_round_twice =
-            collective_traits[question->kind.is.collective].reduces && dtype_is_half(question->kind.is.dtype);
+        bool would_round_twice = collective_traits[question->kind.is.collective].reduces &&
+                                 dtype_is_narrow(question->kind.is.dtype);
         *reason = "the message is large and each link of a ring carries it only to a neighbour";
         if (!is_small && !would_round_twice && allows(settings->route, ROUTE_P2P) && ring_has_p2p(question) &&
             can_serve(question, ALGORITHM_RING))
@@ -148,7 +148,7 @@ static struct tuned_range find_range(const struct signature *signature, int size
         if (range.is_on_host != is_on_host || signature->count * dtype_size(dtype) > range.most_bytes)
             continue;
         /* A gain in speed is no reason to round twice. */
-        if (range.algorithm == ALGORITHM_RING && dtype_is_half(dtype) && size > 2)
+        if (range.algorithm == ALGORITHM_RING && dtype_is_narrow(dtype) && size > 2)
             break;
         return range;
     }

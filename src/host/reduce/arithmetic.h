@@ -1,6 +1,7 @@
 /*
  * The arithmetic of the reductions, on vectors of VECTOR_BYTES, which the including file defines. Every
  * function here is inlined into a caller whose type and operation are constants, so its switches vanish.
+ * `dtype` is an accumulator's type.
  */
 #pragma once
 
@@ -16,30 +17,6 @@ typedef LANES(uint32_t) words;
 typedef LANES(int32_t) signed_words;
 typedef LANES(float) floats;
 
-/*
- * The types, one a row: the name; its twin, whose functions it shares wherever the sign does not matter; the
- * lane that it is compared in; the lane that it is added and multiplied in; and the type that divides it
- * exactly, which is a float where one is wide enough, since CPUs divide only those in vectors.
- */
-#define EACH_INTEGER(X)                           \
-    X(INT8, UINT8, int8_t, uint8_t, float)        \
-    X(UINT8, UINT8, uint8_t, uint8_t, float)      \
-    X(INT16, INT16, int16_t, uint16_t, float)     \
-    X(INT32, UINT32, int32_t, uint32_t, double)   \
-    X(UINT32, UINT32, uint32_t, uint32_t, double) \
-    X(INT64, UINT64, int64_t, uint64_t, int64_t)  \
-    X(UINT64, UINT64, uint64_t, uint64_t, uint64_t)
-#define EACH_FLOAT(X)                          \
-    X(FLOAT16, FLOAT16, float, float, float)   \
-    X(BFLOAT16, BFLOAT16, float, float, float) \
-    X(FLOAT32, FLOAT32, float, float, float)   \
-    X(FLOAT64, FLOAT64, double, double, double)
-
-FOLDED bool is_half(shmccl_dtype dtype)
-{
-    return dtype == SHMCCL_FLOAT16 || dtype == SHMCCL_BFLOAT16;
-}
-
 FOLDED vector choose(vector mask, vector where_set, vector where_clear)
 {
     return (mask & where_set) | (~mask & where_clear);
@@ -51,7 +28,7 @@ FOLDED vector nan_lanes(shmccl_dtype dtype, vector value)
     vector same = value;
     if (dtype == SHMCCL_FLOAT64)
         return (vector)((LANES(double))value != (LANES(double))same);
-    if (dtype == SHMCCL_FLOAT32 || is_half(dtype))
+    if (dtype == SHMCCL_FLOAT32)
         return (vector)((floats)value != (floats)same);
     return (vector){0};
 }
@@ -60,11 +37,11 @@ FOLDED vector nan_lanes(shmccl_dtype dtype, vector value)
 FOLDED vector less(shmccl_dtype dtype, vector a, vector b)
 {
     switch (dtype) {
-#define LESS(name, twin, ordered, wrapping, quotient) \
-    case SHMCCL_##name:                               \
-        return (vector)((LANES(ordered))a < (LANES(ordered))b);
-        EACH_INTEGER(LESS)
-        EACH_FLOAT(LESS) /* NOLINT(bugprone-branch-clone): several types are held in float32 */
+#define LESS(NAME, name, type, twin, wrapping, quotient) \
+    case SHMCCL_##NAME:                                  \
+        return (vector)((LANES(type))a < (LANES(type))b);
+        EACH_INTEGER_TYPE(LESS)
+        EACH_FLOAT_TYPE(LESS)
     default:
         __builtin_unreachable();
     }
@@ -73,12 +50,12 @@ FOLDED vector less(shmccl_dtype dtype, vector a, vector b)
 FOLDED vector add_or_multiply(shmccl_dtype dtype, bool multiplies, vector a, vector b)
 {
     switch (dtype) {
-#define ARITHMETIC(name, twin, ordered, wrapping, quotient)                  \
-    case SHMCCL_##name:                                                      \
+#define ARITHMETIC(NAME, name, type, twin, wrapping, quotient)               \
+    case SHMCCL_##NAME:                                                      \
         return (vector)(multiplies ? (LANES(wrapping))a * (LANES(wrapping))b \
                                    : (LANES(wrapping))a + (LANES(wrapping))b);
-        EACH_INTEGER(ARITHMETIC) /* NOLINT(bugprone-branch-clone): twins wrap alike */
-        EACH_FLOAT(ARITHMETIC)   /* NOLINT(bugprone-branch-clone) */
+        EACH_INTEGER_TYPE(ARITHMETIC) /* NOLINT(bugprone-branch-clone): twins wrap alike */
+        EACH_FLOAT_TYPE(ARITHMETIC)
     default:
         __builtin_unreachable();
     }
@@ -105,10 +82,10 @@ FOLDED vector combine(shmccl_dtype dtype, shmccl_op op, vector so_far, vector ne
 FOLDED vector scale(shmccl_dtype dtype, vector value, union factor factor)
 {
     switch (dtype) {
-#define SCALE(name, twin, ordered, wrapping, quotient) \
-    case SHMCCL_##name:                                \
+#define SCALE(NAME, name, type, twin, wrapping, quotient) \
+    case SHMCCL_##NAME:                                   \
         return (vector)((LANES(wrapping))value * (wrapping)factor.bits);
-        EACH_INTEGER(SCALE) /* NOLINT(bugprone-branch-clone): twins wrap alike */
+        EACH_INTEGER_TYPE(SCALE) /* NOLINT(bugprone-branch-clone): twins wrap alike */
     case SHMCCL_FLOAT64:
         return (vector)((LANES(double))value * factor.float64);
     default:
@@ -117,17 +94,17 @@ FOLDED vector scale(shmccl_dtype dtype, vector value, union factor factor)
     }
 }
 
-/* Long, and slow in any case, so that inlining would gain nothing. */
-#define DEFINE_QUOTIENTS(name, twin, ordered, wrapping, quotient)                  \
-    static __attribute__((noinline)) void divide_##name(vector *sums, int divisor) \
+/* Integer division is long and slow, so inlining it would gain nothing. */
+#define DEFINE_QUOTIENTS(NAME, name, type, twin, wrapping, quotient)               \
+    static __attribute__((noinline)) void divide_##NAME(vector *sums, int divisor) \
     {                                                                              \
-        __typeof__(ordered) lanes[VECTOR_BYTES / sizeof(ordered)];                 \
+        __typeof__(type) lanes[VECTOR_BYTES / sizeof(type)];                       \
         __builtin_memcpy(lanes, sums, sizeof lanes);                               \
-        for (size_t lane = 0; lane < VECTOR_BYTES / sizeof(ordered); lane++)       \
-            lanes[lane] = (ordered)((quotient)lanes[lane] / (quotient)divisor);    \
+        for (size_t lane = 0; lane < VECTOR_BYTES / sizeof(type); lane++)          \
+            lanes[lane] = (type)((quotient)lanes[lane] / (quotient)divisor);       \
         __builtin_memcpy(sums, lanes, sizeof lanes);                               \
     }
-EACH_INTEGER(DEFINE_QUOTIENTS)
+EACH_INTEGER_TYPE(DEFINE_QUOTIENTS)
 
 /* The reciprocal of a power of two is exact, so that multiplying by it gives the quotient's bits, sooner. */
 struct divisor {
@@ -144,16 +121,16 @@ FOLDED struct divisor divisor_of(int whole)
 FOLDED vector divide(shmccl_dtype dtype, vector sums, struct divisor divisor)
 {
     switch (dtype) {
-#define DIVIDE_INTEGER(name, twin, ordered, wrapping, quotient) \
-    case SHMCCL_##name:                                         \
-        divide_##name(&sums, divisor.whole);                    \
+#define DIVIDE_INTEGER(NAME, name, type, twin, wrapping, quotient) \
+    case SHMCCL_##NAME:                                            \
+        divide_##NAME(&sums, divisor.whole);                       \
         return sums;
-#define DIVIDE_FLOAT(name, twin, ordered, wrapping, quotient)                                         \
-    case SHMCCL_##name:                                                                               \
-        return (vector)(divisor.is_power_of_two ? (LANES(ordered))sums * (quotient)divisor.reciprocal \
-                                                : (LANES(ordered))sums / (quotient)divisor.whole);
-        EACH_INTEGER(DIVIDE_INTEGER)
-        EACH_FLOAT(DIVIDE_FLOAT) /* NOLINT(bugprone-branch-clone): several types are held in float32 */
+#define DIVIDE_FLOAT(NAME, name, type, twin, wrapping, quotient)                                   \
+    case SHMCCL_##NAME:                                                                            \
+        return (vector)(divisor.is_power_of_two ? (LANES(type))sums * (quotient)divisor.reciprocal \
+                                                : (LANES(type))sums / (quotient)divisor.whole);
+        EACH_INTEGER_TYPE(DIVIDE_INTEGER)
+        EACH_FLOAT_TYPE(DIVIDE_FLOAT)
     default:
         __builtin_unreachable();
     }

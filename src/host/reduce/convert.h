@@ -1,24 +1,20 @@
 /*
- * Converts one vector of 16-bit floats to two of float32 and back, rounding to nearest-even. Which element
- * goes to which lane is left open, as long as the way back undoes it. A file that has instructions for
- * float16 defines FLOAT16_WIDEN and FLOAT16_NARROW, which convert between half a vector and a whole one.
+ * Converts narrow floats to two vectors of float32 and back. Which element goes to which lane is left open,
+ * as long as the way back undoes it. Any type can use its row's converters. bfloat16 has vector code of its
+ * own, and so has float16 in a file that defines FLOAT16_WIDEN and FLOAT16_NARROW for half a vector.
  */
 #pragma once
 
 #include "host/reduce/arithmetic.h"
 
-/* One vector of elements as they are combined. Only the 16-bit floats need the second part. */
+/* Elements in the accumulator's type. Only the narrow floats need the second vector. */
 struct widened {
     vector first;
     vector second;
 };
 
+#define WIDENED_LANES (sizeof(struct widened) / sizeof(float))
 #define HIGH_HALF 0xffff0000U
-
-FOLDED struct widened widen_bfloat16(vector stored)
-{
-    return (struct widened){(vector)((words)stored << 16), (vector)((words)stored & HIGH_HALF)};
-}
 
 /* The low half of each word of `low`, beside the high half of each word of `high`. */
 FOLDED vector join_halves(words low, words high)
@@ -49,58 +45,56 @@ FOLDED vector narrow_bfloat16(struct widened values)
 #endif
 }
 
+/* Compilers vectorise these loops, but not once they are inlined into the unrolled reductions. */
+#define DEFINE_CONVERTERS(NAME, name, type, widen, narrow)                                                   \
+    static __attribute__((noinline, unused)) void widen_##NAME(const void *restrict from, void *restrict to) \
+    {                                                                                                        \
+        typedef uint32_t __attribute__((may_alias)) bits;                                                    \
+        typedef type __attribute__((may_alias)) stored;                                                      \
+        for (size_t lane = 0; lane < WIDENED_LANES; lane++)                                                  \
+            ((bits *)to)[lane] = widen(((const stored *)from)[lane]);                                        \
+    }                                                                                                        \
+    static                                                                                                   \
+        __attribute__((noinline, unused)) void narrow_##NAME(const void *restrict from, void *restrict to)   \
+    {                                                                                                        \
+        typedef uint32_t __attribute__((may_alias)) bits;                                                    \
+        typedef type __attribute__((may_alias)) stored;                                                      \
+        for (size_t lane = 0; lane < WIDENED_LANES; lane++)                                                  \
+            ((stored *)to)[lane] = narrow(((const bits *)from)[lane]);                                       \
+    }
+EACH_NARROW_TYPE(DEFINE_CONVERTERS)
+
+/* From the stored form to the accumulator's. */
+FOLDED struct widened widen(shmccl_dtype dtype, vector stored)
+{
+    struct widened values = {stored, stored};
+    if (dtype == SHMCCL_BOOL)
+        values.first = (vector)(((LANES(uint8_t))stored != 0) & 1);
+    if (dtype == SHMCCL_BFLOAT16)
+        return (struct widened){(vector)((words)stored << 16), (vector)((words)stored & HIGH_HALF)};
 #ifdef FLOAT16_WIDEN
-
-FOLDED struct widened widen_float16(vector stored)
-{
-    return (struct widened){(vector)FLOAT16_WIDEN(stored, 0), (vector)FLOAT16_WIDEN(stored, 1)};
-}
-
-FOLDED vector narrow_float16(struct widened values)
-{
-    return (vector)FLOAT16_NARROW(values.first, values.second);
-}
-
-#else
-
-#define FLOAT32_SIGN 0x80000000U
-#define FLOAT32_INFINITY 0x7f800000
-#define FLOAT16_INFINITY 0x7c00
-#define FLOAT16_QUIET 0x0200
-#define MANTISSA_GAP 13                 /* bits that float32 has more */
-#define EXPONENT_GAP ((127 - 15) << 23) /* between the two biases, in place */
-#define POWER_OF_TWO(exponent) ((127 + (exponent)) << 23)
-
-/* From the high half of each word. The product moves the exponent, and normalises a subnormal. */
-FOLDED vector float16_to_float32(words high)
-{
-    signed_words magnitude = (signed_words)((high & HIGH_HALF & ~FLOAT32_SIGN) >> (16 - MANTISSA_GAP));
-    signed_words special = (magnitude >= FLOAT16_INFINITY << MANTISSA_GAP) & FLOAT32_INFINITY;
-    return (vector)((words)((floats)magnitude * 0x1p112F) | (words)special | (high & FLOAT32_SIGN));
-}
-
-/* To the low half of each word. */
-FOLDED words float32_to_float16(vector value)
-{
-    words sign = (words)value & FLOAT32_SIGN;
-    signed_words magnitude = (signed_words)((words)value ^ sign);
-    words rebiased = (words)magnitude - EXPONENT_GAP;
-    words normal = (rebiased + 0xfff + (rebiased >> MANTISSA_GAP & 1)) >> MANTISSA_GAP;
-    /* The last place of 0.5 is that of a subnormal float16, so the adder does the rounding. */
-    words subnormal = (words)((floats)magnitude + 0.5F) - POWER_OF_TWO(-1);
-    signed_words special = ((magnitude > FLOAT32_INFINITY) & FLOAT16_QUIET) | FLOAT16_INFINITY;
-    vector finite = choose((vector)(magnitude < POWER_OF_TWO(-14)), (vector)subnormal, (vector)normal);
-    return (words)choose((vector)(magnitude < POWER_OF_TWO(16)), finite, (vector)special) | sign >> 16;
-}
-
-FOLDED struct widened widen_float16(vector stored)
-{
-    return (struct widened){float16_to_float32((words)stored << 16), float16_to_float32((words)stored)};
-}
-
-FOLDED vector narrow_float16(struct widened values)
-{
-    return (vector)(float32_to_float16(values.first) | float32_to_float16(values.second) << 16);
-}
-
+    if (dtype == SHMCCL_FLOAT16)
+        return (struct widened){(vector)FLOAT16_WIDEN(stored, 0), (vector)FLOAT16_WIDEN(stored, 1)};
 #endif
+#define WIDEN(NAME, ...)        \
+    if (dtype == SHMCCL_##NAME) \
+        widen_##NAME(&stored, &values);
+    EACH_NARROW_TYPE(WIDEN)
+    return values;
+}
+
+FOLDED vector narrow(shmccl_dtype dtype, struct widened values)
+{
+    vector stored = values.first;
+    if (dtype == SHMCCL_BFLOAT16)
+        return narrow_bfloat16(values);
+#ifdef FLOAT16_NARROW
+    if (dtype == SHMCCL_FLOAT16)
+        return (vector)FLOAT16_NARROW(values.first, values.second);
+#endif
+#define NARROW_LANES(NAME, ...) \
+    if (dtype == SHMCCL_##NAME) \
+        narrow_##NAME(&values, &stored);
+    EACH_NARROW_TYPE(NARROW_LANES)
+    return stored;
+}

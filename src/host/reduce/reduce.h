@@ -2,7 +2,7 @@
  * Reductions on the CPU. Every variant gives the same bits as the GPU kernels, NaN payloads aside.
  *
  * Sources are combined in the listed order, starting from the first source rather than from an identity, with
- * float16 and bfloat16 held in float32 and rounded to nearest-even once. Min takes the next value b over the
+ * narrow floats held in float32 and rounded to nearest-even once. Min takes the next value b over the
  * value a so far if b < a or b is NaN, and max likewise; so a tie such as -0 and +0 keeps the earlier one.
  * The scaled sum multiplies each source by its factor, rounds, and then adds. The caller's flush-to-zero and
  * rounding modes do not matter, and no result depends on where the buffers lie.
@@ -29,7 +29,7 @@ typedef void reduce_function(const struct reduction *reduction);
 struct reduce_table {
     enum simd simd;
     reduce_function *functions[DTYPE_COUNT][OP_COUNT];
-    /* Faster than memcpy where the bytes come from afar. */
+    /* Faster than memcpy where the bytes come from another core's cache. */
     void (*copy)(char *to, const char *from, size_t bytes);
     /* Copies `slot` to `output`, and `input` to `slot`, in one pass. The three do not overlap. */
     void (*refill)(char *output, char *slot, const char *input, size_t bytes);

@@ -1,6 +1,6 @@
 /*
- * One variant of the reductions. A file defines VECTOR_BYTES, includes this, and fills a struct reducers from
- * REDUCE_FUNCTIONS; the instructions are those that the file is compiled for.
+ * One variant of the reductions. A file defines VECTOR_BYTES, includes this, and fills a struct reduce_table
+ * from REDUCE_FUNCTIONS; the instructions are those that the file is compiled for.
  */
 #pragma once
 
@@ -15,8 +15,8 @@
 #define UNROLLED _Pragma("GCC unroll 4")
 
 /*
- * A CPU's prefetcher runs only so far ahead of one stream, which does not hide the way to another core. So
- * loops with few streams go through both halves of their bytes at once. Four quarters were slower.
+ * A CPU's prefetcher does not run far enough ahead of one stream to hide the latency of another core's cache.
+ * So loops with few streams go through both halves of their bytes at once. Four quarters were slower.
  */
 #define LEAST_HALVED_BYTES (4 * KIB)
 
@@ -24,70 +24,68 @@
 struct kind {
     shmccl_dtype dtype;
     shmccl_op op;
-    size_t element_bytes;
 };
 
-/* `bytes` is a vector, a word or an element. The lanes beyond hold zeros. */
+/* The stored bytes that fill a struct widened. */
+FOLDED size_t full_bytes(struct kind kind)
+{
+    return dtype_is_narrow(kind.dtype) ? WIDENED_LANES * dtype_size(kind.dtype) : VECTOR_BYTES;
+}
+
+/* `bytes` is full_bytes, a word or an element. The lanes beyond hold zeros. */
 FOLDED vector load(struct kind kind, const char *from, size_t bytes)
 {
-    if (bytes == VECTOR_BYTES) {
-        vector whole;
-        memcpy(&whole, from, sizeof whole);
+    if (bytes == full_bytes(kind)) {
+        vector whole = {0};
+        memcpy(&whole, from, full_bytes(kind));
         return whole;
     }
     uint64_t word = 0;
     if (bytes == sizeof word)
         memcpy(&word, from, sizeof word);
     else
-        memcpy(&word, from, kind.element_bytes);
+        memcpy(&word, from, dtype_size(kind.dtype));
     return (vector){word};
 }
 
 FOLDED void store(struct kind kind, char *to, size_t bytes, vector value)
 {
     uint64_t word = value[0];
-    if (bytes == VECTOR_BYTES)
-        memcpy(to, &value, sizeof value);
+    if (bytes == full_bytes(kind))
+        memcpy(to, &value, full_bytes(kind));
     else if (bytes == sizeof word)
         memcpy(to, &word, sizeof word);
     else
-        memcpy(to, &word, kind.element_bytes);
+        memcpy(to, &word, dtype_size(kind.dtype));
 }
 
 /* What one source adds to the result at this offset. */
 FOLDED struct widened contribution(struct kind kind, const struct reduction *reduction, int source,
                                    const char *from, size_t bytes)
 {
-    vector stored = load(kind, from, bytes);
-    struct widened values = {stored, stored};
-    if (kind.dtype == SHMCCL_BOOL)
-        values.first = (vector)(((LANES(uint8_t))stored != 0) & 1);
-    else if (kind.dtype == SHMCCL_FLOAT16)
-        values = widen_float16(stored);
-    else if (kind.dtype == SHMCCL_BFLOAT16)
-        values = widen_bfloat16(stored);
+    shmccl_dtype accumulator = dtype_accumulator(kind.dtype);
+    struct widened values = widen(kind.dtype, load(kind, from, bytes));
     if (kind.op != OP_SCALED_SUM)
         return values;
     union factor factor = reduction->factors[source];
-    return (struct widened){scale(kind.dtype, values.first, factor),
-                            scale(kind.dtype, values.second, factor)};
+    return (struct widened){scale(accumulator, values.first, factor),
+                            scale(accumulator, values.second, factor)};
 }
 
 FOLDED vector finish(struct kind kind, struct widened values, struct divisor divisor)
 {
     if (kind.op == SHMCCL_AVG)
-        values.first = divide(kind.dtype, values.first, divisor);
-    if (!is_half(kind.dtype))
-        return values.first;
-    if (kind.op == SHMCCL_AVG)
-        values.second = divide(kind.dtype, values.second, divisor);
-    return kind.dtype == SHMCCL_FLOAT16 ? narrow_float16(values) : narrow_bfloat16(values);
+        values.first = divide(dtype_accumulator(kind.dtype), values.first, divisor);
+    if (kind.op == SHMCCL_AVG && dtype_is_narrow(kind.dtype))
+        values.second = divide(SHMCCL_FLOAT32, values.second, divisor);
+    return narrow(kind.dtype, values);
 }
 
 /* Reduces `parts` runs of `bytes` each. All sources are read before an output is written. */
 FOLDED void reduce_block(struct kind kind, const struct reduction *reduction, struct divisor divisor,
                          size_t offset, size_t parts, size_t bytes)
 {
+    shmccl_dtype accumulator = dtype_accumulator(kind.dtype);
     struct widened totals[BLOCK_VECTORS];
     const char *from = (const char *)reduction->sources[0] + offset;
     UNROLLED
@@ -98,8 +96,8 @@ FOLDED void reduce_block(struct kind kind, const struct reduction *reduction, st
         UNROLLED
         for (size_t part = 0; part < parts; part++) {
             struct widened next = contribution(kind, reduction, source, from + part * bytes, bytes);
-            totals[part].first = combine(kind.dtype, kind.op, totals[part].first, next.first);
-            totals[part].second = combine(kind.dtype, kind.op, totals[part].second, next.second);
+            totals[part].first = combine(accumulator, kind.op, totals[part].first, next.first);
+            totals[part].second = combine(accumulator, kind.op, totals[part].second, next.second);
         }
     }
     UNROLLED
@@ -114,26 +112,26 @@ FOLDED void reduce_block(struct kind kind, const struct reduction *reduction, st
         store(kind, (char *)reduction->second_output + offset + part * bytes, bytes, totals[part].first);
 }
 
-/* The reduction is a copy, which the outputs cannot overwrite, so that its fields stay in registers. */
+/* `reduction` is passed by value, so no store to an output can alias it and its fields stay in registers. */
 FOLDED void reduce_all(struct kind kind, const struct reduction reduction, bool goes_by_halves)
 {
     const struct divisor divisor = divisor_of(kind.op == SHMCCL_AVG ? reduction.divisor : 1);
-    const size_t parts = is_half(kind.dtype) ? BLOCK_VECTORS / 2 : BLOCK_VECTORS;
-    const size_t end = reduction.count * kind.element_bytes;
-    const size_t half =
-        goes_by_halves && end >= LEAST_HALVED_BYTES ? round_down(end / 2, parts * VECTOR_BYTES) : 0;
-    for (size_t offset = 0; offset < half; offset += parts * VECTOR_BYTES) {
-        reduce_block(kind, &reduction, divisor, offset, parts, VECTOR_BYTES);
-        reduce_block(kind, &reduction, divisor, half + offset, parts, VECTOR_BYTES);
+    const size_t full = full_bytes(kind);
+    const size_t parts = dtype_is_narrow(kind.dtype) ? BLOCK_VECTORS / 2 : BLOCK_VECTORS;
+    const size_t end = reduction.count * dtype_size(kind.dtype);
+    const size_t half = goes_by_halves && end >= LEAST_HALVED_BYTES ? round_down(end / 2, parts * full) : 0;
+    for (size_t offset = 0; offset < half; offset += parts * full) {
+        reduce_block(kind, &reduction, divisor, offset, parts, full);
+        reduce_block(kind, &reduction, divisor, half + offset, parts, full);
     }
     size_t offset = 2 * half;
-    for (; end - offset >= parts * VECTOR_BYTES; offset += parts * VECTOR_BYTES)
-        reduce_block(kind, &reduction, divisor, offset, parts, VECTOR_BYTES);
+    for (; end - offset >= parts * full; offset += parts * full)
+        reduce_block(kind, &reduction, divisor, offset, parts, full);
     while (offset < end) {
         size_t left = end - offset;
-        size_t bytes = left >= VECTOR_BYTES       ? VECTOR_BYTES
+        size_t bytes = left >= full               ? full
                        : left >= sizeof(uint64_t) ? sizeof(uint64_t)
-                                                  : kind.element_bytes;
+                                                  : dtype_size(kind.dtype);
         reduce_block(kind, &reduction, divisor, offset, 1, bytes);
         offset += bytes;
     }
@@ -144,7 +142,7 @@ FOLDED void reduce(struct kind kind, const struct reduction *given)
 {
     struct reduction reduction = {given->sources, given->source_count, given->output, given->second_output,
                                   given->count,   given->divisor,      given->factors};
-    bool is_gradient = kind.dtype == SHMCCL_FLOAT32 || is_half(kind.dtype);
+    bool is_gradient = dtype_accumulator(kind.dtype) == SHMCCL_FLOAT32;
     bool is_plain = kind.op == SHMCCL_SUM || (kind.op == SHMCCL_AVG && reduction.divisor == 2);
     if (!is_gradient || !is_plain || reduction.source_count != 2) {
         reduce_all(kind, reduction, false);
@@ -191,27 +189,22 @@ static void refill(char *output, char *slot, const char *input, size_t bytes)
 }
 
 /* A function is compiled only if the table names it. */
-#define DEFINE_FUNCTION(name, suffix, op, element_bytes)                                                   \
+#define DEFINE_FUNCTION(name, suffix, op)                                                                  \
     static inline __attribute__((unused)) void reduce_##name##_##suffix(const struct reduction *reduction) \
     {                                                                                                      \
-        reduce((struct kind){SHMCCL_##name, op, element_bytes}, reduction);                                \
+        reduce((struct kind){SHMCCL_##name, op}, reduction);                                               \
     }
-#define DEFINE_FUNCTIONS(name, element_bytes)               \
-    DEFINE_FUNCTION(name, sum, SHMCCL_SUM, element_bytes)   \
-    DEFINE_FUNCTION(name, prod, SHMCCL_PROD, element_bytes) \
-    DEFINE_FUNCTION(name, min, SHMCCL_MIN, element_bytes)   \
-    DEFINE_FUNCTION(name, max, SHMCCL_MAX, element_bytes)   \
-    DEFINE_FUNCTION(name, avg, SHMCCL_AVG, element_bytes)   \
-    DEFINE_FUNCTION(name, band, SHMCCL_BAND, element_bytes) \
-    DEFINE_FUNCTION(name, bor, SHMCCL_BOR, element_bytes)   \
-    DEFINE_FUNCTION(name, bxor, SHMCCL_BXOR, element_bytes) \
-    DEFINE_FUNCTION(name, scaled, OP_SCALED_SUM, element_bytes)
-#define DEFINE_TYPE(name, twin, ordered, wrapping, quotient) \
-    DEFINE_FUNCTIONS(name, is_half(SHMCCL_##name) ? 2 : sizeof(ordered))
-
-EACH_INTEGER(DEFINE_TYPE)
-EACH_FLOAT(DEFINE_TYPE)
-DEFINE_FUNCTIONS(BOOL, 1)
+#define DEFINE_FUNCTIONS(name, ...)          \
+    DEFINE_FUNCTION(name, sum, SHMCCL_SUM)   \
+    DEFINE_FUNCTION(name, prod, SHMCCL_PROD) \
+    DEFINE_FUNCTION(name, min, SHMCCL_MIN)   \
+    DEFINE_FUNCTION(name, max, SHMCCL_MAX)   \
+    DEFINE_FUNCTION(name, avg, SHMCCL_AVG)   \
+    DEFINE_FUNCTION(name, band, SHMCCL_BAND) \
+    DEFINE_FUNCTION(name, bor, SHMCCL_BOR)   \
+    DEFINE_FUNCTION(name, bxor, SHMCCL_BXOR) \
+    DEFINE_FUNCTION(name, scaled, OP_SCALED_SUM)
+EACH_TYPE(DEFINE_FUNCTIONS)
 
 /* clang-format off */
 #define ARITHMETIC_ENTRIES(name, twin)                                          \
@@ -220,12 +213,12 @@ DEFINE_FUNCTIONS(BOOL, 1)
     [SHMCCL_AVG] = reduce_##name##_avg, [OP_SCALED_SUM] = reduce_##twin##_scaled
 #define BITWISE_ENTRIES(name) \
     [SHMCCL_BAND] = reduce_##name##_band, [SHMCCL_BOR] = reduce_##name##_bor, [SHMCCL_BXOR] = reduce_##name##_bxor
-#define INTEGER_ROW(name, twin, ...) [SHMCCL_##name] = {ARITHMETIC_ENTRIES(name, twin), BITWISE_ENTRIES(twin)},
-#define FLOAT_ROW(name, twin, ...) [SHMCCL_##name] = {ARITHMETIC_ENTRIES(name, twin)},
+#define INTEGER_ROW(name, text, type, twin, ...) [SHMCCL_##name] = {ARITHMETIC_ENTRIES(name, twin), BITWISE_ENTRIES(twin)},
+#define FLOAT_ROW(name, ...) [SHMCCL_##name] = {ARITHMETIC_ENTRIES(name, name)},
 
 #define REDUCE_FUNCTIONS {                                                              \
-    EACH_INTEGER(INTEGER_ROW)                                                           \
-    EACH_FLOAT(FLOAT_ROW)                                                               \
+    EACH_INTEGER_TYPE(INTEGER_ROW)                                                      \
+    EACH_FLOAT_TYPE(FLOAT_ROW) EACH_NARROW_TYPE(FLOAT_ROW)                              \
     [SHMCCL_BOOL] = {[SHMCCL_SUM] = reduce_BOOL_bor, [SHMCCL_PROD] = reduce_BOOL_band,  \
                      [SHMCCL_MAX] = reduce_BOOL_bor, [SHMCCL_MIN] = reduce_BOOL_band,   \
                      BITWISE_ENTRIES(BOOL)}}, copy, refill

@@ -1,6 +1,6 @@
 /* Describing a model, and what follows from the description alone. */
 #include "api/ddp/toy.h"
-#include "base/bfloat16.h"
+#include "base/narrow_floats.h"
 #include "ddp/buckets.h"
 #include "support/reference.h"
 
