@@ -61,6 +61,9 @@ typedef enum shmccl_dtype {
     SHMCCL_FLOAT32 = 9,
     SHMCCL_FLOAT64 = 10,
     SHMCCL_BOOL = 11, /* one byte; any value but 0 is true, and results are 0 or 1 */
+    /* OCP's 8-bit floats. A result that is too large, or infinite, saturates to 448 or to 57344. */
+    SHMCCL_FLOAT8_E4M3 = 12,
+    SHMCCL_FLOAT8_E5M2 = 13,
 } shmccl_dtype;
 
 typedef enum shmccl_op {

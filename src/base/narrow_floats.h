@@ -79,3 +79,24 @@ HOST_DEVICE uint16_t float16_narrow(uint32_t bits)
 {
     return (uint16_t)minifloat_narrow(bits, 5, 10, 0x7c00);
 }
+
+HOST_DEVICE uint32_t float8_e4m3_widen(uint8_t stored)
+{
+    return minifloat_widen(stored, 4, 3, 0x7f);
+}
+
+/* The 8-bit floats saturate to their largest finite value, as in NCCL. */
+HOST_DEVICE uint8_t float8_e4m3_narrow(uint32_t bits)
+{
+    return (uint8_t)minifloat_narrow(bits, 4, 3, 0x7e);
+}
+
+HOST_DEVICE uint32_t float8_e5m2_widen(uint8_t stored)
+{
+    return minifloat_widen(stored, 5, 2, 0x7c);
+}
+
+HOST_DEVICE uint8_t float8_e5m2_narrow(uint32_t bits)
+{
+    return (uint8_t)minifloat_narrow(bits, 5, 2, 0x7b);
+}

@@ -23,9 +23,11 @@
     X(FLOAT64, "float64", double, FLOAT64, double, double)
 
 /* Types that are reduced in float32 and rounded once: X(NAME, name, C type of the bits, widen, narrow). */
-#define EACH_NARROW_TYPE(X)                                        \
-    X(FLOAT16, "float16", uint16_t, float16_widen, float16_narrow) \
-    X(BFLOAT16, "bfloat16", uint16_t, bfloat16_widen, bfloat16_narrow)
+#define EACH_NARROW_TYPE(X)                                                       \
+    X(FLOAT16, "float16", uint16_t, float16_widen, float16_narrow)                \
+    X(BFLOAT16, "bfloat16", uint16_t, bfloat16_widen, bfloat16_narrow)            \
+    X(FLOAT8_E4M3, "float8_e4m3", uint8_t, float8_e4m3_widen, float8_e4m3_narrow) \
+    X(FLOAT8_E5M2, "float8_e5m2", uint8_t, float8_e5m2_widen, float8_e5m2_narrow)
 
 /* A bool is reduced as a uint8 that is 0 or 1. */
 #define EACH_TYPE(X) EACH_INTEGER_TYPE(X) EACH_FLOAT_TYPE(X) EACH_NARROW_TYPE(X) X(BOOL, "bool", uint8_t, )

@@ -2,14 +2,20 @@
 #include "nccl/grouping.h"
 #include "nccl/newer_calls.h"
 
-/* Later versions add two 8-bit floats, which can be moved like any bytes. */
-#define FLOAT8_TYPES 2
-
-static const shmccl_dtype dtypes[ncclNumTypes] = {
-    [ncclInt8] = SHMCCL_INT8,         [ncclUint8] = SHMCCL_UINT8,     [ncclInt32] = SHMCCL_INT32,
-    [ncclUint32] = SHMCCL_UINT32,     [ncclInt64] = SHMCCL_INT64,     [ncclUint64] = SHMCCL_UINT64,
-    [ncclFloat16] = SHMCCL_FLOAT16,   [ncclFloat32] = SHMCCL_FLOAT32, [ncclFloat64] = SHMCCL_FLOAT64,
+static const shmccl_dtype dtypes[] = {
+    [ncclInt8] = SHMCCL_INT8,
+    [ncclUint8] = SHMCCL_UINT8,
+    [ncclInt32] = SHMCCL_INT32,
+    [ncclUint32] = SHMCCL_UINT32,
+    [ncclInt64] = SHMCCL_INT64,
+    [ncclUint64] = SHMCCL_UINT64,
+    [ncclFloat16] = SHMCCL_FLOAT16,
+    [ncclFloat32] = SHMCCL_FLOAT32,
+    [ncclFloat64] = SHMCCL_FLOAT64,
     [ncclBfloat16] = SHMCCL_BFLOAT16,
+    /* ncclFloat8e4m3 and ncclFloat8e5m2, which versions after our header's have. */
+    [10] = SHMCCL_FLOAT8_E4M3,
+    [11] = SHMCCL_FLOAT8_E5M2,
 };
 
 static const shmccl_op ops[ncclNumOps] = {
@@ -26,16 +32,9 @@ struct call {
     shmccl_op op;
 };
 
-static bool is_float8(ncclDataType_t type)
-{
-    return (unsigned)type - ncclNumTypes < FLOAT8_TYPES;
-}
-
 static ncclResult_t translate_type(const char *name, ncclDataType_t type, shmccl_dtype *dtype)
 {
-    if (is_float8(type))
-        return result_fail(name, ncclInvalidUsage, "shmccl does not reduce 8-bit floats");
-    if ((unsigned)type >= ncclNumTypes)
+    if ((unsigned)type >= sizeof dtypes / sizeof *dtypes)
         return result_fail(name, ncclInvalidArgument, "type is %d, which is no ncclDataType_t", (int)type);
     *dtype = dtypes[type];
     return ncclSuccess;
@@ -70,8 +69,7 @@ static ncclResult_t begin_reduction(struct call *call, ncclDataType_t type, nccl
 static ncclResult_t begin_copy(struct call *call, ncclDataType_t type)
 {
     shmccl_dtype dtype = SHMCCL_UINT8;
-    if (!is_float8(type))
-        NCCL_TRY(grouping_note(translate_type(call->name, type, &dtype)));
+    NCCL_TRY(grouping_note(translate_type(call->name, type, &dtype)));
     call->dtype = SHMCCL_UINT8;
     if (__builtin_mul_overflow(call->count, shmccl_dtype_size(dtype), &call->count))
         return grouping_note(

@@ -5,7 +5,7 @@
 
 bool reference_is_float(shmccl_dtype dtype)
 {
-    return dtype >= SHMCCL_FLOAT16 && dtype <= SHMCCL_FLOAT64;
+    return dtype >= SHMCCL_FLOAT16 && dtype != SHMCCL_BOOL;
 }
 
 static bool is_signed(shmccl_dtype dtype)
@@ -77,6 +77,31 @@ static uint64_t half_from_number(struct format format, double number)
     return (uint64_t)fmin((exponent - least) * one + steps, infinity) + (signbit(number) ? 0x8000 : 0);
 }
 
+/* An 8-bit float is worked out from its definition, and a number is rounded by a search through all values.
+ */
+static double float8_to_number(shmccl_dtype dtype, uint64_t bits)
+{
+    if (dtype == SHMCCL_FLOAT8_E5M2)
+        return half_to_number(format_of(SHMCCL_FLOAT16), bits << 8);
+    int exponent = (int)(bits % 0x80) / 8;
+    double magnitude =
+        exponent ? ldexp(8 + (double)(bits % 8), exponent - 10) : ldexp((double)(bits % 8), -9);
+    return bits % 0x80 == 0x7f ? NAN : bits >= 0x80 ? -magnitude : magnitude;
+}
+
+static uint64_t float8_from_number(shmccl_dtype dtype, double number)
+{
+    if (isnan(number))
+        return 0x7f;
+    uint64_t bits = 0;
+    for (; isfinite(float8_to_number(dtype, bits + 1)); bits++) {
+        double midpoint = (float8_to_number(dtype, bits) + float8_to_number(dtype, bits + 1)) / 2;
+        if (fabs(number) < midpoint || (fabs(number) == midpoint && bits % 2 == 0))
+            break;
+    }
+    return bits + (signbit(number) ? 0x80 : 0);
+}
+
 union float_bits {
     uint64_t bits;
     float float32;
@@ -102,7 +127,8 @@ uint64_t element_from_number(shmccl_dtype dtype, double number)
         return (union float_bits){.float64 = number}.bits;
     if (dtype == SHMCCL_FLOAT32)
         return element_get(dtype, &(float){(float)number}, 0);
-    return half_from_number(format_of(dtype), number);
+    return dtype > SHMCCL_BOOL ? float8_from_number(dtype, number)
+                               : half_from_number(format_of(dtype), number);
 }
 
 double element_to_number(shmccl_dtype dtype, uint64_t bits)
@@ -113,7 +139,7 @@ double element_to_number(shmccl_dtype dtype, uint64_t bits)
         return (union float_bits){bits}.float64;
     if (dtype == SHMCCL_FLOAT32)
         return (union float_bits){bits}.float32;
-    return half_to_number(format_of(dtype), bits);
+    return dtype > SHMCCL_BOOL ? float8_to_number(dtype, bits) : half_to_number(format_of(dtype), bits);
 }
 
 bool element_same(shmccl_dtype dtype, uint64_t a, uint64_t b)

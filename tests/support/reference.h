@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define REFERENCE_DTYPES (SHMCCL_BOOL + 1)
+#define REFERENCE_DTYPES (SHMCCL_FLOAT8_E5M2 + 1)
 /* Stands for any created scaled sum, so that a loop can cover all operations. */
 #define REFERENCE_SCALED_SUM ((shmccl_op)(SHMCCL_BXOR + 1))
 #define REFERENCE_OPS (SHMCCL_BXOR + 2)

@@ -102,6 +102,20 @@ CASE(answers, sums_of_16_bit_floats_are_rounded_once)
                        &(struct known_list){items, LENGTH_OF(items)});
 }
 
+CASE(answers, sums_of_8_bit_floats_are_rounded_once_and_saturate)
+{
+    static const struct known items[] = {
+        {SHMCCL_FLOAT8_E4M3, SHMCCL_SUM, {16, 1, 1, 2}, .answer = 20},
+        {SHMCCL_FLOAT8_E4M3, SHMCCL_SUM, {448, 448, -448, -416}, .answer = 32},
+        {SHMCCL_FLOAT8_E4M3, SHMCCL_SUM, {-448, -448, 0, 0}, .answer = -448},
+        {SHMCCL_FLOAT8_E5M2, SHMCCL_SUM, {8, 1, 1, 2}, .answer = 12},
+        {SHMCCL_FLOAT8_E5M2, SHMCCL_SUM, {57344, 57344, 0, 0}, .answer = 57344},
+        {SHMCCL_FLOAT8_E5M2, SHMCCL_AVG, {57344, 57344, 57344, 57344}, .answer = 57344},
+    };
+    run_on_every_route("auto", (struct team){.size = 4}, known_answers,
+                       &(struct known_list){items, LENGTH_OF(items)});
+}
+
 CASE(answers, integer_averages_truncate_and_large_integers_are_exact)
 {
     static const struct known items[] = {

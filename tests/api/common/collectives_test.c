@@ -76,6 +76,19 @@ CASE(operations, are_right_for_every_type_in_rank_order)
     run_plan("auto", "auto", (struct team){.size = 2}, every_type_and_operation, &(bool){true});
 }
 
+/* A thread of a kernel holds half as many 8-bit floats as other bytes, so these take it several passes. */
+static void long_8_bit_floats(struct rank *rank)
+{
+    for (shmccl_dtype dtype = SHMCCL_FLOAT8_E4M3; dtype <= SHMCCL_FLOAT8_E5M2; dtype++)
+        check_call(rank,
+                   (struct call){ALL_REDUCE, dtype, SHMCCL_SUM, 20011, .send_shift = 1, .is_rough = true});
+}
+
+CASE(operations, are_right_for_long_buffers_of_8_bit_floats)
+{
+    run_on_every_route("direct", (struct team){.size = 2}, long_8_bit_floats, NULL);
+}
+
 CASE(operations, apply_to_a_rank_alone)
 {
     run_on_every_route("auto", (struct team){.size = 1}, every_type_and_operation, &(bool){true});

@@ -163,7 +163,7 @@ static void give_bad_arguments(struct rank *rank)
     REFUSED(shmccl_send(buffer.start, 1, SHMCCL_INT32, 0, NULL, rank->stream), "send: comm is NULL");
     REFUSED(shmccl_send(buffer.start, 1, SHMCCL_INT32, 2, comm, rank->stream), "send: peer is 2");
     REFUSED(shmccl_recv(buffer.start, 1, SHMCCL_INT32, -1, comm, rank->stream), "recv: peer is -1");
-    REFUSED(shmccl_recv(buffer.start, 1, (shmccl_dtype)12, 0, comm, rank->stream), "dtype is 12");
+    REFUSED(shmccl_recv(buffer.start, 1, (shmccl_dtype)14, 0, comm, rank->stream), "dtype is 14");
     REFUSED(shmccl_recv(buffer.start, SIZE_MAX / 2, SHMCCL_INT32, 0, comm, rank->stream), "overflows");
     REFUSED(shmccl_recv(NULL, 1, SHMCCL_INT32, 0, comm, rank->stream), "recv is NULL");
     REFUSED(shmccl_send(buffer.start + 1, 1, SHMCCL_INT32, 0, comm, rank->stream), "not aligned");

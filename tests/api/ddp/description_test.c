@@ -21,7 +21,7 @@ static void refuses_bad_descriptions(struct rank *rank)
     CHECK_ERROR(shmccl_ddp_add_parameter(model, "w", values, SIZE_MAX / 2, SHMCCL_FLOAT32, NULL), bad,
                 "count");
     CHECK_ERROR(shmccl_ddp_add_buffer(model, "w", (char *)values + 1, 1, SHMCCL_FLOAT32), bad, "not aligned");
-    CHECK_ERROR(shmccl_ddp_add_buffer(model, "w", values, 1, (shmccl_dtype)12), bad, "no dtype 12");
+    CHECK_ERROR(shmccl_ddp_add_buffer(model, "w", values, 1, (shmccl_dtype)14), bad, "no dtype 14");
     CHECK_ERROR(shmccl_ddp_set_wire_dtype(model, SHMCCL_FLOAT16), bad, "dtype must be");
     CHECK_ERROR(shmccl_ddp_mark_ready(model, 0), bad, "after shmccl_ddp_wrap");
 

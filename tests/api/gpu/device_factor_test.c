@@ -76,7 +76,9 @@ static void end_scaling(struct scaling *scaling)
 
 static void scale_each_type(struct rank *rank)
 {
-    for (shmccl_dtype dtype = 0; dtype < SHMCCL_BOOL; dtype++) {
+    for (shmccl_dtype dtype = 0; dtype < REFERENCE_DTYPES; dtype++) {
+        if (dtype == SHMCCL_BOOL)
+            continue;
         struct scaling scaling = begin_scaling(rank, dtype, *(const size_t *)rank->argument);
         upload(&scaling, 0);
         CHECK_OK(issue(&scaling, dtype, rank->stream));

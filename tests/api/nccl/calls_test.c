@@ -10,8 +10,8 @@
 static void each_type_and_operation(struct rank *rank)
 {
     ncclComm_t comm = nccl_join(rank);
-    for (shmccl_dtype dtype = 0; dtype < SHMCCL_BOOL; dtype++) {
-        if (dtype == SHMCCL_INT16)
+    for (shmccl_dtype dtype = 0; dtype < REFERENCE_DTYPES; dtype++) {
+        if (dtype == SHMCCL_INT16 || dtype == SHMCCL_BOOL)
             continue;
         for (shmccl_op op = 0; op <= SHMCCL_AVG; op++)
             nccl_check_call(rank, (struct call){ALL_REDUCE, dtype, op, .count = 41, .is_rough = true}, comm);
@@ -97,8 +97,6 @@ static void later_calls(struct rank *rank)
     CHECK_NCCL(ncclAlltoAll(start, start + 4, 1, ncclHalf, comm, rank->stream));
     CHECK_NCCL(ncclGather(start, start + 8, 2, float8, 1, comm, rank->stream));
     CHECK_NCCL(ncclScatter(start, start + 12, 1, ncclHalf, 0, comm, rank->stream));
-    CHECK_RESULT(ncclAllReduce(start, start, 1, float8, ncclSum, comm, rank->stream), ncclInvalidUsage,
-                 "does not reduce 8-bit floats");
     device_copy(rank->device, text, start, 16);
     CHECK(strcmp(text, rank->index ? "efghcdghabefcd.." : "abcdabef....ab..") == 0, "the buffer has %s",
           text);

@@ -5,10 +5,19 @@
 #include <unistd.h>
 
 static const ncclDataType_t types[] = {
-    [SHMCCL_INT8] = ncclInt8,         [SHMCCL_UINT8] = ncclUint8,     [SHMCCL_INT32] = ncclInt32,
-    [SHMCCL_UINT32] = ncclUint32,     [SHMCCL_INT64] = ncclInt64,     [SHMCCL_UINT64] = ncclUint64,
-    [SHMCCL_FLOAT16] = ncclFloat16,   [SHMCCL_FLOAT32] = ncclFloat32, [SHMCCL_FLOAT64] = ncclFloat64,
+    [SHMCCL_INT8] = ncclInt8,
+    [SHMCCL_UINT8] = ncclUint8,
+    [SHMCCL_INT32] = ncclInt32,
+    [SHMCCL_UINT32] = ncclUint32,
+    [SHMCCL_INT64] = ncclInt64,
+    [SHMCCL_UINT64] = ncclUint64,
+    [SHMCCL_FLOAT16] = ncclFloat16,
+    [SHMCCL_FLOAT32] = ncclFloat32,
+    [SHMCCL_FLOAT64] = ncclFloat64,
     [SHMCCL_BFLOAT16] = ncclBfloat16,
+    /* By number, since only later headers name them. */
+    [SHMCCL_FLOAT8_E4M3] = (ncclDataType_t)10,
+    [SHMCCL_FLOAT8_E5M2] = (ncclDataType_t)11,
 };
 
 static const ncclRedOp_t ops[] = {

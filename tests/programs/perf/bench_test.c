@@ -69,8 +69,8 @@ Test(bench, every_type_and_operation_verifies_also_misaligned_and_under_a_ring)
 {
     /* 7 integer types have 8 operations, 4 floating ones 5, and bool 7. */
     shell_expect("SHMCCL_ALGO=ring " BENCH "-g 3 -d all -o all -u 1 --sizes 1000" ROWS " | grep -c ' 0 0$'",
-                 0, "83\n");
-    shell_expect(BENCH "reduce_scatter -g 2 -d all -o all --sizes 200K" ROWS " | grep -c ' 0 0$'", 0, "83\n");
+                 0, "93\n");
+    shell_expect(BENCH "reduce_scatter -g 2 -d all -o all --sizes 200K" ROWS " | grep -c ' 0 0$'", 0, "93\n");
 }
 
 Test(bench, sizes_go_by_step_by_factor_or_by_list)

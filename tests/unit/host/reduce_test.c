@@ -275,6 +275,20 @@ static void every_16_bit_float(const struct reduce_table *reduce_table)
             }
 }
 
+static uint64_t all_pairs(const struct sample *sample, int source, size_t index)
+{
+    (void)sample;
+    return index >> 8 * source;
+}
+
+static void every_pair_of_8_bit_floats(const struct reduce_table *reduce_table)
+{
+    struct sample sample = {.source_count = 2, .count = 256 * 256, .input = all_pairs};
+    for (sample.dtype = SHMCCL_FLOAT8_E4M3; sample.dtype <= SHMCCL_FLOAT8_E5M2; sample.dtype++)
+        for (sample.op = 0; sample.op <= SHMCCL_AVG; sample.op++)
+            check(reduce_table, sample);
+}
+
 static uint64_t zeros_of_both_signs(const struct sample *sample, int source, size_t index)
 {
     return element_from_number(sample->dtype, index >> source & 1 ? -0.0 : 0.0);
@@ -377,6 +391,7 @@ IN_EVERY_VARIANT(outputs_may_be_sources)
 IN_EVERY_VARIANT(long_pairs_are_right_in_both_halves_and_the_tail)
 IN_EVERY_VARIANT(averages_take_any_divisor)
 IN_EVERY_VARIANT(every_16_bit_float)
+IN_EVERY_VARIANT(every_pair_of_8_bit_floats)
 IN_EVERY_VARIANT(zeros_keep_their_sign)
 IN_EVERY_VARIANT(factors_may_be_any_float)
 IN_EVERY_VARIANT(the_callers_float_mode_does_not_matter)
@@ -395,7 +410,7 @@ Test(reduce, auto_is_the_widest_variant_that_runs)
     cr_assert_eq(reduce_table_find(SIMD_AUTO)->simd, widest);
 }
 
-Test(reduce, the_reference_rounds_16_bit_floats_as_ieee_754_does)
+Test(reduce, the_reference_rounds_narrow_floats_as_their_standards_say)
 {
     static const struct {
         shmccl_dtype dtype;
@@ -409,6 +424,10 @@ Test(reduce, the_reference_rounds_16_bit_floats_as_ieee_754_does)
         {SHMCCL_BFLOAT16, 1, 0x3f80},         {SHMCCL_BFLOAT16, 257, 0x4380},
         {SHMCCL_BFLOAT16, 259, 0x4382},       {SHMCCL_BFLOAT16, FLT_MAX, 0x7f80},
         {SHMCCL_BFLOAT16, -0x1p-133, 0x8001}, {SHMCCL_BFLOAT16, -INFINITY, 0xff80},
+        {SHMCCL_FLOAT8_E4M3, 1, 0x38},        {SHMCCL_FLOAT8_E4M3, 17, 0x58},
+        {SHMCCL_FLOAT8_E4M3, -0x1p-9, 0x81},  {SHMCCL_FLOAT8_E4M3, 465, 0x7e},
+        {SHMCCL_FLOAT8_E5M2, 1, 0x3c},        {SHMCCL_FLOAT8_E5M2, 11, 0x4a},
+        {SHMCCL_FLOAT8_E5M2, 0x1p-16, 0x01},  {SHMCCL_FLOAT8_E5M2, -INFINITY, 0xfb},
     };
     for (size_t index = 0; index < LENGTH_OF(known); index++)
         cr_assert_eq(element_from_number(known[index].dtype, known[index].number), known[index].bits, "%a",

@@ -1,7 +1,7 @@
 #include "tools/common/loop/pattern.h"
 
 #include "base/hash.h"
-#include "base/numbers.h"
+#include "base/types.h"
 
 #include <string.h>
 
@@ -11,19 +11,22 @@
  */
 #define PERIOD 65521
 #define LARGEST_VALUE INT8_MAX
+#define LARGEST_FLOAT8_VALUE 8 /* every whole number up to it is exact in both formats */
 #define JUNK_BYTE 0xa5
 
 static int input_value(const struct pattern *pattern, int rank, uint64_t position)
 {
     uint64_t common = hash_word(pattern->seed, position);
-    int most = pattern->dtype == SHMCCL_BOOL ? 1 : LARGEST_VALUE / pattern->size;
+    bool is_float8 = dtype_is_narrow(pattern->dtype) && dtype_size(pattern->dtype) == 1;
+    int largest = is_float8 ? LARGEST_FLOAT8_VALUE : LARGEST_VALUE;
+    int most = pattern->dtype == SHMCCL_BOOL ? 1 : larger(1, largest / pattern->size);
     if (pattern->op == SHMCCL_PROD)
         return common % pattern->size == (uint64_t)rank ? (common >> 32) % (most + 1) : 1;
     if (pattern->op != SHMCCL_AVG)
         return hash_word(common, rank) % (most + 1);
 
     /* Pairs of ranks lie equally far above and below the mean, so the division leaves no remainder. */
-    int mean = 1 + common % smaller(most, LARGEST_VALUE / 2);
+    int mean = 1 + common % smaller(most, largest / 2);
     int distance = (rank | 1) < pattern->size ? hash_word(common, rank / 2) % (mean + 1) : 0;
     return rank % 2 ? mean - distance : mean + distance;
 }
@@ -69,10 +72,14 @@ static void encode(shmccl_dtype dtype, int value, char *element)
         double float64;
     } as = {.float32 = (float)value};
     size_t bytes = shmccl_dtype_size(dtype);
-    if (dtype == SHMCCL_BFLOAT16)
-        as.bits16 = as.bits32 >> 16;
-    else if (dtype == SHMCCL_FLOAT16) /* the exponent's bias is 15 in place of 127 */
-        as.bits16 = value ? (as.bits32 >> 13) - ((127 - 15) << 10) : 0;
+#define ENCODE_NARROW(NAME, name, type, widen, narrow) \
+    if (dtype == SHMCCL_##NAME)                        \
+        as.bits32 = narrow(as.bits32);
+    EACH_NARROW_TYPE(ENCODE_NARROW)
+    if (dtype_is_narrow(dtype) && bytes == 1)
+        as.bits8 = as.bits32;
+    else if (dtype_is_narrow(dtype))
+        as.bits16 = as.bits32;
     else if (dtype == SHMCCL_FLOAT64)
         as.float64 = value;
     else if (bytes == 1)
