@@ -26,8 +26,8 @@ def register() -> None:
         dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu", "cuda"])
         atexit.register(lambda: [close() for close in closers])
         _skip_flight_recorder(dist.distributed_c10d)
-        if wish := os.environ.get(REDIRECT_VARIABLE, "").strip().lower():
-            _redirect(dist.distributed_c10d, _names_to_redirect(wish))
+        if setting := os.environ.get(REDIRECT_VARIABLE, "").strip().lower():
+            _redirect(dist.distributed_c10d, _names_to_redirect(setting))
     except Exception as error:
         warnings.warn(f"shmccl could not set up its backend: {error}", stacklevel=2)
 
@@ -44,12 +44,12 @@ def _skip_flight_recorder(c10d: Any) -> None:
         getattr(c10d, "_FR_SELF_RECORDING_BACKENDS", set[str]()).add(NAME)
 
 
-def _names_to_redirect(wish: str) -> frozenset[str]:
-    if wish in ("0", "1"):
-        return REDIRECTABLE if wish == "1" else frozenset()
-    names = frozenset(name.strip() for name in wish.split(","))
+def _names_to_redirect(setting: str) -> frozenset[str]:
+    if setting in ("0", "1"):
+        return REDIRECTABLE if setting == "1" else frozenset()
+    names = frozenset(name.strip() for name in setting.split(","))
     if not names <= REDIRECTABLE:
-        raise ValueError(f'{REDIRECT_VARIABLE} is "{wish}", but takes nccl, gloo, 1 for both, or 0')
+        raise ValueError(f'{REDIRECT_VARIABLE} is "{setting}", but takes nccl, gloo, 1 for both, or 0')
     return names
 
 
@@ -67,14 +67,14 @@ def redirected(backend: str, names: frozenset[str]) -> str:
 def _redirect(c10d: Any, names: frozenset[str]) -> None:
     """A plugin cannot take a built-in name, so this wraps the function through which every group is made."""
     make_group = c10d._new_process_group_helper
-    has_said = False
+    has_logged = False
 
     @functools.wraps(make_group)
     def wrapper(size: int, rank: int, ranks: list[int], backend: str, *rest: Any, **named: Any) -> Any:
-        nonlocal has_said
+        nonlocal has_logged
         chosen = redirected(backend, names)
-        if chosen != backend and not has_said:
-            has_said = True
+        if chosen != backend and not has_logged:
+            has_logged = True
             if (c10d.get_rank() if c10d.is_initialized() else rank) == 0:
                 asked = "the default backend" if backend == "undefined" else f'"{backend}"'
                 print(f'shmccl: {REDIRECT_VARIABLE} is set, so {asked} becomes "{chosen}"', file=sys.stderr)

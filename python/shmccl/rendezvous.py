@@ -21,14 +21,14 @@ LONGEST_PAUSE_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Placement:
     job: str
     nodes: list[int]
     """Each rank's machine, numbered in the order of their first ranks."""
 
 
-def meet(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Meeting:
-    return _lead(store, size, timeout) if rank == 0 else _follow(store, rank, timeout)
+def join(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Placement:
+    return _join_as_root(store, size, timeout) if rank == 0 else _join_as_peer(store, rank, timeout)
 
 
 def _node_identity() -> str:
@@ -38,7 +38,7 @@ def _node_identity() -> str:
     return f"{machine} {os.stat('/dev/shm').st_dev} {os.geteuid()} {os.environ.get('GROUP_RANK')}"
 
 
-def _looks(timeout: timedelta) -> Iterator[None]:
+def _polls(timeout: timedelta) -> Iterator[None]:
     """Polling, unlike a wait of the store, leaves Ctrl-C working."""
     start = time.monotonic()
     yield
@@ -47,7 +47,7 @@ def _looks(timeout: timedelta) -> Iterator[None]:
         yield
 
 
-def _give_up(ranks: list[int], timeout: timedelta) -> Exception:
+def _timeout_error(ranks: list[int], timeout: timedelta) -> Exception:
     who = ", ".join(f"rank {rank}" for rank in ranks)
     error: Exception = dist.DistBackendError(
         f"shmccl: timed out after {timeout.total_seconds():g} s of waiting for {who} to set up the group"
@@ -55,16 +55,16 @@ def _give_up(ranks: list[int], timeout: timedelta) -> Exception:
     return error
 
 
-def _lead(store: dist.Store, size: int, timeout: timedelta) -> Meeting:
+def _join_as_root(store: dist.Store, size: int, timeout: timedelta) -> Placement:
     job = secrets.token_hex(8)
     store.set("job", job)
     missing = list(range(1, size))
-    for _ in _looks(timeout):
+    for _ in _polls(timeout):
         missing = [rank for rank in missing if not store.check([f"{job}/{rank}"])]
         if not missing:
             break
     else:
-        raise _give_up(missing, timeout)
+        raise _timeout_error(missing, timeout)
 
     entries = [json.loads(store.get(f"{job}/{rank}")) for rank in range(1, size)]
     identities = [_node_identity()] + [entry["node"] for entry in entries]
@@ -72,18 +72,18 @@ def _lead(store: dist.Store, size: int, timeout: timedelta) -> Meeting:
     nodes = [distinct.index(identity) for identity in identities]
     for entry in entries:
         store.set(entry["token"], json.dumps({"job": job, "nodes": nodes}))
-    return Meeting(job, nodes)
+    return Placement(job, nodes)
 
 
-def _follow(store: dist.Store, rank: int, timeout: timedelta) -> Meeting:
+def _join_as_peer(store: dist.Store, rank: int, timeout: timedelta) -> Placement:
     token = secrets.token_hex(8)
-    signed = None
-    for _ in _looks(timeout):
+    registered_job = None
+    for _ in _polls(timeout):
         # Read before the answer, which rank 0 writes before it could announce a later group.
         job = store.get("job").decode() if store.check(["job"]) else None
         if store.check([token]):
-            return Meeting(**json.loads(store.get(token)))
-        if job != signed:
+            return Placement(**json.loads(store.get(token)))
+        if job != registered_job:
             store.set(f"{job}/{rank}", json.dumps({"token": token, "node": _node_identity()}))
-            signed = job
-    raise _give_up([0], timeout)
+            registered_job = job
+    raise _timeout_error([0], timeout)

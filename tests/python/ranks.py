@@ -50,11 +50,11 @@ def announce(event: str) -> None:
 
 
 def await_event(event: str) -> None:
-    await_truth((folder() / event).exists)
+    wait_until((folder() / event).exists)
 
 
-def await_truth(question: Callable[[], bool]) -> None:
-    while not question():
+def wait_until(predicate: Callable[[], bool]) -> None:
+    while not predicate():
         time.sleep(0.002)
 
 
@@ -74,7 +74,7 @@ def presses_of_ctrl_c() -> Iterator[None]:
         has_ended.set()
 
 
-def _be_rank(rank: int, size: int, body: Callable[[], None]) -> None:
+def _run_rank(rank: int, size: int, body: Callable[[], None]) -> None:
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(size))
     signal.signal(signal.SIGINT, signal.default_int_handler)
     faulthandler.register(signal.SIGUSR2, file=2)
@@ -91,7 +91,7 @@ def run(size: int, body: Callable[[], None]) -> None:
     context = multiprocessing.get_context("fork")
     with tempfile.TemporaryDirectory() as scratch:
         _folder = Path(scratch)
-        processes = [context.Process(target=_be_rank, args=(rank, size, body)) for rank in range(size)]
+        processes = [context.Process(target=_run_rank, args=(rank, size, body)) for rank in range(size)]
         for process in processes:
             process.start()
         deadline = time.monotonic() + DEADLINE_SECONDS
@@ -107,9 +107,9 @@ def run(size: int, body: Callable[[], None]) -> None:
         for process in processes:
             process.kill()
             process.join()
-        accounts = "\n".join(path.read_text() for path in sorted(folder().glob("failure-*")))
+        tracebacks = "\n".join(path.read_text() for path in sorted(folder().glob("failure-*")))
         if statuses != [0] * size:
-            raise AssertionError(f"the ranks ended with {statuses} (None: had to be killed)\n{accounts}")
+            raise AssertionError(f"the ranks ended with {statuses} (None: had to be killed)\n{tracebacks}")
 
 
 def has_gpu() -> bool:
@@ -156,5 +156,5 @@ def ranks(
 
 
 ANY_DEVICE = ("cpu", "cuda")
-ANY_SPREAD = ("", "abb")
+ANY_PLACEMENT = ("", "abb")
 needs_split = pytest.mark.skipif(torch.__version__ < (2, 9), reason="this PyTorch splits only NCCL's groups")

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ranks import ANY_DEVICE, ANY_SPREAD, announce, await_event, await_truth, ranks
+from ranks import ANY_DEVICE, ANY_PLACEMENT, announce, await_event, ranks, wait_until
 from values import assert_same, everyones, exchange, mine, of_rank, strided
 
 LARGE = 1_000_003
@@ -26,7 +26,7 @@ def test_calls_return_before_the_peer_begins_and_end_unattended() -> None:
     if dist.get_rank() == 0:
         assert not works[0].is_completed() and not future.done()
         announce("queued")
-    await_truth(future.done)
+    wait_until(future.done)
     assert works[0].is_completed()
     assert_same(tensors[0], everyones(LARGE).sum(0))
     assert_same(future.value(), everyones(5).sum(0) + 1)
@@ -63,13 +63,13 @@ def test_a_work_and_its_future_end_together() -> None:
         assert work.is_completed()
 
 
-@ranks(2, nodes=ANY_SPREAD)
+@ranks(2, nodes=ANY_PLACEMENT)
 def test_a_wait_with_a_timeout_leaves_the_call_running() -> None:
-    tensor, parcel = mine(3), mine(4)
+    tensor, message = mine(3), mine(4)
     if dist.get_rank() == 1:
         await_event("expired")
     works = [dist.all_reduce(tensor, async_op=True)]
-    works.append(dist.isend(parcel, 0) if dist.get_rank() else dist.irecv(parcel, 1))
+    works.append(dist.isend(message, 0) if dist.get_rank() else dist.irecv(message, 1))
     if dist.get_rank() == 0:
         for work in works:
             with pytest.raises(dist.DistBackendError, match="timed out after 20 ms"):
@@ -77,10 +77,10 @@ def test_a_wait_with_a_timeout_leaves_the_call_running() -> None:
         announce("expired")
     for work in works:
         work.wait(timedelta(minutes=2))
-    assert_same([tensor, parcel], [everyones(3).sum(0), of_rank(1, 4)])
+    assert_same([tensor, message], [everyones(3).sum(0), of_rank(1, 4)])
 
 
-@ranks(2, nodes=ANY_SPREAD)
+@ranks(2, nodes=ANY_PLACEMENT)
 def test_messages_never_block_each_other_or_a_collective() -> None:
     peer = 1 - dist.get_rank()
     sends = [dist.isend(mine(LARGE) + tag, peer, tag=tag) for tag in range(3)]
@@ -93,7 +93,7 @@ def test_messages_never_block_each_other_or_a_collective() -> None:
         send.wait()
 
 
-@ranks(2, nodes=ANY_SPREAD)
+@ranks(2, nodes=ANY_PLACEMENT)
 def test_a_send_outlives_its_tensor_and_its_work() -> None:
     if dist.get_rank() == 0:
         dist.isend(mine(LARGE), 1)
@@ -108,30 +108,30 @@ def test_a_send_outlives_its_tensor_and_its_work() -> None:
     dist.barrier()
 
 
-@ranks(2, nodes=ANY_SPREAD)
+@ranks(2, nodes=ANY_PLACEMENT)
 def test_a_message_that_has_ended_lets_go_of_its_tensor() -> None:
     tensor = mine(LARGE)
     storage = StorageWeakRef(tensor.untyped_storage())
     dist.recv(tensor, 0) if dist.get_rank() else dist.send(tensor, 1)
     del tensor
     if "GROUP_RANK" in os.environ:
-        await_truth(storage.expired)  # its thread ends a moment after the wait
+        wait_until(storage.expired)  # its thread ends a moment after the wait
     assert storage.expired()
 
 
-@ranks(2, nodes=ANY_SPREAD)
+@ranks(2, nodes=ANY_PLACEMENT)
 def test_the_future_of_a_receive_ends_by_itself() -> None:
     if dist.get_rank() == 0:
         future = dist.irecv(strided(torch.zeros(2, 3)), 1).get_future()
         announce("posted")
-        await_truth(future.done)
+        wait_until(future.done)
         assert_same(future.value()[0], of_rank(1, 2, 3))
     else:
         await_event("posted")
         dist.send(mine(2, 3), 0)
 
 
-@ranks(3, nodes=ANY_SPREAD)
+@ranks(3, nodes=ANY_PLACEMENT)
 def test_a_receive_from_any_rank_tells_the_sender() -> None:
     if dist.get_rank() > 0:
         dist.send(mine(LARGE), 0, tag=5)
@@ -143,7 +143,7 @@ def test_a_receive_from_any_rank_tells_the_sender() -> None:
     assert sorted(senders) == [1, 2]
 
 
-@ranks(2, nodes=ANY_SPREAD)
+@ranks(2, nodes=ANY_PLACEMENT)
 def test_a_receive_from_any_rank_may_be_empty() -> None:
     for count in 0, 3:
         if dist.get_rank() == 1:
@@ -165,7 +165,7 @@ def test_a_batch_passes_tensors_both_ways_round_a_ring() -> None:
     assert_same(received, [of_rank(peer, LARGE) for peer in neighbours])
 
 
-@ranks(2, nodes=ANY_SPREAD)
+@ranks(2, nodes=ANY_PLACEMENT)
 def test_a_call_with_an_output_that_is_not_dense_returns_before_the_peer_begins() -> None:
     column = strided(torch.zeros(2, 3))
     if dist.get_rank() == 1:
@@ -175,7 +175,7 @@ def test_a_call_with_an_output_that_is_not_dense_returns_before_the_peer_begins(
     assert_same(work.get_future().wait(), [everyones(2, 3)[:, dist.get_rank()]])
 
 
-@ranks(2, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+@ranks(2, devices=ANY_DEVICE, nodes=ANY_PLACEMENT)
 def test_the_work_of_a_batch_has_a_future_and_a_result() -> None:
     tensors = [mine(5), mine(LARGE // 100)]
     with dist._coalescing_manager(device=tensors[0].device, async_ops=True) as manager:
@@ -188,18 +188,18 @@ def test_the_work_of_a_batch_has_a_future_and_a_result() -> None:
     assert work.is_success()
 
 
-@ranks(2, nodes=ANY_SPREAD)
+@ranks(2, nodes=ANY_PLACEMENT)
 def test_the_future_of_a_batch_of_messages_ends_by_itself() -> None:
     if dist.get_rank() == 1:
         await_event("posted")
     future = exchange(mine(3), torch.zeros(3)).get_future()
     assert dist.get_rank() == 1 or not future.done()
     announce("posted")
-    await_truth(future.done)
+    wait_until(future.done)
     assert_same(future.value(), [mine(3), of_rank(1 - dist.get_rank(), 3)])
 
 
-@ranks(2, nodes=ANY_SPREAD)
+@ranks(2, nodes=ANY_PLACEMENT)
 def test_a_refused_batch_does_not_swallow_later_calls() -> None:
     with pytest.raises((ValueError, dist.DistBackendError), match="peer"):
         dist.batch_isend_irecv([dist.P2POp(dist.isend, mine(3), group_peer=2)])

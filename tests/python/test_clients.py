@@ -18,7 +18,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
-from ranks import ANY_DEVICE, ANY_SPREAD, folder, init, ranks
+from ranks import ANY_DEVICE, ANY_PLACEMENT, folder, init, ranks
 from values import assert_same, everyones, mine, of_rank, strided
 
 
@@ -187,7 +187,7 @@ def test_a_compiled_graph_may_hold_a_collective() -> None:
     assert_same(compiled(mine(5)), 2 * everyones(5).sum(0))
 
 
-@ranks(3, nodes=ANY_SPREAD)
+@ranks(3, nodes=ANY_PLACEMENT)
 def test_a_sharded_checkpoint_is_saved_in_the_background_and_loads_whole() -> None:
     model, loaded = fully_shard(make_model(), mesh=mesh(3)), make_model()
     train(model, adam(model), mine(3, 4, 6))
@@ -196,7 +196,7 @@ def test_a_sharded_checkpoint_is_saved_in_the_background_and_loads_whole() -> No
     assert_close(list(loaded.parameters()), trained_alone())
 
 
-@ranks(3, nodes=ANY_SPREAD)
+@ranks(3, nodes=ANY_PLACEMENT)
 def test_a_pipeline_has_the_gradients_of_the_whole_model() -> None:
     rank, rows, targets = dist.get_rank(), of_rank(0, 8, 6), of_rank(1, 8, 6)
     torch.manual_seed(0)

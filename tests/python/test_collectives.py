@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import ReduceOp
 
-from ranks import ANY_DEVICE, ANY_SPREAD, ranks
+from ranks import ANY_DEVICE, ANY_PLACEMENT, ranks
 from values import assert_same, everyones, mine, of_rank, strided
 
 Layout = Callable[[torch.Tensor], torch.Tensor]
@@ -74,22 +74,22 @@ def test_the_gaps_of_a_view_are_left_alone() -> None:
     assert_same(whole, expected)
 
 
-@ranks(2, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+@ranks(2, devices=ANY_DEVICE, nodes=ANY_PLACEMENT)
 def test_complex_numbers_are_summed_and_moved() -> None:
     for dtype in torch.complex64, torch.complex128:
         everyone = everyones(6, dtype=dtype)
         assert_same(all_reduced(mine(6, dtype=dtype), ReduceOp.AVG), everyone.mean(0))
-        piece = torch.empty(3, dtype=dtype)
-        dist.reduce_scatter_tensor(piece, mine(6, dtype=dtype))
-        assert_same(piece, everyone.sum(0).chunk(2)[dist.get_rank()])
+        shard = torch.empty(3, dtype=dtype)
+        dist.reduce_scatter_tensor(shard, mine(6, dtype=dtype))
+        assert_same(shard, everyone.sum(0).chunk(2)[dist.get_rank()])
         tensor = mine(6, dtype=dtype)
         dist.broadcast(tensor, 1)
         assert_same(tensor, everyone[1])
         with pytest.raises(ValueError, match="complex"):
-            dist.reduce_scatter_tensor(piece, mine(6, dtype=dtype), ReduceOp.MAX)
+            dist.reduce_scatter_tensor(shard, mine(6, dtype=dtype), ReduceOp.MAX)
 
 
-@ranks(2, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+@ranks(2, devices=ANY_DEVICE, nodes=ANY_PLACEMENT)
 def test_types_without_arithmetic_can_still_be_moved() -> None:
     tensor = mine(7, dtype=torch.float8_e4m3fn)
     dist.broadcast(tensor, 1)
@@ -98,7 +98,7 @@ def test_types_without_arithmetic_can_still_be_moved() -> None:
         dist.all_reduce(tensor)
 
 
-@ranks(3, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+@ranks(3, devices=ANY_DEVICE, nodes=ANY_PLACEMENT)
 def test_every_collective_takes_every_kind_of_tensor() -> None:
     rank = dist.get_rank()
     for dtype, width in (torch.bool, 4), (torch.bfloat16, 4), (torch.complex64, 4), (torch.float32, 0):
@@ -122,20 +122,20 @@ def test_every_collective_takes_every_kind_of_tensor() -> None:
         assert_same(tensor, everyone[:, 0])
 
 
-@ranks(3, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+@ranks(3, devices=ANY_DEVICE, nodes=ANY_PLACEMENT)
 def test_reduce_takes_the_operations_of_all_reduce() -> None:
     for op, scale in (ReduceOp.AVG, 1), (dist._make_nccl_premul_sum(2.0), 6):
         dist.reduce(tensor := 3 * mine(5), 1, op)
         assert_same(tensor, scale * everyones(5).sum(0) if dist.get_rank() == 1 else 3 * mine(5))
 
 
-@ranks(3, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+@ranks(3, devices=ANY_DEVICE, nodes=ANY_PLACEMENT)
 def test_an_average_is_finite_where_the_sum_is_not() -> None:
     tensor = torch.full((5,), 40000, dtype=torch.float16)
     assert_same(all_reduced(tensor.clone(), ReduceOp.AVG), tensor)
 
 
-@ranks(3, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+@ranks(3, devices=ANY_DEVICE, nodes=ANY_PLACEMENT)
 def test_min_and_max_keep_the_nan_of_any_rank() -> None:
     for op in ReduceOp.MIN, ReduceOp.MAX:
         tensor = torch.ones(24)
@@ -161,13 +161,13 @@ def check_rooted_collectives(lay: Layout) -> None:
         if rank == root:
             assert_same(tensor, everyone.sum(0))
 
-        pieces = [lay(torch.zeros(4, 5)) for _ in everyone] if rank == root else None
-        dist.gather(lay(mine(4, 5)), pieces, root)
-        if pieces:
-            assert_same(pieces, list(everyone))
+        shards = [lay(torch.zeros(4, 5)) for _ in everyone] if rank == root else None
+        dist.gather(lay(mine(4, 5)), shards, root)
+        if shards:
+            assert_same(shards, list(everyone))
 
         tensor = lay(torch.zeros(4, 5))
-        dist.scatter(tensor, pieces, root)
+        dist.scatter(tensor, shards, root)
         assert_same(tensor, everyone[rank])
 
         if hasattr(dist, "gather_single"):
@@ -189,17 +189,17 @@ def check_tensor_forms(lay: Layout) -> None:
     dist.all_gather_into_tensor(whole, lay(mine(size, 5)))
     assert_same(whole, everyone.flatten(0, 1))
 
-    piece = lay(torch.zeros(1, 5))
-    dist.reduce_scatter_tensor(piece, lay(mine(size, 5)), ReduceOp.MAX)
-    assert_same(piece[0], everyone.amax(0)[rank])
+    shard = lay(torch.zeros(1, 5))
+    dist.reduce_scatter_tensor(shard, lay(mine(size, 5)), ReduceOp.MAX)
+    assert_same(shard[0], everyone.amax(0)[rank])
 
     column = lay(torch.zeros(size, 5))
     dist.all_to_all_single(column, lay(mine(size, 5)))
     assert_same(column, everyone[:, rank])
 
 
-@ranks(3, devices=ANY_DEVICE, nodes=ANY_SPREAD)
-def test_a_piece_may_be_a_slice_of_the_whole() -> None:
+@ranks(3, devices=ANY_DEVICE, nodes=ANY_PLACEMENT)
+def test_a_shard_may_be_a_slice_of_the_whole() -> None:
     rank = dist.get_rank()
     whole = torch.zeros(3, 5)
     dist.all_gather_into_tensor(whole, whole[rank].copy_(mine(5)))
@@ -212,16 +212,16 @@ def test_a_piece_may_be_a_slice_of_the_whole() -> None:
 
 
 @each_layout
-@ranks(3, devices=ANY_DEVICE, nodes=ANY_SPREAD)
-def test_list_forms_with_uneven_pieces(lay: Layout) -> None:
+@ranks(3, devices=ANY_DEVICE, nodes=ANY_PLACEMENT)
+def test_list_forms_with_uneven_shards(lay: Layout) -> None:
     rank, rows = dist.get_rank(), [2, 0, 5]
-    pieces = [lay(torch.zeros(count, 3)) for count in rows]
-    dist.all_gather(pieces, lay(mine(rows[rank], 3)))
-    assert_same(pieces, [of_rank(peer, rows[peer], 3) for peer in range(3)])
+    shards = [lay(torch.zeros(count, 3)) for count in rows]
+    dist.all_gather(shards, lay(mine(rows[rank], 3)))
+    assert_same(shards, [of_rank(peer, rows[peer], 3) for peer in range(3)])
 
-    piece = lay(torch.zeros(rows[rank], 3))
-    dist.reduce_scatter(piece, [lay(part) for part in mine(7, 3).split(rows)])
-    assert_same(piece, everyones(7, 3).sum(0).split(rows)[rank])
+    shard = lay(torch.zeros(rows[rank], 3))
+    dist.reduce_scatter(shard, [lay(part) for part in mine(7, 3).split(rows)])
+    assert_same(shard, everyones(7, 3).sum(0).split(rows)[rank])
 
     # Rank a sends a + b rows to rank b.
     rows = [rank + peer for peer in range(3)]
@@ -237,7 +237,7 @@ def test_list_forms_with_uneven_pieces(lay: Layout) -> None:
 
 
 @each_layout
-@ranks(2, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+@ranks(2, devices=ANY_DEVICE, nodes=ANY_PLACEMENT)
 def test_coalesced_forms(lay: Layout) -> None:
     shapes = [(2, 3), (4, 1)]
     sums = [everyones(*shape).sum(0) for shape in shapes]
@@ -293,7 +293,7 @@ def check_object_forms() -> None:
 
 
 @each_layout
-@ranks(2, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+@ranks(2, devices=ANY_DEVICE, nodes=ANY_PLACEMENT)
 def test_parameters_and_inference_tensors_are_written_in_place(lay: Layout) -> None:
     parameter = torch.nn.Parameter(lay(mine(3, 4)))
     dist.broadcast(parameter, 1, async_op=True).wait()
@@ -308,7 +308,7 @@ def test_parameters_and_inference_tensors_are_written_in_place(lay: Layout) -> N
         assert_same(whole, everyones(3, 4).flatten(0, 1))
 
 
-@ranks(2, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+@ranks(2, devices=ANY_DEVICE, nodes=ANY_PLACEMENT)
 def test_bad_tensors_are_refused_and_do_no_harm() -> None:
     with pytest.raises(NotImplementedError, match=r"shmccl does not take sparse tensors.*to_dense"):
         dist.all_reduce(torch.eye(3, device="cpu").to_sparse())

@@ -15,7 +15,17 @@ import torch
 import torch.distributed as dist
 
 from cudart import held
-from ranks import announce, await_event, await_truth, folder, has_gpu, init, needs_split, presses_of_ctrl_c, ranks
+from ranks import (
+    announce,
+    await_event,
+    folder,
+    has_gpu,
+    init,
+    needs_split,
+    presses_of_ctrl_c,
+    ranks,
+    wait_until,
+)
 from shmccl import plugin
 from values import assert_same, everyones, exchange, mine, of_rank
 
@@ -59,12 +69,12 @@ def test_only_a_blocking_call_holds_up_the_current_stream(async_op: bool) -> Non
     tensor = mine(COUNT)
     attach()
     if dist.get_rank() == 1:
-        await_event("looked")
+        await_event("checked")
     dist.all_reduce(tensor, async_op=async_op)
     if dist.get_rank() == 0:
         threading.Event().wait(0.1)
         assert torch.cuda.current_stream().query() == async_op
-        announce("looked")
+        announce("checked")
     dist.barrier()
     assert_same(tensor, everyones(COUNT).sum(0))
 
@@ -90,10 +100,10 @@ def test_a_freed_tensor_serves_again_only_when_that_is_safe(async_op: bool) -> N
     values, garbage, whole = mine(COUNT), torch.full((COUNT,), -1.0), torch.zeros(2, COUNT)
     attach()
     with held(torch.cuda.current_stream()):
-        piece = values.clone()
-        address = piece.data_ptr()
-        dist.all_gather_into_tensor(whole.view(-1), piece, async_op=async_op)
-        del piece
+        shard = values.clone()
+        address = shard.data_ptr()
+        dist.all_gather_into_tensor(whole.view(-1), shard, async_op=async_op)
+        del shard
         assert (garbage.clone().data_ptr() == address) != async_op
     dist.barrier()
     assert_same(whole, everyones(COUNT))
@@ -121,12 +131,12 @@ def foreign(count: int) -> torch.Tensor:
 def test_a_graph_replays_calls_that_overlap() -> None:
     rank, graph = dist.get_rank(), torch.cuda.CUDAGraph()
     values, by_work, by_future, received, copy = (foreign(COUNT) for _ in range(5))
-    pieces = [foreign(COUNT) for _ in range(2)]
+    shards = [foreign(COUNT) for _ in range(2)]
     attach()
     with torch.cuda.graph(graph):
         works = [
             dist.all_reduce(by_work.copy_(values), async_op=True),
-            dist.all_gather(pieces, values, async_op=True),
+            dist.all_gather(shards, values, async_op=True),
             exchange(values, received),
         ]
         future = dist.all_reduce(by_future.copy_(values), async_op=True).get_future()
@@ -139,7 +149,7 @@ def test_a_graph_replays_calls_that_overlap() -> None:
         graph.replay()
         dist.all_reduce(eager := values.clone())
         assert_same([by_work, copy, eager], 3 * [everyone.sum(0)])
-        assert_same([*pieces, received], [*everyone, everyone[1 - rank]])
+        assert_same([*shards, received], [*everyone, everyone[1 - rank]])
 
 
 @ranks(2, devices=CUDA)
@@ -157,12 +167,12 @@ def test_a_graph_reads_a_factor_on_the_gpu_at_each_replay() -> None:
 
 @ranks(2, devices=CUDA)
 def test_the_future_of_a_call_without_outputs_holds_up_the_current_stream() -> None:
-    piece, producer = mine(COUNT), torch.cuda.Stream()
-    pieces = [torch.zeros(COUNT) for _ in range(2)] if dist.get_rank() == 0 else None
+    shard, producer = mine(COUNT), torch.cuda.Stream()
+    shards = [torch.zeros(COUNT) for _ in range(2)] if dist.get_rank() == 0 else None
     attach()
     with held(producer):
         with torch.cuda.stream(producer):
-            work = dist.gather(piece, pieces, 0, async_op=True)
+            work = dist.gather(shard, shards, 0, async_op=True)
         work.get_future().wait()
         threading.Event().wait(0.1)
         assert not torch.cuda.current_stream().query()
@@ -172,13 +182,13 @@ def test_the_future_of_a_call_without_outputs_holds_up_the_current_stream() -> N
 def test_a_barrier_that_names_a_device_waits_for_its_stream() -> None:
     stream, events = torch.cuda.current_stream(), list[str]()
 
-    def meet() -> None:
+    def run_barrier() -> None:
         dist.barrier(device_ids=[stream.device_index])
         events.append("met")
 
-    meet()
+    run_barrier()
     with held(stream):
-        (thread := threading.Thread(target=meet)).start()
+        (thread := threading.Thread(target=run_barrier)).start()
         thread.join(0.3)
         events.append("released")
     thread.join()
@@ -252,7 +262,7 @@ def test_by_default_a_death_holds_the_stream_until_a_watchful_script_has_destroy
     backend = dist.group.WORLD._get_backend(torch.device("cuda"))
     assert backend.get_error().name == "SUCCESS"
     work = call_a_dying_peer(tensor := mine(COUNT))
-    await_truth(work.is_completed)
+    wait_until(work.is_completed)
     assert not work.is_success() and backend.get_error().name == "REMOTE_ERROR"
     for call in work.wait, dist.barrier, lambda: dist.all_reduce(tensor):
         with pytest.raises(dist.DistBackendError, match=DEATH):
@@ -273,7 +283,7 @@ def test_destroying_the_group_raises_a_failure_that_the_script_has_missed(mode: 
         dist.destroy_process_group()
 
 
-def expect_an_ending(script: Callable[[], None], reason: str, capfd: pytest.CaptureFixture[str]) -> None:
+def expect_termination(script: Callable[[], None], reason: str, capfd: pytest.CaptureFixture[str]) -> None:
     with pytest.raises(AssertionError, match=r"the ranks ended with \[1, 0\][^\n]*\n$"):
         ranks(2, devices=CUDA)(script)()
     log = capfd.readouterr().err
@@ -298,7 +308,7 @@ def test_a_script_that_trains_on_is_ended_before_it_saves(capfd: pytest.CaptureF
         torch.save(model.state_dict(), folder() / "weights")
         os._exit(2)
 
-    expect_an_ending(train, "neither aborted nor destroyed", capfd)
+    expect_termination(train, "neither aborted nor destroyed", capfd)
 
 
 @pytest.mark.cuda
@@ -309,7 +319,7 @@ def test_a_script_that_just_exits_does_so_with_a_failure(capfd: pytest.CaptureFi
             close()
         ctypes.CDLL(None).exit(0)
 
-    expect_an_ending(leave, "exited without aborting or destroying", capfd)
+    expect_termination(leave, "exited without aborting or destroying", capfd)
 
 
 @ranks(2, devices=CUDA)

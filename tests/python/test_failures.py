@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from ranks import ANY_SPREAD, announce, await_event, await_truth, folder, init, presses_of_ctrl_c, ranks
+from ranks import ANY_PLACEMENT, announce, await_event, folder, init, presses_of_ctrl_c, ranks, wait_until
 from values import assert_same, everyones, exchange, mine, of_rank
 
 SHORT = timedelta(milliseconds=300)
@@ -71,7 +71,7 @@ def test_a_failed_future_has_the_whole_message() -> None:
         future.wait()
 
 
-@ranks(2, nodes=ANY_SPREAD)
+@ranks(2, nodes=ANY_PLACEMENT)
 def test_a_failed_batch_says_so_and_so_do_later_calls() -> None:
     dist.barrier()
     if dist.get_rank() == 1:
@@ -79,7 +79,7 @@ def test_a_failed_batch_says_so_and_so_do_later_calls() -> None:
         os._exit(0)
     work = exchange(mine(3), mine(3))
     announce("posted")
-    await_truth(work.is_completed)
+    wait_until(work.is_completed)
     assert not work.is_success()
     later_calls = lambda: exchange(mine(3), mine(3)).wait(), lambda: dist.all_reduce(mine(3))
     for call in work.get_future().wait, work.wait, *later_calls:
@@ -98,7 +98,7 @@ def test_ctrl_c_interrupts_a_wait_for_another_machine(name: str) -> None:
     await_event("interrupted")
 
 
-@ranks(2, nodes=ANY_SPREAD)
+@ranks(2, nodes=ANY_PLACEMENT)
 def test_ctrl_c_interrupts_a_wait_with_a_timeout_and_the_message_goes_on() -> None:
     if dist.get_rank() == 1:
         await_event("interrupted")
@@ -260,7 +260,7 @@ def test_the_timeout_can_be_changed(nodes: str, words: str) -> None:
 
 
 @needs_set_timeout
-@ranks(2, nodes=ANY_SPREAD)
+@ranks(2, nodes=ANY_PLACEMENT)
 def test_a_barrier_may_have_a_longer_timeout_than_its_group() -> None:
     dist.set_timeout(SHORT)
     time.sleep(dist.get_rank())
@@ -314,7 +314,7 @@ def test_a_callback_may_drop_the_last_reference_to_its_group() -> None:
     dist.barrier()
 
 
-@ranks(2, nodes=ANY_SPREAD)
+@ranks(2, nodes=ANY_PLACEMENT)
 def test_a_forked_child_is_refused_and_does_no_harm() -> None:
     if (child := os.fork()) == 0:
         try:

@@ -9,7 +9,17 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from ranks import ANY_DEVICE, ANY_SPREAD, announce, await_event, await_truth, folder, init, needs_split, ranks
+from ranks import (
+    ANY_DEVICE,
+    ANY_PLACEMENT,
+    announce,
+    await_event,
+    folder,
+    init,
+    needs_split,
+    ranks,
+    wait_until,
+)
 from shmccl import plugin
 from test_collectives import (
     Layout,
@@ -51,18 +61,18 @@ def test_groups_may_be_bound_to_a_device() -> None:
 
 
 @needs_split
-@ranks(3, nodes=ANY_SPREAD, with_group=False)
+@ranks(3, nodes=ANY_PLACEMENT, with_group=False)
 def test_a_group_can_be_split() -> None:
     init(device_id=torch.device("cpu", 0))
     group = dist.split_group(split_ranks=[[0, 2], [1]])
     check_subgroup(group, [1] if dist.get_rank() == 1 else [0, 2])
 
 
-@ranks(2, nodes=ANY_SPREAD, with_group=False)
+@ranks(2, nodes=ANY_PLACEMENT, with_group=False)
 def test_a_store_serves_one_group_after_another_and_nothing_is_left() -> None:
-    for lap in range(4):
+    for turn in range(4):
         # A late rank 0 leaves its peer to find what the last group wrote.
-        if os.environ["RANK"] == str(lap % 2):
+        if os.environ["RANK"] == str(turn % 2):
             threading.Event().wait(0.1)
         init()
         group = dist.group.WORLD
@@ -88,7 +98,7 @@ def test_a_locale_may_have_a_decimal_comma() -> None:
 
 
 @pytest.mark.usefixtures("never_gated")
-@ranks(2, devices=ANY_DEVICE, nodes=ANY_SPREAD)
+@ranks(2, devices=ANY_DEVICE, nodes=ANY_PLACEMENT)
 def test_destroying_a_group_finishes_its_collectives() -> None:
     tensor, expected = mine(3001), everyones(3001).sum(0)
     all_reduced(mine(1))  # the first call on a GPU waits for all ranks
@@ -101,7 +111,7 @@ def test_destroying_a_group_finishes_its_collectives() -> None:
     assert_same(tensor, expected)
 
 
-@ranks(2, nodes=ANY_SPREAD)
+@ranks(2, nodes=ANY_PLACEMENT)
 def test_destroying_a_group_ends_its_open_receives() -> None:
     futures = [dist.irecv(mine(3), source).get_future() for source in (1 - dist.get_rank(), None)]
     dist.barrier()
@@ -119,7 +129,7 @@ def test_a_receive_that_is_left_open_on_another_machine_fails_alone() -> None:
     work = dist.irecv(mine(3), 2) if rank == 0 else None
     dist.barrier()
     if work:
-        await_truth(work.is_completed)
+        wait_until(work.is_completed)
         assert not work.is_success()
         dist.send(tensor, 1)
     elif rank == 1:
@@ -193,12 +203,12 @@ def test_a_type_that_gloo_lacks_is_refused_and_does_no_harm() -> None:
 def test_a_reduce_scatter_between_machines_keeps_its_operation(lay: Layout) -> None:
     everyone = everyones(3, 4, 5)[:, dist.get_rank()]
     for op, expected in (dist.ReduceOp.SUM, everyone.sum(0)), (dist.ReduceOp.MIN, everyone.amin(0)):
-        piece = lay(torch.zeros(4, 5))
-        dist.reduce_scatter(piece, [lay(part) for part in mine(3, 4, 5)], op)
-        assert_same(piece, expected)
-        piece = lay(torch.zeros(4, 5))
-        dist.reduce_scatter_tensor(piece, lay(mine(3, 4, 5).flatten(0, 1)), op)
-        assert_same(piece, expected)
+        shard = lay(torch.zeros(4, 5))
+        dist.reduce_scatter(shard, [lay(part) for part in mine(3, 4, 5)], op)
+        assert_same(shard, expected)
+        shard = lay(torch.zeros(4, 5))
+        dist.reduce_scatter_tensor(shard, lay(mine(3, 4, 5).flatten(0, 1)), op)
+        assert_same(shard, expected)
 
 
 @each_layout
@@ -206,9 +216,9 @@ def test_a_reduce_scatter_between_machines_keeps_its_operation(lay: Layout) -> N
 def test_the_other_calls_span_machines_of_unequal_size(lay: Layout) -> None:
     check_rooted_collectives(lay)
     check_tensor_forms(lay)
-    pieces = [lay(torch.zeros(4, 5)) for _ in range(4)]
-    dist.all_gather(pieces, lay(mine(4, 5)))
-    assert_same(pieces, list(everyones(4, 5)))
+    shards = [lay(torch.zeros(4, 5)) for _ in range(4)]
+    dist.all_gather(shards, lay(mine(4, 5)))
+    assert_same(shards, list(everyones(4, 5)))
     check_object_forms()
     for members in [1, 3], [0, 3]:
         check_subgroup(dist.new_group(members), members)
@@ -217,13 +227,13 @@ def test_the_other_calls_span_machines_of_unequal_size(lay: Layout) -> None:
 @ranks(4, nodes="aabb")
 def test_a_barrier_waits_for_a_rank_on_another_machine() -> None:
     if dist.get_rank() == 3:
-        await_event("looked")
+        await_event("checked")
     work = dist.barrier(async_op=True)
     if dist.get_rank() == 1:
         threading.Event().wait(0.3)
         assert not work.is_completed()
-        announce("looked")
-    await_truth(work.is_completed)
+        announce("checked")
+    wait_until(work.is_completed)
     work.wait()
 
 

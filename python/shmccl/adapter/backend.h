@@ -3,8 +3,8 @@
 // Methods without `override` are those that only some versions of PyTorch have.
 #pragma once
 
-#include "node.h"
-#include "steps.h"
+#include "collectives.h"
+#include "local_group.h"
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
@@ -26,14 +26,14 @@ class Backend : public c10d::Backend, protected Steps
 {
   public:
     Backend(int rank, int size, milliseconds timeout, const std::string &job, int local_rank, int local_size)
-        : c10d::Backend(rank, size), node_(job, local_rank, local_size, timeout), timeout_(timeout)
+        : c10d::Backend(rank, size), local_(job, local_rank, local_size, timeout), timeout_(timeout)
     {
     }
 
     // Jobs use the members, and virtual methods.
     ~Backend() override
     {
-        node_.close(false);
+        local_.close(false);
     }
 
     // ---- The group ----
@@ -50,7 +50,7 @@ class Backend : public c10d::Backend, protected Steps
 
     virtual void setTimeout(milliseconds timeout)
     {
-        check(shmccl_comm_set_timeout(node_.comm(), seconds(timeout)));
+        check(shmccl_comm_set_timeout(local_.comm(), seconds(timeout)));
         timeout_ = timeout;
     }
 
@@ -77,29 +77,29 @@ class Backend : public c10d::Backend, protected Steps
             return nullptr;
         pybind11::gil_scoped_acquire gil;
         auto create = pybind11::module::import("shmccl.backend").attr("create");
-        auto part = create(store, place - ranks.begin(), ranks.size(), options->timeout)
-                        .cast<c10::intrusive_ptr<c10d::Backend>>();
+        auto subgroup = create(store, place - ranks.begin(), ranks.size(), options->timeout)
+                            .cast<c10::intrusive_ptr<c10d::Backend>>();
         pybind11::gil_scoped_release released;
         if (bound_device_)
-            part->eagerConnectSingleDevice(*bound_device_);
-        return part;
+            subgroup->eagerConnectSingleDevice(*bound_device_);
+        return subgroup;
     }
 
     void eagerConnectSingleDevice(at::Device device) override
     {
         if (device.is_cuda())
-            node_.attach(device);
+            local_.attach(device);
         bound_device_ = device;
     }
 
     void abort() override
     {
-        node_.abort();
+        local_.abort();
     }
 
     c10d::ErrorType getError() override
     {
-        switch (node_.status()) {
+        switch (local_.status()) {
         case SHMCCL_OK:
             return c10d::ErrorType::SUCCESS;
         case SHMCCL_ERR_TIMEOUT:
@@ -114,37 +114,37 @@ class Backend : public c10d::Backend, protected Steps
 
     void shutdown() override
     {
-        node_.close(true);
+        local_.close(true);
     }
 
     // ---- Reductions ----
 
-    Handle allreduce(Tensors &tensors, const c10d::AllreduceOptions &options) override
+    WorkPtr allreduce(Tensors &tensors, const c10d::AllreduceOptions &options) override
     {
         return reduce_each({OpType::ALLREDUCE, "shmccl:all_reduce"}, {only(tensors)}, options);
     }
 
-    Handle allreduce_coalesced(Tensors &tensors, const c10d::AllreduceCoalescedOptions &options) override
+    WorkPtr allreduce_coalesced(Tensors &tensors, const c10d::AllreduceCoalescedOptions &options) override
     {
         return reduce_each({OpType::ALLREDUCE_COALESCED, "shmccl:all_reduce"}, tensors, options);
     }
 
-    Handle allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions &options) override
+    WorkPtr allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions &options) override
     {
         return allreduce(tensors, options);
     }
 
-    Handle reduce(Tensors &tensors, const c10d::ReduceOptions &options) override
+    WorkPtr reduce(Tensors &tensors, const c10d::ReduceOptions &options) override
     {
         check_root(options.rootRank);
         Body body = [this, tensor = only(tensors), reduction = Reduction(options.reduceOp, tensors),
                      root = options.rootRank](Call &call) {
-            combine_at(call, call.both(tensor), reduction, root);
+            combine_at(call, call.in_out(tensor), reduction, root);
         };
         return launch({OpType::REDUCE, "shmccl:reduce"}, tensors, tensors, options.asyncOp, body);
     }
 
-    Handle reduce_scatter(Tensors &outputs, Lists &lists, const c10d::ReduceScatterOptions &options) override
+    WorkPtr reduce_scatter(Tensors &outputs, Lists &lists, const c10d::ReduceScatterOptions &options) override
     {
         const Tensors &inputs = only(lists);
         check_list(inputs, only(outputs), size_);
@@ -157,15 +157,15 @@ class Backend : public c10d::Backend, protected Steps
                       body);
     }
 
-    Handle _reduce_scatter_base(at::Tensor &output, at::Tensor &input,
-                                const c10d::ReduceScatterOptions &options) override
+    WorkPtr _reduce_scatter_base(at::Tensor &output, at::Tensor &input,
+                                 const c10d::ReduceScatterOptions &options) override
     {
         Tensors outputs{output}, inputs{input};
         return reduce_scatter_tensor_coalesced(outputs, inputs, options);
     }
 
-    Handle reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inputs,
-                                           const c10d::ReduceScatterOptions &options) override
+    WorkPtr reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inputs,
+                                            const c10d::ReduceScatterOptions &options) override
     {
         check_multiples(inputs, outputs);
         Body body = [this, outputs, inputs, reduction = Reduction(options.reduceOp, outputs)](Call &call) {
@@ -178,7 +178,7 @@ class Backend : public c10d::Backend, protected Steps
 
     // ---- Collectives that only move data ----
 
-    Handle broadcast(Tensors &tensors, const c10d::BroadcastOptions &options) override
+    WorkPtr broadcast(Tensors &tensors, const c10d::BroadcastOptions &options) override
     {
         check_root(options.rootRank);
         Body body = [this, tensor = only(tensors), root = options.rootRank](Call &call) {
@@ -187,15 +187,15 @@ class Backend : public c10d::Backend, protected Steps
         return launch({OpType::BROADCAST, "shmccl:broadcast"}, tensors, tensors, options.asyncOp, body);
     }
 
-    Handle allgather(Lists &lists, Tensors &inputs, const c10d::AllgatherOptions &options) override
+    WorkPtr allgather(Lists &lists, Tensors &inputs, const c10d::AllgatherOptions &options) override
     {
         return gather_each({OpType::ALLGATHER, "shmccl:all_gather"}, {only(lists)}, {only(inputs)},
                            options.asyncOp);
     }
 
     // Here there is a list for each rank, with a tensor for each input.
-    Handle allgather_coalesced(Lists &by_rank, Tensors &inputs,
-                               const c10d::AllgatherOptions &options) override
+    WorkPtr allgather_coalesced(Lists &by_rank, Tensors &inputs,
+                                const c10d::AllgatherOptions &options) override
     {
         Lists by_input(inputs.size());
         for (const Tensors &list : by_rank) {
@@ -208,15 +208,15 @@ class Backend : public c10d::Backend, protected Steps
                            options.asyncOp);
     }
 
-    Handle _allgather_base(at::Tensor &output, at::Tensor &input,
-                           const c10d::AllgatherOptions &options) override
+    WorkPtr _allgather_base(at::Tensor &output, at::Tensor &input,
+                            const c10d::AllgatherOptions &options) override
     {
         Tensors outputs{output}, inputs{input};
         return allgather_into_tensor_coalesced(outputs, inputs, options);
     }
 
-    Handle allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inputs,
-                                           const c10d::AllgatherOptions &options) override
+    WorkPtr allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inputs,
+                                            const c10d::AllgatherOptions &options) override
     {
         check_multiples(outputs, inputs);
         Body body = [this, outputs, inputs](Call &call) {
@@ -226,13 +226,13 @@ class Backend : public c10d::Backend, protected Steps
         return launch({OpType::_ALLGATHER_BASE, "shmccl:all_gather"}, inputs, outputs, options.asyncOp, body);
     }
 
-    Handle gather(Lists &lists, Tensors &inputs, const c10d::GatherOptions &options) override
+    WorkPtr gather(Lists &lists, Tensors &inputs, const c10d::GatherOptions &options) override
     {
         Tensors outputs = list_of_root(lists, only(inputs), options.rootRank);
         return gather_to_root(outputs, inputs[0], options);
     }
 
-    Handle gather_into_tensor(at::Tensor &output, at::Tensor &input, const c10d::GatherOptions &options)
+    WorkPtr gather_into_tensor(at::Tensor &output, at::Tensor &input, const c10d::GatherOptions &options)
     {
         check_root(options.rootRank);
         if (rank_ != options.rootRank)
@@ -241,7 +241,7 @@ class Backend : public c10d::Backend, protected Steps
         return gather_to_root({output}, input, options);
     }
 
-    Handle scatter(Tensors &outputs, Lists &lists, const c10d::ScatterOptions &options) override
+    WorkPtr scatter(Tensors &outputs, Lists &lists, const c10d::ScatterOptions &options) override
     {
         Tensors inputs = list_of_root(lists, only(outputs), options.rootRank);
         Body body = [this, output = outputs[0], inputs, root = options.rootRank](Call &call) {
@@ -250,8 +250,8 @@ class Backend : public c10d::Backend, protected Steps
         return launch({OpType::SCATTER, "shmccl:scatter"}, inputs, outputs, options.asyncOp, body);
     }
 
-    Handle alltoall_base(at::Tensor &output, at::Tensor &input, Sizes &output_rows, Sizes &input_rows,
-                         const c10d::AllToAllOptions &options) override
+    WorkPtr alltoall_base(at::Tensor &output, at::Tensor &input, Sizes &output_rows, Sizes &input_rows,
+                          const c10d::AllToAllOptions &options) override
     {
         check_dense(input);
         check_alike(output, input);
@@ -262,7 +262,7 @@ class Backend : public c10d::Backend, protected Steps
         return launch({OpType::ALLTOALL_BASE, "shmccl:all_to_all"}, {input}, {output}, options.asyncOp, body);
     }
 
-    Handle alltoall(Tensors &outputs, Tensors &inputs, const c10d::AllToAllOptions &options) override
+    WorkPtr alltoall(Tensors &outputs, Tensors &inputs, const c10d::AllToAllOptions &options) override
     {
         check_list(inputs, inputs.at(0), size_);
         check_list(outputs, inputs[0], size_);
@@ -274,10 +274,10 @@ class Backend : public c10d::Backend, protected Steps
 
     // ---- Barriers. As NCCL's, they also wait for the GPU. ----
 
-    Handle barrier(const c10d::BarrierOptions &options) override
+    WorkPtr barrier(const c10d::BarrierOptions &options) override
     {
         // First, since it raises where a failed call holds the stream.
-        node_.drain_streams();
+        local_.drain_streams();
         if (!options.device_ids.empty() && at::hasCUDA())
             c10::impl::VirtualGuardImpl(c10::kCUDA)
                 .getStream(at::Device(at::kCUDA, options.device_ids[0]))
@@ -291,29 +291,29 @@ class Backend : public c10d::Backend, protected Steps
                 shmccl_comm_set_timeout(call.comm, usual);
         };
         return count(
-            node_.launch_on_host({OpType::BARRIER, "shmccl:barrier"}, {}, {}, options.asyncOp, body));
+            local_.launch_on_host({OpType::BARRIER, "shmccl:barrier"}, {}, {}, options.asyncOp, body));
     }
 
     // Every wait of the library names the ranks that it is waiting for.
     void monitoredBarrier(const c10d::BarrierOptions &options, bool) override
     {
-        if (Handle work = barrier(options))
+        if (WorkPtr work = barrier(options))
             work->wait();
     }
 
     // ---- Messages ----
 
-    Handle send(Tensors &tensors, int peer, int tag) override
+    WorkPtr send(Tensors &tensors, int peer, int tag) override
     {
         return message({OpType::SEND, "shmccl:send"}, only(tensors), peer, tag);
     }
 
-    Handle recv(Tensors &tensors, int peer, int tag) override
+    WorkPtr recv(Tensors &tensors, int peer, int tag) override
     {
         return message({OpType::RECV, "shmccl:recv"}, only(tensors), peer, tag);
     }
 
-    Handle recvAnysource(Tensors &tensors, int tag) override
+    WorkPtr recvAnysource(Tensors &tensors, int tag) override
     {
         return message({OpType::RECVANYSOURCE, "shmccl:recvAnySource"}, only(tensors), -1, tag);
     }
@@ -330,7 +330,7 @@ class Backend : public c10d::Backend, protected Steps
     }
 
     // The messages of CUDA tensors go as one group, so that an exchange cannot deadlock on the stream.
-    Handle endCoalescing() override
+    WorkPtr endCoalescing() override
     {
         std::unique_lock lock(batches_mutex_);
         auto entry = batches_.extract(std::this_thread::get_id());
@@ -360,12 +360,12 @@ class Backend : public c10d::Backend, protected Steps
 
   protected:
     // With a CUDA tensor tags count for nothing, as in NCCL.
-    virtual Handle start_message(Kind kind, const at::Tensor &tensor, int peer, int tag)
+    virtual WorkPtr start_message(CallKind kind, const at::Tensor &tensor, int peer, int tag)
     {
         bool is_from_any = kind.type == OpType::RECVANYSOURCE;
         if (tensor.is_cpu())
-            return is_from_any ? node_.receive_from_any(kind, tensor, tag)
-                               : node_.start_message(kind, tensor, peer, tag);
+            return is_from_any ? local_.receive_from_any(kind, tensor, tag)
+                               : local_.start_message(kind, tensor, peer, tag);
         TORCH_CHECK_NOT_IMPLEMENTED(!is_from_any, "shmccl: a receive of a CUDA tensor needs its src");
         Body body = [tensor, peer, is_send = kind.type == OpType::SEND](Call &call) {
             if (is_send)
@@ -377,17 +377,17 @@ class Backend : public c10d::Backend, protected Steps
         };
         Batch *batch = open_batch();
         if (!batch)
-            return node_.launch(kind, {tensor}, {tensor}, true, body);
+            return local_.launch(kind, {tensor}, {tensor}, true, body);
         batch->messages.push_back(body);
         batch->tensors.push_back(tensor);
         return nullptr;
     }
 
-    Node node_;
+    LocalGroup local_;
 
   private:
     struct Batch {
-        std::vector<Handle> works;
+        std::vector<WorkPtr> works;
         std::vector<Body> messages; // of CUDA tensors, which have not started
         Tensors tensors;
         std::exception_ptr failure;
@@ -401,7 +401,7 @@ class Backend : public c10d::Backend, protected Steps
         return entry == batches_.end() ? nullptr : &entry->second;
     }
 
-    Handle count(Handle work)
+    WorkPtr count(WorkPtr work)
     {
         calls_++;
         if (Batch *batch = work ? open_batch() : nullptr)
@@ -409,9 +409,9 @@ class Backend : public c10d::Backend, protected Steps
         return work;
     }
 
-    Handle launch(Kind kind, const Tensors &inputs, const Tensors &results, bool is_async, Body &body)
+    WorkPtr launch(CallKind kind, const Tensors &inputs, const Tensors &results, bool is_async, Body &body)
     {
-        return count(node_.launch(kind, inputs, results, is_async, std::move(body)));
+        return count(local_.launch(kind, inputs, results, is_async, std::move(body)));
     }
 
     void check_root(int64_t root) const
@@ -420,15 +420,16 @@ class Backend : public c10d::Backend, protected Steps
                           ", but the group has ", size_, " ranks");
     }
 
-    void check_multiples(const Tensors &wholes, const Tensors &pieces) const
+    void check_multiples(const Tensors &wholes, const Tensors &shards) const
     {
-        TORCH_CHECK_VALUE(wholes.size() == pieces.size(), "shmccl: each input needs one output");
+        TORCH_CHECK_VALUE(wholes.size() == shards.size(), "shmccl: each input needs one output");
         for (size_t index : c10::irange(wholes.size()))
-            check_multiple(wholes[index], pieces[index], size_);
+            check_multiple(wholes[index], shards[index], size_);
     }
 
     // `outputs` is a list, or one tensor for all ranks, and is empty except on the root.
-    Handle gather_to_root(const Tensors &outputs, const at::Tensor &input, const c10d::GatherOptions &options)
+    WorkPtr gather_to_root(const Tensors &outputs, const at::Tensor &input,
+                           const c10d::GatherOptions &options)
     {
         Body body = [this, outputs, input, root = options.rootRank](Call &call) {
             collect_at(call, call.input(input), rank_ == root ? call.output(outputs) : at::Tensor(), root);
@@ -436,16 +437,16 @@ class Backend : public c10d::Backend, protected Steps
         return launch({OpType::GATHER, "shmccl:gather"}, {input}, outputs, options.asyncOp, body);
     }
 
-    Handle reduce_each(Kind kind, const Tensors &tensors, const c10d::AllreduceOptions &options)
+    WorkPtr reduce_each(CallKind kind, const Tensors &tensors, const c10d::AllreduceOptions &options)
     {
         Body body = [this, tensors, reduction = Reduction(options.reduceOp, tensors)](Call &call) {
             for (const at::Tensor &tensor : tensors)
-                combine(call, call.both(tensor), reduction);
+                combine(call, call.in_out(tensor), reduction);
         };
         return launch(kind, tensors, tensors, options.asyncOp, body);
     }
 
-    Handle gather_each(Kind kind, const Lists &lists, const Tensors &inputs, bool is_async)
+    WorkPtr gather_each(CallKind kind, const Lists &lists, const Tensors &inputs, bool is_async)
     {
         Tensors outputs;
         for (size_t index : c10::irange(inputs.size())) {
@@ -461,7 +462,7 @@ class Backend : public c10d::Backend, protected Steps
     }
 
     // A batch raises at its end. Were it left open, PyTorch would hold back later collectives without a word.
-    Handle message(Kind kind, const at::Tensor &tensor, int peer, int tag)
+    WorkPtr message(CallKind kind, const at::Tensor &tensor, int peer, int tag)
     {
         Batch *batch = open_batch();
         if (batch && batch->failure)
@@ -477,14 +478,14 @@ class Backend : public c10d::Backend, protected Steps
         }
     }
 
-    Tensors list_of_root(const Lists &lists, const at::Tensor &piece, int root) const
+    Tensors list_of_root(const Lists &lists, const at::Tensor &shard, int root) const
     {
         check_root(root);
         if (rank_ != root)
             return {};
-        check_list(only(lists), piece, size_);
+        check_list(only(lists), shard, size_);
         for (const at::Tensor &tensor : lists[0])
-            check_multiple(tensor, piece, 1);
+            check_multiple(tensor, shard, 1);
         return lists[0];
     }
 

@@ -15,7 +15,7 @@ class Message
     Message(bool is_send, const at::Tensor &tensor, int peer, int tag, const Comm &comm)
         : tensor_(tensor), comm_(comm), call_(comm.get(), SHMCCL_HOST)
     {
-        Unrecorded unrecorded;
+        NoAutograd no_autograd;
         if (is_send)
             check(shmccl_isend(call_.input(tensor).const_data_ptr(), count_of(tensor), dtype_of(tensor), peer,
                                tag, call_.comm, &request_));
@@ -37,9 +37,9 @@ class Message
     {
         Comm in_use = comm_.lock();
         return attempt([&] {
-            Unrecorded unrecorded;
+            NoAutograd no_autograd;
             check(shmccl_request_wait(request_));
-            call_.deliver();
+            call_.copy_back();
         });
     }
 
@@ -51,7 +51,7 @@ class Message
 };
 
 // Messages whose works were dropped. The library may still be using their buffers.
-class Orphans
+class OrphanedMessages
 {
   public:
     static void adopt(std::unique_ptr<Message> message)
@@ -82,7 +82,7 @@ class Orphans
 class MessageWork : public Work
 {
   public:
-    MessageWork(Kind kind, const at::Tensor &tensor, int peer, int tag, const Comm &comm)
+    MessageWork(CallKind kind, const at::Tensor &tensor, int peer, int tag, const Comm &comm)
         : Work(shmccl_comm_rank(comm.get()), kind, {tensor}, {tensor}),
           message_(std::make_unique<Message>(kind.type == c10d::OpType::SEND, tensor, peer, tag, comm))
     {
@@ -92,19 +92,19 @@ class MessageWork : public Work
     ~MessageWork() override
     {
         if (message_)
-            Orphans::adopt(std::move(message_));
+            OrphanedMessages::adopt(std::move(message_));
     }
 
     bool isCompleted() override
     {
-        settle(false);
+        finish_message(false);
         return Work::isCompleted();
     }
 
     bool wait(milliseconds timeout = kNoTimeout) override
     {
         poll(*this, timeout);
-        settle(true);
+        finish_message(true);
         return Work::wait();
     }
 
@@ -112,14 +112,14 @@ class MessageWork : public Work
     Future getFuture() override
     {
         if (!has_waiter_.exchange(true) && !isCompleted())
-            Helpers::start(
-                [self = c10::intrusive_ptr<MessageWork>::reclaim_copy(this)] { self->settle(true); });
+            HelperThreads::start(
+                [self = c10::intrusive_ptr<MessageWork>::reclaim_copy(this)] { self->finish_message(true); });
         return Work::getFuture();
     }
 
   private:
     // Ends the work if the message has ended, unless another thread is seeing to that.
-    void settle(bool may_block)
+    void finish_message(bool may_block)
     {
         std::unique_lock lock(message_mutex_);
         if (!message_ || !(may_block || message_->has_ended()))

@@ -11,7 +11,7 @@ namespace py = pybind11;
 namespace
 {
 
-struct sigaction pythons_action;
+struct sigaction python_action;
 
 void on_interrupt(int signal)
 {
@@ -19,18 +19,18 @@ void on_interrupt(int signal)
     shmccl_interrupt();
     shmccl::interrupts++;
     errno = saved;
-    pythons_action.sa_handler(signal);
+    python_action.sa_handler(signal);
 }
 
 // Python runs its handlers only between bytecodes, and a thread that waits, as in DDP's backward, runs none.
-void relay_interrupts()
+void forward_interrupts()
 {
     struct sigaction action;
     sigaction(SIGINT, nullptr, &action);
     if (action.sa_handler == on_interrupt || action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN ||
         (action.sa_flags & SA_SIGINFO))
         return;
-    pythons_action = action;
+    python_action = action;
     action.sa_handler = on_interrupt;
     sigaction(SIGINT, &action, nullptr);
 }
@@ -56,17 +56,17 @@ PYBIND11_MODULE(shmccl_adapter, module)
         // new_group calls this on the ranks that it leaves out, which have nothing to do here.
         .def("perform_nocolor_split", [](Backend &, py::object) {});
 
-    module.def("close_all", shmccl::Node::close_all);
-    module.def("relay_interrupts", relay_interrupts);
-    module.def("on_one_node", [](int rank, int size, milliseconds timeout, const std::string &job) {
+    module.def("close_all", shmccl::LocalGroup::close_all);
+    module.def("forward_interrupts", forward_interrupts);
+    module.def("create_single_node", [](int rank, int size, milliseconds timeout, const std::string &job) {
         py::gil_scoped_release released;
         return c10::make_intrusive<Backend>(rank, size, timeout, job, rank, size);
     });
-    module.def("across_nodes",
+    module.def("create_multi_node",
                [](int rank, milliseconds timeout, const std::string &job, std::vector<int> nodes,
                   shmccl::Gloo whole, std::optional<shmccl::Gloo> leaders) -> Pointer {
                    py::gil_scoped_release released;
-                   return c10::make_intrusive<shmccl::SpanningBackend>(rank, timeout, job, nodes, whole,
-                                                                       leaders);
+                   return c10::make_intrusive<shmccl::MultiNodeBackend>(rank, timeout, job, nodes, whole,
+                                                                        leaders);
                });
 }

@@ -16,9 +16,9 @@ namespace shmccl
 using Gloo = c10::intrusive_ptr<c10d::Backend>;
 
 // Returns once the work has ended, in whatever way.
-inline void await_end(c10d::Work &work, milliseconds timeout)
+inline void wait_for_end(c10d::Work &work, milliseconds timeout)
 {
-    bool has_ended = keep_asking(timeout, [&] {
+    bool has_ended = poll_until(timeout, [&] {
         attempt([&] { work.c10d::Work::wait(std::min(timeout, milliseconds(100))); });
         return work.c10d::Work::isCompleted();
     });
@@ -51,7 +51,7 @@ template <typename Step> void through_gloo(const std::weak_ptr<shmccl_comm> &own
 class NetworkMessageWork : public Work
 {
   public:
-    NetworkMessageWork(int rank, Kind kind, const at::Tensor &tensor, milliseconds group_timeout)
+    NetworkMessageWork(int rank, CallKind kind, const at::Tensor &tensor, milliseconds group_timeout)
         : Work(rank, kind, {tensor}, {tensor}), group_timeout_(group_timeout)
     {
     }
@@ -59,7 +59,7 @@ class NetworkMessageWork : public Work
     bool wait(milliseconds timeout = kNoTimeout) override
     {
         if (auto failure =
-                attempt([&] { await_end(*this, timeout == kNoTimeout ? group_timeout_ : timeout); }))
+                attempt([&] { wait_for_end(*this, timeout == kNoTimeout ? group_timeout_ : timeout); }))
             raise_failure(failure);
         return Work::wait();
     }
@@ -95,8 +95,8 @@ class Network
     {
         try {
             through_gloo(comm_, [&] {
-                Handle work = start();
-                await_end(*work, timeout_of(call.comm));
+                WorkPtr work = start();
+                wait_for_end(*work, timeout_of(call.comm));
                 work->wait();
             });
         } catch (const c10::Error &error) {
@@ -110,7 +110,7 @@ class Network
     void post(c10::intrusive_ptr<Work> work, std::shared_ptr<Call> call, Start &&start)
     {
         // A weak pointer of PyTorch's kind would keep the work's members, and so the tensor.
-        auto message = std::make_shared<Handle>();
+        auto message = std::make_shared<WorkPtr>();
         through_gloo(comm_, [&] {
             std::lock_guard lock(mutex_);
             check(shmccl_comm_status(call->comm));
@@ -118,14 +118,14 @@ class Network
             std::erase_if(messages_, [](const auto &each) { return each.expired(); });
             messages_.emplace_back(message);
         });
-        Helpers::start([work, call, message, comm = comm_] {
+        HelperThreads::start([work, call, message, comm = comm_] {
             work->end(attempt([&] {
                 through_gloo(comm,
                              [&] { TORCH_CHECK((*message)->wait(FOREVER), "the message was dropped"); });
                 if (work->retrieveOpType() == c10d::OpType::RECVANYSOURCE)
                     work->source = (*message)->sourceRank();
-                Unrecorded unrecorded;
-                call->deliver();
+                NoAutograd no_autograd;
+                call->copy_back();
             }));
         });
     }
@@ -143,7 +143,7 @@ class Network
         lock.unlock();
         for (const Gloo &gloo : {whole, leaders})
             if (gloo)
-                cut(*gloo);
+                disconnect(*gloo);
         for (const auto &each : messages)
             if (auto message = each.lock())
                 (*message)->abort();
@@ -151,7 +151,7 @@ class Network
 
     // Gloo has no abort, but it closes its connections when a receive times out. It has a set of them for
     // each interface, which the tag chooses.
-    static void cut(c10d::Backend &gloo)
+    static void disconnect(c10d::Backend &gloo)
     {
         const char *interfaces = getenv("GLOO_SOCKET_IFNAME");
         int sets = 1 + std::ranges::count(std::string_view(interfaces ? interfaces : ""), ',');
@@ -164,7 +164,7 @@ class Network
     std::mutex mutex_; // guards the next three
     std::condition_variable closed_;
     bool is_closed_ = false;
-    std::vector<std::weak_ptr<Handle>> messages_;
+    std::vector<std::weak_ptr<WorkPtr>> messages_;
     std::thread watcher_;
 };
 

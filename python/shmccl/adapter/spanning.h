@@ -8,26 +8,26 @@
 namespace shmccl
 {
 
-class SpanningBackend : public Backend
+class MultiNodeBackend : public Backend
 {
   public:
     // `nodes` has each rank's machine, which is also the rank in `leaders` of that machine's first rank.
-    SpanningBackend(int rank, milliseconds timeout, const std::string &job, std::vector<int> nodes,
-                    Gloo whole, std::optional<Gloo> leaders)
+    MultiNodeBackend(int rank, milliseconds timeout, const std::string &job, std::vector<int> nodes,
+                     Gloo whole, std::optional<Gloo> leaders)
         : Backend(rank, nodes.size(), timeout, job, local_rank(nodes, rank),
                   std::count(nodes.begin(), nodes.end(), nodes[rank])),
-          nodes_(std::move(nodes)), network_(new Network(node_.share(), whole, leaders.value_or(nullptr)))
+          nodes_(std::move(nodes)), network_(new Network(local_.share(), whole, leaders.value_or(nullptr)))
     {
         // A forked child has none of its threads.
-        node_.companion.reset(network_, [process = getpid()](Network *network) {
+        local_.companion.reset(network_, [process = getpid()](Network *network) {
             if (getpid() == process)
                 delete network;
         });
     }
 
-    ~SpanningBackend() override
+    ~MultiNodeBackend() override
     {
-        node_.close(false);
+        local_.close(false);
     }
 
   private:
@@ -62,7 +62,7 @@ class SpanningBackend : public Backend
         return sizes;
     }
 
-    Tensors pieces_of(const at::Tensor &whole, const Counts &counts = {}) const
+    Tensors shards_of(const at::Tensor &whole, const Counts &counts = {}) const
     {
         return flat(whole).split_with_sizes(sizes_of(whole, counts));
     }
@@ -75,7 +75,7 @@ class SpanningBackend : public Backend
             return;
         if (call.stream != SHMCCL_HOST) {
             check(shmccl_comm_synchronize(call.comm, call.stream));
-            node_.finish_host_calls();
+            local_.finish_host_calls();
         }
         check(shmccl_comm_status(call.comm));
         set_timeout(*gloo, timeout_of(call.comm));
@@ -185,12 +185,12 @@ class SpanningBackend : public Backend
         combine(call, rank_ == root ? tensor : tensor.clone(), reduction);
     }
 
-    void combine_pieces(Call &call, const at::Tensor &whole, const at::Tensor &piece, const Counts &counts,
+    void combine_pieces(Call &call, const at::Tensor &whole, const at::Tensor &shard, const Counts &counts,
                         const Reduction &reduction) override
     {
         at::Tensor all = whole.clone();
         combine(call, all, reduction);
-        flat(piece).copy_(pieces_of(all, counts)[rank_]);
+        flat(shard).copy_(shards_of(all, counts)[rank_]);
     }
 
     void spread(Call &call, const at::Tensor &tensor, int root) override
@@ -204,15 +204,15 @@ class SpanningBackend : public Backend
             Backend::spread(call, tensor, 0);
     }
 
-    void collect(Call &call, const at::Tensor &piece, const at::Tensor &whole, const Counts &counts) override
+    void collect(Call &call, const at::Tensor &shard, const at::Tensor &whole, const Counts &counts) override
     {
         Sizes sizes = sizes_of(whole, counts);
         bool is_even = std::ranges::adjacent_find(sizes, std::not_equal_to()) == sizes.end();
         compare(network_->whole, call,
-                c10::str(is_even ? "" : "uneven ", "all_gather (", shmccl_dtype_name(dtype_of(piece)), ")"),
-                Sizes(size_, piece.nbytes()), sizes);
-        Tensors inputs{flat(piece)};
-        Lists outputs{pieces_of(whole, counts)};
+                c10::str(is_even ? "" : "uneven ", "all_gather (", shmccl_dtype_name(dtype_of(shard)), ")"),
+                Sizes(size_, shard.nbytes()), sizes);
+        Tensors inputs{flat(shard)};
+        Lists outputs{shards_of(whole, counts)};
         if (is_even)
             return among(network_->whole, call, [&](auto &gloo) { return gloo.allgather(outputs, inputs); });
         // Gloo gathers equal pieces only.
@@ -221,21 +221,21 @@ class SpanningBackend : public Backend
             spread_among(network_->whole, call, outputs[0][rank], rank);
     }
 
-    void collect_at(Call &call, const at::Tensor &piece, const at::Tensor &whole, int root) override
+    void collect_at(Call &call, const at::Tensor &shard, const at::Tensor &whole, int root) override
     {
-        compare(network_->whole, call, c10::str("gather (", describe(piece), ", root ", root, ")"));
-        Tensors inputs{flat(piece)};
-        Lists outputs = rank_ == root ? Lists{pieces_of(whole)} : Lists{};
+        compare(network_->whole, call, c10::str("gather (", describe(shard), ", root ", root, ")"));
+        Tensors inputs{flat(shard)};
+        Lists outputs = rank_ == root ? Lists{shards_of(whole)} : Lists{};
         c10d::GatherOptions options;
         options.rootRank = root;
         among(network_->whole, call, [&](auto &gloo) { return gloo.gather(outputs, inputs, options); });
     }
 
-    void deal(Call &call, const at::Tensor &whole, const at::Tensor &piece, int root) override
+    void deal(Call &call, const at::Tensor &whole, const at::Tensor &shard, int root) override
     {
-        compare(network_->whole, call, c10::str("scatter (", describe(piece), ", root ", root, ")"));
-        Lists inputs = rank_ == root ? Lists{pieces_of(whole)} : Lists{};
-        Tensors outputs{flat(piece)};
+        compare(network_->whole, call, c10::str("scatter (", describe(shard), ", root ", root, ")"));
+        Lists inputs = rank_ == root ? Lists{shards_of(whole)} : Lists{};
+        Tensors outputs{flat(shard)};
         c10d::ScatterOptions options;
         options.rootRank = root;
         among(network_->whole, call, [&](auto &gloo) { return gloo.scatter(outputs, inputs, options); });
@@ -259,7 +259,7 @@ class SpanningBackend : public Backend
         Backend::meet(call);
     }
 
-    Handle start_message(Kind kind, const at::Tensor &tensor, int peer, int tag) override
+    WorkPtr start_message(CallKind kind, const at::Tensor &tensor, int peer, int tag) override
     {
         TORCH_CHECK_NOT_IMPLEMENTED(tensor.is_cpu(),
                                     "shmccl: this group spans machines, where Gloo sends CPU tensors only");
@@ -267,8 +267,8 @@ class SpanningBackend : public Backend
                           "shmccl: the peer is rank ", peer, ", but must be another of the group's ", size_,
                           " ranks");
         TORCH_CHECK_VALUE(tag >= 0, "shmccl: this group spans machines, where Gloo takes no negative tag");
-        Comm comm = node_.share();
-        Unrecorded unrecorded;
+        Comm comm = local_.share();
+        NoAutograd no_autograd;
         auto call = std::make_shared<Call>(comm.get(), SHMCCL_HOST);
         Tensors bytes{flat(kind.type == OpType::SEND ? call->input(tensor) : call->output(tensor))};
         // Gloo refuses an empty buffer for this, but takes a message that is shorter than the buffer.

@@ -43,9 +43,9 @@ inline std::optional<shmccl_dtype> find_dtype(at::ScalarType type)
         {at::kDouble, SHMCCL_FLOAT64}, {at::kChar, SHMCCL_INT8},         {at::kByte, SHMCCL_UINT8},
         {at::kShort, SHMCCL_INT16},    {at::kInt, SHMCCL_INT32},         {at::kUInt32, SHMCCL_UINT32},
         {at::kLong, SHMCCL_INT64},     {at::kUInt64, SHMCCL_UINT64},     {at::kBool, SHMCCL_BOOL}};
-    for (auto [theirs, ours] : dtypes)
-        if (theirs == c10::toRealValueType(type))
-            return ours;
+    for (auto [torch_type, dtype] : dtypes)
+        if (torch_type == c10::toRealValueType(type))
+            return dtype;
     return std::nullopt;
 }
 
@@ -92,12 +92,12 @@ inline void check_alike(const at::Tensor &tensor, const at::Tensor &model)
 }
 
 // `whole` holds `pieces` tensors like `piece`.
-inline void check_multiple(const at::Tensor &whole, const at::Tensor &piece, int64_t pieces)
+inline void check_multiple(const at::Tensor &whole, const at::Tensor &shard, int64_t shards)
 {
-    check_dense(piece);
-    check_alike(whole, piece);
-    TORCH_CHECK_VALUE(whole.numel() == pieces * piece.numel(), "shmccl: a tensor of shape ", whole.sizes(),
-                      " must have ", pieces, " times the elements of one of shape ", piece.sizes());
+    check_dense(shard);
+    check_alike(whole, shard);
+    TORCH_CHECK_VALUE(whole.numel() == shards * shard.numel(), "shmccl: a tensor of shape ", whole.sizes(),
+                      " must have ", shards, " times the elements of one of shape ", shard.sizes());
 }
 
 inline void check_list(const Tensors &list, const at::Tensor &model, int ranks)
@@ -114,15 +114,15 @@ struct Reduction {
     std::optional<double> factor;
     at::Tensor device_factor;
 
-    Reduction(const c10d::ReduceOp &theirs, const Tensors &tensors)
+    Reduction(const c10d::ReduceOp &torch_op, const Tensors &tensors)
     {
         // In the order of RedOpType.
         static constexpr shmccl_op ops[] = {SHMCCL_SUM,  SHMCCL_AVG, SHMCCL_PROD, SHMCCL_MIN, SHMCCL_MAX,
                                             SHMCCL_BAND, SHMCCL_BOR, SHMCCL_BXOR, SHMCCL_SUM};
-        TORCH_CHECK_VALUE(theirs.op_ < std::size(ops), "shmccl does not know ReduceOp ", int(theirs.op_));
-        op = ops[theirs.op_];
-        if (theirs.op_ == c10d::ReduceOp::PREMUL_SUM) {
-            auto *given = static_cast<c10d::NCCLPreMulSumSupplement *>(theirs.supplement_.get());
+        TORCH_CHECK_VALUE(torch_op.op_ < std::size(ops), "shmccl does not know ReduceOp ", int(torch_op.op_));
+        op = ops[torch_op.op_];
+        if (torch_op.op_ == c10d::ReduceOp::PREMUL_SUM) {
+            auto *given = static_cast<c10d::NCCLPreMulSumSupplement *>(torch_op.supplement_.get());
             TORCH_CHECK_VALUE(given, "shmccl: PREMUL_SUM needs a factor");
             const at::Tensor &held = given->tensor_factor;
             auto is_alike = [&](const at::Tensor &tensor) {
@@ -163,18 +163,18 @@ class Call
 
     at::Tensor input(const at::Tensor &tensor)
     {
-        return is_plain(tensor) ? tensor : input(Tensors{tensor});
+        return is_usable_in_place(tensor) ? tensor : input(Tensors{tensor});
     }
 
     at::Tensor output(const at::Tensor &tensor)
     {
-        return is_plain(tensor) ? tensor : output(Tensors{tensor});
+        return is_usable_in_place(tensor) ? tensor : output(Tensors{tensor});
     }
 
     // For both reading and writing.
-    at::Tensor both(const at::Tensor &tensor)
+    at::Tensor in_out(const at::Tensor &tensor)
     {
-        if (is_plain(tensor))
+        if (is_usable_in_place(tensor))
             return tensor;
         stage({tensor}, results_);
         return results_.back().copy.copy_(tensor);
@@ -183,10 +183,10 @@ class Call
     // The tensors of a list lie back to back.
     at::Tensor input(const Tensors &list)
     {
-        std::vector<Staged> pieces;
-        inputs_.push_back(stage(list, pieces));
-        for (Staged &piece : pieces)
-            piece.copy.copy_(piece.tensor);
+        std::vector<Staged> staged;
+        inputs_.push_back(stage(list, staged));
+        for (Staged &each : staged)
+            each.copy.copy_(each.tensor);
         return inputs_.back();
     }
 
@@ -203,7 +203,7 @@ class Call
     }
 
     // Once the library is done with the buffers, or on a GPU has queued its work.
-    void deliver()
+    void copy_back()
     {
         for (Staged &result : results_)
             result.tensor.copy_(result.copy);
@@ -215,7 +215,7 @@ class Call
         at::Tensor copy;
     };
 
-    static bool is_plain(const at::Tensor &tensor)
+    static bool is_usable_in_place(const at::Tensor &tensor)
     {
         return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
     }
@@ -235,7 +235,7 @@ class Call
         return made;
     }
 
-    static at::Tensor stage(const Tensors &list, std::vector<Staged> &pieces)
+    static at::Tensor stage(const Tensors &list, std::vector<Staged> &staged)
     {
         int64_t total = 0;
         for (const at::Tensor &tensor : list)
@@ -243,7 +243,7 @@ class Call
         at::Tensor flat = at::empty({total}, list[0].options());
         int64_t start = 0;
         for (const at::Tensor &tensor : list) {
-            pieces.push_back({tensor, flat.narrow(0, start, tensor.numel()).view(tensor.sizes())});
+            staged.push_back({tensor, flat.narrow(0, start, tensor.numel()).view(tensor.sizes())});
             start += tensor.numel();
         }
         return flat;
@@ -255,6 +255,6 @@ class Call
 };
 
 // Copies inside a call are hidden from autograd, as the library's own writes are.
-using Unrecorded = at::AutoDispatchBelowADInplaceOrView;
+using NoAutograd = at::AutoDispatchBelowADInplaceOrView;
 
 } // namespace shmccl

@@ -1,7 +1,7 @@
 // The handles that calls return: for a call on the host, for one on a stream, and for several.
 #pragma once
 
-#include "reports.h"
+#include "reported_failures.h"
 
 #include <c10/core/Event.h>
 #include <torch/csrc/Exceptions.h>
@@ -12,13 +12,13 @@
 namespace shmccl
 {
 
-using Handle = c10::intrusive_ptr<c10d::Work>;
+using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using Future = c10::intrusive_ptr<c10::ivalue::Future>;
 using Comm = std::shared_ptr<shmccl_comm>;
 using std::chrono::milliseconds;
 
 // How PyTorch knows a call. The title is for its profiler.
-struct Kind {
+struct CallKind {
     c10d::OpType type;
     const char *title;
 };
@@ -41,21 +41,21 @@ inline std::exception_ptr failure_of(const shmccl_comm *comm)
 // A wait that Ctrl-C has ended raises KeyboardInterrupt, which Python has kept pending.
 [[noreturn]] inline void raise_failure(const std::exception_ptr &failure)
 {
-    Reports::note(failure);
+    ReportedFailures::record(failure);
     pybind11::gil_scoped_acquire gil;
     if (PyErr_CheckSignals() != 0)
         throw pybind11::error_already_set();
     std::rethrow_exception(failure);
 }
 
-[[noreturn]] inline void raise_expiry(milliseconds timeout)
+[[noreturn]] inline void raise_wait_timeout(milliseconds timeout)
 {
     C10_THROW_ERROR(DistBackendError,
                     c10::str("shmccl: wait() timed out after ", timeout.count(), " ms; the call goes on"));
 }
 
 // Threads that each wait for one thing to end. They may run Python's callbacks, so the exit waits for them.
-class Helpers
+class HelperThreads
 {
   public:
     static void start(std::function<void()> task)
@@ -84,7 +84,8 @@ class Work : public c10d::Work
   public:
     int source = -1; // of a receive; set before it ends
 
-    Work(int rank, Kind kind, const Tensors &inputs, Tensors results, std::vector<c10::Device> devices = {})
+    Work(int rank, CallKind kind, const Tensors &inputs, Tensors results,
+         std::vector<c10::Device> devices = {})
         : c10d::Work(rank, kind.type, kind.title, inputs), results_(std::move(results)),
           future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::move(devices)))
     {
@@ -95,7 +96,7 @@ class Work : public c10d::Work
     void end(const std::exception_ptr &failure)
     {
         if (failure && has_given_future_)
-            Reports::note(failure);
+            ReportedFailures::record(failure);
         if (failure)
             future_->setError(failure);
         else
@@ -104,7 +105,7 @@ class Work : public c10d::Work
 
     std::exception_ptr exception() const override
     {
-        return Reports::note(future_->exception_ptr());
+        return ReportedFailures::record(future_->exception_ptr());
     }
 
     bool isSuccess() const override
@@ -124,7 +125,7 @@ class Work : public c10d::Work
         if (timeout == kNoTimeout)
             cv_.wait(lock, has_ended);
         else if (!cv_.wait_for(lock, timeout, has_ended))
-            raise_expiry(timeout);
+            raise_wait_timeout(timeout);
         lock.unlock();
         if (exception_)
             raise_failure(exception_);
@@ -141,7 +142,7 @@ class Work : public c10d::Work
     Future getFuture() override
     {
         has_given_future_ = true;
-        Reports::note(future_->exception_ptr());
+        ReportedFailures::record(future_->exception_ptr());
         return future_;
     }
 
@@ -162,7 +163,7 @@ class Work : public c10d::Work
 inline std::atomic_uint interrupts;
 
 // Asks until the answer is yes, and returns false if the time is up first. `has_ended` takes a moment.
-template <typename Question> bool keep_asking(milliseconds timeout, Question &&has_ended)
+template <typename Predicate> bool poll_until(milliseconds timeout, Predicate &&has_ended)
 {
     unsigned earlier_interrupts = interrupts;
     auto deadline = std::chrono::steady_clock::now() + timeout;
@@ -181,8 +182,8 @@ inline void poll(c10d::Work &work, milliseconds timeout)
         return work.isCompleted() || (std::this_thread::sleep_for(std::chrono::microseconds(200)), false);
     };
     std::exception_ptr failure = attempt([&] {
-        if (timeout != kNoTimeout && !keep_asking(timeout, has_ended))
-            raise_expiry(timeout);
+        if (timeout != kNoTimeout && !poll_until(timeout, has_ended))
+            raise_wait_timeout(timeout);
     });
     if (failure)
         raise_failure(failure);
@@ -192,7 +193,7 @@ inline void poll(c10d::Work &work, milliseconds timeout)
 class StreamWork : public Work
 {
   public:
-    StreamWork(int rank, Kind kind, const Tensors &inputs, Tensors results, c10::Stream stream,
+    StreamWork(int rank, CallKind kind, const Tensors &inputs, Tensors results, c10::Stream stream,
                std::weak_ptr<shmccl_comm> comm)
         : Work(rank, kind, inputs, std::move(results), {stream.device()}), stream_(stream),
           comm_(std::move(comm))
@@ -212,7 +213,7 @@ class StreamWork : public Work
     // Any failure of the communicator, since the library does not tell which calls had ended before it.
     std::exception_ptr exception() const override
     {
-        return Reports::note(find_failure());
+        return ReportedFailures::record(find_failure());
     }
 
     // A failed call holds its stream and so never completes. It counts as ended, and holds the current stream
@@ -263,21 +264,21 @@ class StreamWork : public Work
 class BatchWork : public c10d::Work
 {
   public:
-    BatchWork(int rank, std::vector<Handle> parts)
-        : c10d::Work(rank, c10d::OpType::COALESCED), parts_(std::move(parts))
+    BatchWork(int rank, std::vector<WorkPtr> works)
+        : c10d::Work(rank, c10d::OpType::COALESCED), works_(std::move(works))
     {
     }
 
     bool isCompleted() override
     {
-        return std::all_of(parts_.begin(), parts_.end(),
-                           [](const Handle &part) { return part->isCompleted(); });
+        return std::all_of(works_.begin(), works_.end(),
+                           [](const WorkPtr &work) { return work->isCompleted(); });
     }
 
     std::exception_ptr exception() const override
     {
-        for (const Handle &part : parts_)
-            if (std::exception_ptr failure = part->exception())
+        for (const WorkPtr &work : works_)
+            if (std::exception_ptr failure = work->exception())
                 return failure;
         return nullptr;
     }
@@ -289,8 +290,8 @@ class BatchWork : public c10d::Work
 
     void synchronize() override
     {
-        for (const Handle &part : parts_)
-            part->synchronize();
+        for (const WorkPtr &work : works_)
+            work->synchronize();
     }
 
     void blockCurrentStream()
@@ -301,9 +302,9 @@ class BatchWork : public c10d::Work
     bool wait(milliseconds timeout = kNoTimeout) override
     {
         auto deadline = std::chrono::steady_clock::now() + timeout;
-        for (const Handle &part : parts_) {
+        for (const WorkPtr &work : works_) {
             auto left = std::chrono::ceil<milliseconds>(deadline - std::chrono::steady_clock::now());
-            part->wait(timeout == kNoTimeout ? timeout : std::max(left, milliseconds(1)));
+            work->wait(timeout == kNoTimeout ? timeout : std::max(left, milliseconds(1)));
         }
         return true;
     }
@@ -311,8 +312,8 @@ class BatchWork : public c10d::Work
     Tensors result() override
     {
         Tensors results;
-        for (const Handle &part : parts_)
-            std::ranges::copy(part->result(), std::back_inserter(results));
+        for (const WorkPtr &work : works_)
+            std::ranges::copy(work->result(), std::back_inserter(results));
         return results;
     }
 
@@ -321,8 +322,8 @@ class BatchWork : public c10d::Work
     {
         c10::List<Future> on_host(c10::FutureType::create(c10::ListType::ofTensors()));
         Future on_stream;
-        for (const Handle &part : parts_) {
-            Future future = part->getFuture();
+        for (const WorkPtr &work : works_) {
+            Future future = work->getFuture();
             if (future->devices().empty())
                 on_host.push_back(future);
             else
@@ -343,7 +344,7 @@ class BatchWork : public c10d::Work
     }
 
   private:
-    std::vector<Handle> parts_;
+    std::vector<WorkPtr> works_;
 };
 
 } // namespace shmccl

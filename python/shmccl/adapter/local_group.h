@@ -14,14 +14,14 @@ namespace shmccl
 
 using Body = std::function<void(Call &)>;
 
-class Node
+class LocalGroup
 {
   public:
     const int rank;
     const int size;
     std::shared_ptr<void> companion; // may use the communicator, and goes just before it
 
-    Node(const std::string &job, int rank, int size, milliseconds timeout) : rank(rank), size(size)
+    LocalGroup(const std::string &job, int rank, int size, milliseconds timeout) : rank(rank), size(size)
     {
         shmccl_config *config;
         check(shmccl_config_create(&config));
@@ -34,18 +34,18 @@ class Node
         comm_.reset(made, shmccl_comm_destroy);
         check(shmccl_worker_create(&worker_));
         pybind11::gil_scoped_acquire gil;
-        open_nodes().insert(this);
+        open_groups().insert(this);
     }
-    Node(const Node &) = delete;
+    LocalGroup(const LocalGroup &) = delete;
 
     // At exit: a thread that reached for the GIL once the interpreter has begun to end would crash the
     // process.
     static void close_all()
     {
-        while (!open_nodes().empty())
-            (*open_nodes().begin())->close(false);
+        while (!open_groups().empty())
+            (*open_groups().begin())->close(false);
         pybind11::gil_scoped_release released;
-        Helpers::join();
+        HelperThreads::join();
     }
 
     shmccl_comm *comm() const
@@ -71,38 +71,38 @@ class Node
         Comm comm = comm_;
         if (!comm)
             return SHMCCL_OK;
-        Reports::note(failure_of(comm.get()));
+        ReportedFailures::record(failure_of(comm.get()));
         return shmccl_comm_status(comm.get());
     }
 
     // Its owner must call this. Stream calls are finished, since a blocking call too may have left one, and
     // open messages are dropped. If the program has asked for it, host collectives are finished too, and a
     // failure that it has missed is raised. If not, they are aborted, and streams that are held stay so.
-    void close(bool is_asked_for)
+    void close(bool is_explicit)
     {
         if (!worker_)
             return;
         pybind11::gil_scoped_acquire gil;
-        if (!open_nodes().erase(this))
+        if (!open_groups().erase(this))
             return;
         // The threads need the GIL to run callbacks and to free tensors.
         pybind11::gil_scoped_release released;
-        std::exception_ptr failure = finish_calls(is_asked_for);
+        std::exception_ptr failure = finish_calls(is_explicit);
         while (comm_.use_count() > 1 && getpid() == process_)
             std::this_thread::yield();
         auto stop = std::bind(shmccl_worker_destroy, std::exchange(worker_, nullptr));
         // A callback may be on the worker's thread, which cannot wait for itself.
         if (callback_depth_ > 0)
-            Helpers::start(stop);
+            HelperThreads::start(stop);
         else
             stop();
         companion.reset();
         // The library then ends the process, at its exit or in ten seconds, if it holds a stream.
-        if (failure && stream_ && !is_asked_for)
+        if (failure && stream_ && !is_explicit)
             new Comm(comm_);
         comm_.reset();
-        Orphans::free_ended();
-        if (failure && is_asked_for && !Reports::cover(failure))
+        OrphanedMessages::free_ended();
+        if (failure && is_explicit && !ReportedFailures::covers(failure))
             raise_failure(failure);
     }
 
@@ -113,7 +113,7 @@ class Node
 
     // Runs `body` where the tensors are. Between them, `inputs` and `results` are all the tensors that it
     // uses.
-    Handle launch(Kind kind, const Tensors &inputs, const Tensors &results, bool is_async, Body body)
+    WorkPtr launch(CallKind kind, const Tensors &inputs, const Tensors &results, bool is_async, Body body)
     {
         TORCH_CHECK_VALUE(!inputs.empty() || !results.empty(), "shmccl: the call has no tensor");
         c10::Device device = (inputs.empty() ? results : inputs)[0].device();
@@ -131,14 +131,15 @@ class Node
         return launch_on_host(kind, inputs, results, is_async, std::move(body));
     }
 
-    Handle launch_on_host(Kind kind, const Tensors &inputs, const Tensors &results, bool is_async, Body body)
+    WorkPtr launch_on_host(CallKind kind, const Tensors &inputs, const Tensors &results, bool is_async,
+                           Body body)
     {
         Job job{share(), nullptr, std::move(body), nullptr, &has_failed_call_};
         // As with NCCL, a blocking call has no work, which takes longer than a small collective does. But
         // the profiler and the functional collectives know a call only by its work.
         if (is_async || at::hasCallbacks() || c10d::allow_inflight_collective_as_graph_input())
             job.work = c10::make_intrusive<Work>(rank, kind, inputs, results);
-        Handle work = job.work;
+        WorkPtr work = job.work;
         if (is_async) {
             auto posted = std::make_unique<Job>(std::move(job));
             check(shmccl_worker_post(worker_, Job::run, Job::end_posted, posted.get()));
@@ -155,23 +156,24 @@ class Node
         return work;
     }
 
-    Handle start_message(Kind kind, const at::Tensor &tensor, int peer, int tag)
+    WorkPtr start_message(CallKind kind, const at::Tensor &tensor, int peer, int tag)
     {
-        Orphans::free_ended();
+        OrphanedMessages::free_ended();
         return c10::make_intrusive<MessageWork>(kind, tensor, peer, tag, share());
     }
 
-    Handle receive_from_any(Kind kind, const at::Tensor &tensor, int tag)
+    WorkPtr receive_from_any(CallKind kind, const at::Tensor &tensor, int tag)
     {
         auto work = c10::make_intrusive<Work>(rank, kind, Tensors{tensor}, Tensors{tensor});
         Body body = [tensor, tag, source = &work->source](Call &call) {
             check(shmccl_recv_any(call.output(tensor).data_ptr(), count_of(tensor), dtype_of(tensor), tag,
                                   call.comm, source));
         };
-        Helpers::start([job = Job{share(), work, std::move(body), nullptr, &has_failed_call_}]() mutable {
-            Job::run(&job);
-            job.work->end(job.failure);
-        });
+        HelperThreads::start(
+            [job = Job{share(), work, std::move(body), nullptr, &has_failed_call_}]() mutable {
+                Job::run(&job);
+                job.work->end(job.failure);
+            });
         return work;
     }
 
@@ -193,7 +195,7 @@ class Node
                                  "call on CUDA tensors";
             if (status != SHMCCL_OK)
                 std::rethrow_exception(
-                    Reports::note(attempt([&] { check(status, lacks_peer ? advice : ""); })));
+                    ReportedFailures::record(attempt([&] { check(status, lacks_peer ? advice : ""); })));
             stream_ = stream;
         }
         TORCH_CHECK_VALUE(stream_->device() == device, "shmccl: this rank uses ", stream_->device(),
@@ -271,18 +273,18 @@ class Node
     }
 
     // Guarded by the GIL.
-    static std::set<Node *> &open_nodes()
+    static std::set<LocalGroup *> &open_groups()
     {
-        static std::set<Node *> nodes;
-        return nodes;
+        static std::set<LocalGroup *> groups;
+        return groups;
     }
 
     static void perform(const Body &body, shmccl_comm *comm, shmccl_stream stream)
     {
-        Unrecorded unrecorded;
+        NoAutograd no_autograd;
         Call call(comm, stream);
         body(call);
-        call.deliver();
+        call.copy_back();
     }
 
     void follow_current_stream()
@@ -292,8 +294,8 @@ class Node
         reached.block(*stream_);
     }
 
-    Handle launch_on_stream(Kind kind, const Tensors &inputs, const Tensors &results, bool is_async,
-                            const Body &body, c10::Device device)
+    WorkPtr launch_on_stream(CallKind kind, const Tensors &inputs, const Tensors &results, bool is_async,
+                             const Body &body, c10::Device device)
     {
         attach(device);
         Comm in_use = share();

@@ -24,15 +24,15 @@ class Steps
     }
 
     // Here and in `collect`, no counts mean equal pieces.
-    virtual void combine_pieces(Call &call, const at::Tensor &whole, const at::Tensor &piece,
+    virtual void combine_pieces(Call &call, const at::Tensor &whole, const at::Tensor &shard,
                                 const Counts &counts, const Reduction &reduction)
     {
         if (counts.empty())
-            check(shmccl_reduce_scatter(whole.const_data_ptr(), piece.data_ptr(), count_of(piece),
-                                        dtype_of(piece), call.op(reduction), call.comm, call.stream));
+            check(shmccl_reduce_scatter(whole.const_data_ptr(), shard.data_ptr(), count_of(shard),
+                                        dtype_of(shard), call.op(reduction), call.comm, call.stream));
         else
-            check(shmccl_reduce_scatter_v(whole.const_data_ptr(), piece.data_ptr(), counts.data(), nullptr,
-                                          dtype_of(piece), call.op(reduction), call.comm, call.stream));
+            check(shmccl_reduce_scatter_v(whole.const_data_ptr(), shard.data_ptr(), counts.data(), nullptr,
+                                          dtype_of(shard), call.op(reduction), call.comm, call.stream));
     }
 
     virtual void spread(Call &call, const at::Tensor &tensor, int root)
@@ -41,27 +41,27 @@ class Steps
                                call.comm, call.stream));
     }
 
-    virtual void collect(Call &call, const at::Tensor &piece, const at::Tensor &whole, const Counts &counts)
+    virtual void collect(Call &call, const at::Tensor &shard, const at::Tensor &whole, const Counts &counts)
     {
         if (counts.empty())
-            check(shmccl_all_gather(piece.const_data_ptr(), whole.data_ptr(), count_of(piece),
-                                    dtype_of(piece), call.comm, call.stream));
+            check(shmccl_all_gather(shard.const_data_ptr(), whole.data_ptr(), count_of(shard),
+                                    dtype_of(shard), call.comm, call.stream));
         else
-            check(shmccl_all_gather_v(piece.const_data_ptr(), whole.data_ptr(), counts.data(), nullptr,
-                                      dtype_of(piece), call.comm, call.stream));
+            check(shmccl_all_gather_v(shard.const_data_ptr(), whole.data_ptr(), counts.data(), nullptr,
+                                      dtype_of(shard), call.comm, call.stream));
     }
 
     // Here and in `deal`, only the root has `whole`.
-    virtual void collect_at(Call &call, const at::Tensor &piece, const at::Tensor &whole, int root)
+    virtual void collect_at(Call &call, const at::Tensor &shard, const at::Tensor &whole, int root)
     {
-        check(shmccl_gather(piece.const_data_ptr(), whole.defined() ? whole.data_ptr() : nullptr,
-                            count_of(piece), dtype_of(piece), root, call.comm, call.stream));
+        check(shmccl_gather(shard.const_data_ptr(), whole.defined() ? whole.data_ptr() : nullptr,
+                            count_of(shard), dtype_of(shard), root, call.comm, call.stream));
     }
 
-    virtual void deal(Call &call, const at::Tensor &whole, const at::Tensor &piece, int root)
+    virtual void deal(Call &call, const at::Tensor &whole, const at::Tensor &shard, int root)
     {
-        check(shmccl_scatter(whole.defined() ? whole.const_data_ptr() : nullptr, piece.data_ptr(),
-                             count_of(piece), dtype_of(piece), root, call.comm, call.stream));
+        check(shmccl_scatter(whole.defined() ? whole.const_data_ptr() : nullptr, shard.data_ptr(),
+                             count_of(shard), dtype_of(shard), root, call.comm, call.stream));
     }
 
     virtual void exchange(Call &call, const at::Tensor &input, const Counts &sent, const at::Tensor &output,

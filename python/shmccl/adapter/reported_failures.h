@@ -11,11 +11,11 @@
 namespace shmccl
 {
 
-class Reports
+class ReportedFailures
 {
   public:
     // Returns `failure`, which may be null or of any kind.
-    static std::exception_ptr note(const std::exception_ptr &failure)
+    static std::exception_ptr record(const std::exception_ptr &failure)
     {
         if (std::optional<std::string> cause = cause_of(failure)) {
             std::lock_guard lock(mutex_);
@@ -26,7 +26,7 @@ class Reports
     }
 
     // One death fails many groups, and a program that is recovering from it need not hear of each.
-    static bool cover(const std::exception_ptr &failure)
+    static bool covers(const std::exception_ptr &failure)
     {
         std::optional<std::string> cause = cause_of(failure);
         std::lock_guard lock(mutex_);
