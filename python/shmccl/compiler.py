@@ -52,7 +52,7 @@ def load_adapter() -> ModuleType:
 
 def adapter_path() -> Path:
     digest = hashlib.sha256(f"{torch.version.git_version} {_options()}".encode())
-    for source in sorted([*PACKAGE.glob("adapter/*"), PACKAGE / "include/shmccl/shmccl.h"]):
+    for source in sorted([*PACKAGE.glob("adapter/**/*.*"), PACKAGE / "include/shmccl/shmccl.h"]):
         digest.update(source.read_bytes())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     suffix = sysconfig.get_config_var("EXT_SUFFIX")

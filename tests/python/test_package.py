@@ -1,6 +1,7 @@
 """Installing, loading, and compiling the adapter."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sysconfig
@@ -36,6 +37,19 @@ def test_an_upgrade_of_torch_brings_a_new_adapter(monkeypatch: pytest.MonkeyPatc
     monkeypatch.setattr(torch, "__version__", "9.0.0")
     paths.add(compiler.adapter_path())
     assert len(paths) == 3
+
+
+def test_a_change_to_any_source_brings_a_new_adapter(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Each source in the checkout is changed in a copy of the installed package, which must have it."""
+    monkeypatch.setattr(compiler, "PACKAGE", shutil.copytree(compiler.PACKAGE, tmp_path / "package"))
+    checkout = ROOT / "python/shmccl"
+    sources = [path.relative_to(checkout) for path in (checkout / "adapter").rglob("*") if path.is_file()]
+    paths = {compiler.adapter_path()}
+    for source in sources:
+        copy = compiler.PACKAGE / source
+        copy.write_text(copy.read_text() + "\n")
+        paths.add(compiler.adapter_path())
+    assert len(paths) == 1 + len(sources) > 1
 
 
 @pytest.mark.parametrize(

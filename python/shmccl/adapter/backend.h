@@ -13,16 +13,12 @@
 namespace shmccl
 {
 
-using c10d::OpType;
-using Lists = std::vector<Tensors>;
-using Sizes = std::vector<int64_t>;
-
 inline double seconds(milliseconds time)
 {
     return std::chrono::duration<double>(time).count();
 }
 
-class Backend : public c10d::Backend, protected Steps
+class Backend : public c10d::Backend
 {
   public:
     Backend(int rank, int size, milliseconds timeout, const std::string &job, int local_rank, int local_size)
@@ -139,7 +135,7 @@ class Backend : public c10d::Backend, protected Steps
         check_root(options.rootRank);
         Body body = [this, tensor = only(tensors), reduction = Reduction(options.reduceOp, tensors),
                      root = options.rootRank](Call &call) {
-            combine_at(call, call.in_out(tensor), reduction, root);
+            collectives_->reduce(call, call.in_out(tensor), reduction, root);
         };
         return launch({OpType::REDUCE, "shmccl:reduce"}, tensors, tensors, options.asyncOp, body);
     }
@@ -151,7 +147,8 @@ class Backend : public c10d::Backend, protected Steps
         check_multiple(outputs[0], inputs[rank_], 1);
         Body body = [this, output = outputs[0], inputs,
                      reduction = Reduction(options.reduceOp, outputs)](Call &call) {
-            combine_pieces(call, call.input(inputs), call.output(output), counts_of(inputs), reduction);
+            collectives_->reduce_scatter(call, call.input(inputs), call.output(output), counts_of(inputs),
+                                         reduction);
         };
         return launch({OpType::REDUCE_SCATTER, "shmccl:reduce_scatter"}, inputs, outputs, options.asyncOp,
                       body);
@@ -170,7 +167,8 @@ class Backend : public c10d::Backend, protected Steps
         check_multiples(inputs, outputs);
         Body body = [this, outputs, inputs, reduction = Reduction(options.reduceOp, outputs)](Call &call) {
             for (size_t index : c10::irange(outputs.size()))
-                combine_pieces(call, call.input(inputs[index]), call.output(outputs[index]), {}, reduction);
+                collectives_->reduce_scatter(call, call.input(inputs[index]), call.output(outputs[index]), {},
+                                             reduction);
         };
         return launch({OpType::_REDUCE_SCATTER_BASE, "shmccl:reduce_scatter"}, inputs, outputs,
                       options.asyncOp, body);
@@ -182,7 +180,7 @@ class Backend : public c10d::Backend, protected Steps
     {
         check_root(options.rootRank);
         Body body = [this, tensor = only(tensors), root = options.rootRank](Call &call) {
-            spread(call, rank_ == root ? call.input(tensor) : call.output(tensor), root);
+            collectives_->broadcast(call, rank_ == root ? call.input(tensor) : call.output(tensor), root);
         };
         return launch({OpType::BROADCAST, "shmccl:broadcast"}, tensors, tensors, options.asyncOp, body);
     }
@@ -221,7 +219,7 @@ class Backend : public c10d::Backend, protected Steps
         check_multiples(outputs, inputs);
         Body body = [this, outputs, inputs](Call &call) {
             for (size_t index : c10::irange(inputs.size()))
-                collect(call, call.input(inputs[index]), call.output(outputs[index]), {});
+                collectives_->all_gather(call, call.input(inputs[index]), call.output(outputs[index]), {});
         };
         return launch({OpType::_ALLGATHER_BASE, "shmccl:all_gather"}, inputs, outputs, options.asyncOp, body);
     }
@@ -245,7 +243,8 @@ class Backend : public c10d::Backend, protected Steps
     {
         Tensors inputs = list_of_root(lists, only(outputs), options.rootRank);
         Body body = [this, output = outputs[0], inputs, root = options.rootRank](Call &call) {
-            deal(call, rank_ == root ? call.input(inputs) : at::Tensor(), call.output(output), root);
+            collectives_->scatter(call, rank_ == root ? call.input(inputs) : at::Tensor(),
+                                  call.output(output), root);
         };
         return launch({OpType::SCATTER, "shmccl:scatter"}, inputs, outputs, options.asyncOp, body);
     }
@@ -257,7 +256,7 @@ class Backend : public c10d::Backend, protected Steps
         check_alike(output, input);
         Body body = [this, output, input, received = split_counts(output, output_rows),
                      sent = split_counts(input, input_rows)](Call &call) {
-            exchange(call, call.input(input), sent, call.output(output), received);
+            collectives_->all_to_all(call, call.input(input), sent, call.output(output), received);
         };
         return launch({OpType::ALLTOALL_BASE, "shmccl:all_to_all"}, {input}, {output}, options.asyncOp, body);
     }
@@ -267,7 +266,8 @@ class Backend : public c10d::Backend, protected Steps
         check_list(inputs, inputs.at(0), size_);
         check_list(outputs, inputs[0], size_);
         Body body = [this, outputs, inputs](Call &call) {
-            exchange(call, call.input(inputs), counts_of(inputs), call.output(outputs), counts_of(outputs));
+            collectives_->all_to_all(call, call.input(inputs), counts_of(inputs), call.output(outputs),
+                                     counts_of(outputs));
         };
         return launch({OpType::ALLTOALL, "shmccl:all_to_all"}, inputs, outputs, options.asyncOp, body);
     }
@@ -286,7 +286,7 @@ class Backend : public c10d::Backend, protected Steps
             double usual = shmccl_comm_timeout(call.comm);
             if (timeout.count() > 0)
                 check(shmccl_comm_set_timeout(call.comm, seconds(timeout)));
-            meet(call);
+            collectives_->barrier(call);
             if (timeout.count() > 0)
                 shmccl_comm_set_timeout(call.comm, usual);
         };
@@ -384,6 +384,7 @@ class Backend : public c10d::Backend, protected Steps
     }
 
     LocalGroup local_;
+    std::unique_ptr<Collectives> collectives_ = std::make_unique<Collectives>();
 
   private:
     struct Batch {
@@ -432,7 +433,8 @@ class Backend : public c10d::Backend, protected Steps
                            const c10d::GatherOptions &options)
     {
         Body body = [this, outputs, input, root = options.rootRank](Call &call) {
-            collect_at(call, call.input(input), rank_ == root ? call.output(outputs) : at::Tensor(), root);
+            collectives_->gather(call, call.input(input), rank_ == root ? call.output(outputs) : at::Tensor(),
+                                 root);
         };
         return launch({OpType::GATHER, "shmccl:gather"}, {input}, outputs, options.asyncOp, body);
     }
@@ -441,7 +443,7 @@ class Backend : public c10d::Backend, protected Steps
     {
         Body body = [this, tensors, reduction = Reduction(options.reduceOp, tensors)](Call &call) {
             for (const at::Tensor &tensor : tensors)
-                combine(call, call.in_out(tensor), reduction);
+                collectives_->all_reduce(call, call.in_out(tensor), reduction);
         };
         return launch(kind, tensors, tensors, options.asyncOp, body);
     }
@@ -456,7 +458,8 @@ class Backend : public c10d::Backend, protected Steps
         }
         Body body = [this, lists, inputs](Call &call) {
             for (size_t index : c10::irange(inputs.size()))
-                collect(call, call.input(inputs[index]), call.output(lists[index]), counts_of(lists[index]));
+                collectives_->all_gather(call, call.input(inputs[index]), call.output(lists[index]),
+                                         counts_of(lists[index]));
         };
         return launch(kind, inputs, outputs, is_async, body);
     }

@@ -6,25 +6,25 @@
 namespace shmccl
 {
 
-class Steps
+class Collectives
 {
-  protected:
-    ~Steps() = default;
+  public:
+    virtual ~Collectives() = default;
 
-    virtual void combine(Call &call, const at::Tensor &tensor, const Reduction &reduction)
+    virtual void all_reduce(Call &call, const at::Tensor &tensor, const Reduction &reduction)
     {
         check(shmccl_all_reduce(tensor.data_ptr(), tensor.data_ptr(), count_of(tensor), dtype_of(tensor),
                                 call.op(reduction), call.comm, call.stream));
     }
 
-    virtual void combine_at(Call &call, const at::Tensor &tensor, const Reduction &reduction, int root)
+    virtual void reduce(Call &call, const at::Tensor &tensor, const Reduction &reduction, int root)
     {
         check(shmccl_reduce(tensor.data_ptr(), tensor.data_ptr(), count_of(tensor), dtype_of(tensor),
                             call.op(reduction), root, call.comm, call.stream));
     }
 
-    // Here and in `collect`, no counts mean equal pieces.
-    virtual void combine_pieces(Call &call, const at::Tensor &whole, const at::Tensor &shard,
+    // Here and in `all_gather`, no counts mean equal pieces.
+    virtual void reduce_scatter(Call &call, const at::Tensor &whole, const at::Tensor &shard,
                                 const Counts &counts, const Reduction &reduction)
     {
         if (counts.empty())
@@ -35,13 +35,14 @@ class Steps
                                           dtype_of(shard), call.op(reduction), call.comm, call.stream));
     }
 
-    virtual void spread(Call &call, const at::Tensor &tensor, int root)
+    virtual void broadcast(Call &call, const at::Tensor &tensor, int root)
     {
         check(shmccl_broadcast(tensor.data_ptr(), tensor.data_ptr(), count_of(tensor), dtype_of(tensor), root,
                                call.comm, call.stream));
     }
 
-    virtual void collect(Call &call, const at::Tensor &shard, const at::Tensor &whole, const Counts &counts)
+    virtual void all_gather(Call &call, const at::Tensor &shard, const at::Tensor &whole,
+                            const Counts &counts)
     {
         if (counts.empty())
             check(shmccl_all_gather(shard.const_data_ptr(), whole.data_ptr(), count_of(shard),
@@ -51,27 +52,27 @@ class Steps
                                       dtype_of(shard), call.comm, call.stream));
     }
 
-    // Here and in `deal`, only the root has `whole`.
-    virtual void collect_at(Call &call, const at::Tensor &shard, const at::Tensor &whole, int root)
+    // Here and in `scatter`, only the root has `whole`.
+    virtual void gather(Call &call, const at::Tensor &shard, const at::Tensor &whole, int root)
     {
         check(shmccl_gather(shard.const_data_ptr(), whole.defined() ? whole.data_ptr() : nullptr,
                             count_of(shard), dtype_of(shard), root, call.comm, call.stream));
     }
 
-    virtual void deal(Call &call, const at::Tensor &whole, const at::Tensor &shard, int root)
+    virtual void scatter(Call &call, const at::Tensor &whole, const at::Tensor &shard, int root)
     {
         check(shmccl_scatter(whole.defined() ? whole.const_data_ptr() : nullptr, shard.data_ptr(),
                              count_of(shard), dtype_of(shard), root, call.comm, call.stream));
     }
 
-    virtual void exchange(Call &call, const at::Tensor &input, const Counts &sent, const at::Tensor &output,
-                          const Counts &received)
+    virtual void all_to_all(Call &call, const at::Tensor &input, const Counts &sent, const at::Tensor &output,
+                            const Counts &received)
     {
         check(shmccl_all_to_all_v(input.const_data_ptr(), sent.data(), nullptr, output.data_ptr(),
                                   received.data(), nullptr, dtype_of(input), call.comm, call.stream));
     }
 
-    virtual void meet(Call &call)
+    virtual void barrier(Call &call)
     {
         check(shmccl_barrier(call.comm));
     }

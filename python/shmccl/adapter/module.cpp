@@ -1,6 +1,6 @@
 // The adapter's one translation unit, since PyTorch's headers take long to compile. shmccl.backend imports
 // it.
-#include "spanning.h"
+#include "multinode/backend.h"
 
 #include <pybind11/chrono.h>
 
@@ -64,9 +64,9 @@ PYBIND11_MODULE(shmccl_adapter, module)
     });
     module.def("create_multi_node",
                [](int rank, milliseconds timeout, const std::string &job, std::vector<int> nodes,
-                  shmccl::Gloo whole, std::optional<shmccl::Gloo> leaders) -> Pointer {
+                  shmccl::Gloo all_ranks, std::optional<shmccl::Gloo> leaders) -> Pointer {
                    py::gil_scoped_release released;
-                   return c10::make_intrusive<shmccl::MultiNodeBackend>(rank, timeout, job, nodes, whole,
-                                                                        leaders);
+                   return c10::make_intrusive<shmccl::MultiNodeBackend>(shmccl::Placement{rank, nodes},
+                                                                        timeout, job, all_ranks, leaders);
                });
 }

@@ -11,7 +11,9 @@ namespace shmccl
 {
 
 using Tensors = std::vector<at::Tensor>;
-using Counts = std::vector<size_t>;
+using Lists = std::vector<Tensors>;
+using Counts = std::vector<size_t>; // for the library
+using Sizes = std::vector<int64_t>; // for PyTorch
 
 // A failure of the communicator itself. Python sees a DistBackendError.
 struct GroupError : c10::DistBackendError {

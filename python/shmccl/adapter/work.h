@@ -15,6 +15,7 @@ namespace shmccl
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using Future = c10::intrusive_ptr<c10::ivalue::Future>;
 using Comm = std::shared_ptr<shmccl_comm>;
+using c10d::OpType;
 using std::chrono::milliseconds;
 
 // How PyTorch knows a call. The title is for its profiler.

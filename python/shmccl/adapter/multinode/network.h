@@ -4,7 +4,7 @@
 // closed, their connections are cut. So a failure reaches every machine, and no wait inside Gloo outlasts it.
 #pragma once
 
-#include "work.h"
+#include "../local_group.h"
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
@@ -14,6 +14,17 @@ namespace shmccl
 {
 
 using Gloo = c10::intrusive_ptr<c10d::Backend>;
+
+// The memory of `dense` as a 1-D tensor that Gloo's threads may write, even if `dense` is a parameter or an
+// inference tensor.
+inline at::Tensor flat(const at::Tensor &dense, at::ScalarType type = at::kByte)
+{
+    c10::InferenceMode mode(false);
+    int64_t width = c10::elementSize(type);
+    return at::empty({0}, dense.options().dtype(type))
+        .set_(dense.storage(), dense.storage_offset() * dense.element_size() / width,
+              {int64_t(dense.nbytes()) / width}, {1});
+}
 
 // Returns once the work has ended, in whatever way.
 inline void wait_for_end(c10d::Work &work, milliseconds timeout)
@@ -46,38 +57,16 @@ template <typename Step> void through_gloo(const std::weak_ptr<shmccl_comm> &own
     }
 }
 
-// A thread ends it, since Gloo's own work ends only in a wait. As on one machine, the group's timeout counts
-// only while someone waits.
-class NetworkMessageWork : public Work
-{
-  public:
-    NetworkMessageWork(int rank, CallKind kind, const at::Tensor &tensor, milliseconds group_timeout)
-        : Work(rank, kind, {tensor}, {tensor}), group_timeout_(group_timeout)
-    {
-    }
-
-    bool wait(milliseconds timeout = kNoTimeout) override
-    {
-        if (auto failure =
-                attempt([&] { wait_for_end(*this, timeout == kNoTimeout ? group_timeout_ : timeout); }))
-            raise_failure(failure);
-        return Work::wait();
-    }
-
-  private:
-    milliseconds group_timeout_;
-};
-
 class Network
 {
   public:
-    const Gloo whole;
+    const Gloo all_ranks;
     const Gloo leaders; // only on the first rank of a machine
 
     // It must go before `comm` does.
-    Network(const Comm &comm, Gloo whole, Gloo leaders)
-        : whole(std::move(whole)), leaders(std::move(leaders)), comm_(comm),
-          watcher_(&Network::watch, this, comm.get())
+    Network(LocalGroup &local, Gloo all_ranks, Gloo leaders)
+        : all_ranks(std::move(all_ranks)), leaders(std::move(leaders)), local_(local), comm_(local.share()),
+          watcher_(&Network::watch, this, local.comm())
     {
     }
 
@@ -90,12 +79,23 @@ class Network
         watcher_.join();
     }
 
-    // `start` returns the work of one of Gloo's collectives.
-    template <typename Start> void run(const Call &call, Start &&start)
+    // Runs one of Gloo's collectives to its end: `start` takes the group and returns the work. Does nothing
+    // if `gloo` is null, as `leaders` is on the other ranks.
+    template <typename Start> void run(const Gloo &gloo, const Call &call, Start &&start)
     {
+        if (!gloo)
+            return;
+        // What a failed call has left on a GPU must not reach the other machines, which would take it as
+        // good. And Gloo pairs calls by their order, so one on a stream must not overtake those on the host.
+        if (call.stream != SHMCCL_HOST) {
+            check(shmccl_comm_synchronize(call.comm, call.stream));
+            local_.finish_host_calls();
+        }
+        check(shmccl_comm_status(call.comm));
+        set_timeout(*gloo, timeout_of(call.comm));
         try {
             through_gloo(comm_, [&] {
-                WorkPtr work = start();
+                WorkPtr work = start(*gloo);
                 wait_for_end(*work, timeout_of(call.comm));
                 work->wait();
             });
@@ -134,6 +134,13 @@ class Network
     static constexpr std::chrono::years FOREVER{1};
     static constexpr int UNUSED_TAG = 0x7f5a3c00;
 
+    // Older releases of PyTorch have no such method.
+    static void set_timeout(auto &gloo, milliseconds timeout)
+    {
+        if constexpr (requires { gloo.setTimeout(timeout); })
+            gloo.setTimeout(timeout);
+    }
+
     void watch(const shmccl_comm *comm)
     {
         std::unique_lock lock(mutex_);
@@ -141,7 +148,7 @@ class Network
             closed_.wait_for(lock, milliseconds(100));
         auto messages = std::move(messages_);
         lock.unlock();
-        for (const Gloo &gloo : {whole, leaders})
+        for (const Gloo &gloo : {all_ranks, leaders})
             if (gloo)
                 disconnect(*gloo);
         for (const auto &each : messages)
@@ -160,6 +167,7 @@ class Network
             attempt([&] { gloo.recvAnysource(nothing, UNUSED_TAG + set)->wait(milliseconds(1)); });
     }
 
+    LocalGroup &local_;
     const std::weak_ptr<shmccl_comm> comm_;
     std::mutex mutex_; // guards the next three
     std::condition_variable closed_;

@@ -1,0 +1,45 @@
+// The backend of a group that spans machines: it replaces the collectives and messages of the single-node
+// one.
+#pragma once
+
+#include "../backend.h"
+#include "collectives.h"
+#include "message.h"
+
+namespace shmccl
+{
+
+class MultiNodeBackend : public Backend
+{
+  public:
+    MultiNodeBackend(const Placement &placement, milliseconds timeout, const std::string &job, Gloo all_ranks,
+                     std::optional<Gloo> leaders)
+        : Backend(placement.rank, placement.size(), timeout, job, placement.local_rank_of(placement.rank),
+                  placement.local_size()),
+          network_(new Network(local_, all_ranks, leaders.value_or(nullptr)))
+    {
+        // A forked child has none of its threads.
+        local_.companion.reset(network_, [process = getpid()](Network *network) {
+            if (getpid() == process)
+                delete network;
+        });
+        collectives_ = std::make_unique<MultiNodeCollectives>(*network_, placement);
+    }
+
+  private:
+    WorkPtr start_message(CallKind kind, const at::Tensor &tensor, int peer, int tag) override
+    {
+        TORCH_CHECK_NOT_IMPLEMENTED(tensor.is_cpu(),
+                                    "shmccl: this group spans machines, where Gloo sends CPU tensors only");
+        TORCH_CHECK_VALUE(kind.type == OpType::RECVANYSOURCE || (peer >= 0 && peer < size_ && peer != rank_),
+                          "shmccl: the peer is rank ", peer, ", but must be another of the group's ", size_,
+                          " ranks");
+        TORCH_CHECK_VALUE(tag >= 0, "shmccl: this group spans machines, where Gloo takes no negative tag");
+        Comm comm = local_.share();
+        return start_network_message(*network_, comm.get(), kind, tensor, peer, tag);
+    }
+
+    Network *network_; // owned by local_
+};
+
+} // namespace shmccl
