@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -12,6 +13,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from ranks import ANY_PLACEMENT, announce, await_event, folder, init, presses_of_ctrl_c, ranks, wait_until
+from shmccl import plugin
 from values import assert_same, everyones, exchange, mine, of_rank
 
 SHORT = timedelta(milliseconds=300)
@@ -312,6 +314,67 @@ def test_a_callback_may_drop_the_last_reference_to_its_group() -> None:
         with pytest.raises(dist.DistBackendError, match="abort"):
             works[1].wait()
     dist.barrier()
+
+
+@ranks(2, nodes=ANY_PLACEMENT)
+def test_a_callback_may_destroy_its_group_inside_a_blocking_call() -> None:
+    """A callback keeps the group's thread busy, so the blocking call runs the job that is ahead of it."""
+
+    def keep_busy(_: object) -> None:
+        announce("busy")
+        await_event("destroyed")
+
+    def destroy(_: object) -> None:
+        dist.destroy_process_group(group)
+        announce(f"destroyed on {threading.current_thread().name}")
+        announce("destroyed")
+
+    group, tensor = dist.new_group(), mine(3)
+    if dist.get_rank() == 1:
+        await_event("queued")
+    works = [dist.barrier(group, async_op=True) for _ in range(2)]
+    if dist.get_rank() == 0:
+        works[0].get_future().add_done_callback(keep_busy)
+        works[1].get_future().add_done_callback(destroy)
+        announce("queued")
+        await_event("busy")
+    dist.all_reduce(tensor, group=group)
+    assert_same(tensor, everyones(3).sum(0))
+    await_event("destroyed on MainThread")
+
+
+@pytest.mark.parametrize("source", [1, None])
+@ranks(2, nodes=ANY_PLACEMENT)
+def test_the_callback_of_a_receive_may_destroy_its_group(source: int | None) -> None:
+    group = dist.new_group()
+    if dist.get_rank() == 0:
+        future = dist.irecv(mine(3), source, group).get_future()
+        destroyed = future.then(lambda _: dist.destroy_process_group(group))
+        announce("posted")
+        destroyed.wait()
+    else:
+        await_event("posted")
+        dist.send(mine(3), 0, group)
+    dist.barrier()
+    for close in plugin.closers:
+        close()
+
+
+@ranks(2, nodes=ANY_PLACEMENT)
+def test_a_forked_child_does_not_wait_for_its_parents_calls_at_exit() -> None:
+    if dist.get_rank() == 1:
+        await_event("child ended")
+    works = [dist.barrier(async_op=True), dist.irecv(mine(3))]
+    if dist.get_rank() == 0:
+        if (child := os.fork()) == 0:
+            for close in plugin.closers:
+                close()
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+        announce("child ended")
+    dist.send(mine(3), 1 - dist.get_rank())
+    for work in works:
+        work.wait()
 
 
 @ranks(2, nodes=ANY_PLACEMENT)

@@ -26,7 +26,7 @@ class Backend : public c10d::Backend
     {
     }
 
-    // Jobs use the members, and virtual methods.
+    // Queued calls use the members, so they must end first.
     ~Backend() override
     {
         local_.close(false);
@@ -46,7 +46,7 @@ class Backend : public c10d::Backend
 
     virtual void setTimeout(milliseconds timeout)
     {
-        check(shmccl_comm_set_timeout(local_.comm(), seconds(timeout)));
+        check(shmccl_comm_set_timeout(local_.comm()->use().get(), seconds(timeout)));
         timeout_ = timeout;
     }
 

@@ -19,7 +19,7 @@ class LocalGroup
   public:
     const int rank;
     const int size;
-    std::shared_ptr<void> companion; // may use the communicator, and goes just before it
+    std::shared_ptr<void> network; // of a group that spans machines; `close` frees it once no call is left
 
     LocalGroup(const std::string &job, int rank, int size, milliseconds timeout) : rank(rank), size(size)
     {
@@ -31,8 +31,10 @@ class LocalGroup
         check(shmccl_config_set_default(config, "on_failure", "stop"));
         shmccl_comm *made;
         check(shmccl_comm_init(job.c_str(), rank, size, config, &made));
-        comm_.reset(made, shmccl_comm_destroy);
-        check(shmccl_worker_create(&worker_));
+        comm_ = std::make_shared<Communicator>(made);
+        shmccl_worker *worker;
+        check(shmccl_worker_create(&worker));
+        worker_.reset(worker, destroy_worker);
         pybind11::gil_scoped_acquire gil;
         open_groups().insert(this);
     }
@@ -45,70 +47,58 @@ class LocalGroup
         while (!open_groups().empty())
             (*open_groups().begin())->close(false);
         pybind11::gil_scoped_release released;
-        HelperThreads::join();
+        HelperThreads::join_all();
     }
 
-    shmccl_comm *comm() const
+    const CommPtr &comm() const
     {
-        return share().get();
-    }
-
-    const Comm &share() const
-    {
-        TORCH_CHECK_WITH(DistBackendError, comm_, "shmccl: this process group has been destroyed");
         return comm_;
     }
 
     void abort()
     {
         is_aborted_ = true;
-        shmccl_comm_abort(comm_.get());
+        comm_->abort();
     }
 
     // SHMCCL_OK once it is closed.
     shmccl_status status() const
     {
-        Comm comm = comm_;
-        if (!comm)
-            return SHMCCL_OK;
-        ReportedFailures::record(failure_of(comm.get()));
-        return shmccl_comm_status(comm.get());
+        shmccl_status status = comm_->status();
+        ReportedFailures::record(failure_of(status));
+        return status;
     }
 
-    // Its owner must call this. Stream calls are finished, since a blocking call too may have left one, and
-    // open messages are dropped. If the program has asked for it, host collectives are finished too, and a
-    // failure that it has missed is raised. If not, they are aborted, and streams that are held stay so.
+    // The owner must call this before it is destroyed. Any thread may, also in a future's callback.
+    //
+    // Stream calls are finished, since even a blocking call may have left one, and open messages are dropped.
+    // An explicit close, which the program asked for, also finishes the host collectives, and raises a
+    // failure that the program has missed. Any other close aborts them, and streams that are held stay so.
     void close(bool is_explicit)
     {
-        if (!worker_)
+        // Python may be gone by now, so this comes before the GIL.
+        if (comm_->is_closed())
             return;
         pybind11::gil_scoped_acquire gil;
         if (!open_groups().erase(this))
             return;
-        // The threads need the GIL to run callbacks and to free tensors.
+        // The threads that this waits for need the GIL to run callbacks and to free tensors.
         pybind11::gil_scoped_release released;
         std::exception_ptr failure = finish_calls(is_explicit);
-        while (comm_.use_count() > 1 && getpid() == process_)
-            std::this_thread::yield();
-        auto stop = std::bind(shmccl_worker_destroy, std::exchange(worker_, nullptr));
-        // A callback may be on the worker's thread, which cannot wait for itself.
-        if (callback_depth_ > 0)
-            HelperThreads::start(stop);
-        else
-            stop();
-        companion.reset();
-        // The library then ends the process, at its exit or in ten seconds, if it holds a stream.
-        if (failure && stream_ && !is_explicit)
-            new Comm(comm_);
-        comm_.reset();
+        // While the library holds a stream, it ends the process, at its exit or in ten seconds.
+        bool should_keep_holding = failure && stream_ && !is_explicit;
+        comm_->close(!should_keep_holding);
+        network.reset();
+        worker_.reset();
         OrphanedMessages::free_ended();
         if (failure && is_explicit && !ReportedFailures::covers(failure))
             raise_failure(failure);
     }
 
+    // The caller holds a Use, or is closing the group.
     void finish_host_calls()
     {
-        shmccl_worker_run(worker_, do_nothing, nullptr);
+        shmccl_worker_run(worker_.get(), do_nothing, nullptr);
     }
 
     // Runs `body` where the tensors are. Between them, `inputs` and `results` are all the tensors that it
@@ -126,15 +116,18 @@ class LocalGroup
         // After a failure too, so that the library holds the stream.
         if (!device.is_cpu())
             return launch_on_stream(kind, inputs, results, is_async, body, device);
-        if (shmccl_comm_status(comm()) != SHMCCL_OK)
-            raise_failure(failure_of(comm()));
+        if (shmccl_status status = comm_->status(); status != SHMCCL_OK)
+            raise_failure(failure_of(status));
         return launch_on_host(kind, inputs, results, is_async, std::move(body));
     }
 
     WorkPtr launch_on_host(CallKind kind, const Tensors &inputs, const Tensors &results, bool is_async,
                            Body body)
     {
-        Job job{share(), nullptr, std::move(body), nullptr, &has_failed_call_};
+        Job job{comm_->use(), nullptr, std::move(body), nullptr, &has_failed_call_};
+        // The job's Use ends with its body, and then the group may close while this thread is inside the
+        // worker.
+        std::shared_ptr<shmccl_worker> worker = worker_;
         // As with NCCL, a blocking call has no work, which takes longer than a small collective does. But
         // the profiler and the functional collectives know a call only by its work.
         if (is_async || at::hasCallbacks() || c10d::allow_inflight_collective_as_graph_input())
@@ -142,13 +135,11 @@ class LocalGroup
         WorkPtr work = job.work;
         if (is_async) {
             auto posted = std::make_unique<Job>(std::move(job));
-            check(shmccl_worker_post(worker_, Job::run, Job::end_posted, posted.get()));
+            check(shmccl_worker_post(worker.get(), Job::run, Job::end_posted, posted.get()));
             posted.release();
             return work;
         }
-        Comm in_use = job.comm; // and with it the worker
-        check(shmccl_worker_run(worker_, Job::run, &job));
-        in_use.reset();
+        check(shmccl_worker_run(worker.get(), Job::run, &job));
         if (job.work)
             job.work->end(job.failure);
         if (job.failure)
@@ -159,7 +150,7 @@ class LocalGroup
     WorkPtr start_message(CallKind kind, const at::Tensor &tensor, int peer, int tag)
     {
         OrphanedMessages::free_ended();
-        return c10::make_intrusive<MessageWork>(kind, tensor, peer, tag, share());
+        return c10::make_intrusive<MessageWork>(rank, kind, tensor, peer, tag, comm_);
     }
 
     WorkPtr receive_from_any(CallKind kind, const at::Tensor &tensor, int tag)
@@ -170,7 +161,7 @@ class LocalGroup
                                   call.comm, source));
         };
         HelperThreads::start(
-            [job = Job{share(), work, std::move(body), nullptr, &has_failed_call_}]() mutable {
+            [job = Job{comm_->use(), work, std::move(body), nullptr, &has_failed_call_}]() mutable {
                 Job::run(&job);
                 job.work->end(job.failure);
             });
@@ -188,8 +179,8 @@ class LocalGroup
                 c10::Stream::unpack3(made.attr("stream_id").cast<int64_t>(), device.index(), c10::kCUDA);
             raw_stream_ = reinterpret_cast<shmccl_stream>(made.attr("cuda_stream").cast<uintptr_t>());
             pybind11::gil_scoped_release released;
-            Comm in_use = share();
-            shmccl_status status = shmccl_comm_attach_device(comm(), device.index());
+            auto use = comm_->use();
+            shmccl_status status = shmccl_comm_attach_device(use.get(), device.index());
             bool lacks_peer = status == SHMCCL_ERR_TIMEOUT || status == SHMCCL_ERR_PEER_LOST;
             const char *advice = ". Without device_id, all ranks of a group must take part in its first "
                                  "call on CUDA tensors";
@@ -205,25 +196,25 @@ class LocalGroup
     // Waits for the current stream and for this rank's stream calls, and raises if one of them failed.
     void drain_streams()
     {
-        Comm in_use = share();
+        auto use = comm_->use();
         std::unique_lock lock(stream_mutex_);
         if (!stream_)
             return;
         follow_current_stream();
-        std::exception_ptr failure = attempt([&] { check(shmccl_comm_synchronize(comm(), raw_stream_)); });
+        std::exception_ptr failure = attempt([&] { check(shmccl_comm_synchronize(use.get(), raw_stream_)); });
         lock.unlock();
-        in_use.reset();
+        use.reset();
         if (failure)
             raise_failure(failure);
     }
 
   private:
     struct Job {
-        Comm comm;
+        Communicator::Use comm; // until the body has run
         c10::intrusive_ptr<Work> work;
         Body body;
         std::exception_ptr failure;
-        std::atomic_bool *has_failed_call; // the node's, which outlives every use of `comm`
+        std::atomic_bool *has_failed_call; // the LocalGroup's, which outlives every Use
 
         static void run(void *argument)
         {
@@ -248,28 +239,30 @@ class LocalGroup
     {
     }
 
-    // A communicator that has failed ends its waits by itself, and an abort would release its streams.
-    void abort_if_in_use()
+    // Joins the worker's thread. A callback may be running on that thread, which cannot join itself.
+    static void destroy_worker(shmccl_worker *worker)
     {
-        if (comm_.use_count() > 1 && shmccl_comm_status(comm_.get()) == SHMCCL_OK)
-            abort();
+        if (callback_depth_ > 0)
+            HelperThreads::start([worker] { shmccl_worker_destroy(worker); });
+        else
+            shmccl_worker_destroy(worker);
     }
 
     // Returns the failure of the group, if a call of this rank may have suffered from it.
     std::exception_ptr finish_calls(bool should_finish_on_host)
     {
-        if (!should_finish_on_host)
-            abort_if_in_use();
+        if (comm_->is_inherited())
+            return nullptr;
+        if (!should_finish_on_host && comm_->abort_if_in_use())
+            is_aborted_ = true;
         finish_host_calls();
-        std::exception_ptr failure;
-        if (stream_ && getpid() == process_)
-            shmccl_comm_synchronize(comm_.get(), raw_stream_);
+        if (stream_)
+            shmccl_comm_synchronize(comm_->use().get(), raw_stream_);
+        shmccl_status status = comm_->status();
         // The script has had a KeyboardInterrupt for it, which an error from its clean-up would hide.
-        bool is_interrupted = interrupts > 0 && shmccl_comm_status(comm_.get()) == SHMCCL_ERR_ABORTED;
-        if (!is_aborted_ && !is_interrupted && (stream_ || has_failed_call_) && getpid() == process_)
-            failure = failure_of(comm_.get());
-        abort_if_in_use();
-        return failure;
+        bool is_interrupted = interrupts > 0 && status == SHMCCL_ERR_ABORTED;
+        return !is_aborted_ && !is_interrupted && (stream_ || has_failed_call_) ? failure_of(status)
+                                                                                : nullptr;
     }
 
     // Guarded by the GIL.
@@ -298,7 +291,7 @@ class LocalGroup
                              const Body &body, c10::Device device)
     {
         attach(device);
-        Comm in_use = share();
+        auto use = comm_->use();
         std::unique_lock lock(stream_mutex_);
         follow_current_stream();
         auto work = c10::make_intrusive<StreamWork>(rank, kind, inputs, results, *stream_, comm_);
@@ -310,11 +303,11 @@ class LocalGroup
                     c10::impl::VirtualGuardImpl(c10::kCUDA)
                         .recordDataPtrOnStream(tensor.storage().data_ptr(), *stream_);
         c10::OptionalStreamGuard guard(*stream_);
-        std::exception_ptr failure = attempt([&] { perform(body, comm(), raw_stream_); });
+        std::exception_ptr failure = attempt([&] { perform(body, use.get(), raw_stream_); });
         work->end_queued(inputs);
         guard.reset();
         lock.unlock();
-        in_use.reset();
+        use.reset();
         if (!is_async || failure)
             work->synchronize();
         if (failure)
@@ -322,11 +315,10 @@ class LocalGroup
         return work;
     }
 
-    static inline thread_local int callback_depth_;
+    static inline thread_local int callback_depth_; // how many callbacks of posted jobs this thread is in
 
-    const pid_t process_ = getpid();
-    Comm comm_; // shared with every call that is under way
-    shmccl_worker *worker_ = nullptr;
+    CommPtr comm_; // shared with the works, which may outlive the group
+    std::shared_ptr<shmccl_worker> worker_;
     std::atomic_bool is_aborted_ = false;
     std::atomic_bool has_failed_call_ = false; // on the host
 

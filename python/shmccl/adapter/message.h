@@ -12,8 +12,9 @@ namespace shmccl
 class Message
 {
   public:
-    Message(bool is_send, const at::Tensor &tensor, int peer, int tag, const Comm &comm)
-        : tensor_(tensor), comm_(comm), call_(comm.get(), SHMCCL_HOST)
+    Message(bool is_send, const at::Tensor &tensor, int peer, int tag, const CommPtr &comm,
+            const Communicator::Use &use)
+        : tensor_(tensor), comm_(comm), call_(use.get(), SHMCCL_HOST)
     {
         NoAutograd no_autograd;
         if (is_send)
@@ -26,7 +27,7 @@ class Message
 
     bool has_ended() const
     {
-        Comm in_use = comm_.lock();
+        auto use = comm_->try_use();
         int has_ended = false;
         shmccl_request_test(request_, &has_ended);
         return has_ended;
@@ -35,7 +36,7 @@ class Message
     // Once. Returns the failure, if any.
     std::exception_ptr wait()
     {
-        Comm in_use = comm_.lock();
+        auto use = comm_->try_use();
         return attempt([&] {
             NoAutograd no_autograd;
             check(shmccl_request_wait(request_));
@@ -45,7 +46,7 @@ class Message
 
   private:
     at::Tensor tensor_;
-    std::weak_ptr<shmccl_comm> comm_;
+    CommPtr comm_; // a request may be tested and waited for after it is closed
     Call call_;
     shmccl_request *request_;
 };
@@ -82,9 +83,10 @@ class OrphanedMessages
 class MessageWork : public Work
 {
   public:
-    MessageWork(CallKind kind, const at::Tensor &tensor, int peer, int tag, const Comm &comm)
-        : Work(shmccl_comm_rank(comm.get()), kind, {tensor}, {tensor}),
-          message_(std::make_unique<Message>(kind.type == c10d::OpType::SEND, tensor, peer, tag, comm))
+    MessageWork(int rank, CallKind kind, const at::Tensor &tensor, int peer, int tag, const CommPtr &comm)
+        : Work(rank, kind, {tensor}, {tensor}),
+          message_(std::make_unique<Message>(kind.type == c10d::OpType::SEND, tensor, peer, tag, comm,
+                                             comm->use()))
     {
         source = peer;
     }

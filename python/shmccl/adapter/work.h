@@ -1,20 +1,18 @@
 // The handles that calls return: for a call on the host, for one on a stream, and for several.
 #pragma once
 
+#include "communicator.h"
 #include "reported_failures.h"
 
 #include <c10/core/Event.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
-#include <thread>
-
 namespace shmccl
 {
 
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using Future = c10::intrusive_ptr<c10::ivalue::Future>;
-using Comm = std::shared_ptr<shmccl_comm>;
 using c10d::OpType;
 using std::chrono::milliseconds;
 
@@ -34,9 +32,9 @@ template <typename Function> std::exception_ptr attempt(Function &&function)
     }
 }
 
-inline std::exception_ptr failure_of(const shmccl_comm *comm)
+inline std::exception_ptr failure_of(shmccl_status status)
 {
-    return attempt([&] { check(shmccl_comm_status(comm)); });
+    return attempt([&] { check(status); });
 }
 
 // A wait that Ctrl-C has ended raises KeyboardInterrupt, which Python has kept pending.
@@ -54,31 +52,6 @@ inline std::exception_ptr failure_of(const shmccl_comm *comm)
     C10_THROW_ERROR(DistBackendError,
                     c10::str("shmccl: wait() timed out after ", timeout.count(), " ms; the call goes on"));
 }
-
-// Threads that each wait for one thing to end. They may run Python's callbacks, so the exit waits for them.
-class HelperThreads
-{
-  public:
-    static void start(std::function<void()> task)
-    {
-        if (process_.exchange(getpid()) != getpid())
-            count_ = 0;
-        // The count falls when the task is gone, also if no thread can be started.
-        count_++;
-        std::shared_ptr<void> counted(nullptr, [](void *) { count_--; });
-        std::thread([counted, task = std::move(task)]() mutable { std::exchange(task, nullptr)(); }).detach();
-    }
-
-    static void join()
-    {
-        while (count_ > 0 && process_ == getpid())
-            std::this_thread::yield();
-    }
-
-  private:
-    static inline std::atomic<pid_t> process_; // a forked child has none of the threads
-    static inline std::atomic_int count_;
-};
 
 class Work : public c10d::Work
 {
@@ -195,7 +168,7 @@ class StreamWork : public Work
 {
   public:
     StreamWork(int rank, CallKind kind, const Tensors &inputs, Tensors results, c10::Stream stream,
-               std::weak_ptr<shmccl_comm> comm)
+               CommPtr comm)
         : Work(rank, kind, inputs, std::move(results), {stream.device()}), stream_(stream),
           comm_(std::move(comm))
     {
@@ -252,13 +225,12 @@ class StreamWork : public Work
   private:
     std::exception_ptr find_failure() const
     {
-        Comm comm = comm_.lock();
-        return comm ? failure_of(comm.get()) : nullptr;
+        return failure_of(comm_->status());
     }
 
     c10::Stream stream_;
     c10::Event done_{c10::kCUDA};
-    std::weak_ptr<shmccl_comm> comm_;
+    CommPtr comm_;
 };
 
 // The calls between startCoalescing and endCoalescing.

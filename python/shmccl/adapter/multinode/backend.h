@@ -18,9 +18,9 @@ class MultiNodeBackend : public Backend
                   placement.local_size()),
           network_(new Network(local_, all_ranks, leaders.value_or(nullptr)))
     {
-        // A forked child has none of its threads.
-        local_.companion.reset(network_, [process = getpid()](Network *network) {
-            if (getpid() == process)
+        // A forked child has neither the watcher nor Gloo's threads, which the destructors would join.
+        local_.network.reset(network_, [process = ForkDetector()](Network *network) {
+            if (!process.is_inherited())
                 delete network;
         });
         collectives_ = std::make_unique<MultiNodeCollectives>(*network_, placement);
@@ -35,11 +35,11 @@ class MultiNodeBackend : public Backend
                           "shmccl: the peer is rank ", peer, ", but must be another of the group's ", size_,
                           " ranks");
         TORCH_CHECK_VALUE(tag >= 0, "shmccl: this group spans machines, where Gloo takes no negative tag");
-        Comm comm = local_.share();
-        return start_network_message(*network_, comm.get(), kind, tensor, peer, tag);
+        auto use = local_.comm()->use();
+        return start_network_message(*network_, use.get(), kind, tensor, peer, tag);
     }
 
-    Network *network_; // owned by local_
+    Network *network_; // owned by local_, and valid while a Use is held
 };
 
 } // namespace shmccl

@@ -43,14 +43,14 @@ inline milliseconds timeout_of(const shmccl_comm *comm)
 }
 
 // Runs a step that involves Gloo. If the communicator has failed, that is why the step did.
-template <typename Step> void through_gloo(const std::weak_ptr<shmccl_comm> &owner, Step &&step)
+template <typename Step> void through_gloo(const Communicator &comm, Step &&step)
 {
     try {
         step();
     } catch (const std::exception &error) {
-        Comm comm = owner.lock();
-        TORCH_CHECK_WITH(DistBackendError, comm, "shmccl: this process group has been destroyed");
-        check(shmccl_comm_status(comm.get()));
+        shmccl_status status = comm.status();
+        comm.check_open();
+        check(status);
         if (dynamic_cast<const c10::DistBackendError *>(&error))
             throw;
         C10_THROW_ERROR(DistBackendError, c10::str("shmccl: Gloo failed between machines: ", error.what()));
@@ -63,10 +63,9 @@ class Network
     const Gloo all_ranks;
     const Gloo leaders; // only on the first rank of a machine
 
-    // It must go before `comm` does.
     Network(LocalGroup &local, Gloo all_ranks, Gloo leaders)
-        : all_ranks(std::move(all_ranks)), leaders(std::move(leaders)), local_(local), comm_(local.share()),
-          watcher_(&Network::watch, this, local.comm())
+        : all_ranks(std::move(all_ranks)), leaders(std::move(leaders)), local_(local), comm_(local.comm()),
+          watcher_(&Network::watch, this)
     {
     }
 
@@ -94,7 +93,7 @@ class Network
         check(shmccl_comm_status(call.comm));
         set_timeout(*gloo, timeout_of(call.comm));
         try {
-            through_gloo(comm_, [&] {
+            through_gloo(*comm_, [&] {
                 WorkPtr work = start(*gloo);
                 wait_for_end(*work, timeout_of(call.comm));
                 work->wait();
@@ -111,7 +110,7 @@ class Network
     {
         // A weak pointer of PyTorch's kind would keep the work's members, and so the tensor.
         auto message = std::make_shared<WorkPtr>();
-        through_gloo(comm_, [&] {
+        through_gloo(*comm_, [&] {
             std::lock_guard lock(mutex_);
             check(shmccl_comm_status(call->comm));
             *message = start();
@@ -120,7 +119,7 @@ class Network
         });
         HelperThreads::start([work, call, message, comm = comm_] {
             work->end(attempt([&] {
-                through_gloo(comm,
+                through_gloo(*comm,
                              [&] { TORCH_CHECK((*message)->wait(FOREVER), "the message was dropped"); });
                 if (work->retrieveOpType() == c10d::OpType::RECVANYSOURCE)
                     work->source = (*message)->sourceRank();
@@ -141,10 +140,10 @@ class Network
             gloo.setTimeout(timeout);
     }
 
-    void watch(const shmccl_comm *comm)
+    void watch()
     {
         std::unique_lock lock(mutex_);
-        while (!is_closed_ && shmccl_comm_status(comm) == SHMCCL_OK)
+        while (!is_closed_ && comm_->status() == SHMCCL_OK)
             closed_.wait_for(lock, milliseconds(100));
         auto messages = std::move(messages_);
         lock.unlock();
@@ -168,7 +167,7 @@ class Network
     }
 
     LocalGroup &local_;
-    const std::weak_ptr<shmccl_comm> comm_;
+    const CommPtr comm_;
     std::mutex mutex_; // guards the next three
     std::condition_variable closed_;
     bool is_closed_ = false;
