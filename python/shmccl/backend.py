@@ -1,4 +1,4 @@
-"""Makes the backend of one process group."""
+"""Creates the backend of one process group."""
 
 import signal
 from datetime import timedelta

@@ -1,7 +1,7 @@
 """Compiles the C++ adapter against the installed PyTorch, whose C++ interface differs in every release.
 
-The result is cached under a name that covers all that went into it, so an upgrade of either side brings a new
-one. One process compiles while the others wait on a lock, which the kernel releases if it is killed.
+The result is cached under a hash of the sources, the options and PyTorch's version, so an upgrade brings a
+new one. One process compiles while the others wait on a lock, which the kernel releases if it is killed.
 """
 
 import ctypes
@@ -60,7 +60,7 @@ def adapter_path() -> Path:
 
 
 def load_library(path: Path) -> None:
-    """The adapter then finds it by name, so it holds no path, and serves every copy of this package."""
+    """Preloads libshmccl, so that the adapter needs no rpath and works with every copy of this package."""
     try:
         ctypes.CDLL(str(path))
     except OSError as error:

@@ -13,7 +13,7 @@ REDIRECT_VARIABLE = "TORCH_SHMCCL_REDIRECT"
 REDIRECTABLE = frozenset({"nccl", "gloo"})
 
 closers: set[Callable[[], None]] = set()
-"""They run at exit, after the script's own handlers, which may still need their groups."""
+"""Functions that close all groups. They run after the script's own exit handlers, which may need groups."""
 
 
 def register() -> None:
@@ -39,7 +39,7 @@ def _create(options: Any, _options_of_other_backends: object) -> object:
 
 
 def _skip_flight_recorder(c10d: Any) -> None:
-    """It takes longer than a small collective does, so it is left to those who ask for it."""
+    """The flight recorder takes longer than a small collective, so it is off unless its variable is set."""
     if not os.environ.keys() & {"TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"}:
         getattr(c10d, "_FR_SELF_RECORDING_BACKENDS", set[str]()).add(NAME)
 

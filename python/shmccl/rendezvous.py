@@ -1,8 +1,8 @@
 """The ranks of a group agree, through PyTorch's store, on a new job name and on who shares a machine.
 
 A store outlives its groups, so any key may hold what an earlier group or a crashed attempt left there. Rank 0
-therefore announces a random name. Each rank signs in under whichever name it sees, with a random token, and
-believes only an answer that is addressed to that token.
+therefore announces a random name. Each rank registers under whichever name it sees, with a random token, and
+accepts only an answer that is addressed to that token.
 """
 
 import json
@@ -39,7 +39,7 @@ def _node_identity() -> str:
 
 
 def _polls(timeout: timedelta) -> Iterator[None]:
-    """Polling, unlike a wait of the store, leaves Ctrl-C working."""
+    """Yields at growing intervals until the timeout. Unlike store.wait, polling leaves Ctrl-C working."""
     start = time.monotonic()
     yield
     while (waited := time.monotonic() - start) < timeout.total_seconds():

@@ -3,7 +3,7 @@ import os
 
 import pytest
 import torch
-import torch.distributed.tensor  # or every rank would spend seconds on it, in its first assert_close
+import torch.distributed.tensor  # imported before the fork, to save each rank seconds in assert_close
 
 import simulated
 from shmccl import compiler
@@ -33,5 +33,5 @@ def _adapter() -> None:
 
 @pytest.fixture
 def never_gated(monkeypatch: pytest.MonkeyPatch) -> None:
-    """Or a call would block where the ranks share a GPU."""
+    """Turns gating off, since a gated call blocks the host where ranks share a GPU."""
     monkeypatch.setenv("SHMCCL_SHARED_GPU", "spin")

@@ -9,7 +9,7 @@ import torch
 COPY_BY_ADDRESS = 4  # cudaMemcpyDefault
 SEMAPHORE_WORDS = 8
 _libc = ctypes.CDLL(None)
-_semaphores: list[object] = []  # a stream may look at one after its block has ended
+_semaphores: list[object] = []  # kept alive: a stream may reach its sem_wait after the block has ended
 
 
 def _call(name: str, *arguments: object) -> None:

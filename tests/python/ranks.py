@@ -60,7 +60,7 @@ def wait_until(predicate: Callable[[], bool]) -> None:
 
 @contextlib.contextmanager
 def presses_of_ctrl_c() -> Iterator[None]:
-    """Again and again, as a user would, since one that comes before a wait has begun only reaches Python."""
+    """Sends SIGINT every second, since a signal that comes before the wait has begun only reaches Python."""
 
     def press() -> None:
         while not has_ended.wait(1):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 import torch
-import torch._dynamo  # or every rank would import it, with its first optimizer
+import torch._dynamo  # imported before the fork, or each rank's first optimizer would import it
 import torch.distributed as dist
 from torch import nn
 from torch.distributed import checkpoint, pipelining

@@ -123,7 +123,7 @@ def test_a_graph_replays_a_call_with_new_data() -> None:
 
 
 def foreign(count: int) -> torch.Tensor:
-    """Unknown to the allocator, which would ask for the nodes of a capture. The simulator has none."""
+    """A tensor that the allocator does not own, so it asks for no capture's nodes: the simulator has none."""
     return torch.from_dlpack(torch.zeros(count))
 
 

@@ -27,7 +27,7 @@ def ddp_step() -> Callable[[], object]:
     return lambda: model(mine(2, 4)).sum().backward()
 
 
-# Each sets up, on all ranks, and returns something that waits for rank 1.
+# All ranks call an entry, which returns a function that waits for rank 1.
 WAITS: dict[str, Callable[[], Callable[[], object]]] = {
     "blocking": lambda: lambda: dist.all_reduce(mine(3)),
     "work": lambda: lambda: dist.all_reduce(mine(3), async_op=True).wait(),
@@ -150,7 +150,7 @@ def roots_list() -> list[torch.Tensor] | None:
     return list(mine(3, 3)) if dist.get_rank() == 0 else None
 
 
-# Each takes 1 on the last rank, and 0 on the others. Its key has words for both calls.
+# An entry is called with 1 on the last rank and 0 on the others. Its key has the error's words for each.
 MISMATCHES: dict[str, Callable[[int], object]] = {
     "3 x float32, sum/4 x float32": lambda odd: dist.all_reduce(mine(3 + odd)),
     "int32/float32": lambda odd: dist.all_reduce(mine(3).int() if odd else mine(3)),

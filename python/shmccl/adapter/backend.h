@@ -1,4 +1,5 @@
-// PyTorch's calls, with all their forms, checked and turned into steps on dense tensors.
+// The c10d::Backend: it checks the arguments of PyTorch's calls, in all their forms, and wraps each in a Body
+// that calls Collectives on dense tensors. LocalGroup runs the Body, on the host or on a stream.
 //
 // Methods without `override` are those that only some versions of PyTorch have.
 #pragma once
@@ -191,7 +192,7 @@ class Backend : public c10d::Backend
                            options.asyncOp);
     }
 
-    // Here there is a list for each rank, with a tensor for each input.
+    // `by_rank` has a list for each rank, with a tensor for each input.
     WorkPtr allgather_coalesced(Lists &by_rank, Tensors &inputs,
                                 const c10d::AllgatherOptions &options) override
     {
@@ -272,11 +273,11 @@ class Backend : public c10d::Backend
         return launch({OpType::ALLTOALL, "shmccl:all_to_all"}, inputs, outputs, options.asyncOp, body);
     }
 
-    // ---- Barriers. As NCCL's, they also wait for the GPU. ----
+    // ---- Barriers, which also wait for the GPU, as NCCL's do ----
 
     WorkPtr barrier(const c10d::BarrierOptions &options) override
     {
-        // First, since it raises where a failed call holds the stream.
+        // This comes first: if a failed call holds the stream, it raises, while a synchronize would hang.
         local_.drain_streams();
         if (!options.device_ids.empty() && at::hasCUDA())
             c10::impl::VirtualGuardImpl(c10::kCUDA)
@@ -294,14 +295,14 @@ class Backend : public c10d::Backend
             local_.launch_on_host({OpType::BARRIER, "shmccl:barrier"}, {}, {}, options.asyncOp, body));
     }
 
-    // Every wait of the library names the ranks that it is waiting for.
+    // A plain barrier will do, since the library's timeouts always name the ranks that are missing.
     void monitoredBarrier(const c10d::BarrierOptions &options, bool) override
     {
         if (WorkPtr work = barrier(options))
             work->wait();
     }
 
-    // ---- Messages ----
+    // ---- Send and receive ----
 
     WorkPtr send(Tensors &tensors, int peer, int tag) override
     {
@@ -329,7 +330,8 @@ class Backend : public c10d::Backend
         batches_[std::this_thread::get_id()] = {};
     }
 
-    // The messages of CUDA tensors go as one group, so that an exchange cannot deadlock on the stream.
+    // The sends and receives of CUDA tensors run between shmccl_group_start and shmccl_group_end, so that two
+    // ranks that send to each other cannot deadlock on the stream.
     WorkPtr endCoalescing() override
     {
         std::unique_lock lock(batches_mutex_);
@@ -359,7 +361,7 @@ class Backend : public c10d::Backend
     }
 
   protected:
-    // With a CUDA tensor tags count for nothing, as in NCCL.
+    // The tag is ignored for a CUDA tensor, as in NCCL. Returns null if the message was added to a batch.
     virtual WorkPtr start_message(CallKind kind, const at::Tensor &tensor, int peer, int tag)
     {
         bool is_from_any = kind.type == OpType::RECVANYSOURCE;
@@ -387,14 +389,15 @@ class Backend : public c10d::Backend
     std::unique_ptr<Collectives> collectives_ = std::make_unique<Collectives>();
 
   private:
+    // The calls of one thread between startCoalescing and endCoalescing.
     struct Batch {
         std::vector<WorkPtr> works;
-        std::vector<Body> messages; // of CUDA tensors, which have not started
+        std::vector<Body> messages; // of CUDA tensors, which start in endCoalescing
         Tensors tensors;
         std::exception_ptr failure;
     };
 
-    // This thread's. Others, as in a future's callback, may make calls meanwhile.
+    // This thread's batch, or null. Calls that other threads make meanwhile are not part of it.
     Batch *open_batch()
     {
         std::lock_guard lock(batches_mutex_);
@@ -402,6 +405,7 @@ class Backend : public c10d::Backend
         return entry == batches_.end() ? nullptr : &entry->second;
     }
 
+    // Counts a call for the sequence number, and adds its work to the open batch.
     WorkPtr count(WorkPtr work)
     {
         calls_++;
@@ -464,7 +468,8 @@ class Backend : public c10d::Backend
         return launch(kind, inputs, outputs, is_async, body);
     }
 
-    // A batch raises at its end. Were it left open, PyTorch would hold back later collectives without a word.
+    // In a batch, an error is kept for endCoalescing. Raising it here would leave PyTorch's coalescing open,
+    // and PyTorch would then silently defer all later collectives.
     WorkPtr message(CallKind kind, const at::Tensor &tensor, int peer, int tag)
     {
         Batch *batch = open_batch();
@@ -492,7 +497,7 @@ class Backend : public c10d::Backend
         return lists[0];
     }
 
-    // No sizes mean equal pieces.
+    // The elements for each rank. Empty `rows` mean equal shards.
     Counts split_counts(const at::Tensor &tensor, const Sizes &rows) const
     {
         c10d::checkSplitSizes(rows, tensor, size_);

@@ -1,4 +1,6 @@
-// The collectives on dense tensors, as the library's calls. A group that spans machines replaces them.
+// The collectives on dense tensors, each as one call of the library. multinode/collectives.h overrides them.
+//
+// A `shard` is one rank's share, and `whole` has the shards of all ranks in rank order.
 #pragma once
 
 #include "tensors.h"
@@ -23,7 +25,7 @@ class Collectives
                             call.op(reduction), root, call.comm, call.stream));
     }
 
-    // Here and in `all_gather`, no counts mean equal pieces.
+    // Here and in `all_gather`, empty `counts` mean equal shards.
     virtual void reduce_scatter(Call &call, const at::Tensor &whole, const at::Tensor &shard,
                                 const Counts &counts, const Reduction &reduction)
     {

@@ -1,4 +1,5 @@
-// This process as one of a group's ranks on one machine: its communicator, and where its calls run.
+// This rank's membership in the part of a process group that is on its machine. It owns the communicator, the
+// worker that orders the calls on CPU tensors, and the stream for those on CUDA tensors.
 #pragma once
 
 #include "message.h"
@@ -12,6 +13,7 @@
 namespace shmccl
 {
 
+// What a call does, once it is its turn on the worker or the stream.
 using Body = std::function<void(Call &)>;
 
 class LocalGroup
@@ -27,7 +29,7 @@ class LocalGroup
         check(shmccl_config_create(&config));
         std::unique_ptr<shmccl_config, void (*)(shmccl_config *)> owner(config, shmccl_config_destroy);
         check(shmccl_config_set_default(config, "timeout", (std::to_string(timeout.count()) + "ms").c_str()));
-        // It concerns only stream calls, and so only CUDA tensors.
+        // PyTorch checks no status after a stream call, so work behind a failed one must not run.
         check(shmccl_config_set_default(config, "on_failure", "stop"));
         shmccl_comm *made;
         check(shmccl_comm_init(job.c_str(), rank, size, config, &made));
@@ -40,8 +42,8 @@ class LocalGroup
     }
     LocalGroup(const LocalGroup &) = delete;
 
-    // At exit: a thread that reached for the GIL once the interpreter has begun to end would crash the
-    // process.
+    // Runs at exit, with the GIL. It ends all threads first, since one that took the GIL while the
+    // interpreter is finalizing would crash the process.
     static void close_all()
     {
         while (!open_groups().empty())
@@ -101,8 +103,7 @@ class LocalGroup
         shmccl_worker_run(worker_.get(), do_nothing, nullptr);
     }
 
-    // Runs `body` where the tensors are. Between them, `inputs` and `results` are all the tensors that it
-    // uses.
+    // Runs `body` on the tensors' device. `inputs` and `results` must hold all the tensors that it uses.
     WorkPtr launch(CallKind kind, const Tensors &inputs, const Tensors &results, bool is_async, Body body)
     {
         TORCH_CHECK_VALUE(!inputs.empty() || !results.empty(), "shmccl: the call has no tensor");
@@ -113,7 +114,7 @@ class LocalGroup
                 TORCH_CHECK_VALUE(tensor.device() == device, "shmccl: one call has tensors on ",
                                   tensor.device(), " and on ", device);
             }
-        // After a failure too, so that the library holds the stream.
+        // A stream call is made even after a failure, so that the library holds back the work behind it.
         if (!device.is_cpu())
             return launch_on_stream(kind, inputs, results, is_async, body, device);
         if (shmccl_status status = comm_->status(); status != SHMCCL_OK)
@@ -125,11 +126,10 @@ class LocalGroup
                            Body body)
     {
         Job job{comm_->use(), nullptr, std::move(body), nullptr, &has_failed_call_};
-        // The job's Use ends with its body, and then the group may close while this thread is inside the
-        // worker.
+        // The job's Use ends with its body, so the group may close while this thread is still in the worker.
         std::shared_ptr<shmccl_worker> worker = worker_;
-        // As with NCCL, a blocking call has no work, which takes longer than a small collective does. But
-        // the profiler and the functional collectives know a call only by its work.
+        // As with NCCL, a blocking call returns no Work, since making one takes longer than a small
+        // collective. But the profiler and the functional collectives can track a call only by its Work.
         if (is_async || at::hasCallbacks() || c10d::allow_inflight_collective_as_graph_input())
             job.work = c10::make_intrusive<Work>(rank, kind, inputs, results);
         WorkPtr work = job.work;
@@ -168,7 +168,8 @@ class LocalGroup
         return work;
     }
 
-    // Collective, the first time. PyTorch makes the stream, since its allocator has to know it.
+    // Binds the group to a GPU. The first call is collective. PyTorch creates the stream, since its caching
+    // allocator has to know it.
     void attach(c10::Device device)
     {
         std::lock_guard lock(stream_mutex_);
@@ -209,6 +210,7 @@ class LocalGroup
     }
 
   private:
+    // A call on CPU tensors, as the worker or a helper thread runs it.
     struct Job {
         Communicator::Use comm; // until the body has run
         c10::intrusive_ptr<Work> work;
@@ -280,6 +282,7 @@ class LocalGroup
         call.copy_back();
     }
 
+    // Makes the group's stream wait for what is now on the current one.
     void follow_current_stream()
     {
         c10::Event reached(c10::kCUDA);
@@ -295,8 +298,8 @@ class LocalGroup
         std::unique_lock lock(stream_mutex_);
         follow_current_stream();
         auto work = c10::make_intrusive<StreamWork>(rank, kind, inputs, results, *stream_, comm_);
-        // The allocator then keeps a freed tensor's memory until the stream has passed this call. After a
-        // blocking call the current stream waits, so its memory can serve again at once, as FSDP expects.
+        // Recording makes the allocator keep a freed tensor's memory until the stream has passed this call. A
+        // blocking call needs none, since the current stream waits for it, and FSDP expects immediate reuse.
         for (const Tensors *tensors : {&inputs, &results})
             for (const at::Tensor &tensor : *tensors)
                 if (is_async)

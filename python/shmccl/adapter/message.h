@@ -33,7 +33,7 @@ class Message
         return has_ended;
     }
 
-    // Once. Returns the failure, if any.
+    // Call it only once, since it frees the request. Returns the failure, if any.
     std::exception_ptr wait()
     {
         auto use = comm_->try_use();
@@ -79,7 +79,7 @@ class OrphanedMessages
     static inline List *messages_ = new List; // never destroyed, since Python would be gone by then
 };
 
-// Only a look at it ends this work.
+// The library has no completion callback, so this work ends only when it is polled or waited for.
 class MessageWork : public Work
 {
   public:
@@ -110,7 +110,7 @@ class MessageWork : public Work
         return Work::wait();
     }
 
-    // A future must end by itself, so a thread does the waiting.
+    // A future must complete without being polled, so a helper thread waits for the message.
     Future getFuture() override
     {
         if (!has_waiter_.exchange(true) && !isCompleted())
@@ -120,7 +120,7 @@ class MessageWork : public Work
     }
 
   private:
-    // Ends the work if the message has ended, unless another thread is seeing to that.
+    // Ends the work once the message has ended. Returns at once if another thread has taken the message.
     void finish_message(bool may_block)
     {
         std::unique_lock lock(message_mutex_);

@@ -1,5 +1,8 @@
-// The adapter's one translation unit, since PyTorch's headers take long to compile. shmccl.backend imports
-// it.
+// The Python module that shmccl/compiler.py builds. It is the adapter's only translation unit, since each
+// would spend most of its time on PyTorch's headers.
+//
+// A call goes from backend.h through local_group.h to collectives.h or message.h, and returns a handle of
+// work.h. multinode/ adds Gloo for groups that span machines.
 #include "multinode/backend.h"
 
 #include <pybind11/chrono.h>
@@ -22,7 +25,8 @@ void on_interrupt(int signal)
     python_action.sa_handler(signal);
 }
 
-// Python runs its handlers only between bytecodes, and a thread that waits, as in DDP's backward, runs none.
+// Puts on_interrupt in front of Python's SIGINT handler, so that Ctrl-C ends the library's waits. Python acts
+// on a signal only between bytecodes, and a thread that waits, as in DDP's backward, runs none.
 void forward_interrupts()
 {
     struct sigaction action;

@@ -1,5 +1,4 @@
-// The failures of groups that the program has been told of, so that destroying a group raises only the
-// others.
+// The group failures that the program has already seen. Destroying a group raises only one that it has not.
 #pragma once
 
 #include "tensors.h"
@@ -25,7 +24,8 @@ class ReportedFailures
         return failure;
     }
 
-    // One death fails many groups, and a program that is recovering from it need not hear of each.
+    // Whether the program has seen `failure`, or any other in the last ten seconds. One dead rank fails many
+    // groups, and a program that is recovering from that need not get an exception for each.
     static bool covers(const std::exception_ptr &failure)
     {
         std::optional<std::string> cause = cause_of(failure);

@@ -31,7 +31,7 @@ inline void check(shmccl_status status, const char *advice = "")
     throw GroupError({__func__, __FILE__, __LINE__}, message);
 }
 
-// For a failure that the library cannot see itself.
+// Fails the group on all ranks, for a cause that the library cannot see itself.
 [[noreturn]] inline void fail_group(shmccl_comm *comm, const std::string &message)
 {
     shmccl_comm_abort(comm);
@@ -93,7 +93,7 @@ inline void check_alike(const at::Tensor &tensor, const at::Tensor &model)
                       " and on ", model.device());
 }
 
-// `whole` holds `pieces` tensors like `piece`.
+// `whole` must have room for exactly `shards` tensors like `shard`.
 inline void check_multiple(const at::Tensor &whole, const at::Tensor &shard, int64_t shards)
 {
     check_dense(shard);
@@ -110,7 +110,8 @@ inline void check_list(const Tensors &list, const at::Tensor &model, int ranks)
         check_alike(tensor, model);
 }
 
-// A ReduceOp whose factor, if it has one, has been read, or else is left for the GPU to read, as in NCCL.
+// A ReduceOp in the library's terms. PREMUL_SUM has `factor`, which was read on the host, or else
+// `device_factor`, which the GPU reads when the call runs, as in NCCL.
 struct Reduction {
     shmccl_op op = SHMCCL_SUM;
     std::optional<double> factor;
@@ -145,7 +146,8 @@ struct Reduction {
     }
 };
 
-// What a call has while it runs. A tensor that is not dense goes through a copy, in its logical order.
+// The state of one running call. Its methods turn tensors into dense buffers: a tensor that is not
+// contiguous, or is a conjugate or negative view, is staged through a copy in its logical order.
 class Call
 {
   public:
@@ -173,7 +175,6 @@ class Call
         return is_usable_in_place(tensor) ? tensor : output(Tensors{tensor});
     }
 
-    // For both reading and writing.
     at::Tensor in_out(const at::Tensor &tensor)
     {
         if (is_usable_in_place(tensor))
@@ -182,7 +183,7 @@ class Call
         return results_.back().copy.copy_(tensor);
     }
 
-    // The tensors of a list lie back to back.
+    // The tensors of a list are staged back to back.
     at::Tensor input(const Tensors &list)
     {
         std::vector<Staged> staged;
@@ -204,7 +205,7 @@ class Call
         return scaled_sum_.value_or(reduction.op);
     }
 
-    // Once the library is done with the buffers, or on a GPU has queued its work.
+    // Copies the staged outputs to their tensors. The library's call must have ended, or be on the stream.
     void copy_back()
     {
         for (Staged &result : results_)

@@ -1,4 +1,4 @@
-// The handles that calls return: for a call on the host, for one on a stream, and for several.
+// The c10d::Work handles that calls return: for a call on the host, for one on a stream, and for a batch.
 #pragma once
 
 #include "communicator.h"
@@ -16,12 +16,13 @@ using Future = c10::intrusive_ptr<c10::ivalue::Future>;
 using c10d::OpType;
 using std::chrono::milliseconds;
 
-// How PyTorch knows a call. The title is for its profiler.
+// A call's type for PyTorch, and its title in the profiler.
 struct CallKind {
     c10d::OpType type;
     const char *title;
 };
 
+// Returns what `function` throws, or null.
 template <typename Function> std::exception_ptr attempt(Function &&function)
 {
     try {
@@ -37,7 +38,7 @@ inline std::exception_ptr failure_of(shmccl_status status)
     return attempt([&] { check(status); });
 }
 
-// A wait that Ctrl-C has ended raises KeyboardInterrupt, which Python has kept pending.
+// If Ctrl-C ended the wait, this raises Python's pending KeyboardInterrupt instead of `failure`.
 [[noreturn]] inline void raise_failure(const std::exception_ptr &failure)
 {
     ReportedFailures::record(failure);
@@ -63,7 +64,8 @@ class Work : public c10d::Work
         : c10d::Work(rank, kind.type, kind.title, inputs), results_(std::move(results)),
           future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::move(devices)))
     {
-        // The first callback ends the waits: they find the future done, and a later callback may be one.
+        // The future's first callback completes the work. So the future is done when `wait` returns, and a
+        // later callback can call `wait` without a deadlock.
         future_->addCallback([this](c10::ivalue::Future &done) { finish(done.exception_ptr()); }, false);
     }
 
@@ -112,7 +114,7 @@ class Work : public c10d::Work
         return results_;
     }
 
-    // Whoever takes the future finds a failure there.
+    // Once the program has the future, a failure counts as reported.
     Future getFuture() override
     {
         has_given_future_ = true;
@@ -133,10 +135,10 @@ class Work : public c10d::Work
     std::atomic_bool has_given_future_ = false;
 };
 
-// Counts Ctrl-C, for the waits that are not the library's.
+// How often Ctrl-C was pressed. The adapter's own waits watch it, since shmccl_interrupt does not end them.
 inline std::atomic_uint interrupts;
 
-// Asks until the answer is yes, and returns false if the time is up first. `has_ended` takes a moment.
+// Returns false on a timeout, and throws on Ctrl-C. `has_ended` must block briefly, or this would spin.
 template <typename Predicate> bool poll_until(milliseconds timeout, Predicate &&has_ended)
 {
     unsigned earlier_interrupts = interrupts;
@@ -149,7 +151,7 @@ template <typename Predicate> bool poll_until(milliseconds timeout, Predicate &&
     return true;
 }
 
-// For a work that has to be asked whether it has ended. Without a timeout this does nothing.
+// The timed wait of a work that has to be polled. Without a timeout this does nothing.
 inline void poll(c10d::Work &work, milliseconds timeout)
 {
     auto has_ended = [&] {
@@ -163,7 +165,7 @@ inline void poll(c10d::Work &work, milliseconds timeout)
         raise_failure(failure);
 }
 
-// As NCCL's: it and its future end once the call is queued, and a wait holds up the current stream only.
+// As with NCCL, the future completes once the call is queued, and `wait` blocks only the current stream.
 class StreamWork : public Work
 {
   public:
@@ -174,7 +176,8 @@ class StreamWork : public Work
     {
     }
 
-    // The communication stream is current. The future records that only if it is given memory on the device.
+    // Call it while the group's stream is current. The future records an event on that stream only if it is
+    // given storage on the device, so a call without results gives its inputs.
     void end_queued(const Tensors &inputs)
     {
         done_.record(stream_);
@@ -290,7 +293,8 @@ class BatchWork : public c10d::Work
         return results;
     }
 
-    // Stream calls run in order, so the last stands for all. Its callback runs on a stream that follows it.
+    // Stream calls run in order, so the last one's future stands for all of them. PyTorch runs its callback
+    // with a current stream that waits for that call.
     Future getFuture() override
     {
         c10::List<Future> on_host(c10::FutureType::create(c10::ListType::ofTensors()));

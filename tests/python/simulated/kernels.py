@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import cudart
 
-# These have code for CUDA, but launch no kernel.
+# These operations have a CUDA implementation but launch no kernel, so they are not replaced.
 KEPT = {
     *("empty", "empty_strided", "resize_", "set_", "is_set_to", "record_stream", "_local_scalar_dense"),
     *("as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex"),
@@ -32,7 +32,7 @@ def span(tensor: torch.Tensor) -> int:
 
 
 def transfer(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
-    """Between tensors of one layout."""
+    """Copies on the current stream, between tensors of the same shape and strides."""
     if source.numel():
         cudart.copy(target.data_ptr(), source.data_ptr(), span(source))
     return target
@@ -79,7 +79,7 @@ def copy(target: torch.Tensor, source: torch.Tensor, _non_blocking: bool = False
     if not (isinstance(source, torch.Tensor) and target.is_contiguous() and form(target) == form(source)):
         return compute_on_host(torch.ops.aten.copy_.default, target, source)
     transfer(target, source)
-    # Even if it may return early, since the allocator of pinned memory does not know of this copy.
+    # A non-blocking copy waits too, since the pinned-memory allocator does not know of this copy.
     if not (target.is_cuda and source.is_cuda):
         torch.cuda.current_stream().synchronize()
     return target
@@ -96,7 +96,7 @@ def install() -> object:
     """Makes no CUDA call, so it may come before a fork."""
     library = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of each kernel that is replaced
+        warnings.simplefilter("ignore")  # PyTorch warns of each kernel that is replaced
         for full_name in torch._C._dispatch_get_registrations_for_dispatch_key("CUDA"):
             space, _, name = full_name.partition("::")
             packet, _, overload = name.partition(".")

@@ -1,5 +1,4 @@
-// The backend of a group that spans machines: it replaces the collectives and messages of the single-node
-// one.
+// The backend of a group that spans machines: Backend, with the collectives and messages of this folder.
 #pragma once
 
 #include "../backend.h"

@@ -1,6 +1,7 @@
-// The collectives of a group that spans machines. Reductions, broadcast and barrier use the library within
-// each machine, and Gloo between the leaders. The other calls go through Gloo alone, as bytes, since it lacks
-// some types.
+// The collectives of a group that spans machines.
+//
+// Reductions, broadcast and barrier use the library within each machine, and Gloo between the leaders. The
+// other calls go through Gloo alone, as bytes, since it lacks some types.
 #pragma once
 
 #include "../collectives.h"

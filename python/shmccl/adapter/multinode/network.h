@@ -1,7 +1,8 @@
-// The Gloo groups of a group that spans machines.
+// The Gloo groups of a group that spans machines, and the running of calls on them.
 //
 // They fail together with the communicator: a failed collective aborts it, and once it has failed or is
-// closed, their connections are cut. So a failure reaches every machine, and no wait inside Gloo outlasts it.
+// closed, a watcher thread closes their connections. So a failure reaches every machine, and no wait inside
+// Gloo outlasts it.
 #pragma once
 
 #include "../local_group.h"
@@ -26,7 +27,7 @@ inline at::Tensor flat(const at::Tensor &dense, at::ScalarType type = at::kByte)
               {int64_t(dense.nbytes()) / width}, {1});
 }
 
-// Returns once the work has ended, in whatever way.
+// Returns once the work has succeeded or failed. It waits in short turns, so that Ctrl-C is noticed.
 inline void wait_for_end(c10d::Work &work, milliseconds timeout)
 {
     bool has_ended = poll_until(timeout, [&] {
@@ -42,11 +43,12 @@ inline milliseconds timeout_of(const shmccl_comm *comm)
     return std::chrono::ceil<milliseconds>(std::chrono::duration<double>(shmccl_comm_timeout(comm)));
 }
 
-// Runs a step that involves Gloo. If the communicator has failed, that is why the step did.
-template <typename Step> void through_gloo(const Communicator &comm, Step &&step)
+// Runs `function`, which calls Gloo, and turns its exceptions into DistBackendError. If the communicator has
+// failed or is closed, that is the cause, and is raised instead.
+template <typename Function> void through_gloo(const Communicator &comm, Function &&function)
 {
     try {
-        step();
+        function();
     } catch (const std::exception &error) {
         shmccl_status status = comm.status();
         comm.check_open();
@@ -61,7 +63,7 @@ class Network
 {
   public:
     const Gloo all_ranks;
-    const Gloo leaders; // only on the first rank of a machine
+    const Gloo leaders; // null except on a leader, the first rank of a machine
 
     Network(LocalGroup &local, Gloo all_ranks, Gloo leaders)
         : all_ranks(std::move(all_ranks)), leaders(std::move(leaders)), local_(local), comm_(local.comm()),
@@ -103,12 +105,12 @@ class Network
         }
     }
 
-    // `start` returns the work of one of Gloo's messages, whose buffer belongs to `call`. Its failure is
-    // its own, since a peer that has finished may leave a receive open.
+    // Starts one of Gloo's sends or receives, whose buffer belongs to `call`, and a helper thread that ends
+    // `work` with it. Its failure leaves the group intact, since a finished peer may leave a receive open.
     template <typename Start>
     void post(c10::intrusive_ptr<Work> work, std::shared_ptr<Call> call, Start &&start)
     {
-        // A weak pointer of PyTorch's kind would keep the work's members, and so the tensor.
+        // messages_ needs a std::weak_ptr: a c10::weak_intrusive_ptr would keep the work's tensor alive.
         auto message = std::make_shared<WorkPtr>();
         through_gloo(*comm_, [&] {
             std::lock_guard lock(mutex_);
