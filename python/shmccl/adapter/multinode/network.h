@@ -93,7 +93,8 @@ class Network
             local_.finish_host_calls();
         }
         check(shmccl_comm_status(call.comm));
-        set_timeout(*gloo, timeout_of(call.comm));
+        // Gloo's timeout is the longer one, so that the error always comes from wait_for_end.
+        set_timeout(*gloo, timeout_of(call.comm) + std::chrono::seconds(1));
         try {
             through_gloo(*comm_, [&] {
                 WorkPtr work = start(*gloo);
