@@ -1,10 +1,8 @@
 # The PTX interpreter of the simulated GPU box.
 shmccl_require_package(GLIB "glib-2.0>=2.72" libglib2.0-dev)
 
-add_library(sim_ptx STATIC
-    access.c atomic.c barriers.c collectives.c decode_arithmetic.c decode_control.c decode_memory.c decoder.c
-    environment.c flight.c grid.c module.c operands.c operations.c polls.c races.c reader.c regions.c rows.c types.c
-    warp.c weak.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(sim_ptx STATIC ${sources})
 target_include_directories(sim_ptx INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(sim_ptx PRIVATE PkgConfig::GLIB Threads::Threads m)
 set_target_properties(sim_ptx PROPERTIES C_VISIBILITY_PRESET hidden)

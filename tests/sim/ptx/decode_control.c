@@ -1,10 +1,6 @@
 /* Calls, switch tables, barriers, and the instructions that the lanes of a warp carry out together. */
 #include "decoder.h"
 
-enum {
-    MAX_ARGUMENTS = 64
-};
-
 static void emit_trap(ptx_decoder *decoder)
 {
     ptx_emit(decoder, (ptx_instruction){.execute = ptx_execute_trap, .flow = FLOW_END});
@@ -31,21 +27,6 @@ void ptx_decode_indexed_branch(ptx_decoder *decoder)
     } while (ptx_accept(reader, ","));
     emit_trap(decoder);
     ptx_seek(reader, resume);
-}
-
-/* Appends a list in parentheses, if one follows, and returns the new count. */
-static int read_arguments(ptx_decoder *decoder, ptx_symbol *arguments, int count)
-{
-    ptx_reader *reader = &decoder->reader;
-    if (!ptx_accept(reader, "("))
-        return count;
-    for (; !ptx_accept(reader, ")"); count++) {
-        ptx_accept(reader, ",");
-        if (count == MAX_ARGUMENTS || !ptx_find_symbol(decoder, ptx_read(reader), &arguments[count]) ||
-            arguments[count].space != SPACE_LOCAL)
-            ptx_refuse(reader, "a call takes up to %d .param variables", MAX_ARGUMENTS);
-    }
-    return count;
 }
 
 static ptx_instruction argument_access(ptx_handler *execute, const ptx_symbol *argument, ptx_type type)
@@ -78,28 +59,15 @@ static void emit_assert(ptx_decoder *decoder, const ptx_symbol *arguments)
     ptx_emit(decoder, fail);
 }
 
-void ptx_decode_call(ptx_decoder *decoder)
+bool ptx_emit_builtin_call(ptx_decoder *decoder, ptx_token name, const ptx_symbol *arguments, int count)
 {
-    ptx_reader *reader = &decoder->reader;
-    ptx_take(decoder, "uni");
-    if (strchr(decoder->opcode, '.'))
-        ptx_refuse_form(decoder);
-    ptx_symbol arguments[MAX_ARGUMENTS];
-    int count = read_arguments(decoder, arguments, 0);
-    ptx_accept(reader, ",");
-    ptx_token name = ptx_read(reader);
-    ptx_accept(reader, ",");
-    count = read_arguments(decoder, arguments, count);
-
-    const ptx_kernel *function = g_hash_table_lookup(decoder->kernel->module->functions, &name);
-    if (function && !function->is_entry)
-        ptx_expand_call(decoder, function, arguments, count);
-    else if (ptx_token_is(name, "vprintf") && count == 3)
+    if (ptx_token_is(name, "vprintf") && count == 3)
         emit_printf(decoder, arguments);
     else if (ptx_token_is(name, "__assertfail") && count == 5)
         emit_assert(decoder, arguments);
     else
-        ptx_refuse(reader, "the function '%.*s' is not known", name.length, name.start);
+        return false;
+    return true;
 }
 
 void ptx_decode_end(ptx_decoder *decoder)

@@ -3,102 +3,8 @@
 enum {
     MAX_INSTRUCTIONS = 1 << 21,
     MAX_REGISTERS = 1 << 24,
-    MAX_SPACE_BYTES = 1 << 19
+    MAX_ARGUMENTS = 64
 };
-
-typedef struct {
-    guint instruction;
-    ptx_token label;
-    const ptx_names *names;
-} pending_branch;
-
-/* A label that no text can name, at the end of each expanded function. */
-static const ptx_token return_label = {"the return", 10};
-
-static void open_names(ptx_decoder *decoder, ptx_names *outer)
-{
-    decoder->names = g_new0(ptx_names, 1);
-    decoder->names->outer = outer;
-    g_ptr_array_add(decoder->all_names, decoder->names);
-}
-
-static void free_names(gpointer entry)
-{
-    ptx_names *names = entry;
-    if (names->symbols)
-        g_hash_table_unref(names->symbols);
-    g_free(names);
-}
-
-static void declare(ptx_names *names, ptx_symbol symbol)
-{
-    if (!names->symbols)
-        names->symbols = ptx_name_table_new(g_free);
-    g_hash_table_add(names->symbols, g_memdup2(&symbol, sizeof symbol));
-}
-
-static bool find_declared(const ptx_names *names, ptx_token name, ptx_symbol *symbol)
-{
-    ptx_token stem = name;
-    uint64_t number = 0;
-    for (uint64_t weight = 1; stem.length > 0 && g_ascii_isdigit(stem.start[stem.length - 1]); weight *= 10)
-        number += weight * (uint64_t)(stem.start[--stem.length] - '0');
-
-    for (; names; names = names->outer) {
-        if (!names->symbols)
-            continue;
-        const ptx_symbol *range =
-            stem.length < name.length ? g_hash_table_lookup(names->symbols, &stem) : NULL;
-        if (range && number < range->register_count) {
-            *symbol = (ptx_symbol){.name = name, .kind = SYMBOL_REGISTER, .value = range->value + number};
-            return true;
-        }
-        const ptx_symbol *single = g_hash_table_lookup(names->symbols, &name);
-        if (single && single->register_count == 0) {
-            *symbol = *single;
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Takes room at the end of a space that `*top` bytes of are in use. */
-static uint32_t reserve(ptx_decoder *decoder, uint32_t *top, uint64_t bytes, uint32_t alignment)
-{
-    uint64_t offset = ptx_align_up(*top, alignment);
-    if (bytes > MAX_SPACE_BYTES || offset + bytes > MAX_SPACE_BYTES)
-        ptx_refuse(&decoder->reader, "the variables need more than %d bytes", MAX_SPACE_BYTES);
-    *top = (uint32_t)(offset + bytes);
-    return (uint32_t)offset;
-}
-
-static ptx_symbol place_shared(ptx_decoder *decoder, ptx_token name, uint64_t bytes, uint32_t alignment)
-{
-    uint64_t stretch = DYNAMIC_SHARED_STRETCH;
-    if (bytes > 0) {
-        GArray *variables = decoder->kernel->program.shared_variables;
-        uint32_t offset = reserve(decoder, &decoder->kernel->info.shared_bytes, bytes, alignment);
-        ptx_shared_variable variable = {offset, (uint32_t)bytes};
-        stretch = FIRST_STATIC_STRETCH + variables->len;
-        g_array_append_val(variables, variable);
-    }
-    return (ptx_symbol){name, SYMBOL_VARIABLE, SPACE_SHARED, stretch << SHARED_STRETCH_BITS, 0};
-}
-
-bool ptx_find_symbol(ptx_decoder *decoder, ptx_token name, ptx_symbol *symbol)
-{
-    if (find_declared(decoder->names, name, symbol))
-        return true;
-    const ptx_variable *variable = g_hash_table_lookup(decoder->kernel->module->variables, &name);
-    if (!variable)
-        return false;
-    /* A kernel has room only for those of the module's shared variables that it uses. */
-    *symbol = variable->space == SPACE_SHARED
-                  ? place_shared(decoder, name, variable->bytes, variable->alignment)
-                  : (ptx_symbol){name, SYMBOL_VARIABLE, SPACE_GLOBAL, variable->offset, 0};
-    declare(decoder->module_names, *symbol);
-    return true;
-}
 
 static ptx_symbol place_registers(ptx_decoder *decoder, const ptx_declaration *declaration)
 {
@@ -112,26 +18,18 @@ static ptx_symbol place_registers(ptx_decoder *decoder, const ptx_declaration *d
                         declaration->register_count};
 }
 
-/* The arguments of calls are local variables too. */
-static ptx_symbol place_local(ptx_decoder *decoder, const ptx_declaration *declaration)
-{
-    uint32_t offset = reserve(decoder, &decoder->local_top, declaration->bytes, declaration->alignment);
-    decoder->kernel->info.local_bytes = MAX(decoder->kernel->info.local_bytes, decoder->local_top);
-    return (ptx_symbol){declaration->name, SYMBOL_VARIABLE, SPACE_LOCAL, offset, 0};
-}
-
 static void decode_declaration(ptx_decoder *decoder, ptx_token space)
 {
     ptx_reader *reader = &decoder->reader;
     ptx_declaration declaration = ptx_read_declaration(reader);
     for (;;) {
         if (ptx_token_is(space, ".reg"))
-            declare(decoder->names, place_registers(decoder, &declaration));
+            ptx_declare(decoder->names, place_registers(decoder, &declaration));
         else if (ptx_token_is(space, ".shared"))
-            declare(decoder->names,
-                    place_shared(decoder, declaration.name, declaration.bytes, declaration.alignment));
+            ptx_declare(decoder->names, ptx_place_shared(decoder, declaration.name, declaration.bytes,
+                                                         declaration.alignment));
         else
-            declare(decoder->names, place_local(decoder, &declaration));
+            ptx_declare(decoder->names, ptx_place_local(decoder, &declaration));
         if (!ptx_accept(reader, ","))
             break;
         ptx_read_declarator(reader, &declaration);
@@ -163,42 +61,11 @@ static void decode_label(ptx_decoder *decoder, ptx_token name)
         label.value = (uint64_t)(reader->next.start - reader->text);
         ptx_skip_past(reader, ";");
     }
-    declare(decoder->names, label);
+    ptx_declare(decoder->names, label);
 }
 
-static guint emit_open_branch(ptx_decoder *decoder, ptx_operand predicate, bool when)
-{
-    ptx_emit(decoder, (ptx_instruction){.flow = FLOW_BRANCH, .operands = {predicate}, .variant = !when});
-    return decoder->kernel->program.code->len - 1;
-}
-
-void ptx_emit_branch(ptx_decoder *decoder, ptx_token label, ptx_operand predicate, bool when)
-{
-    pending_branch branch = {emit_open_branch(decoder, predicate, when), label, decoder->names};
-    g_array_append_val(decoder->branches, branch);
-}
-
-void ptx_emit_return(ptx_decoder *decoder)
-{
-    if (decoder->expansion->caller)
-        ptx_emit_branch(decoder, return_label, 0, false);
-    else
-        ptx_emit(decoder, (ptx_instruction){.execute = ptx_execute_exit, .flow = FLOW_END});
-}
-
-static void resolve_branches(ptx_decoder *decoder)
-{
-    for (guint i = 0; i < decoder->branches->len; i++) {
-        const pending_branch *branch = &g_array_index(decoder->branches, pending_branch, i);
-        ptx_instruction *instruction =
-            &g_array_index(decoder->kernel->program.code, ptx_instruction, branch->instruction);
-        ptx_symbol label;
-        decoder->reader.statement = decoder->reader.text + instruction->statement;
-        if (!find_declared(branch->names, branch->label, &label) || label.kind != SYMBOL_LABEL)
-            ptx_refuse(&decoder->reader, "'%.*s' is not a label", branch->label.length, branch->label.start);
-        instruction->immediate = label.value;
-    }
-}
+/* A call is inlined, so decoding it decodes further statements. */
+static void decode_call(ptx_decoder *decoder);
 
 static ptx_statement_decoder *find_statement_decoder(const ptx_decoder *decoder)
 {
@@ -220,7 +87,7 @@ static ptx_statement_decoder *find_statement_decoder(const ptx_decoder *decoder)
         {"fence", ptx_decode_fence},
         {"membar", ptx_decode_fence},
         {"brx", ptx_decode_indexed_branch},
-        {"call", ptx_decode_call},
+        {"call", decode_call},
         {"ret", ptx_decode_end},
         {"exit", ptx_decode_end},
         {"trap", ptx_decode_end},
@@ -260,7 +127,7 @@ static void decode_instruction(ptx_decoder *decoder, ptx_token opcode)
         ptx_take(decoder, "uni");
         ptx_emit_branch(decoder, ptx_read(reader), guard, when);
     } else {
-        guint around = guard ? emit_open_branch(decoder, guard, !when) : 0;
+        guint around = guard ? ptx_emit_unresolved_branch(decoder, guard, !when) : 0;
         find_statement_decoder(decoder)(decoder);
         if (guard)
             g_array_index(code, ptx_instruction, around).immediate = code->len;
@@ -276,7 +143,7 @@ static void decode_braces(ptx_decoder *decoder)
     ptx_names *outer = decoder->names;
     uint32_t local_top = decoder->local_top;
     ptx_expect(reader, "{");
-    open_names(decoder, outer);
+    ptx_open_names(decoder, outer);
     while (!ptx_accept(reader, "}")) {
         reader->statement = reader->next.start;
         if (ptx_token_is(reader->next, "{")) {
@@ -314,12 +181,14 @@ static int bind_parameters(ptx_decoder *decoder, const ptx_symbol *arguments, in
         return bound;
     for (; read_parameter(&decoder->reader, &parameter); bound++)
         if (bound < count)
-            declare(decoder->names,
-                    (ptx_symbol){parameter.name, SYMBOL_VARIABLE, SPACE_LOCAL, arguments[bound].value, 0});
+            ptx_declare(decoder->names, (ptx_symbol){parameter.name, SYMBOL_VARIABLE, SPACE_LOCAL,
+                                                     arguments[bound].value, 0});
     return bound;
 }
 
-void ptx_expand_call(ptx_decoder *decoder, const ptx_kernel *function, const ptx_symbol *arguments, int count)
+/* Decodes the function's body here, with its return values and then its parameters bound to `arguments`. */
+static void expand_call(ptx_decoder *decoder, const ptx_kernel *function, const ptx_symbol *arguments,
+                        int count)
 {
     ptx_reader *reader = &decoder->reader;
     for (const ptx_expansion *active = decoder->expansion; active; active = active->caller)
@@ -330,7 +199,7 @@ void ptx_expand_call(ptx_decoder *decoder, const ptx_kernel *function, const ptx
     ptx_expansion expansion = {decoder->expansion, function};
     decoder->expansion = &expansion;
 
-    open_names(decoder, decoder->module_names);
+    ptx_open_names(decoder, decoder->module_names);
     ptx_seek(reader, function->header);
     int bound = bind_parameters(decoder, arguments, count, 0);
     ptx_read(reader);
@@ -338,13 +207,46 @@ void ptx_expand_call(ptx_decoder *decoder, const ptx_kernel *function, const ptx
         ptx_refuse(reader, "the arguments do not match the function's parameters");
     ptx_accept(reader, ".noreturn");
     decode_braces(decoder);
-    declare(decoder->names, (ptx_symbol){.name = return_label,
-                                         .kind = SYMBOL_LABEL,
-                                         .value = decoder->kernel->program.code->len});
+    ptx_declare_return_label(decoder);
 
     decoder->expansion = expansion.caller;
     decoder->names = caller_names;
     ptx_seek(reader, resume);
+}
+
+/* Appends a list in parentheses, if one follows, and returns the new count. */
+static int read_arguments(ptx_decoder *decoder, ptx_symbol *arguments, int count)
+{
+    ptx_reader *reader = &decoder->reader;
+    if (!ptx_accept(reader, "("))
+        return count;
+    for (; !ptx_accept(reader, ")"); count++) {
+        ptx_accept(reader, ",");
+        if (count == MAX_ARGUMENTS || !ptx_find_symbol(decoder, ptx_read(reader), &arguments[count]) ||
+            arguments[count].space != SPACE_LOCAL)
+            ptx_refuse(reader, "a call takes up to %d .param variables", MAX_ARGUMENTS);
+    }
+    return count;
+}
+
+static void decode_call(ptx_decoder *decoder)
+{
+    ptx_reader *reader = &decoder->reader;
+    ptx_take(decoder, "uni");
+    if (strchr(decoder->opcode, '.'))
+        ptx_refuse_form(decoder);
+    ptx_symbol arguments[MAX_ARGUMENTS];
+    int count = read_arguments(decoder, arguments, 0);
+    ptx_accept(reader, ",");
+    ptx_token name = ptx_read(reader);
+    ptx_accept(reader, ",");
+    count = read_arguments(decoder, arguments, count);
+
+    const ptx_kernel *function = g_hash_table_lookup(decoder->kernel->module->functions, &name);
+    if (function && !function->is_entry)
+        expand_call(decoder, function, arguments, count);
+    else if (!ptx_emit_builtin_call(decoder, name, arguments, count))
+        ptx_refuse(reader, "the function '%.*s' is not known", name.length, name.start);
 }
 
 static void read_entry_header(ptx_decoder *decoder)
@@ -357,10 +259,10 @@ static void read_entry_header(ptx_decoder *decoder)
     while (has_parameters && read_parameter(reader, &declaration)) {
         ptx_parameter parameter = {.size = (uint32_t)declaration.bytes};
         parameter.offset =
-            reserve(decoder, &kernel->info.parameter_bytes, declaration.bytes, declaration.alignment);
+            ptx_reserve(decoder, &kernel->info.parameter_bytes, declaration.bytes, declaration.alignment);
         g_array_append_val(kernel->parameters, parameter);
-        declare(decoder->names,
-                (ptx_symbol){declaration.name, SYMBOL_VARIABLE, SPACE_PARAMETER, parameter.offset, 0});
+        ptx_declare(decoder->names,
+                    (ptx_symbol){declaration.name, SYMBOL_VARIABLE, SPACE_PARAMETER, parameter.offset, 0});
     }
     kernel->info.parameter_count = kernel->parameters->len;
     kernel->info.parameters = (const ptx_parameter *)(void *)kernel->parameters->data;
@@ -384,9 +286,9 @@ static bool decode_entry(ptx_decoder *decoder)
 {
     if (setjmp(decoder->reader.escape))
         return false;
-    open_names(decoder, NULL);
+    ptx_open_names(decoder, NULL);
     decoder->module_names = decoder->names;
-    open_names(decoder, decoder->module_names);
+    ptx_open_names(decoder, decoder->module_names);
     ptx_constant(decoder, TYPE_U64, 0);
     decoder->carry = ptx_new_register(decoder, false);
 
@@ -394,7 +296,7 @@ static bool decode_entry(ptx_decoder *decoder)
     read_entry_header(decoder);
     decode_braces(decoder);
     ptx_emit_return(decoder);
-    resolve_branches(decoder);
+    ptx_resolve_branches(decoder);
     ptx_assign_rows(&decoder->kernel->program, (const bool *)decoder->register_is_wide->data,
                     decoder->register_is_wide->len);
     return true;
@@ -421,8 +323,8 @@ bool ptx_decode_kernel(ptx_kernel *kernel, ptx_fault *fault)
                    .statement = kernel->header,
                    .fault = fault},
         .kernel = kernel,
-        .all_names = g_ptr_array_new_with_free_func(free_names),
-        .branches = g_array_new(FALSE, FALSE, sizeof(pending_branch)),
+        .all_names = g_ptr_array_new_with_free_func(ptx_free_names),
+        .branches = ptx_new_branch_list(),
         .expansion = &(ptx_expansion){NULL, kernel},
         .register_is_wide = g_array_new(FALSE, FALSE, sizeof(bool)),
         .constants = {g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL)},

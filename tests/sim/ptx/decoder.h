@@ -49,16 +49,23 @@ typedef struct {
     GHashTable *constants[2]; /* narrow and wide: from the value to its operand */
 } ptx_decoder;
 
-/* ---- decoder.c: names, statements and functions ---- */
+/* ---- symbols.c: scopes and variables ---- */
 
-/* For a name of a numbered range of registers, `value` is that very register's. */
+/* Makes a new, empty scope the current one. */
+void ptx_open_names(ptx_decoder *decoder, ptx_names *outer);
+void ptx_free_names(gpointer entry);
+void ptx_declare(ptx_names *names, ptx_symbol symbol);
+/* Searches a scope and those around it. For a name of a numbered range of registers, `value` is that very
+ * register's. */
+bool ptx_find_declared(const ptx_names *names, ptx_token name, ptx_symbol *symbol);
+/* The same from the current scope, and then among the module's variables. */
 bool ptx_find_symbol(ptx_decoder *decoder, ptx_token name, ptx_symbol *symbol);
-/* Branches where `predicate` equals `when`. The operand 0 is a predicate that is always false. */
-void ptx_emit_branch(ptx_decoder *decoder, ptx_token label, ptx_operand predicate, bool when);
-/* Decodes the function's body here, with its return values and then its parameters bound to `arguments`. */
-void ptx_expand_call(ptx_decoder *decoder, const ptx_kernel *function, const ptx_symbol *arguments,
-                     int count);
-void ptx_emit_return(ptx_decoder *decoder);
+
+/* Allocates at the end of a state space of which `*top` bytes are in use, and returns the offset. */
+uint32_t ptx_reserve(ptx_decoder *decoder, uint32_t *top, uint64_t bytes, uint32_t alignment);
+/* These give a variable its address. A shared one of 0 bytes is the dynamic shared memory. */
+ptx_symbol ptx_place_shared(ptx_decoder *decoder, ptx_token name, uint64_t bytes, uint32_t alignment);
+ptx_symbol ptx_place_local(ptx_decoder *decoder, const ptx_declaration *declaration);
 
 /* ---- operands.c: modifiers, operands and new instructions ---- */
 
@@ -96,6 +103,18 @@ void ptx_round_last(ptx_decoder *decoder, int mode);
 /* Extends the value if the destination is wider. A temporary must not be used after it is assigned. */
 void ptx_assign(ptx_decoder *decoder, ptx_operand destination, ptx_operand value, ptx_type type);
 
+/* ---- branches.c ---- */
+
+GArray *ptx_new_branch_list(void);
+/* Branches where `predicate` equals `when`. The operand 0 is a predicate that is always false. */
+void ptx_emit_branch(ptx_decoder *decoder, ptx_token label, ptx_operand predicate, bool when);
+/* The same without a label. Returns the instruction's index, for the caller to set its target. */
+guint ptx_emit_unresolved_branch(ptx_decoder *decoder, ptx_operand predicate, bool when);
+/* In an inlined function, a branch to the label that ptx_declare_return_label puts at its end. */
+void ptx_emit_return(ptx_decoder *decoder);
+void ptx_declare_return_label(ptx_decoder *decoder);
+void ptx_resolve_branches(ptx_decoder *decoder);
+
 /* ---- The instructions. Each decoder reads the operands, and takes the modifiers that it knows. ---- */
 
 typedef void ptx_statement_decoder(ptx_decoder *decoder);
@@ -109,6 +128,8 @@ ptx_statement_decoder ptx_decode_load, ptx_decode_store, ptx_decode_atomic, ptx_
 ptx_statement_decoder ptx_decode_cvta, ptx_decode_isspacep;
 
 /* decode_control.c */
-ptx_statement_decoder ptx_decode_indexed_branch, ptx_decode_call, ptx_decode_end, ptx_decode_barrier;
+ptx_statement_decoder ptx_decode_indexed_branch, ptx_decode_end, ptx_decode_barrier;
 ptx_statement_decoder ptx_decode_shuffle, ptx_decode_vote, ptx_decode_match, ptx_decode_activemask;
 ptx_statement_decoder ptx_decode_nanosleep;
+/* Emits a call of vprintf or __assertfail. Returns false for any other function. */
+bool ptx_emit_builtin_call(ptx_decoder *decoder, ptx_token name, const ptx_symbol *arguments, int count);

@@ -166,7 +166,7 @@ static inline uint32_t ptx_first_lane(uint32_t lanes)
     return (uint32_t)__builtin_ctz(lanes);
 }
 
-/* ---- grid.c ---- */
+/* ---- machine.c ---- */
 
 uint64_t ptx_random(ptx_grid *grid);
 

@@ -11,9 +11,9 @@
 static bool set(const char *assignments)
 {
     box_error error;
-    engine_pause();
+    pthread_mutex_lock(&process.step_lock);
     bool is_set = box_assign_all(&process.box, assignments, &error);
-    engine_resume();
+    pthread_mutex_unlock(&process.step_lock);
     call_restart_count();
     if (!is_set)
         violation(cudaErrorInvalidValue, "gpusim_set: %s", error.text);

@@ -2,7 +2,7 @@
 
 #include "runtime/call.h"
 #include "runtime/region.h"
-#include "runtime/stream.h"
+#include "runtime/submit.h"
 #include "runtime/transfer.h"
 
 typedef struct {

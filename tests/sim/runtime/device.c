@@ -4,6 +4,7 @@
 #include "runtime/event.h"
 #include "runtime/memory.h"
 #include "runtime/peer.h"
+#include "runtime/stream_calls.h"
 
 static cudaError_t choose(int device)
 {

@@ -2,7 +2,7 @@
  * Their results are CUresults, which have the runtime's numbers, and they leave the last error alone. */
 #include "runtime/call.h"
 #include "runtime/peer.h"
-#include "runtime/stream.h"
+#include "runtime/submit.h"
 #include "runtime/virtual_memory.h"
 
 #include <cuda.h>

@@ -26,7 +26,6 @@ const operation_type marker_type = {.label = "marker"};
 static TAILQ_HEAD(, operation) ready = TAILQ_HEAD_INITIALIZER(ready);
 static pthread_cond_t work_arrived = PTHREAD_COND_INITIALIZER;
 static pthread_cond_t work_completed = PTHREAD_COND_INITIALIZER;
-static pthread_mutex_t step_lock = PTHREAD_MUTEX_INITIALIZER; /* taken after the runtime's lock */
 static uint64_t last_sequence, hurried_sequence;
 static uint64_t pending_work;
 static int threads_waiting_for_room;
@@ -184,10 +183,10 @@ static step_result take_step(operation *self)
         return STEP_WAITING;
     if (!self->type->step)
         return STEP_DONE;
-    pthread_mutex_lock(&step_lock);
+    pthread_mutex_lock(&process.step_lock);
     pthread_mutex_unlock(&process.lock);
     step_result result = self->type->step(self);
-    pthread_mutex_unlock(&step_lock);
+    pthread_mutex_unlock(&process.step_lock);
     pthread_mutex_lock(&process.lock);
     return result;
 }
@@ -351,14 +350,4 @@ cudaError_t engine_wait_for_room(const uint64_t *backlog, uint64_t limit)
     }
     threads_waiting_for_room--;
     return process.sticky_error;
-}
-
-void engine_pause(void)
-{
-    pthread_mutex_lock(&step_lock);
-}
-
-void engine_resume(void)
-{
-    pthread_mutex_unlock(&step_lock);
 }

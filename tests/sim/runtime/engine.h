@@ -101,7 +101,3 @@ void engine_break(cudaError_t error);
 cudaError_t engine_query(const operation *self);
 cudaError_t engine_wait(operation *self);
 cudaError_t engine_wait_for_room(const uint64_t *backlog, uint64_t limit);
-
-/* Holds the engine between two steps, for a change to what steps read. */
-void engine_pause(void);
-void engine_resume(void);

@@ -2,6 +2,7 @@
 
 #include "runtime/call.h"
 #include "runtime/capture.h"
+#include "runtime/submit.h"
 
 #include <stdlib.h>
 

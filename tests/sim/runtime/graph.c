@@ -1,8 +1,5 @@
 #include "runtime/graph.h"
 
-#include "runtime/call.h"
-#include "runtime/capture.h"
-
 #include <stdlib.h>
 
 typedef struct {
@@ -72,7 +69,7 @@ size_t graphs_count(void)
     return count;
 }
 
-static graph *find(const void *handle, bool is_executable)
+graph *graph_find(const void *handle, bool is_executable)
 {
     graph *each;
     LIST_FOREACH(each, &graphs, link)
@@ -81,31 +78,15 @@ static graph *find(const void *handle, bool is_executable)
     return NULL;
 }
 
-static cudaError_t instantiate(cudaGraphExec_t *handle, cudaGraph_t original)
+graph *graph_instantiate(const graph *original)
 {
-    if (!handle || !find(original, false))
-        return cudaErrorInvalidValue;
-    if (capture_builds(original))
-        return cudaErrorStreamCaptureUnsupported;
     graph *self = graph_create();
     self->is_executable = true;
     for (int i = 0; i < original->node_count; i++) {
         const node *each = &original->nodes[i];
         graph_add(self, operation_retain(each->work), each->dependencies[0], each->dependencies[1]);
     }
-    *handle = (cudaGraphExec_t)self;
-    return cudaSuccess;
-}
-
-static cudaError_t destroy(const void *handle, bool is_executable)
-{
-    graph *self = find(handle, is_executable);
-    if (!self)
-        return cudaErrorInvalidValue;
-    if (capture_builds(self))
-        return cudaErrorIllegalState;
-    graph_free(self);
-    return cudaSuccess;
+    return self;
 }
 
 /* Submits a copy of each node between `start` and `end`. Branches share one queue where queues are scarce. */
@@ -129,19 +110,8 @@ static void replay(const graph *self, operation *start, operation *end)
     free(copies);
 }
 
-static cudaError_t launch(cudaGraphExec_t handle, cudaStream_t stream_handle)
+void graph_launch(graph *self, stream *target)
 {
-    stream *target;
-    cudaError_t error = stream_use(stream_handle, &target);
-    if (error)
-        return error;
-    if (target->capture)
-        return capture_refuse(target->capture, cudaErrorStreamCaptureUnsupported);
-    error = engine_wait_for_room(&target->backlog, process.box.queue_depth);
-    graph *self = find(handle, true);
-    if (error || !self)
-        return error ? error : cudaErrorInvalidValue;
-
     operation *start = operation_create(&marker_type, target->gpu, 0);
     operation *end = operation_create(&marker_type, target->gpu, 0);
     operation_depend_on(start, self->last_launch);
@@ -151,34 +121,4 @@ static cudaError_t launch(cudaGraphExec_t handle, cudaStream_t stream_handle)
     operation_assign(&self->last_launch, end);
     operation_release(start);
     operation_release(end);
-    return process.box.blocking_launches ? engine_wait(target->tail) : cudaSuccess;
-}
-
-/* The flags concern memory nodes, priorities and launching from the device, none of which is simulated. */
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t *handle, cudaGraph_t original, unsigned long long flags)
-{
-    (void)flags;
-    return CALL(instantiate(handle, original));
-}
-
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *handle, cudaGraph_t original,
-                                          unsigned long long flags)
-{
-    (void)flags;
-    return CALL(instantiate(handle, original));
-}
-
-cudaError_t cudaGraphLaunch(cudaGraphExec_t handle, cudaStream_t stream_handle)
-{
-    return CALL(launch(handle, stream_handle));
-}
-
-cudaError_t cudaGraphDestroy(cudaGraph_t handle)
-{
-    return CALL(destroy(handle, false));
-}
-
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t handle)
-{
-    return CALL(destroy(handle, true));
 }

@@ -1,7 +1,7 @@
 /* Graphs: operations that were captured and not run, in an order in which each follows what it depends on. */
 #pragma once
 
-#include "runtime/engine.h"
+#include "runtime/stream.h"
 
 enum {
     NO_NODE = -1
@@ -11,12 +11,19 @@ typedef struct CUgraph_st graph;
 
 graph *graph_create(void);
 void graph_free(graph *self);
+/* NULL unless the handle names a live graph of that kind. */
+graph *graph_find(const void *handle, bool is_executable);
 
 /* Takes over the reference to `work`, and returns the new node. Either dependency may be NO_NODE. */
 int graph_add(graph *self, operation *work, int first_dependency, int second_dependency);
 
 /* Whether every node that does anything is `last`, or comes before it. */
 bool graph_ends_at(const graph *self, int last);
+
+/* Makes the executable copy of a graph. */
+graph *graph_instantiate(const graph *original);
+/* Appends one run of an executable graph to a stream. It also follows the graph's previous run. */
+void graph_launch(graph *self, stream *target);
 
 /* Graphs and executable graphs that exist. */
 size_t graphs_count(void);

@@ -1,6 +1,6 @@
 /* Host functions run on one thread for the whole process, so one that blocks holds up all the others. */
 #include "runtime/call.h"
-#include "runtime/stream.h"
+#include "runtime/submit.h"
 
 typedef struct host_call {
     STAILQ_ENTRY(host_call) link;

@@ -3,7 +3,7 @@
 #include "runtime/kernel.h"
 #include "runtime/nvcc_calls.h"
 #include "runtime/properties.h"
-#include "runtime/stream.h"
+#include "runtime/submit.h"
 
 #include <limits.h>
 

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-process_state process = {.lock = PTHREAD_MUTEX_INITIALIZER};
+process_state process = {.lock = PTHREAD_MUTEX_INITIALIZER, .step_lock = PTHREAD_MUTEX_INITIALIZER};
 _Thread_local int current_device;
 _Thread_local bool has_set_device;
 

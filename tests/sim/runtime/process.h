@@ -13,6 +13,9 @@
 
 typedef struct {
     pthread_mutex_t lock;
+    /* The engine holds this, and not `lock`, while it runs a step of an operation. Code that changes what
+     * steps read holds both, and takes `lock` first. */
+    pthread_mutex_t step_lock;
     run_state *run;
     box box;         /* the run's, with this process's own changes */
     uint32_t serial; /* different for each process of the run, from 1 */

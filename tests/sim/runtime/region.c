@@ -1,7 +1,7 @@
 #include "runtime/region.h"
 
-#include "runtime/engine.h"
-
+#include <stdalign.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -59,11 +59,11 @@ region *region_add(const region *model)
     if (!self->base)
         self->base = take_device_address(self->bytes, self->size);
     size_t index = index_from(self->base);
-    engine_pause();
+    pthread_mutex_lock(&process.step_lock);
     table = reserve_one_more(table, table_size, sizeof(region *));
     memmove(table + index + 1, table + index, (table_size++ - index) * sizeof(region *));
     table[index] = self;
-    engine_resume();
+    pthread_mutex_unlock(&process.step_lock);
     return self;
 }
 
@@ -74,9 +74,9 @@ void region_remove(region *self)
     size_t index = index_from(self->base);
     while (table[index] != self)
         index++;
-    engine_pause();
+    pthread_mutex_lock(&process.step_lock);
     memmove(table + index, table + index + 1, (--table_size - index) * sizeof(region *));
-    engine_resume();
+    pthread_mutex_unlock(&process.step_lock);
     if (self->kind & REGIONS_ON_DEVICE)
         slab_close(&self->slab);
     else if (self->kind & (REGION_MANAGED | REGION_PINNED))

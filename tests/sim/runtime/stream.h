@@ -20,24 +20,24 @@ typedef struct CUstream_st {
 LIST_HEAD(stream_list, CUstream_st);
 extern struct stream_list all_streams;
 
+/* A new stream on the current GPU. */
+stream *stream_create(void);
 /* Resolves a handle, the default streams' included. */
 cudaError_t stream_find(cudaStream_t handle, stream **found);
-
-/* The same for a call that adds work or waits, which a capture can forbid. */
-cudaError_t stream_use(cudaStream_t handle, stream **found);
 
 bool stream_is_legacy(const stream *self);
 
 /* Whether the legacy stream `legacy` and `other` wait for each other. */
 bool stream_is_tied_to(const stream *legacy, const stream *other);
 
-/* Adds an operation to a stream or to its capture, and takes over the caller's reference. It drops the lock
- * while the stream is full. The second form also waits for the operation, unless it is captured. */
-cudaError_t stream_submit(stream *self, operation *work);
-cudaError_t stream_submit_and_wait(stream *self, operation *work);
+/* Whether the option slow_stream names this stream. */
+bool stream_is_slow(const stream *self);
 
-/* The same outside a capture, without waiting for room and without taking the reference. */
+/* Submits an operation to the engine behind the stream's work. Unlike stream_submit, it ignores captures and
+ * the queue's depth, and leaves the caller its reference. */
 void stream_append(stream *self, operation *work);
+/* Waits for the stream's work and drops the lock meanwhile, or without `blocks` only queries it. */
+cudaError_t stream_synchronize(stream *self, bool blocks);
 
 /* Puts `work` after all that is now in the GPUs' streams, or before all that is added to them later. */
 void streams_precede(gpu_set gpus, operation *work);
@@ -46,5 +46,6 @@ void streams_follow(gpu_set gpus, operation *work);
 /* Waits for all that is now in the GPUs' streams. Drops the lock. */
 cudaError_t streams_wait(gpu_set gpus);
 
-void streams_destroy_on(int gpu);
+/* Frees the destroyed streams whose work is done. The others stay listed. */
+void streams_free_drained(void);
 size_t streams_count(void);
