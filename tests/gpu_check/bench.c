@@ -158,7 +158,7 @@ static void sanitize(const char *sanitizer, const char *tool, const char *route)
         .arguments = {sanitizer, "--tool", tool, "--target-processes", "all", "--report-api-errors", "no",
                       "--error-exitcode", "99"},
         .variables = {only_first_gpu(), formatted("SHMCCL_ROUTE=%s", route), "SHMCCL_SHARED_GPU=gated"},
-        .is_foreign = true,
+        .is_external = true,
         .seconds = 60};
     add_bench(&command, "shmccl", 2, "1000,100K", false);
     if (step_run(&step, &command) && took_route(&step, &(struct variant){.route = route}, rows_of(&step))) {
@@ -192,9 +192,9 @@ static const char *choose_nccl(void)
         return check.nccl ? check.nccl : formatted("%s/lib/shmccl/nccl/lib/libnccl.so.2", check.folder);
     struct command command = {.arguments = {check.python ? check.python : "python3", "-B", "-c",
                                             "import nvidia.nccl; print(list(nvidia.nccl.__path__)[0])"},
-                              .is_foreign = true};
-    struct ending ending = command_run(&command, 3);
-    return ending.status == 0 ? formatted("%s/lib/libnccl.so.2", rest_of_line(ending.out)) : "libnccl.so.2";
+                              .is_external = true};
+    struct command_result result = command_run(&command, 3);
+    return result.status == 0 ? formatted("%s/lib/libnccl.so.2", rest_of_line(result.out)) : "libnccl.so.2";
 }
 
 /* Returns a folder whose only file is that library, or NULL if it cannot run here. */

@@ -36,10 +36,10 @@ void commands_prepare(void)
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     survivors = descendants_list(NULL);
     signal(SIGCHLD, SIG_DFL);
-    static const int endings[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
-    for (size_t index = 0; index < LENGTH_OF(endings); index++)
-        if (signal(endings[index], note_interrupt) == SIG_IGN)
-            signal(endings[index], SIG_IGN); /* as under nohup */
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+    for (size_t index = 0; index < LENGTH_OF(signals); index++)
+        if (signal(signals[index], note_interrupt) == SIG_IGN)
+            signal(signals[index], SIG_IGN); /* as under nohup */
 }
 
 bool commands_are_interrupted(void)
@@ -58,7 +58,7 @@ static void search_first(const char *folder)
     setenv("LD_LIBRARY_PATH", others && *others ? formatted("%s:%s", folder, others) : folder, true);
 }
 
-static _Noreturn void become(const struct command *command, int out, int errors)
+static _Noreturn void exec_command(const struct command *command, int out, int errors)
 {
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGTERM);
@@ -70,7 +70,7 @@ static _Noreturn void become(const struct command *command, int out, int errors)
         if (command->variables[index])
             putenv((char *)command->variables[index]);
     /* The programs' own search paths would lose to the machine's LD_LIBRARY_PATH. */
-    if (!command->is_foreign)
+    if (!command->is_external)
         search_first(formatted("%s/lib", check.folder));
     /* The bundle's hwloc would load the plugins of the machine's, which may be of another version. */
     setenv("HWLOC_PLUGINS_PATH", check.scratch, false);
@@ -117,7 +117,7 @@ static int open_output(void)
     return file;
 }
 
-struct ending command_run(const struct command *command, double seconds)
+struct command_result command_run(const struct command *command, double seconds)
 {
     int out = open_output();
     int errors = open_output();
@@ -125,11 +125,11 @@ struct ending command_run(const struct command *command, double seconds)
     if (child < 0)
         err(EXIT_FAILURE, "cannot start %s", command->arguments[0]);
     if (child == 0)
-        become(command, out, errors);
+        exec_command(command, out, errors);
 
     siginfo_t info;
-    struct ending ending = {.was_cut_off = !ends_within(child, seconds, true, &info)};
-    if (ending.was_cut_off) {
+    struct command_result result = {.was_killed = !ends_within(child, seconds, true, &info)};
+    if (result.was_killed) {
         kill(-child, SIGTERM);
         ends_within(child, GRACE_SECONDS, false, &info);
     }
@@ -140,10 +140,10 @@ struct ending command_run(const struct command *command, double seconds)
     free(survivors.ids);
     survivors = descendants_list(NULL);
 
-    ending.status = info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
-    ending.out = read_end(out);
-    ending.err = read_end(errors);
-    return ending;
+    result.status = info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
+    result.out = read_end(out);
+    result.err = read_end(errors);
+    return result;
 }
 
 static const char *with_word(const char *text, const char *word)

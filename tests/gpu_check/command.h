@@ -10,14 +10,14 @@ struct command {
     const char *variables[8];  /* "NAME=VALUE"; any may be NULL */
     const char *libraries;     /* a folder to search before all others; may be NULL */
     /* The program is the machine's own, and so must not find the bundle's libraries. */
-    bool is_foreign;
+    bool is_external;
     double seconds;
     bool may_need_longer; /* so missing that deadline is no failure */
 };
 
-struct ending {
+struct command_result {
     int status; /* the exit status, or 128 plus the signal */
-    bool was_cut_off;
+    bool was_killed;
     char *out, *err;
 };
 
@@ -26,7 +26,7 @@ void commands_prepare(void);
 bool commands_are_interrupted(void);
 
 /* In a rehearsal the program runs under gpusim. */
-struct ending command_run(const struct command *command, double seconds);
+struct command_result command_run(const struct command *command, double seconds);
 /* As a shell would take it. */
 const char *command_text(const struct command *command);
 

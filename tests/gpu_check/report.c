@@ -113,15 +113,15 @@ static void print_summary(FILE *file)
         fprintf(file, "%-10s %3d passed, %3d failed, %3d not run\n", part, report_count(part, PASSED),
                 report_count(part, FAILED), report_count(part, NOT_RUN));
     }
-    int unbegun = 0;
+    int not_started = 0;
     for (size_t index = 0; index < json_array_size(steps); index++) {
         const json_t *step = json_array_get(steps, index);
-        unbegun += has(step, "reason", NO_TIME_LEFT);
+        not_started += has(step, "reason", NO_TIME_LEFT);
         if (has(step, "verdict", FAILED))
             print_verdict(file, step);
     }
-    if (unbegun)
-        fprintf(file, "No time was left for %d steps, which the JSON names. --all runs them.\n", unbegun);
+    if (not_started)
+        fprintf(file, "No time was left for %d steps, which the JSON names. --all runs them.\n", not_started);
     fprintf(file, "%s\n", text_of(report, "conclusion"));
 }
 

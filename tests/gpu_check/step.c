@@ -10,7 +10,7 @@
 /* Kept from the time limit, for killing the last command and writing the report. */
 #define CLOSING_SECONDS 8
 #define LEAST_USEFUL_SECONDS 3
-#define SIMULATED_PATIENCE 5
+#define SIMULATED_TIME_FACTOR 5
 #define KEPT_OUTPUT_BYTES 6000
 
 static void set_text(struct step *step, const char *key, const char *text)
@@ -76,21 +76,21 @@ bool step_run(struct step *step, const struct command *command)
     set_text(step, "command", command_text(command));
     report_write();
 
-    double deadline = command->seconds * (check.is_simulated ? SIMULATED_PATIENCE : 1);
-    struct ending ending = command_run(command, fmin(deadline, left));
-    step->out = ending.out;
-    step->err = ending.err;
-    step->status = ending.status;
-    if (ending.was_cut_off && commands_are_interrupted())
+    double deadline = command->seconds * (check.is_simulated ? SIMULATED_TIME_FACTOR : 1);
+    struct command_result result = command_run(command, fmin(deadline, left));
+    step->out = result.out;
+    step->err = result.err;
+    step->status = result.status;
+    if (result.was_killed && commands_are_interrupted())
         step_skip(step, "the check was interrupted");
-    else if (ending.was_cut_off && left < deadline)
+    else if (result.was_killed && left < deadline)
         step_skip(step, "the check's time ran out while it was running");
-    else if (ending.was_cut_off && command->may_need_longer)
+    else if (result.was_killed && command->may_need_longer)
         step_skip(step, "it needs more than %.0f s, which --all allows", deadline);
-    else if (ending.was_cut_off)
+    else if (result.was_killed)
         step_fail(step, "it did not end within %.0f s", deadline);
-    else if (ending.status != 0)
-        step_fail(step, "it ended with status %d", ending.status);
+    else if (result.status != 0)
+        step_fail(step, "it ended with status %d", result.status);
     return has_verdict(step, RUNNING);
 }
 

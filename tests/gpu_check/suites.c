@@ -53,23 +53,23 @@ static void list_tests(void)
     for (size_t index = 0; index < LENGTH_OF(programs); index++) {
         struct command command = test_program(programs[index]);
         command.variables[0] = "TEST_LIST_GPU_TESTS=1";
-        struct ending ending = command_run(&command, 10);
-        if (ending.status != 0 || !*ending.out) {
+        struct command_result result = command_run(&command, 10);
+        if (result.status != 0 || !*result.out) {
             struct step step = step_begin(formatted("the list of %s_tests", programs[index]));
-            step.err = ending.err;
+            step.err = result.err;
             (commands_are_interrupted() ? step_skip : step_fail)(&step, "the program gave none");
             step_end(&step);
             continue;
         }
-        for (char *rest = NULL, *line = ending.out; (line = strtok_r(line, "\n", &rest)); line = NULL)
+        for (char *rest = NULL, *line = result.out; (line = strtok_r(line, "\n", &rest)); line = NULL)
             if (is_wanted(formatted("%s/%s", programs[index], line)))
                 json_object_set_new(waiting, formatted("%s/%s", programs[index], line), json_true());
     }
 }
 
-static void run_test_so(const char *test, const char *manner, const char *gpus, const char *sharing)
+static void run_test_in_mode(const char *test, const char *mode, const char *gpus, const char *sharing)
 {
-    struct step step = step_begin(formatted("%s, %s", test, manner));
+    struct step step = step_begin(formatted("%s, %s", test, mode));
     struct command command = test_program(test);
     command.arguments[1] = "--color=never";
     command.arguments[2] = formatted("--filter=%s", strchr(test, '/') + 1);
@@ -90,14 +90,14 @@ static void run_test(const char *name)
 {
     const char *test = formatted("%s", name);
     json_object_del(waiting, test);
-    run_test_so(test, "gated", only_first_gpu(), "SHMCCL_SHARED_GPU=gated");
-    run_test_so(test, "spinning", only_first_gpu(), "SHMCCL_SHARED_GPU=spin");
+    run_test_in_mode(test, "gated", only_first_gpu(), "SHMCCL_SHARED_GPU=gated");
+    run_test_in_mode(test, "spinning", only_first_gpu(), "SHMCCL_SHARED_GPU=spin");
     if (check.gpus > 1)
-        run_test_so(test, "on all GPUs", NULL, NULL);
+        run_test_in_mode(test, "on all GPUs", NULL, NULL);
 }
 
 /* Takes one test of each suite in turn, so that a short run reaches all subjects. */
-static void run_in_turns(void)
+static void run_round_robin(void)
 {
     while (json_object_size(waiting) > 0) {
         const char *suite = "none";
@@ -123,7 +123,7 @@ void check_first_tests(void)
             step_fail(&step, "-R matches no GPU test");
             step_end(&step);
         }
-        run_in_turns();
+        run_round_robin();
         return;
     }
     double end = clock_now() + FIRST_TESTS_SHARE * check.seconds;
@@ -135,5 +135,5 @@ void check_first_tests(void)
 void check_more_tests(void)
 {
     list_tests();
-    run_in_turns();
+    run_round_robin();
 }

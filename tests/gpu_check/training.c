@@ -122,7 +122,7 @@ static struct command python(const char *argument)
         .variables = {formatted("PYTHONPATH=%s%s%s", folder, path ? ":" : "", path ? path : ""),
                       getenv("XDG_CACHE_HOME") ? NULL : formatted("XDG_CACHE_HOME=%s", check.scratch),
                       formatted("TMPDIR=%s", check.scratch), "SHMCCL_LOG=info"},
-        .is_foreign = true};
+        .is_external = true};
 }
 
 void check_pytorch(void)

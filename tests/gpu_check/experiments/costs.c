@@ -61,17 +61,17 @@ void cost_of_launch(void)
 
 static void submit_reads(void)
 {
-    MUST(launch_reads(on_gpu(board->words.data), 10 * repeats, stream));
+    MUST(launch_reads(on_gpu(shared->words.data), 10 * repeats, stream));
 }
 
 static void submit_writes(void)
 {
-    MUST(launch_writes(on_gpu(&board->words.first), 10 * repeats, false, stream));
+    MUST(launch_writes(on_gpu(&shared->words.first), 10 * repeats, false, stream));
 }
 
 static void submit_fenced_writes(void)
 {
-    MUST(launch_writes(on_gpu(&board->words.second), 10 * repeats, true, stream));
+    MUST(launch_writes(on_gpu(&shared->words.second), 10 * repeats, true, stream));
 }
 
 void cost_of_host_memory(void)
@@ -84,29 +84,29 @@ void cost_of_host_memory(void)
     show_microseconds("a kernel's write to host memory", (writes - launch) / count);
     show_microseconds("a system fence behind such a write",
                       (measure(submit_fenced_writes, 1).to_end - writes) / count);
-    REQUIRE(board->words.first == (uint64_t)count && board->words.second == (uint64_t)count,
+    REQUIRE(shared->words.first == (uint64_t)count && shared->words.second == (uint64_t)count,
             "the kernel's writes did not arrive");
 }
 
 static void submit_write(void)
 {
-    stream_write(&board->words.first, 1);
+    stream_write(&shared->words.first, 1);
 }
 
 static void submit_wait(void)
 {
-    stream_wait(&board->words.first, 1);
+    stream_wait(&shared->words.first, 1);
 }
 
 /* The stream is given time to reach its wait, as behind a late peer. */
 static double time_wake_up(uint64_t value)
 {
-    stream_wait(&board->words.first, value);
-    stream_write(&board->words.second, value);
+    stream_wait(&shared->words.first, value);
+    stream_write(&shared->words.second, value);
     REQUIRE(!stream_ends_within(2e-3), "a stream wait did not wait");
     double start = clock_now();
-    board->words.first = value;
-    while (board->words.second != value)
+    shared->words.first = value;
+    while (shared->words.second != value)
         if (clock_now() - start > 0.1)
             MUST(cudaStreamSynchronize(stream));
     return clock_now() - start;
@@ -116,7 +116,7 @@ void cost_of_stream_operations(void)
 {
     gpu_open_with_words(0);
     show_cost("a write", submit_write);
-    REQUIRE(board->words.first == 1, "a stream write did not arrive");
+    REQUIRE(shared->words.first == 1, "a stream write did not arrive");
     show_cost("a wait that is already met", submit_wait);
     double samples[BATCHES];
     for (int batch = 0; batch < BATCHES; batch++)
@@ -128,23 +128,25 @@ static void *device_buffer;
 
 static void submit_upload(void)
 {
-    MUST(cudaMemcpyAsync(board->words.data, device_buffer, SMALL_COPY_BYTES, cudaMemcpyDeviceToHost, stream));
+    MUST(
+        cudaMemcpyAsync(shared->words.data, device_buffer, SMALL_COPY_BYTES, cudaMemcpyDeviceToHost, stream));
 }
 
 static void submit_download(void)
 {
-    MUST(cudaMemcpyAsync(device_buffer, board->words.data, SMALL_COPY_BYTES, cudaMemcpyHostToDevice, stream));
+    MUST(
+        cudaMemcpyAsync(device_buffer, shared->words.data, SMALL_COPY_BYTES, cudaMemcpyHostToDevice, stream));
 }
 
 void cost_of_small_copy(void)
 {
     gpu_open_with_words(0);
     MUST(cudaMalloc(&device_buffer, SMALL_COPY_BYTES));
-    board->words.data[1] = 7;
+    shared->words.data[1] = 7;
     show_cost("256 B from host memory", submit_download);
-    board->words.data[1] = 0;
+    shared->words.data[1] = 0;
     show_cost("256 B to host memory", submit_upload);
-    REQUIRE(board->words.data[1] == 7, "the copies did not bring the data back");
+    REQUIRE(shared->words.data[1] == 7, "the copies did not bring the data back");
 }
 
 static void count_call(void *calls)
@@ -155,24 +157,24 @@ static void count_call(void *calls)
 static void submit_host_function(void)
 {
     MUST(launch_nothing(stream));
-    MUST(cudaLaunchHostFunc(stream, count_call, &board->words.first));
+    MUST(cudaLaunchHostFunc(stream, count_call, &shared->words.first));
 }
 
 void cost_of_host_function(void)
 {
     gpu_open(0);
     show_cost("an empty kernel and a host function", submit_host_function);
-    REQUIRE(board->words.first == (uint64_t)BATCHES * (repeats + 1), "not every host function has run");
+    REQUIRE(shared->words.first == (uint64_t)BATCHES * (repeats + 1), "not every host function has run");
 }
 
 static void make_context(void)
 {
-    partner_meet();
+    partner_barrier();
     double start = clock_now();
     MUST(cudaFree(NULL));
     show("the time to make it in a second process", json_real(1e3 * (clock_now() - start)), "ms");
-    partner_meet();
-    partner_meet();
+    partner_barrier();
+    partner_barrier();
 }
 
 void cost_of_context(void)
@@ -181,11 +183,11 @@ void cost_of_context(void)
     gpu_open(0);
     size_t before, after, total;
     MUST(cudaMemGetInfo(&before, &total));
-    partner_meet();
-    partner_meet();
+    partner_barrier();
+    partner_barrier();
     MUST(cudaMemGetInfo(&after, &total));
-    partner_meet();
-    show_beside("the GPU's memory that it takes", json_real(((double)before - (double)after) / MIB), "MiB",
-                "none, since it keeps each process's memory apart", false);
+    partner_barrier();
+    show_comparison("the GPU's memory that it takes", json_real(((double)before - (double)after) / MIB),
+                    "MiB", "none, since it keeps each process's memory apart", false);
     partner_finish();
 }

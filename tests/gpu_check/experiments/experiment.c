@@ -13,7 +13,7 @@
 #define DRIVER_FUNCTIONS_VERSION 11070
 
 int repeats = 500;
-struct board *board;
+struct shared_state *shared;
 cudaStream_t stream;
 
 static pid_t partner;
@@ -42,7 +42,7 @@ void show_microseconds(const char *name, double seconds)
     show(name, json_real(seconds * 1e6), "us");
 }
 
-void show_beside(const char *name, json_t *value, const char *unit, const char *assumed, bool differs)
+void show_comparison(const char *name, json_t *value, const char *unit, const char *assumed, bool differs)
 {
     print(json_pack("{ss so? ss ss sb}", "name", name, "value", value, "unit", unit, "assumed", assumed,
                     "differs", differs));
@@ -52,14 +52,14 @@ void show_code(const char *name, cudaError_t seen, cudaError_t assumed)
 {
     char expected[96];
     snprintf(expected, sizeof expected, "%d %s", (int)assumed, cudaGetErrorName(assumed));
-    show_beside(name, json_sprintf("%d %s", (int)seen, cudaGetErrorName(seen)), "", expected,
-                seen != assumed);
+    show_comparison(name, json_sprintf("%d %s", (int)seen, cudaGetErrorName(seen)), "", expected,
+                    seen != assumed);
     cudaGetLastError();
 }
 
 void show_answer(const char *question, bool seen, bool assumed)
 {
-    show_beside(question, json_string(seen ? "yes" : "no"), "", assumed ? "yes" : "no", seen != assumed);
+    show_comparison(question, json_string(seen ? "yes" : "no"), "", assumed ? "yes" : "no", seen != assumed);
 }
 
 void *map_file(int file, size_t bytes)
@@ -102,10 +102,10 @@ uint64_t *on_gpu(volatile void *registered)
 void gpu_open_with_words(int device)
 {
     gpu_open(device);
-    while (atomic_exchange(&board->is_registering, true))
+    while (atomic_exchange(&shared->is_registering, true))
         clock_sleep(1e-3);
-    cudaError_t error = gpu_register(&board->words, sizeof board->words);
-    board->is_registering = false;
+    cudaError_t error = gpu_register(&shared->words, sizeof shared->words);
+    shared->is_registering = false;
     must("cudaHostRegister", error);
 }
 
@@ -134,8 +134,8 @@ static CUdeviceptr address_of(volatile void *word)
 {
     static CUdeviceptr words;
     if (!words)
-        words = (CUdeviceptr)on_gpu(&board->words);
-    return words + ((uintptr_t)word - (uintptr_t)&board->words);
+        words = (CUdeviceptr)on_gpu(&shared->words);
+    return words + ((uintptr_t)word - (uintptr_t)&shared->words);
 }
 
 void stream_wait(volatile void *word, uint64_t value)
@@ -164,15 +164,15 @@ bool stream_ends_within(double seconds)
 
 void spinner_start(void)
 {
-    board->words.first = board->words.second = 0;
-    MUST(launch_rounds(on_gpu(&board->words.first), on_gpu(&board->words.second), 1, stream));
-    while (board->words.first == 0)
+    shared->words.first = shared->words.second = 0;
+    MUST(launch_ping_pong(on_gpu(&shared->words.first), on_gpu(&shared->words.second), 1, stream));
+    while (shared->words.first == 0)
         REQUIRE(!stream_ends_within(1e-3), "a kernel that should spin has ended");
 }
 
 void spinner_release(void)
 {
-    board->words.second = 1;
+    shared->words.second = 1;
 }
 
 void partner_start(void (*work)(void))
@@ -187,14 +187,15 @@ void partner_start(void (*work)(void))
     exit(EXIT_SUCCESS);
 }
 
-void partner_meet(void)
+void partner_barrier(void)
 {
-    int meeting = ++board->arrivals[is_partner];
-    for (; board->arrivals[!is_partner] < meeting; clock_sleep(1e-4)) {
+    int barrier_number = ++shared->barriers_reached[is_partner];
+    for (; shared->barriers_reached[!is_partner] < barrier_number; clock_sleep(1e-4)) {
         siginfo_t info = {0};
         if (!is_partner)
             waitid(P_PID, partner, &info, WEXITED | WNOHANG | WNOWAIT);
-        REQUIRE(!info.si_pid || board->arrivals[true] >= meeting, "the second process has ended early");
+        REQUIRE(!info.si_pid || shared->barriers_reached[true] >= barrier_number,
+                "the second process has ended early");
     }
 }
 
@@ -216,7 +217,7 @@ void *export_memory(int handle, int byte)
     MUST(cudaMalloc(&memory, DEVICE_BYTES));
     MUST(cudaMemsetAsync(memory, byte, DEVICE_BYTES, stream));
     MUST(cudaStreamSynchronize(stream));
-    MUST(cudaIpcGetMemHandle(&board->handles[handle], memory));
+    MUST(cudaIpcGetMemHandle(&shared->handles[handle], memory));
     return memory;
 }
 

@@ -27,7 +27,7 @@ extern int repeats;
 void show(const char *name, json_t *value, const char *unit);
 void show_microseconds(const char *name, double seconds);
 /* `assumed` says what the simulator does. */
-void show_beside(const char *name, json_t *value, const char *unit, const char *assumed, bool differs);
+void show_comparison(const char *name, json_t *value, const char *unit, const char *assumed, bool differs);
 void show_code(const char *name, cudaError_t seen, cudaError_t assumed);
 void show_answer(const char *question, bool seen, bool assumed);
 
@@ -42,14 +42,14 @@ struct words {
     _Alignas(LINE_BYTES) uint64_t data[WORD_COUNT];
 };
 
-struct board {
+struct shared_state {
     struct words words;
-    _Atomic int arrivals[2];
+    _Atomic int barriers_reached[2];
     atomic_bool is_registering;
     cudaIpcMemHandle_t handles[2];
 };
 
-extern struct board *board;
+extern struct shared_state *shared;
 void *map_file(int file, size_t bytes);
 int make_shm_file(size_t bytes);
 
@@ -79,7 +79,7 @@ void spinner_release(void);
 /* Before the first CUDA call. */
 void partner_start(void (*work)(void));
 /* A barrier of the two. */
-void partner_meet(void);
+void partner_barrier(void);
 void partner_finish(void);
 void partner_kill(void);
 /* Exports new device memory that is full of this byte, as the board's handle of that number. */

@@ -25,7 +25,7 @@ static __global__ void write_in_turn(uint64_t *word, int count, bool fences_each
     }
 }
 
-static __global__ void meet_in_rounds(uint64_t *own, uint64_t *other, int rounds)
+static __global__ void ping_pong(uint64_t *own, uint64_t *other, int rounds)
 {
     for (int round = 1; round <= rounds; round++) {
         shared_word(*own).store(round, cuda::memory_order_release);
@@ -37,7 +37,7 @@ static __global__ void meet_in_rounds(uint64_t *own, uint64_t *other, int rounds
 cudaError_t kernels_load(void)
 {
     const void *kernels[] = {(void *)do_nothing<0>, (void *)read_in_turn, (void *)write_in_turn,
-                             (void *)meet_in_rounds};
+                             (void *)ping_pong};
     cudaFuncAttributes attributes;
     for (const void *kernel : kernels)
         if (cudaError_t error = cudaFuncGetAttributes(&attributes, kernel))
@@ -62,10 +62,10 @@ cudaError_t launch_writes(uint64_t *word, int count, bool fences_each, cudaStrea
     return cudaLaunchKernel((void *)write_in_turn, 1, 1, arguments, 0, stream);
 }
 
-cudaError_t launch_rounds(uint64_t *own, uint64_t *other, int rounds, cudaStream_t stream)
+cudaError_t launch_ping_pong(uint64_t *own, uint64_t *other, int rounds, cudaStream_t stream)
 {
     void *arguments[] = {&own, &other, &rounds};
-    return cudaLaunchKernel((void *)meet_in_rounds, 1, 1, arguments, 0, stream);
+    return cudaLaunchKernel((void *)ping_pong, 1, 1, arguments, 0, stream);
 }
 
 cudaError_t launch_unused_kernel(cudaStream_t stream)

@@ -18,7 +18,7 @@ cudaError_t launch_reads(uint64_t *words, int count, cudaStream_t stream);
 /* Stores 1 to `count`, and leaves that. */
 cudaError_t launch_writes(uint64_t *word, int count, bool fences_each, cudaStream_t stream);
 /* For each round from 1 on, stores its number to `own` and spins until `other` has reached it. */
-cudaError_t launch_rounds(uint64_t *own, uint64_t *other, int rounds, cudaStream_t stream);
+cudaError_t launch_ping_pong(uint64_t *own, uint64_t *other, int rounds, cudaStream_t stream);
 
 cudaError_t launch_unused_kernel(cudaStream_t stream);
 cudaError_t load_unused_kernel(void);

@@ -74,7 +74,7 @@ void try_platform(void)
     show_fact("a watchdog", gpu_attribute(cudaDevAttrKernelExecTimeout));
     gpu_open_with_words(0);
     show_answer("registered memory has another address on the GPU",
-                (void *)on_gpu(&board->words) != (void *)&board->words, true);
+                (void *)on_gpu(&shared->words) != (void *)&shared->words, true);
     if (!gpu_attribute(cudaDevAttrKernelExecTimeout))
         return;
     spinner_start();
@@ -89,8 +89,8 @@ static void export_on_second_gpu(void)
 {
     gpu_open(1);
     export_memory(0, PEER_BYTE);
-    partner_meet();
-    partner_meet();
+    partner_barrier();
+    partner_barrier();
 }
 
 /* Whether P2P carries the library's data is for doctor and p2p to show. */
@@ -98,19 +98,19 @@ void try_peers(void)
 {
     partner_start(export_on_second_gpu);
     gpu_open(0);
-    partner_meet();
+    partner_barrier();
     int has_access;
     MUST(cudaDeviceCanAccessPeer(&has_access, 0, 1));
     show_fact("GPU 0 claims access to GPU 1", has_access);
     cudaError_t assumed = has_access ? cudaSuccess : cudaErrorPeerAccessUnsupported;
     show_code("enabling it", cudaDeviceEnablePeerAccess(1, 0), assumed);
     void *opened;
-    cudaError_t error = cudaIpcOpenMemHandle(&opened, board->handles[0], cudaIpcMemLazyEnablePeerAccess);
+    cudaError_t error = cudaIpcOpenMemHandle(&opened, shared->handles[0], cudaIpcMemLazyEnablePeerAccess);
     show_code("opening a handle of GPU 1 on GPU 0", error, assumed);
     if (!error) {
         show_answer("the data can be read through it", holds(opened, PEER_BYTE), true);
         MUST(cudaIpcCloseMemHandle(opened));
     }
-    partner_meet();
+    partner_barrier();
     partner_finish();
 }

@@ -38,7 +38,7 @@ int main(int argc, char **argv)
     repeats = is_small ? SMALL_REPEATS : repeats;
     for (size_t index = 0; index < LENGTH_OF(experiments) && argc == 2 + is_small; index++) {
         if (strcmp(argv[1], experiments[index].name) == 0) {
-            board = map_file(make_shm_file(sizeof *board), sizeof *board);
+            shared = map_file(make_shm_file(sizeof *shared), sizeof *shared);
             experiments[index].run();
             return EXIT_SUCCESS;
         }

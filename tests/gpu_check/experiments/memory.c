@@ -59,7 +59,7 @@ void try_error_codes(void)
               cudaErrorInvalidValue);
     export_memory(0, EXPORTED_BYTE);
     show_code("opening a handle in its exporter",
-              cudaIpcOpenMemHandle(&memory, board->handles[0], cudaIpcMemLazyEnablePeerAccess),
+              cudaIpcOpenMemHandle(&memory, shared->handles[0], cudaIpcMemLazyEnablePeerAccess),
               cudaErrorDeviceUninitialized);
 }
 
@@ -68,7 +68,7 @@ static void export_and_wait(void)
     gpu_open(0);
     export_memory(0, EXPORTED_BYTE);
     export_memory(1, EXPORTED_BYTE);
-    partner_meet();
+    partner_barrier();
     pause();
 }
 
@@ -76,9 +76,9 @@ void try_dead_exporter(void)
 {
     partner_start(export_and_wait);
     gpu_open(0);
-    partner_meet();
+    partner_barrier();
     void *opened, *unopened;
-    cudaError_t error = cudaIpcOpenMemHandle(&opened, board->handles[0], cudaIpcMemLazyEnablePeerAccess);
+    cudaError_t error = cudaIpcOpenMemHandle(&opened, shared->handles[0], cudaIpcMemLazyEnablePeerAccess);
     show_code("opening a handle while the exporter lives", error, cudaSuccess);
     REQUIRE(error || holds(opened, EXPORTED_BYTE), "imported memory does not hold the exporter's data");
     partner_kill();
@@ -88,13 +88,13 @@ void try_dead_exporter(void)
     MUST(launch_writes(opened, 1, true, stream));
     show_code("a kernel's write to that memory", cudaStreamSynchronize(stream), cudaSuccess);
     show_code("opening another of its handles",
-              cudaIpcOpenMemHandle(&unopened, board->handles[1], cudaIpcMemLazyEnablePeerAccess),
+              cudaIpcOpenMemHandle(&unopened, shared->handles[1], cudaIpcMemLazyEnablePeerAccess),
               cudaErrorInvalidResourceHandle);
     show_code("closing the first", cudaIpcCloseMemHandle(opened), cudaSuccess);
 }
 
-/* A kernel writes through the new mapping, and the CPU must see that through `witness`. */
-static void show_registration(const char *name, int file, size_t bytes, const uint64_t *witness)
+/* A kernel writes through the new mapping, and the CPU must see that through `other_mapping`. */
+static void show_registration(const char *name, int file, size_t bytes, const uint64_t *other_mapping)
 {
     uint64_t *words = map_file(file, bytes);
     *words = 0;
@@ -104,7 +104,7 @@ static void show_registration(const char *name, int file, size_t bytes, const ui
         return;
     MUST(launch_writes(on_gpu(words), 3, true, stream));
     MUST(cudaStreamSynchronize(stream));
-    REQUIRE(*(witness ? witness : words) == 3, "a kernel's write did not arrive after %s", name);
+    REQUIRE(*(other_mapping ? other_mapping : words) == 3, "a kernel's write did not arrive after %s", name);
 }
 
 /* The limit does not bind a thread that has CAP_IPC_LOCK, as root's do. */
@@ -126,9 +126,9 @@ void try_registration(void)
     show_registration("registering a memfd", memfd, DEVICE_BYTES, NULL);
 
     int file = make_shm_file(DEVICE_BYTES);
-    const uint64_t *witness = map_file(file, DEVICE_BYTES);
-    show_registration("registering a file in /dev/shm", file, DEVICE_BYTES, witness);
-    show_registration("registering a second mapping of it", file, DEVICE_BYTES, witness);
+    const uint64_t *other_mapping = map_file(file, DEVICE_BYTES);
+    show_registration("registering a file in /dev/shm", file, DEVICE_BYTES, other_mapping);
+    show_registration("registering a second mapping of it", file, DEVICE_BYTES, other_mapping);
 
     forbid_locking();
     show_registration("registering 16 MiB with a memlock limit of zero", make_shm_file(16 * MIB), 16 * MIB,

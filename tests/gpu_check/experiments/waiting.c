@@ -8,8 +8,8 @@
 
 /* A call that takes this long counts as blocked. A display's watchdog allows a kernel twice as much. */
 #define BLOCKED_SECONDS 1.0
-#define HELD_SECONDS 0.1    /* for a wait that should not pass */
-#define RELEASE_SECONDS 5.0 /* for one that should */
+#define STILL_BLOCKED_SECONDS 0.1 /* for a wait that should not pass */
+#define RELEASE_SECONDS 5.0       /* for one that should */
 #define MOST_QUEUED 20000
 
 static _Atomic int calls_made;
@@ -41,7 +41,7 @@ static int count_until_blocked(void (*call)(void), int most)
     has_ended = false;
     spinner_start();
     REQUIRE(pthread_create(&watcher, NULL, watch_calls, &blocked_after) == 0, "cannot start a thread");
-    for (; calls_made < most && board->words.second == 0; calls_made++)
+    for (; calls_made < most && shared->words.second == 0; calls_made++)
         call();
     has_ended = true;
     pthread_join(watcher, NULL);
@@ -59,12 +59,12 @@ static void queue_launch(void)
 
 static void queue_copy(void)
 {
-    MUST(cudaMemcpyAsync(board->words.data, device_memory, 256, cudaMemcpyDeviceToHost, stream));
+    MUST(cudaMemcpyAsync(shared->words.data, device_memory, 256, cudaMemcpyDeviceToHost, stream));
 }
 
 static void queue_write(void)
 {
-    stream_write(board->words.data, 1);
+    stream_write(shared->words.data, 1);
 }
 
 static void show_depth(const char *name, void (*call)(void))
@@ -72,8 +72,8 @@ static void show_depth(const char *name, void (*call)(void))
     call();
     MUST(cudaStreamSynchronize(stream));
     int depth = count_until_blocked(call, MOST_QUEUED);
-    show_beside(name, depth < 0 ? json_sprintf("more than %d", MOST_QUEUED) : json_integer(depth), "",
-                "1023, and as few as 1 with queue_depth=2", depth >= 0 && depth < 1000);
+    show_comparison(name, depth < 0 ? json_sprintf("more than %d", MOST_QUEUED) : json_integer(depth), "",
+                    "1023, and as few as 1 with queue_depth=2", depth >= 0 && depth < 1000);
 }
 
 void try_queue_depth(void)
@@ -93,8 +93,9 @@ static int hand_off_rounds(void)
 static void answer_hand_offs(void)
 {
     gpu_open_with_words(0);
-    partner_meet();
-    MUST(launch_rounds(on_gpu(&board->words.second), on_gpu(&board->words.first), hand_off_rounds(), stream));
+    partner_barrier();
+    MUST(launch_ping_pong(on_gpu(&shared->words.second), on_gpu(&shared->words.first), hand_off_rounds(),
+                          stream));
     MUST(cudaStreamSynchronize(stream));
 }
 
@@ -102,19 +103,20 @@ void try_hand_off(void)
 {
     partner_start(answer_hand_offs);
     gpu_open_with_words(0);
-    partner_meet();
+    partner_barrier();
     double start = clock_now();
-    MUST(launch_rounds(on_gpu(&board->words.first), on_gpu(&board->words.second), hand_off_rounds(), stream));
+    MUST(launch_ping_pong(on_gpu(&shared->words.first), on_gpu(&shared->words.second), hand_off_rounds(),
+                          stream));
     MUST(cudaStreamSynchronize(stream));
-    show_beside("a round in which each waits for the other, on one GPU",
-                json_real(1e6 * (clock_now() - start) / hand_off_rounds()), "us",
-                "both run at once, or take turns of 2000 us with time_slice_ms=2", false);
+    show_comparison("a round in which each waits for the other, on one GPU",
+                    json_real(1e6 * (clock_now() - start) / hand_off_rounds()), "us",
+                    "both run at once, or take turns of 2000 us with time_slice_ms=2", false);
     partner_finish();
 }
 
 #define CALLS(X)                                                                                          \
     X(allocate, "cudaMalloc", cudaMalloc(&device_memory, 16 * DEVICE_BYTES))                              \
-    X(export_handle, "cudaIpcGetMemHandle", cudaIpcGetMemHandle(&board->handles[1], device_memory))       \
+    X(export_handle, "cudaIpcGetMemHandle", cudaIpcGetMemHandle(&shared->handles[1], device_memory))      \
     X(allocate_pinned, "cudaHostAlloc", cudaHostAlloc(&pinned_memory, DEVICE_BYTES, cudaHostAllocMapped)) \
     X(make_stream, "cudaStreamCreateWithFlags",                                                           \
       cudaStreamCreateWithFlags(&other_stream, cudaStreamNonBlocking))                                    \
@@ -129,7 +131,7 @@ void try_hand_off(void)
     X(load_kernel, "cudaFuncGetAttributes of an unused kernel", load_unused_kernel())                     \
     X(launch_first, "the first launch of a kernel", launch_unused_kernel(other_stream))                   \
     X(open_handle, "cudaIpcOpenMemHandle",                                                                \
-      cudaIpcOpenMemHandle(&imported_memory, board->handles[0], cudaIpcMemLazyEnablePeerAccess))          \
+      cudaIpcOpenMemHandle(&imported_memory, shared->handles[0], cudaIpcMemLazyEnablePeerAccess))         \
     X(close_handle, "cudaIpcCloseMemHandle", cudaIpcCloseMemHandle(imported_memory))
 
 static cudaError_t last_result;
@@ -146,29 +148,29 @@ static void show_whether_it_blocks(const char *name, void (*call)(void))
     bool blocks = count_until_blocked(call, 1) >= 0;
     json_t *seen = last_result ? json_sprintf("fails with %s", cudaGetErrorName(last_result))
                                : json_string(blocks ? "blocks" : "returns");
-    show_beside(name, seen, "", "returns, but in its hostile modes", blocks || last_result);
+    show_comparison(name, seen, "", "returns, but in its hostile modes", blocks || last_result);
     cudaGetLastError();
 }
 
 /* Without IPC the handle stays empty, and opening it is shown to fail. */
-static void offer_memory(void)
+static void export_to_parent(void)
 {
     gpu_open(0);
     MUST(cudaMalloc(&device_memory, DEVICE_BYTES));
-    cudaIpcGetMemHandle(&board->handles[0], device_memory);
-    partner_meet();
-    partner_meet();
+    cudaIpcGetMemHandle(&shared->handles[0], device_memory);
+    partner_barrier();
+    partner_barrier();
 }
 
 void try_blocking_calls(void)
 {
-    partner_start(offer_memory);
+    partner_start(export_to_parent);
     gpu_open_with_words(0);
     own_memory = map_file(make_shm_file(DEVICE_BYTES), DEVICE_BYTES);
-    partner_meet();
+    partner_barrier();
 #define SHOW_CALL(function, name, call) show_whether_it_blocks(name, function);
     CALLS(SHOW_CALL)
-    partner_meet();
+    partner_barrier();
     partner_finish();
 }
 
@@ -177,26 +179,26 @@ void try_blocking_calls(void)
 static void send_behind_a_wait(void)
 {
     gpu_open_with_words(0);
-    MUST(cudaMalloc(&device_memory, sizeof board->words.data));
-    MUST(cudaMemsetAsync(device_memory, SENT_BYTE, sizeof board->words.data, stream));
-    partner_meet();
-    MUST(cudaMemcpyAsync(board->words.data, device_memory, sizeof board->words.data, cudaMemcpyDefault,
+    MUST(cudaMalloc(&device_memory, sizeof shared->words.data));
+    MUST(cudaMemsetAsync(device_memory, SENT_BYTE, sizeof shared->words.data, stream));
+    partner_barrier();
+    MUST(cudaMemcpyAsync(shared->words.data, device_memory, sizeof shared->words.data, cudaMemcpyDefault,
                          stream));
-    stream_write(&board->words.first, 1);
+    stream_write(&shared->words.first, 1);
     MUST(cudaStreamSynchronize(stream));
 }
 
 static void receive_from_partner(void)
 {
-    MUST(cudaMalloc(&device_memory, sizeof board->words.data));
-    stream_wait(&board->words.first, 1);
-    MUST(cudaMemcpyAsync(device_memory, board->words.data, sizeof board->words.data, cudaMemcpyDefault,
+    MUST(cudaMalloc(&device_memory, sizeof shared->words.data));
+    stream_wait(&shared->words.first, 1);
+    MUST(cudaMemcpyAsync(device_memory, shared->words.data, sizeof shared->words.data, cudaMemcpyDefault,
                          stream));
-    show_answer("a wait holds its stream", !stream_ends_within(HELD_SECONDS), true);
-    partner_meet();
+    show_answer("a wait holds its stream", !stream_ends_within(STILL_BLOCKED_SECONDS), true);
+    partner_barrier();
     REQUIRE(stream_ends_within(RELEASE_SECONDS), "another process's stream write did not release a wait");
     partner_finish();
-    unsigned char received[sizeof board->words.data], sent[sizeof received];
+    unsigned char received[sizeof shared->words.data], sent[sizeof received];
     memset(sent, SENT_BYTE, sizeof sent);
     MUST(cudaMemcpy(received, device_memory, sizeof received, cudaMemcpyDefault));
     bool is_right = memcmp(received, sent, sizeof sent) == 0;
@@ -205,16 +207,16 @@ static void receive_from_partner(void)
     REQUIRE(is_right, "a copy behind a wait did not get the data");
 }
 
-/* The CPU stores `decoy`, which lies behind the awaited value cyclically, and then `release`. */
-static void show_release(uint64_t awaited, const char *decoy_passes, uint64_t decoy,
+/* The CPU stores `earlier`, which lies behind the awaited value cyclically, and then `release`. */
+static void show_release(uint64_t awaited, const char *earlier_passes, uint64_t earlier,
                          const char *release_passes, uint64_t release)
 {
-    board->words.second = decoy;
-    show_answer(decoy_passes, stream_ends_within(HELD_SECONDS), false);
-    board->words.second = release;
+    shared->words.second = earlier;
+    show_answer(earlier_passes, stream_ends_within(STILL_BLOCKED_SECONDS), false);
+    shared->words.second = release;
     show_answer(release_passes, stream_ends_within(RELEASE_SECONDS), true);
     /* A driver that does not compare cyclically still passes the awaited value itself. */
-    board->words.second = awaited;
+    shared->words.second = awaited;
     REQUIRE(stream_ends_within(RELEASE_SECONDS), "the CPU cannot release a stream wait");
 }
 
@@ -226,15 +228,15 @@ void try_stream_waits(void)
 
     PFN_cuStreamWaitValue32_v11070 wait_32 =
         (PFN_cuStreamWaitValue32_v11070)driver_function("cuStreamWaitValue32");
-    MUST(wait_32(stream, (CUdeviceptr)on_gpu(&board->words.second), 5, CU_STREAM_WAIT_VALUE_GEQ));
+    MUST(wait_32(stream, (CUdeviceptr)on_gpu(&shared->words.second), 5, CU_STREAM_WAIT_VALUE_GEQ));
     show_release(5, "0xFFFFFFFF releases a 32-bit wait for 5", UINT32_MAX, "2^30 does", 1U << 30);
 
-    board->words.second = UINT64_MAX - 2;
-    stream_wait(&board->words.second, UINT64_MAX - 1);
+    shared->words.second = UINT64_MAX - 2;
+    stream_wait(&shared->words.second, UINT64_MAX - 1);
     show_release(UINT64_MAX - 1, "2^64 - 3 releases a 64-bit wait for 2^64 - 2", UINT64_MAX - 2,
                  "5 does, across the wrap", 5);
 
-    board->words.second = UINT64_MAX;
-    stream_wait(&board->words.second, 5);
+    shared->words.second = UINT64_MAX;
+    stream_wait(&shared->words.second, 5);
     show_release(5, "2^64 - 1 releases a 64-bit wait for 5", UINT64_MAX, "2^62 does", UINT64_C(1) << 62);
 }

@@ -13,7 +13,7 @@ enum {
     STATUS_SIGNALLED = 128
 };
 
-_Noreturn static void become(char *const *arguments, pid_t parent, const sigset_t *mask)
+_Noreturn static void exec_command(char *const *arguments, pid_t parent, const sigset_t *mask)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent)
@@ -42,7 +42,7 @@ int command_run(char *const *arguments)
         return STATUS_CANNOT_RUN;
     }
     if (child == 0)
-        become(arguments, parent, &original);
+        exec_command(arguments, parent, &original);
 
     int status;
     while (waitpid(child, &status, WNOHANG) != child) {

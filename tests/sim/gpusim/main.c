@@ -187,15 +187,15 @@ static int run(const request *wanted, const run_file *file)
         return STATUS_SIMULATOR;
     }
     int status = command_run(wanted->command);
-    bool sound = !wanted->stats || write_stats(wanted, file->state);
+    bool is_clean = !wanted->stats || write_stats(wanted, file->state);
     if (file->state->violations) {
         warnx("%u violation(s) of the simulator's rules, reported above", file->state->violations);
-        sound = false;
+        is_clean = false;
     }
     if (status != 0 || file->state->violations)
         warnx("%s failed on box %s with --set seed=%" PRIu64, wanted->command[0], wanted->box_name,
               wanted->box.seed);
-    return status == 0 && !sound ? STATUS_SIMULATOR : status;
+    return status == 0 && !is_clean ? STATUS_SIMULATOR : status;
 }
 
 int main(int count, char **arguments)

@@ -1,9 +1,9 @@
 /* Loads and stores. A plain access first finds where each lane's bytes are, in memory or in the block's
  * cache, and then moves them in a loop made for its element size. A strong one goes to memory element by
  * element. */
-#include "flight.h"
+#include "peer_writes.h"
 #include "races.h"
-#include "weak.h"
+#include "weak_memory.h"
 
 #define SPECIALISED static inline __attribute__((always_inline))
 #ifdef __clang__
@@ -113,7 +113,7 @@ static void load_plain(ptx_warp *warp, const ptx_instruction *instruction, const
     uint32_t readers = request->is_uniform ? 1U << leader : request->lanes;
     location where;
     where.run = NULL;
-    if (ptx_weak_governs(warp->grid, &request->region.range))
+    if (ptx_weak_applies(warp->grid, &request->region.range))
         ptx_weak_load(warp, access, request, readers, where.places);
     else
         locate_in_memory(request, readers, &where);
@@ -142,7 +142,7 @@ static uint64_t load_element(ptx_warp *warp, const ptx_access *access, const ptx
 {
     const ptx_region *region = &request->region;
     const char *stale = NULL;
-    if (ptx_weak_governs(warp->grid, &region->range))
+    if (ptx_weak_applies(warp->grid, &region->range))
         stale = ptx_weak_load_strong(warp, access, &region->range, address,
                                      request->is_uniform ? request->lanes : 1U << lane);
     uint64_t value =
@@ -150,7 +150,7 @@ static uint64_t load_element(ptx_warp *warp, const ptx_access *access, const ptx
             ? UINT64_MAX >> (64 - 8 * access->bytes)
             : ptx_load_word(stale ? stale : ptx_region_pointer(region, address, lane), access->bytes);
     ptx_poll poll =
-        access->strong && region->space != SPACE_LOCAL ? ptx_polls_note(warp, address, value) : POLL_FRESH;
+        access->strong && region->space != SPACE_LOCAL ? ptx_polls_record(warp, address, value) : POLL_FRESH;
     ptx_bytes *traffic = ptx_traffic_of(warp->grid, &region->range);
     if (traffic && poll != POLL_SAME_REQUEST)
         *(poll == POLL_FRESH ? &traffic->read : &traffic->polled) += access->bytes;
@@ -162,7 +162,7 @@ static void load_elements(ptx_warp *warp, const ptx_instruction *instruction, co
 {
     const ptx_access *access = &instruction->access;
     if (!(access->acquires && access->scope == SCOPE_SYSTEM) &&
-        ptx_weak_governs(warp->grid, &request->region.range))
+        ptx_weak_applies(warp->grid, &request->region.range))
         ptx_weak_prefetch(warp->block);
     ptx_polls_begin(warp);
     for (int i = access->count - 1; i >= 0; i--) {
@@ -200,8 +200,8 @@ void ptx_execute_load(ptx_warp *warp, const ptx_instruction *instruction, uint32
     ptx_request_begin(&request, warp, instruction, instruction->operands[instruction->access.count], lanes);
     while (ptx_request_next(&request, warp, instruction, false)) {
         if (request.region.range.flags & PTX_MEMORY_PEER)
-            ptx_flight_land_for_good(warp->grid);
-        if (instruction->access.strong || (request.region.range.flags & MEMORY_LYING))
+            ptx_peer_writes_flush_and_end(warp->grid);
+        if (instruction->access.strong || (request.region.range.flags & MEMORY_FAULTY_LINK))
             load_elements(warp, instruction, &request);
         else
             load_plain(warp, instruction, &request);
@@ -212,7 +212,7 @@ static void store_plain(ptx_warp *warp, const ptx_instruction *instruction, cons
 {
     location where;
     where.run = NULL;
-    if (ptx_weak_governs(warp->grid, &request->region.range))
+    if (ptx_weak_applies(warp->grid, &request->region.range))
         ptx_weak_store(warp, &instruction->access, request, where.places);
     else
         locate_in_memory(request, request->lanes, &where);
@@ -228,7 +228,7 @@ static void store_elements(ptx_warp *warp, const ptx_instruction *instruction, c
 {
     const ptx_access *access = &instruction->access;
     const ptx_range *range = &request->region.range;
-    bool is_weak = ptx_weak_governs(warp->grid, range);
+    bool is_weak = ptx_weak_applies(warp->grid, range);
     int late_element = is_weak ? ptx_weak_begin_strong_store(warp, access) : -1;
     uint64_t significant = UINT64_MAX >> (64 - 8 * access->bytes);
     for (int i = 0; i < access->count && !(range->flags & PTX_MEMORY_DROPS_WRITES); i++) {
@@ -238,15 +238,15 @@ static void store_elements(ptx_warp *warp, const ptx_instruction *instruction, c
                 ptx_cell(warp, instruction->operands[1 + i], lane, access->bytes == 8) & significant;
             value ^= range->flags & PTX_MEMORY_CORRUPTS_WRITES ? 0x10 : 0;
             if (is_weak)
-                ptx_weak_settle(warp->block, address, access->bytes);
+                ptx_weak_flush_and_invalidate(warp->block, address, access->bytes);
             char *place = ptx_region_pointer(&request->region, address, lane);
             /* A waiting loop may say the same thing over and over. */
             warp->grid->epoch += !access->strong || ptx_load_word(place, access->bytes) != value;
             if (i == late_element)
                 ptx_store_word(ptx_weak_store_late(warp, lane, range, address, access->bytes), access->bytes,
                                value);
-            else if (is_weak && ptx_flight_delays(warp->grid, range))
-                ptx_flight_add(warp->grid, address, &value, access->bytes, UINT16_MAX);
+            else if (is_weak && ptx_peer_writes_are_delayed(warp->grid, range))
+                ptx_peer_writes_add(warp->grid, address, &value, access->bytes, UINT16_MAX);
             else
                 ptx_store_word(place, access->bytes, value);
         }
@@ -258,7 +258,7 @@ void ptx_execute_store(ptx_warp *warp, const ptx_instruction *instruction, uint3
     ptx_request request;
     ptx_request_begin(&request, warp, instruction, instruction->operands[0], lanes);
     while (ptx_request_next(&request, warp, instruction, true)) {
-        if (instruction->access.strong || (request.region.range.flags & MEMORY_LYING))
+        if (instruction->access.strong || (request.region.range.flags & MEMORY_FAULTY_LINK))
             store_elements(warp, instruction, &request);
         else
             store_plain(warp, instruction, &request);
@@ -275,7 +275,7 @@ void ptx_execute_fence(ptx_warp *warp, const ptx_instruction *instruction, uint3
     if (access->releases && access->scope == SCOPE_SYSTEM && launch->on_system_release)
         launch->on_system_release(launch->context);
     if (access->releases && access->scope == SCOPE_SYSTEM)
-        ptx_flight_count_release(warp->grid);
+        ptx_peer_writes_count_release(warp->grid);
     if (access->releases)
         ptx_weak_release(warp, lanes, access->scope);
     if (access->releases && access->acquires)

@@ -1,7 +1,7 @@
 /* atom and red, as a compare-and-swap on the CPU. */
 #include <inttypes.h>
 
-#include "weak.h"
+#include "weak_memory.h"
 
 static uint32_t add_halves(uint64_t a, uint64_t b)
 {
@@ -28,8 +28,8 @@ static uint64_t add(ptx_type type, ptx_space space, uint64_t a, uint64_t b)
     }
 }
 
-static uint64_t combine(const ptx_instruction *instruction, ptx_space space, uint64_t old, uint64_t b,
-                        uint64_t c)
+static uint64_t apply_atomic(const ptx_instruction *instruction, ptx_space space, uint64_t old, uint64_t b,
+                             uint64_t c)
 {
     uint64_t sign = instruction->access.is_signed ? UINT64_C(1) << (8 * instruction->access.bytes - 1) : 0;
     switch ((ptx_atomic)instruction->variant) {
@@ -74,20 +74,20 @@ static void update(ptx_warp *warp, const ptx_instruction *instruction, const ptx
     uint64_t b = ptx_cell(warp, instruction->operands[2], lane, bytes == 8) & significant;
     uint64_t c = ptx_cell(warp, instruction->operands[3], lane, bytes == 8);
     char *place = ptx_region_pointer(&request->region, address, lane);
-    if (ptx_weak_governs(warp->grid, &request->region.range))
-        ptx_weak_settle(warp->block, address, bytes);
+    if (ptx_weak_applies(warp->grid, &request->region.range))
+        ptx_weak_flush_and_invalidate(warp->block, address, bytes);
 
     uint64_t old;
     uint64_t value;
     do {
         old = ptx_load_word(place, bytes);
-        value = combine(instruction, request->region.space, old, b, c) & significant;
+        value = apply_atomic(instruction, request->region.space, old, b, c) & significant;
     } while (!swap_if_unchanged(place, bytes, old, value));
     ptx_set_cell(warp, instruction->operands[0], lane, bytes == 8, old);
 
     /* One that changes nothing, such as a try at a lock, is a poll. */
     if (value == old && !ptx_is_float(instruction->type))
-        ptx_polls_note(warp, address, old);
+        ptx_polls_record(warp, address, old);
     else
         warp->grid->epoch++;
 }
@@ -100,7 +100,7 @@ void ptx_execute_atomic(ptx_warp *warp, const ptx_instruction *instruction, uint
     while (ptx_request_next(&request, warp, instruction, true)) {
         uint32_t leader = ptx_first_lane(request.lanes);
         if (request.region.space == SPACE_LOCAL ||
-            request.region.range.flags & (PTX_MEMORY_NO_ATOMICS | MEMORY_LYING))
+            request.region.range.flags & (PTX_MEMORY_NO_ATOMICS | MEMORY_FAULTY_LINK))
             ptx_raise(warp, instruction, leader, PTX_FAULT_FORBIDDEN_ATOMIC,
                       "it would not be atomic in the memory at 0x%" PRIx64, request.addresses[leader]);
         FOR_EACH_LANE (lane, request.lanes)

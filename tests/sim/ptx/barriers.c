@@ -1,12 +1,12 @@
 /* Block barriers. A warp has arrived once all of its live lanes have, and threads that have ended are not
  * waited for. */
-#include "weak.h"
+#include "weak_memory.h"
 
 typedef struct {
     uint32_t threads, votes;
-} tally;
+} barrier_count;
 
-static void release_warp(ptx_warp *warp, uint32_t number, tally count)
+static void release_warp(ptx_warp *warp, uint32_t number, barrier_count count)
 {
     bool has_waited = false;
     for (uint32_t i = 0; i < warp->path_count; i++) {
@@ -38,7 +38,7 @@ static void update_barrier(ptx_warp *warp, uint32_t number)
     if (warps == 0 || !is_complete)
         return;
 
-    tally count = {0};
+    barrier_count count = {0};
     FOR_EACH_LANE (index, warps) {
         count.threads += (uint32_t)__builtin_popcount(barrier->arrived[index]);
         count.votes += (uint32_t)__builtin_popcount(barrier->votes[index]);

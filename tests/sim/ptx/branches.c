@@ -4,7 +4,7 @@
 typedef struct {
     guint instruction;
     ptx_token label;
-    const ptx_names *names;
+    const ptx_symbol_table *table;
 } pending_branch;
 
 /* A label that no text can name, at the end of each expanded function. */
@@ -23,13 +23,14 @@ guint ptx_emit_unresolved_branch(ptx_decoder *decoder, ptx_operand predicate, bo
 
 void ptx_emit_branch(ptx_decoder *decoder, ptx_token label, ptx_operand predicate, bool when)
 {
-    pending_branch branch = {ptx_emit_unresolved_branch(decoder, predicate, when), label, decoder->names};
+    pending_branch branch = {ptx_emit_unresolved_branch(decoder, predicate, when), label,
+                             decoder->current_table};
     g_array_append_val(decoder->branches, branch);
 }
 
 void ptx_emit_return(ptx_decoder *decoder)
 {
-    if (decoder->expansion->caller)
+    if (decoder->inlined_call->caller)
         ptx_emit_branch(decoder, return_label, 0, false);
     else
         ptx_emit(decoder, (ptx_instruction){.execute = ptx_execute_exit, .flow = FLOW_END});
@@ -37,9 +38,9 @@ void ptx_emit_return(ptx_decoder *decoder)
 
 void ptx_declare_return_label(ptx_decoder *decoder)
 {
-    ptx_declare(decoder->names, (ptx_symbol){.name = return_label,
-                                             .kind = SYMBOL_LABEL,
-                                             .value = decoder->kernel->program.code->len});
+    ptx_declare(decoder->current_table, (ptx_symbol){.name = return_label,
+                                                     .kind = SYMBOL_LABEL,
+                                                     .value = decoder->kernel->program.code->len});
 }
 
 void ptx_resolve_branches(ptx_decoder *decoder)
@@ -50,7 +51,7 @@ void ptx_resolve_branches(ptx_decoder *decoder)
             &g_array_index(decoder->kernel->program.code, ptx_instruction, branch->instruction);
         ptx_symbol label;
         decoder->reader.statement = decoder->reader.text + instruction->statement;
-        if (!ptx_find_declared(branch->names, branch->label, &label) || label.kind != SYMBOL_LABEL)
+        if (!ptx_find_declared(branch->table, branch->label, &label) || label.kind != SYMBOL_LABEL)
             ptx_refuse(&decoder->reader, "'%.*s' is not a label", branch->label.length, branch->label.start);
         instruction->immediate = label.value;
     }

@@ -24,12 +24,12 @@ static void decode_declaration(ptx_decoder *decoder, ptx_token space)
     ptx_declaration declaration = ptx_read_declaration(reader);
     for (;;) {
         if (ptx_token_is(space, ".reg"))
-            ptx_declare(decoder->names, place_registers(decoder, &declaration));
+            ptx_declare(decoder->current_table, place_registers(decoder, &declaration));
         else if (ptx_token_is(space, ".shared"))
-            ptx_declare(decoder->names, ptx_place_shared(decoder, declaration.name, declaration.bytes,
-                                                         declaration.alignment));
+            ptx_declare(decoder->current_table, ptx_place_shared(decoder, declaration.name, declaration.bytes,
+                                                                 declaration.alignment));
         else
-            ptx_declare(decoder->names, ptx_place_local(decoder, &declaration));
+            ptx_declare(decoder->current_table, ptx_place_local(decoder, &declaration));
         if (!ptx_accept(reader, ","))
             break;
         ptx_read_declarator(reader, &declaration);
@@ -61,7 +61,7 @@ static void decode_label(ptx_decoder *decoder, ptx_token name)
         label.value = (uint64_t)(reader->next.start - reader->text);
         ptx_skip_past(reader, ";");
     }
-    ptx_declare(decoder->names, label);
+    ptx_declare(decoder->current_table, label);
 }
 
 /* A call is inlined, so decoding it decodes further statements. */
@@ -140,10 +140,10 @@ static void decode_instruction(ptx_decoder *decoder, ptx_token opcode)
 static void decode_braces(ptx_decoder *decoder)
 {
     ptx_reader *reader = &decoder->reader;
-    ptx_names *outer = decoder->names;
+    ptx_symbol_table *outer = decoder->current_table;
     uint32_t local_top = decoder->local_top;
     ptx_expect(reader, "{");
-    ptx_open_names(decoder, outer);
+    ptx_open_symbol_table(decoder, outer);
     while (!ptx_accept(reader, "}")) {
         reader->statement = reader->next.start;
         if (ptx_token_is(reader->next, "{")) {
@@ -158,7 +158,7 @@ static void decode_braces(ptx_decoder *decoder)
         else if (!ptx_token_is(first, ";"))
             decode_instruction(decoder, first);
     }
-    decoder->names = outer;
+    decoder->current_table = outer;
     decoder->local_top = local_top;
 }
 
@@ -181,25 +181,25 @@ static int bind_parameters(ptx_decoder *decoder, const ptx_symbol *arguments, in
         return bound;
     for (; read_parameter(&decoder->reader, &parameter); bound++)
         if (bound < count)
-            ptx_declare(decoder->names, (ptx_symbol){parameter.name, SYMBOL_VARIABLE, SPACE_LOCAL,
-                                                     arguments[bound].value, 0});
+            ptx_declare(decoder->current_table, (ptx_symbol){parameter.name, SYMBOL_VARIABLE, SPACE_LOCAL,
+                                                             arguments[bound].value, 0});
     return bound;
 }
 
 /* Decodes the function's body here, with its return values and then its parameters bound to `arguments`. */
-static void expand_call(ptx_decoder *decoder, const ptx_kernel *function, const ptx_symbol *arguments,
+static void inline_call(ptx_decoder *decoder, const ptx_kernel *function, const ptx_symbol *arguments,
                         int count)
 {
     ptx_reader *reader = &decoder->reader;
-    for (const ptx_expansion *active = decoder->expansion; active; active = active->caller)
+    for (const ptx_inlined_call *active = decoder->inlined_call; active; active = active->caller)
         if (active->function == function)
             ptx_refuse(reader, "recursion is not supported");
     const char *resume = reader->next.start;
-    ptx_names *caller_names = decoder->names;
-    ptx_expansion expansion = {decoder->expansion, function};
-    decoder->expansion = &expansion;
+    ptx_symbol_table *caller_table = decoder->current_table;
+    ptx_inlined_call inlined_call = {decoder->inlined_call, function};
+    decoder->inlined_call = &inlined_call;
 
-    ptx_open_names(decoder, decoder->module_names);
+    ptx_open_symbol_table(decoder, decoder->module_table);
     ptx_seek(reader, function->header);
     int bound = bind_parameters(decoder, arguments, count, 0);
     ptx_read(reader);
@@ -209,8 +209,8 @@ static void expand_call(ptx_decoder *decoder, const ptx_kernel *function, const 
     decode_braces(decoder);
     ptx_declare_return_label(decoder);
 
-    decoder->expansion = expansion.caller;
-    decoder->names = caller_names;
+    decoder->inlined_call = inlined_call.caller;
+    decoder->current_table = caller_table;
     ptx_seek(reader, resume);
 }
 
@@ -244,7 +244,7 @@ static void decode_call(ptx_decoder *decoder)
 
     const ptx_kernel *function = g_hash_table_lookup(decoder->kernel->module->functions, &name);
     if (function && !function->is_entry)
-        expand_call(decoder, function, arguments, count);
+        inline_call(decoder, function, arguments, count);
     else if (!ptx_emit_builtin_call(decoder, name, arguments, count))
         ptx_refuse(reader, "the function '%.*s' is not known", name.length, name.start);
 }
@@ -261,7 +261,7 @@ static void read_entry_header(ptx_decoder *decoder)
         parameter.offset =
             ptx_reserve(decoder, &kernel->info.parameter_bytes, declaration.bytes, declaration.alignment);
         g_array_append_val(kernel->parameters, parameter);
-        ptx_declare(decoder->names,
+        ptx_declare(decoder->current_table,
                     (ptx_symbol){declaration.name, SYMBOL_VARIABLE, SPACE_PARAMETER, parameter.offset, 0});
     }
     kernel->info.parameter_count = kernel->parameters->len;
@@ -286,9 +286,9 @@ static bool decode_entry(ptx_decoder *decoder)
 {
     if (setjmp(decoder->reader.escape))
         return false;
-    ptx_open_names(decoder, NULL);
-    decoder->module_names = decoder->names;
-    ptx_open_names(decoder, decoder->module_names);
+    ptx_open_symbol_table(decoder, NULL);
+    decoder->module_table = decoder->current_table;
+    ptx_open_symbol_table(decoder, decoder->module_table);
     ptx_constant(decoder, TYPE_U64, 0);
     decoder->carry = ptx_new_register(decoder, false);
 
@@ -297,8 +297,8 @@ static bool decode_entry(ptx_decoder *decoder)
     decode_braces(decoder);
     ptx_emit_return(decoder);
     ptx_resolve_branches(decoder);
-    ptx_assign_rows(&decoder->kernel->program, (const bool *)decoder->register_is_wide->data,
-                    decoder->register_is_wide->len);
+    ptx_allocate_registers(&decoder->kernel->program, (const bool *)decoder->register_is_wide->data,
+                           decoder->register_is_wide->len);
     return true;
 }
 
@@ -323,9 +323,9 @@ bool ptx_decode_kernel(ptx_kernel *kernel, ptx_fault *fault)
                    .statement = kernel->header,
                    .fault = fault},
         .kernel = kernel,
-        .all_names = g_ptr_array_new_with_free_func(ptx_free_names),
+        .all_tables = g_ptr_array_new_with_free_func(ptx_free_symbol_table),
         .branches = ptx_new_branch_list(),
-        .expansion = &(ptx_expansion){NULL, kernel},
+        .inlined_call = &(ptx_inlined_call){NULL, kernel},
         .register_is_wide = g_array_new(FALSE, FALSE, sizeof(bool)),
         .constants = {g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL)},
     };
@@ -334,7 +334,7 @@ bool ptx_decode_kernel(ptx_kernel *kernel, ptx_fault *fault)
     g_hash_table_unref(decoder.constants[0]);
     g_array_unref(decoder.register_is_wide);
     g_array_unref(decoder.branches);
-    g_ptr_array_unref(decoder.all_names);
+    g_ptr_array_unref(decoder.all_tables);
     if (!is_decoded)
         ptx_discard_decoding(kernel);
     return is_decoded;

@@ -21,26 +21,26 @@ typedef struct {
 } ptx_symbol;
 
 /* What one pair of braces declares. */
-typedef struct ptx_names {
-    struct ptx_names *outer;
+typedef struct ptx_symbol_table {
+    struct ptx_symbol_table *outer;
     GHashTable *symbols;
-} ptx_names;
+} ptx_symbol_table;
 
 /* A function whose body is being decoded. */
-typedef struct ptx_expansion {
-    struct ptx_expansion *caller;
+typedef struct ptx_inlined_call {
+    struct ptx_inlined_call *caller;
     const ptx_kernel *function;
-} ptx_expansion;
+} ptx_inlined_call;
 
 typedef struct {
     ptx_reader reader;
     ptx_kernel *kernel;
     char opcode[96]; /* of this statement, less the modifiers taken so far */
 
-    ptx_names *names, *module_names;
-    GPtrArray *all_names;
+    ptx_symbol_table *current_table, *module_table;
+    GPtrArray *all_tables;
     GArray *branches; /* whose labels are looked up at the end */
-    ptx_expansion *expansion;
+    ptx_inlined_call *inlined_call;
     uint32_t local_top;
 
     GArray *register_is_wide; /* of bool */
@@ -52,12 +52,12 @@ typedef struct {
 /* ---- symbols.c: scopes and variables ---- */
 
 /* Makes a new, empty scope the current one. */
-void ptx_open_names(ptx_decoder *decoder, ptx_names *outer);
-void ptx_free_names(gpointer entry);
-void ptx_declare(ptx_names *names, ptx_symbol symbol);
+void ptx_open_symbol_table(ptx_decoder *decoder, ptx_symbol_table *outer);
+void ptx_free_symbol_table(gpointer entry);
+void ptx_declare(ptx_symbol_table *table, ptx_symbol symbol);
 /* Searches a scope and those around it. For a name of a numbered range of registers, `value` is that very
  * register's. */
-bool ptx_find_declared(const ptx_names *names, ptx_token name, ptx_symbol *symbol);
+bool ptx_find_declared(const ptx_symbol_table *table, ptx_token name, ptx_symbol *symbol);
 /* The same from the current scope, and then among the module's variables. */
 bool ptx_find_symbol(ptx_decoder *decoder, ptx_token name, ptx_symbol *symbol);
 

@@ -1,8 +1,8 @@
 /* Starts blocks in the order of their numbers, and runs the resident ones and their warps in seeded order. */
 #include <fenv.h>
 
-#include "flight.h"
-#include "weak.h"
+#include "peer_writes.h"
+#include "weak_memory.h"
 
 enum {
     DEFAULT_RESIDENT_BLOCKS = 16,
@@ -43,7 +43,7 @@ static ptx_block *start_block(ptx_grid *grid, uint64_t number)
     size_t static_bytes = whole_lines(grid->kernel->info.shared_bytes);
     size_t bytes =
         grid->warp_count * warp_bytes + static_bytes + whole_lines(grid->launch.dynamic_shared_bytes + 1);
-    ptx_block *block = g_steal_pointer(&grid->spare_block);
+    ptx_block *block = g_steal_pointer(&grid->reusable_block);
     char *storage = block ? block->storage : g_aligned_alloc(1, bytes, CACHE_LINE);
     if (!block)
         block = g_malloc(sizeof *block + grid->warp_count * sizeof *block->warps);
@@ -73,9 +73,9 @@ static ptx_block *start_block(ptx_grid *grid, uint64_t number)
     return block;
 }
 
-static void forget_memory_history(ptx_block *block)
+static void free_memory_model_state(ptx_block *block)
 {
-    g_free(g_steal_pointer(&block->byte_users));
+    g_free(g_steal_pointer(&block->shadow_bytes));
     ptx_polls_free(g_steal_pointer(&block->polls));
     ptx_weak_free(g_steal_pointer(&block->weak));
 }
@@ -84,22 +84,22 @@ static void free_block(ptx_block *block)
 {
     if (!block)
         return;
-    forget_memory_history(block);
+    free_memory_model_state(block);
     g_aligned_free(block->storage);
     g_free(block);
 }
 
 /* Gives the slot to the next block, or closes it. */
-static void retire_block(ptx_grid *grid, ptx_slot *slot)
+static void retire_block(ptx_grid *grid, ptx_resident *resident)
 {
-    forget_memory_history(slot->block);
-    free_block(grid->spare_block);
-    grid->spare_block = slot->block;
+    free_memory_model_state(resident->block);
+    free_block(grid->reusable_block);
+    grid->reusable_block = resident->block;
     grid->epoch++;
     if (grid->next_block < grid->block_count)
-        *slot = (ptx_slot){grid->next_block++, NULL};
+        *resident = (ptx_resident){grid->next_block++, NULL};
     else
-        *slot = grid->slots[--grid->slot_count];
+        *resident = grid->residents[--grid->resident_count];
 }
 
 /* No path of the block is ready. Unless one sleeps, none ever will be. */
@@ -130,11 +130,11 @@ static uint64_t run_warps(ptx_grid *grid, ptx_block *block)
     return used;
 }
 
-static uint64_t run_block(ptx_grid *grid, ptx_slot *slot, uint64_t budget)
+static uint64_t run_block(ptx_grid *grid, ptx_resident *resident, uint64_t budget)
 {
-    if (!slot->block)
-        slot->block = start_block(grid, slot->number);
-    ptx_block *block = slot->block;
+    if (!resident->block)
+        resident->block = start_block(grid, resident->number);
+    ptx_block *block = resident->block;
     uint64_t used = 0;
     while (used < budget && block->live_warps != 0 && block->paused_slices == 0) {
         uint64_t spent = run_warps(grid, block);
@@ -145,14 +145,14 @@ static uint64_t run_block(ptx_grid *grid, ptx_slot *slot, uint64_t budget)
         used += spent;
     }
     if (block->live_warps == 0 && block->paused_slices == 0 && ptx_weak_end_block(block))
-        retire_block(grid, slot);
+        retire_block(grid, resident);
     return used;
 }
 
 static void wake_blocks(ptx_grid *grid)
 {
-    for (uint32_t i = 0; i < grid->slot_count; i++) {
-        ptx_block *block = grid->slots[i].block;
+    for (uint32_t i = 0; i < grid->resident_count; i++) {
+        ptx_block *block = grid->residents[i].block;
         if (!block)
             continue;
         block->paused_slices -= block->paused_slices > 0;
@@ -170,14 +170,15 @@ static ptx_run_result run_slice(ptx_grid *grid, uint64_t budget)
 
     /* Goes round the slots from a seeded one, until a whole round has found nothing to run. */
     uint64_t used = 0;
-    uint32_t at = random_below(grid, grid->slot_count);
-    for (uint32_t idle = 0; idle < grid->slot_count && used < budget; at++) {
+    uint32_t at = random_below(grid, grid->resident_count);
+    for (uint32_t idle = 0; idle < grid->resident_count && used < budget; at++) {
         uint64_t epoch = grid->epoch;
-        uint64_t spent = run_block(grid, &grid->slots[at % grid->slot_count], MIN(budget - used, BLOCK_TURN));
+        uint64_t spent =
+            run_block(grid, &grid->residents[at % grid->resident_count], MIN(budget - used, BLOCK_TURN));
         idle = spent == 0 && epoch == grid->epoch ? idle + 1 : 0;
         used += spent;
     }
-    if (grid->slot_count == 0)
+    if (grid->resident_count == 0)
         return PTX_RUN_DONE;
     bool has_progressed = used >= budget || grid->epoch != first_epoch;
     grid->idle_slices = has_progressed ? 0 : grid->idle_slices + 1;
@@ -226,16 +227,16 @@ ptx_grid *ptx_grid_create(const ptx_kernel *kernel, const ptx_launch *launch)
     grid->local_stride = (uint32_t)ptx_align_up(kernel->info.local_bytes, 16);
     grid->random_state = launch->seed;
     number_threads(grid);
-    ptx_flight_begin(grid);
+    ptx_peer_writes_begin(grid);
 
-    uint32_t resident = launch->resident_blocks ? launch->resident_blocks : DEFAULT_RESIDENT_BLOCKS;
+    uint32_t resident_limit = launch->resident_blocks ? launch->resident_blocks : DEFAULT_RESIDENT_BLOCKS;
     grid->block_count = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
-    grid->slot_count = (uint32_t)MIN(resident, grid->block_count);
-    grid->slots = g_new0(ptx_slot, grid->slot_count);
-    for (uint32_t i = 0; i < grid->slot_count; i++) {
+    grid->resident_count = (uint32_t)MIN(resident_limit, grid->block_count);
+    grid->residents = g_new0(ptx_resident, grid->resident_count);
+    for (uint32_t i = 0; i < grid->resident_count; i++) {
         uint32_t other = random_below(grid, i + 1);
-        grid->slots[i] = grid->slots[other];
-        grid->slots[other].number = grid->next_block++;
+        grid->residents[i] = grid->residents[other];
+        grid->residents[other].number = grid->next_block++;
     }
     return grid;
 }
@@ -249,11 +250,11 @@ void ptx_grid_free(ptx_grid *grid)
 {
     if (!grid)
         return;
-    for (uint32_t i = 0; i < grid->slot_count; i++)
-        free_block(grid->slots[i].block);
-    free_block(grid->spare_block);
-    ptx_flight_end(grid);
-    g_free(grid->slots);
+    for (uint32_t i = 0; i < grid->resident_count; i++)
+        free_block(grid->residents[i].block);
+    free_block(grid->reusable_block);
+    ptx_peer_writes_end(grid);
+    g_free(grid->residents);
     g_aligned_free(grid->constants);
     g_aligned_free(grid->parameters);
     g_free(grid);

@@ -51,7 +51,7 @@ typedef enum {
 ptx_handler ptx_execute_barrier; /* result, barrier, thread count or 0, predicate; the kind in `variant` */
 ptx_handler ptx_execute_exit;
 
-/* ---- collectives.c ---- */
+/* ---- warp_collectives.c ---- */
 
 typedef enum {
     COLLECTIVE_SHUFFLE_UP,
@@ -68,7 +68,7 @@ typedef enum {
 
 ptx_handler ptx_execute_collective; /* result, predicate, member mask, a, b, c; the kind in `variant` */
 
-/* ---- environment.c ---- */
+/* ---- intrinsics.c ---- */
 
 typedef enum {
     SPECIAL_THREAD, /* this and the next three have the axis in `immediate` */

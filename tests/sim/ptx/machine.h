@@ -23,7 +23,7 @@ typedef struct {
 } ptx_path;
 
 typedef struct ptx_block ptx_block;
-typedef struct ptx_byte_users ptx_byte_users;
+typedef struct ptx_shadow_byte ptx_shadow_byte;
 typedef struct ptx_polls ptx_polls;
 typedef struct ptx_weak ptx_weak;
 
@@ -33,12 +33,12 @@ struct ptx_warp {
     ptx_block *block;
     char *local_memory;
     uint32_t index, live_lanes;
-    uint32_t fruitless_polls; /* since it last slept */
-    uint32_t diverged_for;    /* instructions for which some ready path has had to wait */
-    bool is_drowsy;           /* a handler has asked for the running path to sleep */
+    uint32_t failed_polls; /* since it last slept */
+    uint32_t diverged_for; /* instructions for which some ready path has had to wait */
+    bool should_sleep;     /* a handler has asked for the running path to sleep */
     uint32_t path_count;
-    ptx_path paths[WARP_SIZE];                       /* all but the running one */
-    uint32_t offered[WARP_SIZE], members[WARP_SIZE]; /* of lanes at a collective */
+    ptx_path paths[WARP_SIZE];                      /* all but the running one */
+    uint32_t inputs[WARP_SIZE], members[WARP_SIZE]; /* of lanes at a collective */
 };
 
 typedef struct {
@@ -54,7 +54,7 @@ struct ptx_block {
     char *storage;          /* registers, local and shared memory */
     char *shared_memory, *dynamic_shared_memory;
     uint32_t barriers_passed; /* of the block, or of any of its warps */
-    ptx_byte_users *byte_users;
+    ptx_shadow_byte *shadow_bytes;
     ptx_polls *polls;
     ptx_weak *weak;
     ptx_barrier barriers[BARRIER_COUNT];
@@ -65,7 +65,7 @@ struct ptx_block {
 typedef struct {
     uint64_t number;
     ptx_block *block; /* NULL until it first runs */
-} ptx_slot;
+} ptx_resident;
 
 enum {
     RANGE_CACHE_SIZE = 32
@@ -80,9 +80,9 @@ struct ptx_grid {
     uint32_t thread_coordinates[3][MAX_WARPS * WARP_SIZE];
 
     uint64_t block_count, next_block;
-    ptx_slot *slots;
-    uint32_t slot_count;
-    ptx_block *spare_block;
+    ptx_resident *residents;
+    uint32_t resident_count;
+    ptx_block *reusable_block;
 
     uint64_t random_state;
     uint64_t epoch;       /* grows with each slice, and with all that could end someone's wait */
@@ -182,7 +182,7 @@ void ptx_warp_add_path(ptx_warp *warp, uint32_t position, uint32_t lanes, uint32
 /* Makes the paths in that state ready, where they stand. Returns whether there were any. */
 bool ptx_warp_wake(ptx_warp *warp, ptx_path_state state);
 
-/* ---- collectives.c ---- */
+/* ---- warp_collectives.c ---- */
 
 /* Completes those collectives whose live members have all arrived. */
 void ptx_complete_collectives(ptx_warp *warp);
@@ -199,6 +199,6 @@ typedef enum {
 } ptx_poll;
 
 /* Notes a strong read. A warp that keeps finding the same value, while nothing else happens, gets drowsy. */
-ptx_poll ptx_polls_note(ptx_warp *warp, uint64_t address, uint64_t value);
-void ptx_polls_note_waiting(ptx_warp *warp);
+ptx_poll ptx_polls_record(ptx_warp *warp, uint64_t address, uint64_t value);
+void ptx_polls_record_wait(ptx_warp *warp);
 void ptx_polls_free(ptx_polls *polls);

@@ -5,25 +5,25 @@ enum {
     FIRST_CAPACITY = 64,
     MAX_CAPACITY = 1 << 16,
     READS_THAT_MEAN_WAITING = 3, /* straight-line code may well look twice */
-    MAX_PATIENCE = 64,
+    MAX_POLLS_PER_SLICE = 64,
 };
 
 typedef struct {
     uint64_t address, value, epoch;
     uint32_t request; /* 0 in an empty entry */
     uint16_t warp, reads_in_epoch;
-} sighting;
+} last_read;
 
 struct ptx_polls {
-    sighting *table;
+    last_read *table;
     uint32_t capacity, count, request;
 };
 
-static sighting *find(const ptx_polls *polls, uint64_t address, uint32_t warp)
+static last_read *find(const ptx_polls *polls, uint64_t address, uint32_t warp)
 {
     uint64_t hash = (address * MAX_WARPS + warp) * UINT64_C(0x9e3779b97f4a7c15) >> 40;
     for (;; hash++) {
-        sighting *entry = &polls->table[hash & (polls->capacity - 1)];
+        last_read *entry = &polls->table[hash & (polls->capacity - 1)];
         if (entry->request == 0 || (entry->address == address && entry->warp == warp))
             return entry;
     }
@@ -34,7 +34,7 @@ static void make_room(ptx_polls *polls)
 {
     ptx_polls old = *polls;
     polls->capacity = CLAMP(old.capacity * 4, FIRST_CAPACITY, MAX_CAPACITY);
-    polls->table = g_new0(sighting, polls->capacity);
+    polls->table = g_new0(last_read, polls->capacity);
     if (old.capacity == MAX_CAPACITY)
         polls->count = 0;
     for (uint32_t i = 0; i < old.capacity && polls->count > 0; i++)
@@ -51,15 +51,15 @@ void ptx_polls_begin(ptx_warp *warp)
     polls->request = polls->request % UINT32_MAX + 1;
 }
 
-ptx_poll ptx_polls_note(ptx_warp *warp, uint64_t address, uint64_t value)
+ptx_poll ptx_polls_record(ptx_warp *warp, uint64_t address, uint64_t value)
 {
     ptx_polls *polls = warp->block->polls;
     if (polls->count >= polls->capacity / 2)
         make_room(polls);
-    sighting *entry = find(polls, address, warp->index);
+    last_read *entry = find(polls, address, warp->index);
     if (entry->request == 0 || entry->value != value) {
         polls->count += entry->request == 0;
-        *entry = (sighting){address, value, ++warp->grid->epoch, polls->request, (uint16_t)warp->index, 1};
+        *entry = (last_read){address, value, ++warp->grid->epoch, polls->request, (uint16_t)warp->index, 1};
         return POLL_FRESH;
     }
     if (entry->request == polls->request)
@@ -69,16 +69,16 @@ ptx_poll ptx_polls_note(ptx_warp *warp, uint64_t address, uint64_t value)
     entry->epoch = warp->grid->epoch;
     entry->request = polls->request;
     if (entry->reads_in_epoch >= READS_THAT_MEAN_WAITING)
-        ptx_polls_note_waiting(warp);
+        ptx_polls_record_wait(warp);
     return POLL_REPEATED;
 }
 
 /* A long wait gets more turns of its loop in each slice, so that a loop that looks at an abort word only
  * every few thousand turns gets there. */
-void ptx_polls_note_waiting(ptx_warp *warp)
+void ptx_polls_record_wait(ptx_warp *warp)
 {
-    if (++warp->fruitless_polls > MIN(warp->grid->idle_slices / 8, MAX_PATIENCE))
-        warp->is_drowsy = true;
+    if (++warp->failed_polls > MIN(warp->grid->idle_slices / 8, MAX_POLLS_PER_SLICE))
+        warp->should_sleep = true;
 }
 
 void ptx_polls_free(ptx_polls *polls)

@@ -35,9 +35,9 @@ typedef enum {
 #define FIRST_WINDOW (UINT64_C(1) << 62)
 enum {
     WINDOW_BITS = 40,
-    SHARED_STRETCH_BITS = 20,
-    DYNAMIC_SHARED_STRETCH = 1,
-    FIRST_STATIC_STRETCH = 2
+    SHARED_SEGMENT_BITS = 20,
+    DYNAMIC_SHARED_SEGMENT = 1,
+    FIRST_STATIC_SEGMENT = 2
 };
 
 static inline uint64_t ptx_window(ptx_space space)
@@ -96,12 +96,12 @@ typedef struct {
 typedef struct {
     GArray *code;             /* of ptx_instruction */
     GByteArray *constants;    /* rows */
-    GArray *shared_variables; /* of ptx_shared_variable, from FIRST_STATIC_STRETCH on */
+    GArray *shared_variables; /* of ptx_shared_variable, from FIRST_STATIC_SEGMENT on */
     uint32_t register_bytes;  /* for a warp */
 } ptx_program;
 
 /* Gives every register a row, sharing rows between registers that are never live at once. */
-void ptx_assign_rows(ptx_program *program, const bool *register_is_wide, uint32_t register_count);
+void ptx_allocate_registers(ptx_program *program, const bool *register_is_wide, uint32_t register_count);
 
 static inline uint64_t ptx_align_up(uint64_t value, uint64_t alignment)
 {

@@ -6,31 +6,31 @@ enum {
 };
 
 /* Who has used a byte since a barrier. */
-struct ptx_byte_users {
+struct ptx_shadow_byte {
     uint32_t barrier; /* how many the block had passed, plus one */
     uint16_t writer, reader;
 };
 
-static ptx_byte_users *users_at(ptx_warp *warp, const char *place)
+static ptx_shadow_byte *shadow_at(ptx_warp *warp, const char *place)
 {
     ptx_block *block = warp->block;
     size_t static_bytes = block->dynamic_shared_memory - block->shared_memory;
-    if (!block->byte_users)
-        block->byte_users = g_new0(ptx_byte_users, static_bytes + warp->grid->launch.dynamic_shared_bytes);
-    return &block->byte_users[place - block->shared_memory];
+    if (!block->shadow_bytes)
+        block->shadow_bytes = g_new0(ptx_shadow_byte, static_bytes + warp->grid->launch.dynamic_shared_bytes);
+    return &block->shadow_bytes[place - block->shared_memory];
 }
 
 /* Notes the use by `thread`, which may be SEVERAL. Returns whether another thread's use conflicts. */
-static bool conflicts(ptx_byte_users *users, uint32_t barrier, uint16_t thread, bool writes)
+static bool conflicts(ptx_shadow_byte *shadow, uint32_t barrier, uint16_t thread, bool writes)
 {
-    if (users->barrier != barrier)
-        *users = (ptx_byte_users){barrier, NOBODY, NOBODY};
-    bool has_other_writer = users->writer != NOBODY && users->writer != thread;
-    bool has_other_reader = users->reader != NOBODY && users->reader != thread;
+    if (shadow->barrier != barrier)
+        *shadow = (ptx_shadow_byte){barrier, NOBODY, NOBODY};
+    bool has_other_writer = shadow->writer != NOBODY && shadow->writer != thread;
+    bool has_other_reader = shadow->reader != NOBODY && shadow->reader != thread;
     if (writes)
-        users->writer = thread;
+        shadow->writer = thread;
     else
-        users->reader = has_other_reader ? SEVERAL : thread;
+        shadow->reader = has_other_reader ? SEVERAL : thread;
     return has_other_writer || (writes && has_other_reader);
 }
 
@@ -41,10 +41,10 @@ void ptx_races_check(ptx_warp *warp, const ptx_instruction *instruction, const p
     bool is_broadcast = request->is_uniform && request->lanes != leader && !writes;
     FOR_EACH_LANE (lane, is_broadcast ? leader : request->lanes) {
         uint16_t thread = is_broadcast ? SEVERAL : (uint16_t)(warp->index * WARP_SIZE + lane);
-        ptx_byte_users *users =
-            users_at(warp, ptx_region_pointer(&request->region, request->addresses[lane], 0));
+        ptx_shadow_byte *shadow =
+            shadow_at(warp, ptx_region_pointer(&request->region, request->addresses[lane], 0));
         for (int at = 0; at < instruction->access.bytes * instruction->access.count; at++)
-            if (conflicts(&users[at], warp->block->barriers_passed + 1, thread, writes))
+            if (conflicts(&shadow[at], warp->block->barriers_passed + 1, thread, writes))
                 ptx_raise(warp, instruction, lane, PTX_FAULT_RACE,
                           "another thread has %s this shared memory since the last barrier",
                           writes ? "used" : "written");

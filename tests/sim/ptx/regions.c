@@ -16,15 +16,15 @@ const ptx_range *ptx_resolve_range(ptx_grid *grid, uint64_t address)
 
 static ptx_range shared_range(const ptx_warp *warp, uint64_t address)
 {
-    uint64_t stretch = (address - ptx_window(SPACE_SHARED)) >> SHARED_STRETCH_BITS;
-    ptx_range range = {.base = address >> SHARED_STRETCH_BITS << SHARED_STRETCH_BITS};
+    uint64_t segment = (address - ptx_window(SPACE_SHARED)) >> SHARED_SEGMENT_BITS;
+    ptx_range range = {.base = address >> SHARED_SEGMENT_BITS << SHARED_SEGMENT_BITS};
     const GArray *variables = warp->grid->kernel->program.shared_variables;
-    if (stretch == DYNAMIC_SHARED_STRETCH) {
+    if (segment == DYNAMIC_SHARED_SEGMENT) {
         range.size = warp->grid->launch.dynamic_shared_bytes;
         range.backing = warp->block->dynamic_shared_memory;
-    } else if (stretch - FIRST_STATIC_STRETCH < variables->len) {
+    } else if (segment - FIRST_STATIC_SEGMENT < variables->len) {
         ptx_shared_variable variable =
-            g_array_index(variables, ptx_shared_variable, stretch - FIRST_STATIC_STRETCH);
+            g_array_index(variables, ptx_shared_variable, segment - FIRST_STATIC_SEGMENT);
         range.size = variable.size;
         range.backing = warp->block->shared_memory + variable.offset;
     }
@@ -92,12 +92,12 @@ static bool is_regular(ptx_request *request, uint64_t bytes)
     uint64_t step = addresses[1] - addresses[0];
     if ((step != 0 && step != bytes) || request->region.lane_stride != 0)
         return false;
-    uint64_t strays = 0;
+    uint64_t mismatches = 0;
     uint64_t expected = addresses[0];
     for (int lane = 0; lane < WARP_SIZE; lane++, expected += step)
-        strays |= addresses[lane] ^ expected;
+        mismatches |= addresses[lane] ^ expected;
     const ptx_range *range = &request->region.range;
-    if (strays != 0 || addresses[WARP_SIZE - 1] + bytes > range->base + range->size)
+    if (mismatches != 0 || addresses[WARP_SIZE - 1] + bytes > range->base + range->size)
         return false;
     request->is_uniform = step == 0;
     request->is_dense = step != 0;

@@ -5,45 +5,45 @@ enum {
     MAX_SPACE_BYTES = 1 << 19
 };
 
-void ptx_open_names(ptx_decoder *decoder, ptx_names *outer)
+void ptx_open_symbol_table(ptx_decoder *decoder, ptx_symbol_table *outer)
 {
-    decoder->names = g_new0(ptx_names, 1);
-    decoder->names->outer = outer;
-    g_ptr_array_add(decoder->all_names, decoder->names);
+    decoder->current_table = g_new0(ptx_symbol_table, 1);
+    decoder->current_table->outer = outer;
+    g_ptr_array_add(decoder->all_tables, decoder->current_table);
 }
 
-void ptx_free_names(gpointer entry)
+void ptx_free_symbol_table(gpointer entry)
 {
-    ptx_names *names = entry;
-    if (names->symbols)
-        g_hash_table_unref(names->symbols);
-    g_free(names);
+    ptx_symbol_table *table = entry;
+    if (table->symbols)
+        g_hash_table_unref(table->symbols);
+    g_free(table);
 }
 
-void ptx_declare(ptx_names *names, ptx_symbol symbol)
+void ptx_declare(ptx_symbol_table *table, ptx_symbol symbol)
 {
-    if (!names->symbols)
-        names->symbols = ptx_name_table_new(g_free);
-    g_hash_table_add(names->symbols, g_memdup2(&symbol, sizeof symbol));
+    if (!table->symbols)
+        table->symbols = ptx_name_table_new(g_free);
+    g_hash_table_add(table->symbols, g_memdup2(&symbol, sizeof symbol));
 }
 
-bool ptx_find_declared(const ptx_names *names, ptx_token name, ptx_symbol *symbol)
+bool ptx_find_declared(const ptx_symbol_table *table, ptx_token name, ptx_symbol *symbol)
 {
     ptx_token stem = name;
     uint64_t number = 0;
     for (uint64_t weight = 1; stem.length > 0 && g_ascii_isdigit(stem.start[stem.length - 1]); weight *= 10)
         number += weight * (uint64_t)(stem.start[--stem.length] - '0');
 
-    for (; names; names = names->outer) {
-        if (!names->symbols)
+    for (; table; table = table->outer) {
+        if (!table->symbols)
             continue;
         const ptx_symbol *range =
-            stem.length < name.length ? g_hash_table_lookup(names->symbols, &stem) : NULL;
+            stem.length < name.length ? g_hash_table_lookup(table->symbols, &stem) : NULL;
         if (range && number < range->register_count) {
             *symbol = (ptx_symbol){.name = name, .kind = SYMBOL_REGISTER, .value = range->value + number};
             return true;
         }
-        const ptx_symbol *single = g_hash_table_lookup(names->symbols, &name);
+        const ptx_symbol *single = g_hash_table_lookup(table->symbols, &name);
         if (single && single->register_count == 0) {
             *symbol = *single;
             return true;
@@ -63,20 +63,20 @@ uint32_t ptx_reserve(ptx_decoder *decoder, uint32_t *top, uint64_t bytes, uint32
 
 ptx_symbol ptx_place_shared(ptx_decoder *decoder, ptx_token name, uint64_t bytes, uint32_t alignment)
 {
-    uint64_t stretch = DYNAMIC_SHARED_STRETCH;
+    uint64_t segment = DYNAMIC_SHARED_SEGMENT;
     if (bytes > 0) {
         GArray *variables = decoder->kernel->program.shared_variables;
         uint32_t offset = ptx_reserve(decoder, &decoder->kernel->info.shared_bytes, bytes, alignment);
         ptx_shared_variable variable = {offset, (uint32_t)bytes};
-        stretch = FIRST_STATIC_STRETCH + variables->len;
+        segment = FIRST_STATIC_SEGMENT + variables->len;
         g_array_append_val(variables, variable);
     }
-    return (ptx_symbol){name, SYMBOL_VARIABLE, SPACE_SHARED, stretch << SHARED_STRETCH_BITS, 0};
+    return (ptx_symbol){name, SYMBOL_VARIABLE, SPACE_SHARED, segment << SHARED_SEGMENT_BITS, 0};
 }
 
 bool ptx_find_symbol(ptx_decoder *decoder, ptx_token name, ptx_symbol *symbol)
 {
-    if (ptx_find_declared(decoder->names, name, symbol))
+    if (ptx_find_declared(decoder->current_table, name, symbol))
         return true;
     const ptx_variable *variable = g_hash_table_lookup(decoder->kernel->module->variables, &name);
     if (!variable)
@@ -85,7 +85,7 @@ bool ptx_find_symbol(ptx_decoder *decoder, ptx_token name, ptx_symbol *symbol)
     *symbol = variable->space == SPACE_SHARED
                   ? ptx_place_shared(decoder, name, variable->bytes, variable->alignment)
                   : (ptx_symbol){name, SYMBOL_VARIABLE, SPACE_GLOBAL, variable->offset, 0};
-    ptx_declare(decoder->module_names, *symbol);
+    ptx_declare(decoder->module_table, *symbol);
     return true;
 }
 

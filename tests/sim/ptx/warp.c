@@ -30,23 +30,23 @@ bool ptx_warp_wake(ptx_warp *warp, ptx_path_state state)
 }
 
 /* Removes the ready lanes that are furthest behind. `next_ready` is where the next ones stand. */
-static ptx_path take_rearmost(ptx_warp *warp, uint32_t *next_ready)
+static ptx_path take_lowest_path(ptx_warp *warp, uint32_t *next_ready)
 {
-    ptx_path rearmost = {.position = UINT32_MAX};
+    ptx_path lowest = {.position = UINT32_MAX};
     for (uint32_t i = 0; i < warp->path_count; i++)
         if (warp->paths[i].state == PATH_READY)
-            rearmost.position = MIN(rearmost.position, warp->paths[i].position);
+            lowest.position = MIN(lowest.position, warp->paths[i].position);
     *next_ready = UINT32_MAX;
     for (uint32_t i = warp->path_count; i-- > 0;) {
         ptx_path *path = &warp->paths[i];
-        if (path->state == PATH_READY && path->position == rearmost.position) {
-            rearmost.lanes |= path->lanes;
+        if (path->state == PATH_READY && path->position == lowest.position) {
+            lowest.lanes |= path->lanes;
             *path = warp->paths[--warp->path_count];
         } else if (path->state == PATH_READY) {
             *next_ready = MIN(*next_ready, path->position);
         }
     }
-    return rearmost;
+    return lowest;
 }
 
 /* Runs until the path splits, waits, ends, reaches `stop` or has used the budget. Returns what it used. */
@@ -70,9 +70,9 @@ static uint32_t run_path(ptx_warp *warp, ptx_path path, uint32_t stop, uint32_t 
             }
         } else if (instruction->flow == FLOW_MAY_SLEEP) {
             instruction->execute(warp, instruction, path.lanes);
-            if (warp->is_drowsy) {
-                warp->is_drowsy = false;
-                warp->fruitless_polls = 0;
+            if (warp->should_sleep) {
+                warp->should_sleep = false;
+                warp->failed_polls = 0;
                 path.state = PATH_ASLEEP;
             }
         } else {
@@ -93,7 +93,7 @@ uint32_t ptx_warp_run(ptx_warp *warp, uint32_t budget)
     uint32_t used = 0;
     while (used < budget) {
         uint32_t next_ready;
-        ptx_path path = take_rearmost(warp, &next_ready);
+        ptx_path path = take_lowest_path(warp, &next_ready);
         if (path.lanes == 0) {
             if (!ptx_warp_wake(warp, PATH_DEFERRED))
                 break;

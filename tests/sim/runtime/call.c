@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-static _Thread_local cudaError_t last_error, refusal;
+static _Thread_local cudaError_t last_error, entry_error;
 static _Thread_local const char *current_call;
 static _Thread_local bool is_forbidden;
 static uint64_t counted_calls;
@@ -20,11 +20,11 @@ static cudaError_t injected_error(void)
     report("call %" PRIu64 ", %s, fails with %s as asked", counted_calls, current_call,
            cudaGetErrorName(error));
     if (error >= cudaErrorIllegalAddress && error <= cudaErrorLaunchFailure)
-        engine_break(error);
+        engine_set_sticky_error(error);
     return error;
 }
 
-static cudaError_t admit(void)
+static cudaError_t check_entry(void)
 {
     cudaError_t error = process_initialize();
     if (error)
@@ -40,10 +40,10 @@ bool call_enter(const char *name)
 {
     pthread_mutex_lock(&process.lock);
     current_call = name;
-    refusal = admit();
-    if (refusal)
+    entry_error = check_entry();
+    if (entry_error)
         pthread_mutex_unlock(&process.lock);
-    return !refusal;
+    return !entry_error;
 }
 
 cudaError_t call_leave(cudaError_t result)
@@ -52,9 +52,9 @@ cudaError_t call_leave(cudaError_t result)
     return result;
 }
 
-cudaError_t call_refusal(void)
+cudaError_t call_entry_error(void)
 {
-    return refusal;
+    return entry_error;
 }
 
 cudaError_t call_note_error(cudaError_t result)

@@ -5,17 +5,17 @@
 
 #include "runtime/process.h"
 
-#define NAMED_CALL(name, body) (call_enter(name) ? call_leave(body) : call_refusal())
+#define NAMED_CALL(name, body) (call_enter(name) ? call_leave(body) : call_entry_error())
 #define CALL(body) call_note_error(NAMED_CALL(__func__, body))
 
 /* For the macros. */
 bool call_enter(const char *name);
 cudaError_t call_leave(cudaError_t result);
-cudaError_t call_refusal(void);
+cudaError_t call_entry_error(void);
 cudaError_t call_note_error(cudaError_t result);
 
 /* The body of a call that only hands out a value. */
-#define GIVE(output, value) ((output) ? (*(output) = (value), cudaSuccess) : cudaErrorInvalidValue)
+#define SET_OUTPUT(output, value) ((output) ? (*(output) = (value), cudaSuccess) : cudaErrorInvalidValue)
 
 /* The name of the call that this thread is in. */
 const char *call_name(void);

@@ -21,18 +21,18 @@ static _Thread_local enum cudaStreamCaptureMode thread_mode = cudaStreamCaptureM
 static capture *find(capture_point point)
 {
     capture *each;
-    LIST_FOREACH(each, &captures, link)
-    if (each->id == point.capture_id)
-        return each;
+    LIST_FOREACH (each, &captures, link)
+        if (each->id == point.capture_id)
+            return each;
     return NULL;
 }
 
-bool capture_builds(const graph *unfinished)
+bool capture_is_building(const graph *unfinished)
 {
     const capture *each;
-    LIST_FOREACH(each, &captures, link)
-    if (each->graph == unfinished)
-        return true;
+    LIST_FOREACH (each, &captures, link)
+        if (each->graph == unfinished)
+            return true;
     return false;
 }
 
@@ -46,7 +46,7 @@ capture_point capture_point_of(const stream *capturing)
     return (capture_point){capturing->capture->id, capturing->capture_tail};
 }
 
-cudaError_t capture_refuse(capture *self, cudaError_t error)
+cudaError_t capture_invalidate(capture *self, cudaError_t error)
 {
     if (self && !self->is_invalid) {
         report("%s invalidates a stream capture (%s)", call_name(), cudaGetErrorName(error));
@@ -55,20 +55,20 @@ cudaError_t capture_refuse(capture *self, cudaError_t error)
     return error;
 }
 
-cudaError_t capture_refuse_at(capture_point point, cudaError_t error)
+cudaError_t capture_invalidate_at(capture_point point, cudaError_t error)
 {
-    return capture_refuse(find(point), error);
+    return capture_invalidate(find(point), error);
 }
 
 cudaError_t capture_wait(stream *waiting, capture_point point)
 {
     capture *self = find(point);
     if (!self)
-        return capture_refuse(waiting->capture, cudaErrorCapturedEvent);
+        return capture_invalidate(waiting->capture, cudaErrorCapturedEvent);
     if (stream_is_legacy(waiting))
-        return capture_refuse(self, cudaErrorStreamCaptureImplicit);
+        return capture_invalidate(self, cudaErrorStreamCaptureImplicit);
     if (waiting->capture && waiting->capture != self)
-        return capture_refuse(self, capture_refuse(waiting->capture, cudaErrorStreamCaptureMerge));
+        return capture_invalidate(self, capture_invalidate(waiting->capture, cudaErrorStreamCaptureMerge));
     if (waiting->capture) {
         capture_add(waiting, operation_create(&marker_type, waiting->gpu, 0), point.node);
     } else {
@@ -79,12 +79,12 @@ cudaError_t capture_wait(stream *waiting, capture_point point)
 }
 
 /* Ends a capture for all its streams. Its graph is left to the caller. */
-static void dissolve(capture *self)
+static void remove_capture(capture *self)
 {
     stream *each;
-    LIST_FOREACH(each, &all_streams, link)
-    if (each->capture == self)
-        each->capture = NULL;
+    LIST_FOREACH (each, &all_streams, link)
+        if (each->capture == self)
+            each->capture = NULL;
     LIST_REMOVE(self, link);
     free(self);
 }
@@ -95,31 +95,31 @@ void capture_leave(stream *leaving)
     leaving->capture = NULL;
     if (self && self->origin == leaving) {
         graph_free(self->graph);
-        dissolve(self);
+        remove_capture(self);
     }
 }
 
 /* A capturing stream that using `used` would wait for, because `used` is the legacy stream. */
-static const stream *tied_capturing_stream(const stream *used)
+static const stream *implicitly_synced_capture(const stream *used)
 {
     if (LIST_EMPTY(&captures) || !stream_is_legacy(used))
         return NULL;
     const stream *each;
-    LIST_FOREACH(each, &all_streams, link)
-    if (each->capture && stream_is_tied_to(used, each))
-        return each;
+    LIST_FOREACH (each, &all_streams, link)
+        if (each->capture && stream_syncs_with_legacy(used, each))
+            return each;
     return NULL;
 }
 
 cudaError_t capture_check_use(const stream *used)
 {
-    const stream *tied = tied_capturing_stream(used);
-    if (tied)
-        return capture_refuse(tied->capture, cudaErrorStreamCaptureImplicit);
+    const stream *synced = implicitly_synced_capture(used);
+    if (synced)
+        return capture_invalidate(synced->capture, cudaErrorStreamCaptureImplicit);
     return used->capture && used->capture->is_invalid ? cudaErrorStreamCaptureInvalidated : cudaSuccess;
 }
 
-static bool binds_this_thread(const capture *self)
+static bool restricts_this_thread(const capture *self)
 {
     if (thread_mode == cudaStreamCaptureModeRelaxed || self->mode == cudaStreamCaptureModeRelaxed)
         return false;
@@ -131,9 +131,9 @@ cudaError_t capture_check_unsafe_call(void)
 {
     cudaError_t error = cudaSuccess;
     capture *each;
-    LIST_FOREACH(each, &captures, link)
-    if (binds_this_thread(each))
-        error = capture_refuse(each, cudaErrorStreamCaptureUnsupported);
+    LIST_FOREACH (each, &captures, link)
+        if (restricts_this_thread(each))
+            error = capture_invalidate(each, cudaErrorStreamCaptureUnsupported);
     return error;
 }
 
@@ -141,9 +141,9 @@ cudaError_t capture_check_device_wait(int gpu)
 {
     cudaError_t error = cudaSuccess;
     const stream *each;
-    LIST_FOREACH(each, &all_streams, link)
-    if (each->capture && each->gpu == gpu)
-        error = capture_refuse(each->capture, cudaErrorStreamCaptureUnsupported);
+    LIST_FOREACH (each, &all_streams, link)
+        if (each->capture && each->gpu == gpu)
+            error = capture_invalidate(each->capture, cudaErrorStreamCaptureUnsupported);
     return error;
 }
 
@@ -192,13 +192,13 @@ static cudaError_t end(cudaStream_t handle, cudaGraph_t *result)
     if (!self)
         return cudaErrorIllegalState;
     if (self->origin != origin)
-        return capture_refuse(self, cudaErrorStreamCaptureUnmatched);
+        return capture_invalidate(self, cudaErrorStreamCaptureUnmatched);
     error = check_ending(self);
     if (error)
         graph_free(self->graph);
     else
         *result = self->graph;
-    dissolve(self);
+    remove_capture(self);
     return error;
 }
 
@@ -209,7 +209,7 @@ static cudaError_t describe(cudaStream_t handle, enum cudaStreamCaptureStatus *s
     cudaError_t error = status ? stream_find(handle, &asked) : cudaErrorInvalidValue;
     if (error)
         return error;
-    if (tied_capturing_stream(asked))
+    if (implicitly_synced_capture(asked))
         return cudaErrorStreamCaptureImplicit;
     const capture *self = asked->capture;
     if (!self || self->is_invalid) {

@@ -22,12 +22,12 @@ cudaError_t capture_wait(stream *waiting, capture_point point);
 void capture_leave(stream *leaving);
 
 /* These invalidate a capture, if it is still going on, and return `error`. */
-cudaError_t capture_refuse(capture *self, cudaError_t error);
-cudaError_t capture_refuse_at(capture_point point, cudaError_t error);
+cudaError_t capture_invalidate(capture *self, cudaError_t error);
+cudaError_t capture_invalidate_at(capture_point point, cudaError_t error);
 
 /* Each of these returns an error if a capture forbids the call. */
 cudaError_t capture_check_use(const stream *used);
 cudaError_t capture_check_unsafe_call(void); /* one that the capture modes restrict, such as cudaMalloc */
 cudaError_t capture_check_device_wait(int gpu);
 
-bool capture_builds(const graph *unfinished);
+bool capture_is_building(const graph *unfinished);

@@ -45,7 +45,7 @@ static cudaError_t reset(void)
 
 cudaError_t cudaGetDeviceCount(int *count)
 {
-    cudaError_t error = CALL(GIVE(count, process.device_count));
+    cudaError_t error = CALL(SET_OUTPUT(count, process.device_count));
     if (error == cudaErrorNoDevice && count)
         *count = 0;
     return error;
@@ -53,7 +53,7 @@ cudaError_t cudaGetDeviceCount(int *count)
 
 cudaError_t cudaGetDevice(int *device)
 {
-    return CALL(GIVE(device, current_device));
+    return CALL(SET_OUTPUT(device, current_device));
 }
 
 cudaError_t cudaSetDevice(int device)
@@ -79,7 +79,7 @@ cudaError_t cudaDeviceReset(void)
 
 cudaError_t cudaRuntimeGetVersion(int *version)
 {
-    return call_note_error(GIVE(version, CUDART_VERSION));
+    return call_note_error(SET_OUTPUT(version, CUDART_VERSION));
 }
 
 /* It answers even if the driver is too old or has no device, and gives 0 outside gpusim. */
@@ -87,5 +87,5 @@ cudaError_t cudaDriverGetVersion(int *version)
 {
     pthread_mutex_lock(&process.lock);
     process_initialize();
-    return call_note_error(call_leave(GIVE(version, (int)process.box.driver_version)));
+    return call_note_error(call_leave(SET_OUTPUT(version, (int)process.box.driver_version)));
 }

@@ -94,7 +94,7 @@ static step_result step(operation *work)
     batch *self = operation_payload(work);
     const word_access *access = &self->accesses[self->done];
     const region *target = region_for_operation(access->address, work->sequence);
-    if (!target || target->is_unborn)
+    if (!target || target->is_inaccessible)
         return operation_fail(work, cudaErrorIllegalAddress,
                               "a stream wait or write at %#" PRIx64 " ran when that memory was not there",
                               access->address);
@@ -118,7 +118,7 @@ static cudaError_t check(const word_access *access, int gpu)
         return cudaErrorNotSupported;
     const region *target = region_at((void *)access->address);
     bool is_valid = access->flags <= (access->is_wait ? CU_STREAM_WAIT_VALUE_NOR : 0) && target &&
-                    target->kind != REGION_MANAGED && !why_out_of_reach(gpu, target) &&
+                    target->kind != REGION_MANAGED && !why_unreachable(gpu, target) &&
                     access->address % access->width == 0 &&
                     region_holds(target, access->address, access->width);
     return is_valid ? cudaSuccess : cudaErrorInvalidValue;
@@ -197,7 +197,7 @@ static CUresult refuse_version_1(void)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-static cudaError_t give_range(CUdeviceptr *base, size_t *size, CUdeviceptr address)
+static cudaError_t get_range(CUdeviceptr *base, size_t *size, CUdeviceptr address)
 {
     const region *self = region_at((void *)address);
     if (!self)
@@ -211,18 +211,19 @@ static cudaError_t give_range(CUdeviceptr *base, size_t *size, CUdeviceptr addre
 
 static CUresult get_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr address)
 {
-    return DRIVER_CALL("cuMemGetAddressRange", give_range(base, size, address));
+    return DRIVER_CALL("cuMemGetAddressRange", get_range(base, size, address));
 }
 
 static CUresult get_error_string(CUresult error, const char **text)
 {
-    return (CUresult)GIVE(text, cudaGetErrorString((cudaError_t)error));
+    return (CUresult)SET_OUTPUT(text, cudaGetErrorString((cudaError_t)error));
 }
 
 /* A thread has a context once it has set a device. Any address will do for it. */
 static CUresult get_context(CUcontext *context)
 {
-    return DRIVER_CALL("cuCtxGetCurrent", GIVE(context, has_set_device ? (CUcontext)&current_device : NULL));
+    return DRIVER_CALL("cuCtxGetCurrent",
+                       SET_OUTPUT(context, has_set_device ? (CUcontext)&current_device : NULL));
 }
 
 static cudaError_t drop_context(CUcontext context)

@@ -1,6 +1,6 @@
 #include "runtime/engine.h"
 
-#include "runtime/quiet.h"
+#include "runtime/idle.h"
 #include "runtime/region.h"
 
 #include <inttypes.h>
@@ -26,10 +26,10 @@ const operation_type marker_type = {.label = "marker"};
 static TAILQ_HEAD(, operation) ready = TAILQ_HEAD_INITIALIZER(ready);
 static pthread_cond_t work_arrived = PTHREAD_COND_INITIALIZER;
 static pthread_cond_t work_completed = PTHREAD_COND_INITIALIZER;
-static uint64_t last_sequence, hurried_sequence;
+static uint64_t last_sequence, flushed_sequence;
 static uint64_t pending_work;
 static int threads_waiting_for_room;
-static bool is_running, is_resting;
+static bool is_running, is_sleeping;
 
 operation *operation_create(const operation_type *type, int gpu, size_t payload_size)
 {
@@ -118,9 +118,9 @@ static void sleep_on_bell(uint32_t bell, int64_t waited)
 
 static void wake_engine(void)
 {
-    if (is_resting)
+    if (is_sleeping)
         ring_bell();
-    is_resting = false;
+    is_sleeping = false;
     pthread_cond_signal(&work_arrived);
 }
 
@@ -130,14 +130,14 @@ static void make_ready(operation *self)
     wake_engine();
 }
 
-void engine_break(cudaError_t error)
+void engine_set_sticky_error(cudaError_t error)
 {
     if (process.sticky_error)
         return;
     process.sticky_error = error;
     size_t position = 0;
     for (region *import; (import = regions_next(&position, REGION_IMPORTED));)
-        slab_abandon(&import->slab);
+        storage_drop_import(&import->storage);
 }
 
 /* The one operation through which all else learns that `self` is complete, or NULL. An event, a stream's end
@@ -158,7 +158,7 @@ void engine_complete(operation *self)
     if (self->type->finish)
         self->type->finish(self);
     if (self->fault)
-        engine_break(self->fault);
+        engine_set_sticky_error(self->fault);
     pending_work -= self->type->step != NULL;
     self->is_complete = true;
     self->completed_at = now_nanoseconds();
@@ -177,9 +177,9 @@ static step_result take_step(operation *self)
 {
     if (process.sticky_error)
         return STEP_DONE;
-    if (self->not_before && self->sequence > hurried_sequence && now_nanoseconds() < self->not_before)
+    if (self->not_before && self->sequence > flushed_sequence && now_nanoseconds() < self->not_before)
         return STEP_WAITING;
-    if (self->is_held && (self->type->step || self->type->hand_over))
+    if (self->is_deferred && (self->type->step || self->type->dispatch))
         return STEP_WAITING;
     if (!self->type->step)
         return STEP_DONE;
@@ -199,8 +199,8 @@ static step_result take_turn(void)
     TAILQ_REMOVE(&ready, self, ready_link);
     if (result != STEP_DONE)
         TAILQ_INSERT_TAIL(&ready, self, ready_link);
-    else if (self->type->hand_over && !process.sticky_error)
-        self->type->hand_over(self);
+    else if (self->type->dispatch && !process.sticky_error)
+        self->type->dispatch(self);
     else
         engine_complete(self);
     return result;
@@ -231,27 +231,27 @@ static bool run_until_stalled(uint32_t *bell)
     return progressed || sequence != last_sequence;
 }
 
-static operation *first_held(void)
+static operation *first_deferred(void)
 {
     operation *each;
-    TAILQ_FOREACH(each, &ready, ready_link)
-    if (each->is_held)
-        return each;
+    TAILQ_FOREACH (each, &ready, ready_link)
+        if (each->is_deferred)
+            return each;
     return NULL;
 }
 
 /* For a stalled engine: lets one held operation start if the whole run is quiet. Drops the lock meanwhile. */
-static bool release_if_quiet(uint32_t bell)
+static bool start_deferred_if_idle(uint32_t bell)
 {
-    operation *held = first_held();
-    if (!held)
+    operation *deferred = first_deferred();
+    if (!deferred)
         return false;
     const uint64_t sequence = last_sequence;
     pthread_mutex_unlock(&process.lock);
-    bool is_quiet = run_is_quiet(bell);
+    bool is_idle = run_is_idle(bell);
     pthread_mutex_lock(&process.lock);
-    held->is_held = !is_quiet || sequence != last_sequence || bell != process.run->bell;
-    return !held->is_held;
+    deferred->is_deferred = !is_idle || sequence != last_sequence || bell != process.run->bell;
+    return !deferred->is_deferred;
 }
 
 static void *run_engine(void *unused)
@@ -270,9 +270,9 @@ static void *run_engine(void *unused)
         }
         if (TAILQ_EMPTY(&ready))
             continue;
-        is_resting = true;
-        if (release_if_quiet(bell)) {
-            is_resting = false;
+        is_sleeping = true;
+        if (start_deferred_if_idle(bell)) {
+            is_sleeping = false;
             continue;
         }
         pthread_mutex_unlock(&process.lock);
@@ -283,7 +283,7 @@ static void *run_engine(void *unused)
             sleep_on_bell(bell, now_nanoseconds() - stalled_since);
         }
         pthread_mutex_lock(&process.lock);
-        is_resting = false;
+        is_sleeping = false;
     }
     return unused;
 }
@@ -318,9 +318,9 @@ uint64_t engine_pending_work(void)
 
 static void start_delayed_work(void)
 {
-    if (process.box.start_delay_ms && hurried_sequence != last_sequence)
+    if (process.box.start_delay_ms && flushed_sequence != last_sequence)
         wake_engine();
-    hurried_sequence = last_sequence;
+    flushed_sequence = last_sequence;
 }
 
 cudaError_t engine_query(const operation *self)

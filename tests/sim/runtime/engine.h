@@ -27,7 +27,7 @@ typedef struct {
     /* Does a little of the work, without the runtime's lock; the table of regions stands still meanwhile. */
     step_result (*step)(operation *self);
     /* Takes the operation off the engine's hands; it must see to engine_complete itself. */
-    void (*hand_over)(operation *self);
+    void (*dispatch)(operation *self);
     /* Called on completion, also after an error. */
     void (*finish)(operation *self);
     bool takes_late_writes;
@@ -41,7 +41,7 @@ struct operation {
     bool is_complete;
     int64_t completed_at;
     uint64_t *backlog; /* if set, a count that is lowered on completion */
-    bool is_held;      /* starts only when nothing else in the run can go on */
+    bool is_deferred;  /* starts only when nothing else in the run can go on */
     late_write late;   /* a step may leave one, and the engine may pass it on */
 
     /* The engine's own. */
@@ -94,7 +94,7 @@ uint64_t engine_pending_work(void); /* how many kernels, copies and stream opera
 
 /* Sets the sticky error, unless there is one. No call can close an import after that, so all count as closed.
  */
-void engine_break(cudaError_t error);
+void engine_set_sticky_error(cudaError_t error);
 
 /* These start any delayed work, and return the sticky error if there is one. The waits drop the lock. A NULL
  * operation counts as complete. */

@@ -22,9 +22,9 @@ static uintptr_t last_handle = 0xe0000000;
 static event *find(cudaEvent_t handle)
 {
     event *each;
-    LIST_FOREACH(each, &events, link)
-    if (each->handle == handle)
-        return each;
+    LIST_FOREACH (each, &events, link)
+        if (each->handle == handle)
+            return each;
     return NULL;
 }
 
@@ -82,8 +82,8 @@ size_t events_count(void)
 {
     size_t count = 0;
     const event *each;
-    LIST_FOREACH(each, &events, link)
-    count++;
+    LIST_FOREACH (each, &events, link)
+        count++;
     return count;
 }
 
@@ -147,7 +147,7 @@ static cudaError_t wait_in_stream(cudaStream_t stream_handle, cudaEvent_t handle
         return capture_wait(target, self->captured);
     if (!target->capture)
         return submit(&wait_type, self, target);
-    return self->record ? capture_refuse(target->capture, cudaErrorStreamCaptureIsolation) : cudaSuccess;
+    return self->record ? capture_invalidate(target->capture, cudaErrorStreamCaptureIsolation) : cudaSuccess;
 }
 
 static cudaError_t check_on_host(const event *self)
@@ -155,7 +155,7 @@ static cudaError_t check_on_host(const event *self)
     if (!self)
         return cudaErrorInvalidResourceHandle;
     if (self->captured.capture_id)
-        return capture_refuse_at(self->captured, cudaErrorCapturedEvent);
+        return capture_invalidate_at(self->captured, cudaErrorCapturedEvent);
     return capture_check_unsafe_call();
 }
 
@@ -187,7 +187,7 @@ static cudaError_t measure(float *milliseconds, const event *start, const event 
         return error;
     if (start->gpu != end->gpu)
         return cudaErrorInvalidResourceHandle;
-    return GIVE(milliseconds, (float)(end->record->completed_at - start->record->completed_at) / 1e6F);
+    return SET_OUTPUT(milliseconds, (float)(end->record->completed_at - start->record->completed_at) / 1e6F);
 }
 
 cudaError_t cudaEventCreate(cudaEvent_t *handle)

@@ -64,17 +64,17 @@ size_t graphs_count(void)
 {
     size_t count = 0;
     const graph *each;
-    LIST_FOREACH(each, &graphs, link)
-    count++;
+    LIST_FOREACH (each, &graphs, link)
+        count++;
     return count;
 }
 
 graph *graph_find(const void *handle, bool is_executable)
 {
     graph *each;
-    LIST_FOREACH(each, &graphs, link)
-    if (each == handle && each->is_executable == is_executable)
-        return each;
+    LIST_FOREACH (each, &graphs, link)
+        if (each == handle && each->is_executable == is_executable)
+            return each;
     return NULL;
 }
 
@@ -92,12 +92,12 @@ graph *graph_instantiate(const graph *original)
 /* Submits a copy of each node between `start` and `end`. Branches share one queue where queues are scarce. */
 static void replay(const graph *self, operation *start, operation *end)
 {
-    const bool is_held = start->is_held;
+    const bool is_deferred = start->is_deferred;
     operation **copies = allocate_zeroed((self->node_count + 1) * sizeof(operation *));
     for (int i = 0; i < self->node_count; i++) {
         const node *each = &self->nodes[i];
         copies[i] = operation_clone(each->work);
-        copies[i]->is_held = is_held || each->work->is_held;
+        copies[i]->is_deferred = is_deferred || each->work->is_deferred;
         operation_depend_on(copies[i], process.box.queues && i > 0 ? copies[i - 1] : start);
         for (int j = 0; j < 2; j++)
             if (each->dependencies[j] != NO_NODE)

@@ -7,7 +7,7 @@ static cudaError_t instantiate(cudaGraphExec_t *handle, cudaGraph_t original)
 {
     if (!handle || !graph_find(original, false))
         return cudaErrorInvalidValue;
-    if (capture_builds(original))
+    if (capture_is_building(original))
         return cudaErrorStreamCaptureUnsupported;
     *handle = (cudaGraphExec_t)graph_instantiate(original);
     return cudaSuccess;
@@ -18,7 +18,7 @@ static cudaError_t destroy(const void *handle, bool is_executable)
     graph *self = graph_find(handle, is_executable);
     if (!self)
         return cudaErrorInvalidValue;
-    if (capture_builds(self))
+    if (capture_is_building(self))
         return cudaErrorIllegalState;
     graph_free(self);
     return cudaSuccess;
@@ -31,7 +31,7 @@ static cudaError_t launch(cudaGraphExec_t handle, cudaStream_t stream_handle)
     if (error)
         return error;
     if (target->capture)
-        return capture_refuse(target->capture, cudaErrorStreamCaptureUnsupported);
+        return capture_invalidate(target->capture, cudaErrorStreamCaptureUnsupported);
     error = engine_wait_for_room(&target->backlog, process.box.queue_depth);
     graph *self = graph_find(handle, true);
     if (error || !self)

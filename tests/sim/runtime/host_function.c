@@ -32,7 +32,7 @@ static void *run_host_calls(void *unused)
     return unused;
 }
 
-static void hand_over(operation *work)
+static void dispatch(operation *work)
 {
     if (!is_running)
         start_thread(run_host_calls, "gpusim host");
@@ -43,7 +43,7 @@ static void hand_over(operation *work)
     pthread_cond_signal(&call_is_due);
 }
 
-static const operation_type host_call_type = {.label = "host function", .hand_over = hand_over};
+static const operation_type host_call_type = {.label = "host function", .dispatch = dispatch};
 
 static cudaError_t launch(cudaStream_t handle, cudaHostFn_t function, void *argument)
 {

@@ -10,7 +10,7 @@ typedef struct {
     uint64_t checksum;
     uint32_t exporter;
     int gpu;
-    slab_address slab;
+    storage_address storage;
 } handle_contents;
 
 static_assert(sizeof(handle_contents) <= sizeof(cudaIpcMemHandle_t), "a handle has 64 bytes");
@@ -37,19 +37,20 @@ static cudaError_t export_memory(cudaIpcMemHandle_t *handle, void *pointer)
                          "real CUDA would export the allocation's start",
                          (uintptr_t)pointer - self->base);
     self->is_exported = true;
-    handle_contents contents = {.exporter = process.serial, .gpu = self->gpu, .slab = self->slab.address};
+    handle_contents contents = {
+        .exporter = process.serial, .gpu = self->gpu, .storage = self->storage.address};
     contents.checksum = checksum_of(&contents);
     memset(handle, 0, sizeof *handle);
     memcpy(handle, &contents, sizeof contents);
     return cudaSuccess;
 }
 
-static region *find_import(const slab_address *address)
+static region *find_import(const storage_address *address)
 {
     size_t position = 0;
     for (region *each; (each = regions_next(&position, REGION_IMPORTED));)
-        if (each->context == current_gpu() && each->slab.address.file_inode == address->file_inode &&
-            each->slab.address.offset == address->offset)
+        if (each->context == current_gpu() && each->storage.address.file_inode == address->file_inode &&
+            each->storage.address.offset == address->offset)
             return each;
     return NULL;
 }
@@ -70,13 +71,13 @@ static cudaError_t open_handle(void **pointer, const cudaIpcMemHandle_t *handle,
     if (contents.gpu != current_gpu() && !link_set_has(&process.box.p2p, current_gpu(), contents.gpu))
         return cudaErrorPeerAccessUnsupported;
 
-    region *self = find_import(&contents.slab);
+    region *self = find_import(&contents.storage);
     if (!self) {
-        region model = {.kind = REGION_IMPORTED, .size = contents.slab.size, .gpu = contents.gpu};
-        error = slab_open(&model.slab, &contents.slab);
+        region model = {.kind = REGION_IMPORTED, .size = contents.storage.size, .gpu = contents.gpu};
+        error = storage_open(&model.storage, &contents.storage);
         if (error)
             return error;
-        model.bytes = model.slab.bytes;
+        model.bytes = model.storage.bytes;
         self = region_add(&model);
     }
     self->open_count++;

@@ -7,8 +7,8 @@
 
 enum {
     LATE_WRITE_NANOSECONDS = 5000000, /* time for a peer's host to see a signal and to start a copy */
-    FLIGHT_NANOSECONDS = 2000000,     /* and for a kernel of another process to see one and to read */
-    FLIGHT_STEPS = 8,                 /* the same for a kernel of this process, however busy the machine is */
+    PEER_WRITE_NANOSECONDS = 2000000, /* and for a kernel of another process to see one and to read */
+    PEER_WRITE_STEPS = 8,             /* the same for a kernel of this process, however busy the machine is */
 };
 
 typedef struct {
@@ -21,9 +21,9 @@ typedef struct {
     const char *refusal; /* why the last address was not resolved */
     bool hangs;
     int64_t polling_since, polled_for;
-    int64_t ends_at;        /* 0 until it has run out; a late write keeps it for a while after that */
-    int64_t flight_ends_at; /* of its writes to peers */
-    int flight_steps;
+    int64_t ends_at;             /* 0 until it has run out; a late write keeps it for a while after that */
+    int64_t peer_writes_land_at; /* of its writes to peers */
+    int peer_write_steps;
     alignas(max_align_t) char parameters[];
 } kernel_run;
 
@@ -51,8 +51,8 @@ static const char *why_unusable(int gpu, const region *target, uint64_t address)
         return is_device_address(address)
                    ? "that device memory is freed, out of bounds or another process's"
                    : "CUDA does not know that address; is it unregistered host memory?";
-    return target->is_unborn ? "its stream has not reached that cudaMallocAsync yet"
-                             : why_out_of_reach(gpu, target);
+    return target->is_inaccessible ? "its stream has not reached that cudaMallocAsync yet"
+                                   : why_unreachable(gpu, target);
 }
 
 /* Keeps the line of the late write out of a range, so that the first access to it comes here. */
@@ -95,8 +95,8 @@ static bool resolve(void *context, uint64_t address, ptx_range *range)
         return false;
     }
     uint64_t begin = 0, end = target->size;
-    if (target->slab.header)
-        slab_touch_around(&target->slab, offset, &begin, &end);
+    if (target->storage.header)
+        storage_touch_around(&target->storage, offset, &begin, &end);
     if (link.varies) {
         begin = offset - offset % LINK_PAGE_SIZE;
         end = end - begin < LINK_PAGE_SIZE ? end : begin + LINK_PAGE_SIZE;
@@ -179,12 +179,12 @@ static bool land_when_due(kernel_run *self)
 {
     if (!self->grid || !ptx_grid_has_writes_in_flight(self->grid))
         return false;
-    if (self->flight_steps++ == 0)
-        self->flight_ends_at = now_nanoseconds() + FLIGHT_NANOSECONDS;
-    if (self->flight_steps <= FLIGHT_STEPS || now_nanoseconds() < self->flight_ends_at)
+    if (self->peer_write_steps++ == 0)
+        self->peer_writes_land_at = now_nanoseconds() + PEER_WRITE_NANOSECONDS;
+    if (self->peer_write_steps <= PEER_WRITE_STEPS || now_nanoseconds() < self->peer_writes_land_at)
         return false;
     ptx_grid_land_writes(self->grid);
-    self->flight_steps = 0;
+    self->peer_write_steps = 0;
     return true;
 }
 

@@ -56,7 +56,7 @@ static cudaError_t launch(const void *stub, configuration wanted, void **argumen
     return process.box.blocking_launches ? stream_submit_and_wait(target, work) : stream_submit(target, work);
 }
 
-static cudaError_t give_attributes(struct cudaFuncAttributes *attributes, const void *stub)
+static cudaError_t get_attributes(struct cudaFuncAttributes *attributes, const void *stub)
 {
     loaded_kernel kernel;
     cudaError_t error = attributes ? module_load_kernel(stub, &kernel) : cudaErrorInvalidValue;
@@ -88,7 +88,7 @@ static cudaError_t set_attribute(const void *stub, enum cudaFuncAttribute attrib
 }
 
 /* Registers do not count: only ptxas knows how many a kernel uses. */
-static cudaError_t give_occupancy(int *blocks, const void *stub, int threads, size_t shared_bytes)
+static cudaError_t get_occupancy(int *blocks, const void *stub, int threads, size_t shared_bytes)
 {
     loaded_kernel kernel;
     cudaError_t error = threads > 0 ? module_load_kernel(stub, &kernel) : cudaErrorInvalidValue;
@@ -98,7 +98,8 @@ static cudaError_t give_occupancy(int *blocks, const void *stub, int threads, si
     shared_bytes += kernel.info->shared_bytes;
     if (shared_bytes && count > SHARED_BYTES_PER_MULTIPROCESSOR / shared_bytes)
         count = SHARED_BYTES_PER_MULTIPROCESSOR / shared_bytes;
-    return GIVE(blocks, count < MAX_BLOCKS_PER_MULTIPROCESSOR ? (int)count : MAX_BLOCKS_PER_MULTIPROCESSOR);
+    return SET_OUTPUT(blocks,
+                      count < MAX_BLOCKS_PER_MULTIPROCESSOR ? (int)count : MAX_BLOCKS_PER_MULTIPROCESSOR);
 }
 
 cudaError_t cudaLaunchKernel(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared_bytes,
@@ -109,7 +110,7 @@ cudaError_t cudaLaunchKernel(const void *stub, dim3 grid, dim3 block, void **arg
 
 cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *stub)
 {
-    return CALL(give_attributes(attributes, stub));
+    return CALL(get_attributes(attributes, stub));
 }
 
 cudaError_t cudaFuncSetAttribute(const void *stub, enum cudaFuncAttribute attribute, int value)
@@ -120,7 +121,7 @@ cudaError_t cudaFuncSetAttribute(const void *stub, enum cudaFuncAttribute attrib
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *stub, int threads,
                                                           size_t shared_bytes)
 {
-    return CALL(give_occupancy(blocks, stub, threads, shared_bytes));
+    return CALL(get_occupancy(blocks, stub, threads, shared_bytes));
 }
 
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *stub, int threads,
@@ -128,7 +129,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, 
 {
     return CALL(flags > cudaOccupancyDisableCachingOverride
                     ? cudaErrorInvalidValue
-                    : give_occupancy(blocks, stub, threads, shared_bytes));
+                    : get_occupancy(blocks, stub, threads, shared_bytes));
 }
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t handle)
@@ -153,7 +154,7 @@ cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared_b
 
 cudaError_t __cudaGetKernel(void **kernel, const void *stub)
 {
-    return GIVE(kernel, (void *)stub);
+    return SET_OUTPUT(kernel, (void *)stub);
 }
 
 cudaError_t __cudaLaunchKernel(void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared_bytes,

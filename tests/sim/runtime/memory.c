@@ -24,10 +24,10 @@ cudaError_t memory_allocate_on_device(region_kind kind, uint64_t size, region **
 {
     region model = {.kind = kind, .size = size, .gpu = current_gpu()};
     cudaError_t error =
-        size > free_device_memory() ? cudaErrorMemoryAllocation : slab_create(&model.slab, size);
+        size > free_device_memory() ? cudaErrorMemoryAllocation : storage_create(&model.storage, size);
     if (error)
         return error;
-    model.bytes = model.slab.bytes;
+    model.bytes = model.storage.bytes;
     *made = region_add(&model);
     return cudaSuccess;
 }
@@ -54,15 +54,15 @@ static void finish_removal(operation *work)
 }
 
 /* The region is looked up again, since a free on another stream may have come first. */
-static void finish_birth(operation *work)
+static void finish_allocation(operation *work)
 {
     region *self = region_for_operation(*(uint64_t *)operation_payload(work), 0);
     if (self)
-        self->is_unborn = false;
+        self->is_inaccessible = false;
 }
 
 static const operation_type removal_type = {.label = "free", .finish = finish_removal};
-static const operation_type birth_type = {.label = "allocation", .finish = finish_birth};
+static const operation_type allocation_type = {.label = "allocation", .finish = finish_allocation};
 
 static operation *begin_removal(region *self)
 {
@@ -72,9 +72,9 @@ static operation *begin_removal(region *self)
     return removal;
 }
 
-static cudaError_t withdraw(region *self)
+static cudaError_t revoke_export(region *self)
 {
-    pid_t importer = self->is_exported ? slab_withdraw(&self->slab) : 0;
+    pid_t importer = self->is_exported ? storage_revoke(&self->storage) : 0;
     if (importer)
         return violation(cudaErrorIllegalState,
                          "%s of %#" PRIx64 ", which process %d still has open through IPC", call_name(),
@@ -84,7 +84,7 @@ static cudaError_t withdraw(region *self)
 
 cudaError_t memory_free(region *self)
 {
-    cudaError_t error = withdraw(self);
+    cudaError_t error = revoke_export(self);
     if (error)
         return error;
     operation *removal = begin_removal(self);
@@ -101,11 +101,11 @@ static cudaError_t allocate(void **pointer, size_t size, region_kind kind)
 {
     cudaError_t error = pointer ? memory_call_begin(only_current_gpu()) : cudaErrorInvalidValue;
     if (error || size == 0)
-        return error ? error : GIVE(pointer, NULL);
+        return error ? error : SET_OUTPUT(pointer, NULL);
     region *made;
     error = kind == REGION_MANAGED ? memory_allocate_on_host(kind, size, &made)
                                    : memory_allocate_on_device(kind, size, &made);
-    return error ? error : GIVE(pointer, (void *)made->base);
+    return error ? error : SET_OUTPUT(pointer, (void *)made->base);
 }
 
 static cudaError_t release(void *pointer)
@@ -130,17 +130,17 @@ static cudaError_t allocate_in_stream(void **pointer, size_t size, cudaStream_t 
     stream *target;
     cudaError_t error = pointer ? use_outside_capture(handle, &target) : cudaErrorInvalidValue;
     if (error || size == 0)
-        return error ? error : GIVE(pointer, NULL);
+        return error ? error : SET_OUTPUT(pointer, NULL);
     region *made;
     error = memory_allocate_on_device(REGION_POOL, size, &made);
     if (error)
         return error;
     made->gpu = made->context = target->gpu;
-    made->is_unborn = true;
+    made->is_inaccessible = true;
     *pointer = (void *)made->base;
-    operation *birth = operation_create(&birth_type, target->gpu, sizeof made->base);
-    *(uint64_t *)operation_payload(birth) = made->base;
-    return stream_submit(target, birth);
+    operation *allocation = operation_create(&allocation_type, target->gpu, sizeof made->base);
+    *(uint64_t *)operation_payload(allocation) = made->base;
+    return stream_submit(target, allocation);
 }
 
 static cudaError_t release_in_stream(void *pointer, cudaStream_t handle)
@@ -150,7 +150,7 @@ static cudaError_t release_in_stream(void *pointer, cudaStream_t handle)
     if (error || !pointer)
         return error;
     region *self = region_based_at(pointer, REGION_DEVICE | REGION_POOL);
-    error = self ? withdraw(self) : cudaErrorInvalidValue;
+    error = self ? revoke_export(self) : cudaErrorInvalidValue;
     return error ? error : stream_submit(target, begin_removal(self));
 }
 
@@ -177,7 +177,7 @@ static cudaError_t describe(struct cudaPointerAttributes *attributes, const void
     return cudaSuccess;
 }
 
-static cudaError_t give_amounts(size_t *available, size_t *total)
+static cudaError_t get_memory_info(size_t *available, size_t *total)
 {
     if (available)
         *available = free_device_memory();
@@ -219,5 +219,5 @@ cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, c
 
 cudaError_t cudaMemGetInfo(size_t *available, size_t *total)
 {
-    return CALL(give_amounts(available, total));
+    return CALL(get_memory_info(available, total));
 }

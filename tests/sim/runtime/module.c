@@ -33,10 +33,10 @@ static LIST_HEAD(, module) modules;
 
 static symbol *find(const void *host_address, module **owner)
 {
-    LIST_FOREACH(*owner, &modules, link)
-    for (size_t i = 0; (*owner)->wrapper && i < (*owner)->symbol_count; i++)
-        if ((*owner)->symbols[i].host_address == host_address)
-            return &(*owner)->symbols[i];
+    LIST_FOREACH (*owner, &modules, link)
+        for (size_t i = 0; (*owner)->wrapper && i < (*owner)->symbol_count; i++)
+            if ((*owner)->symbols[i].host_address == host_address)
+                return &(*owner)->symbols[i];
     return NULL;
 }
 
@@ -158,9 +158,9 @@ void gpusim_decode(void)
         return;
     pthread_mutex_lock(&process.lock);
     module *each;
-    LIST_FOREACH(each, &modules, link)
-    if (each->wrapper && each->symbol_count > 0)
-        decode_ahead(each, &run->box);
+    LIST_FOREACH (each, &modules, link)
+        if (each->wrapper && each->symbol_count > 0)
+            decode_ahead(each, &run->box);
     pthread_mutex_unlock(&process.lock);
     munmap(run, sizeof *run);
 }

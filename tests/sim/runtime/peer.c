@@ -17,7 +17,7 @@ bool is_on_other_gpu(int gpu, const region *target)
     return target->kind & REGIONS_ON_DEVICE && target->gpu != gpu;
 }
 
-const char *why_out_of_reach(int gpu, const region *target)
+const char *why_unreachable(int gpu, const region *target)
 {
     if (target->kind == REGION_REGISTERED)
         return "that is the host's address of registered memory; ask cudaHostGetDevicePointer for the "
@@ -76,20 +76,20 @@ static bool claims_access(int device, int peer)
     return link_set_has(&process.box.p2p, process.gpu_of_device[device], process.gpu_of_device[peer]);
 }
 
-static cudaError_t give_claim(int *can_access, int device, int peer)
+static cudaError_t can_access_peer(int *can_access, int device, int peer)
 {
     if (!is_device(device) || !is_device(peer))
         return cudaErrorInvalidDevice;
-    return GIVE(can_access, claims_access(device, peer));
+    return SET_OUTPUT(can_access, claims_access(device, peer));
 }
 
-static cudaError_t give_attribute(int *value, enum cudaDeviceP2PAttr attribute, int device, int peer)
+static cudaError_t get_attribute(int *value, enum cudaDeviceP2PAttr attribute, int device, int peer)
 {
     if (!is_device(device) || !is_device(peer) || device == peer)
         return cudaErrorInvalidDevice;
     if (attribute < cudaDevP2PAttrPerformanceRank || attribute > cudaDevP2PAttrCudaArrayAccessSupported)
         return cudaErrorInvalidValue;
-    return GIVE(value, attribute == cudaDevP2PAttrAccessSupported && claims_access(device, peer));
+    return SET_OUTPUT(value, attribute == cudaDevP2PAttrAccessSupported && claims_access(device, peer));
 }
 
 static cudaError_t enable(int peer, unsigned flags)
@@ -126,12 +126,12 @@ static cudaError_t disable(int peer)
 
 cudaError_t cudaDeviceCanAccessPeer(int *can_access, int device, int peer)
 {
-    return CALL(give_claim(can_access, device, peer));
+    return CALL(can_access_peer(can_access, device, peer));
 }
 
 cudaError_t cudaDeviceGetP2PAttribute(int *value, enum cudaDeviceP2PAttr attribute, int device, int peer)
 {
-    return CALL(give_attribute(value, attribute, device, peer));
+    return CALL(get_attribute(value, attribute, device, peer));
 }
 
 cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags)

@@ -14,7 +14,7 @@ typedef struct {
 } link_behaviour;
 
 /* Returns NULL if a GPU can address a region, and else why not. */
-const char *why_out_of_reach(int gpu, const region *target);
+const char *why_unreachable(int gpu, const region *target);
 
 bool is_on_other_gpu(int gpu, const region *target);
 

@@ -22,7 +22,7 @@ static cudaError_t allocate(void **pointer, size_t size, unsigned flags)
         return cudaErrorInvalidValue;
     cudaError_t error = memory_call_begin(only_current_gpu());
     if (error || size == 0)
-        return error ? error : GIVE(pointer, NULL);
+        return error ? error : SET_OUTPUT(pointer, NULL);
     region *made;
     error = may_pin(size) ? memory_allocate_on_host(REGION_PINNED, size, &made) : cudaErrorMemoryAllocation;
     if (error)
@@ -96,13 +96,13 @@ static cudaError_t unregister_range(void *pointer)
     return cudaSuccess;
 }
 
-static cudaError_t give_device_pointer(void **device_pointer, void *pointer, unsigned flags)
+static cudaError_t get_device_pointer(void **device_pointer, void *pointer, unsigned flags)
 {
     const region *self = region_at(pointer);
     if (flags || !self || !(self->kind & (REGION_PINNED | REGION_REGISTERED)))
         return cudaErrorInvalidValue;
     uint64_t base = (self->alias ? self->alias : self)->base;
-    return GIVE(device_pointer, (void *)(base + ((uintptr_t)pointer - self->base)));
+    return SET_OUTPUT(device_pointer, (void *)(base + ((uintptr_t)pointer - self->base)));
 }
 
 cudaError_t cudaHostAlloc(void **pointer, size_t size, unsigned flags)
@@ -132,5 +132,5 @@ cudaError_t cudaHostUnregister(void *pointer)
 
 cudaError_t cudaHostGetDevicePointer(void **device_pointer, void *pointer, unsigned flags)
 {
-    return CALL(give_device_pointer(device_pointer, pointer, flags));
+    return CALL(get_device_pointer(device_pointer, pointer, flags));
 }

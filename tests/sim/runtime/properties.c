@@ -12,12 +12,12 @@ typedef struct {
     enum cudaDeviceAttr attribute;
     int value;
     size_t offset, size; /* of the field in cudaDeviceProp; 0 if there is none */
-} fact;
+} property;
 
 #define FIELD(name) offsetof(struct cudaDeviceProp, name), sizeof(((struct cudaDeviceProp *)NULL)->name)
 #define NO_FIELD 0, 0
 
-static const fact common_facts[] = {
+static const property common_properties[] = {
     {cudaDevAttrMaxThreadsPerBlock, MAX_THREADS_PER_BLOCK, FIELD(maxThreadsPerBlock)},
     {cudaDevAttrMaxBlockDimX, MAX_THREADS_PER_BLOCK, FIELD(maxThreadsDim[0])},
     {cudaDevAttrMaxBlockDimY, MAX_THREADS_PER_BLOCK, FIELD(maxThreadsDim[1])},
@@ -57,15 +57,15 @@ static const fact common_facts[] = {
 };
 
 enum {
-    COMMON_FACTS = sizeof common_facts / sizeof *common_facts,
-    OWN_FACTS = 8,
-    FACTS = COMMON_FACTS + OWN_FACTS
+    COMMON_PROPERTIES = sizeof common_properties / sizeof *common_properties,
+    GPU_PROPERTIES = 8,
+    ALL_PROPERTIES = COMMON_PROPERTIES + GPU_PROPERTIES
 };
 
-static void list_facts(int gpu, fact facts[FACTS])
+static void list_properties(int gpu, property table[ALL_PROPERTIES])
 {
     const box *options = &process.box;
-    const fact own[OWN_FACTS] = {
+    const property own[GPU_PROPERTIES] = {
         {cudaDevAttrComputeCapabilityMajor, (int)options->compute_capability / 10, FIELD(major)},
         {cudaDevAttrComputeCapabilityMinor, (int)options->compute_capability % 10, FIELD(minor)},
         {cudaDevAttrMultiProcessorCount, (int)options->multiprocessors, FIELD(multiProcessorCount)},
@@ -75,45 +75,45 @@ static void list_facts(int gpu, fact facts[FACTS])
         {cudaDevAttrHostRegisterSupported, options->host_register, FIELD(hostRegisterSupported)},
         {cudaDevAttrKernelExecTimeout, gpu_set_has(options->display, gpu), NO_FIELD},
     };
-    memcpy(facts, common_facts, sizeof common_facts);
-    memcpy(facts + COMMON_FACTS, own, sizeof own);
+    memcpy(table, common_properties, sizeof common_properties);
+    memcpy(table + COMMON_PROPERTIES, own, sizeof own);
 }
 
 /* What is not listed is 0: the card lacks that feature. */
-static cudaError_t give_attribute(int *value, enum cudaDeviceAttr attribute, int device)
+static cudaError_t get_attribute(int *value, enum cudaDeviceAttr attribute, int device)
 {
     if (!is_device(device))
         return cudaErrorInvalidDevice;
     if (attribute < cudaDevAttrMaxThreadsPerBlock || attribute >= cudaDevAttrMax)
         return cudaErrorInvalidValue;
-    fact facts[FACTS];
-    list_facts(process.gpu_of_device[device], facts);
-    for (int i = 0; i < FACTS; i++)
-        if (facts[i].attribute == attribute)
-            return GIVE(value, facts[i].value);
-    return GIVE(value, 0);
+    property table[ALL_PROPERTIES];
+    list_properties(process.gpu_of_device[device], table);
+    for (int i = 0; i < ALL_PROPERTIES; i++)
+        if (table[i].attribute == attribute)
+            return SET_OUTPUT(value, table[i].value);
+    return SET_OUTPUT(value, 0);
 }
 
-static cudaError_t give_properties(struct cudaDeviceProp *properties, int device)
+static cudaError_t get_properties(struct cudaDeviceProp *properties, int device)
 {
     if (!is_device(device) || !properties)
         return properties ? cudaErrorInvalidDevice : cudaErrorInvalidValue;
     int gpu = process.gpu_of_device[device];
     *properties = (struct cudaDeviceProp){.uuid = gpu_uuid(gpu), .totalGlobalMem = process.box.memory};
     snprintf(properties->name, sizeof properties->name, "%s (simulated)", process.box.name);
-    fact facts[FACTS];
-    list_facts(gpu, facts);
-    for (int i = 0; i < FACTS; i++) {
-        void *field = (char *)properties + facts[i].offset;
-        if (facts[i].size == sizeof(int))
-            *(int *)field = facts[i].value;
-        else if (facts[i].size == sizeof(size_t))
-            *(size_t *)field = facts[i].value;
+    property table[ALL_PROPERTIES];
+    list_properties(gpu, table);
+    for (int i = 0; i < ALL_PROPERTIES; i++) {
+        void *field = (char *)properties + table[i].offset;
+        if (table[i].size == sizeof(int))
+            *(int *)field = table[i].value;
+        else if (table[i].size == sizeof(size_t))
+            *(size_t *)field = table[i].value;
     }
     return cudaSuccess;
 }
 
-static cudaError_t give_bus_id(char *text, int size, int device)
+static cudaError_t get_bus_id(char *text, int size, int device)
 {
     if (!is_device(device))
         return cudaErrorInvalidDevice;
@@ -131,28 +131,28 @@ static cudaError_t find_by_bus_id(int *found, const char *wanted)
         return cudaErrorInvalidValue;
     for (int device = 0; device < process.device_count; device++) {
         char text[32];
-        give_bus_id(text, sizeof text, device);
+        get_bus_id(text, sizeof text, device);
         bool matches = strcasecmp(wanted, text) == 0 || strcasecmp(wanted, text + strlen("0000:")) == 0;
         text[strcspn(text, ".")] = 0;
         if (matches || strcasecmp(wanted, text) == 0)
-            return GIVE(found, device);
+            return SET_OUTPUT(found, device);
     }
     return cudaErrorInvalidDevice;
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device)
 {
-    return CALL(give_attribute(value, attribute, device));
+    return CALL(get_attribute(value, attribute, device));
 }
 
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device)
 {
-    return CALL(give_properties(properties, device));
+    return CALL(get_properties(properties, device));
 }
 
 cudaError_t cudaDeviceGetPCIBusId(char *text, int size, int device)
 {
-    return CALL(give_bus_id(text, size, device));
+    return CALL(get_bus_id(text, size, device));
 }
 
 cudaError_t cudaDeviceGetByPCIBusId(int *device, const char *text)

@@ -78,7 +78,7 @@ void region_remove(region *self)
     memmove(table + index, table + index + 1, (--table_size - index) * sizeof(region *));
     pthread_mutex_unlock(&process.step_lock);
     if (self->kind & REGIONS_ON_DEVICE)
-        slab_close(&self->slab);
+        storage_close(&self->storage);
     else if (self->kind & (REGION_MANAGED | REGION_PINNED))
         munmap(self->bytes, self->size);
     free(self->snapshot);
@@ -118,8 +118,8 @@ bool regions_overlap(uint64_t address, uint64_t size)
 
 char *region_bytes(const region *self, uint64_t address, uint64_t size)
 {
-    if (self->slab.header)
-        slab_touch(&self->slab, address - self->base, size);
+    if (self->storage.header)
+        storage_touch(&self->storage, address - self->base, size);
     return self->bytes + (address - self->base);
 }
 

@@ -4,7 +4,7 @@
  * process, have gaps between them and are never used twice. */
 #pragma once
 
-#include "runtime/slab.h"
+#include "runtime/storage.h"
 
 typedef enum {
     REGION_DEVICE = 1 << 0,     /* cudaMalloc */
@@ -27,7 +27,7 @@ typedef struct region {
     region_kind kind;
     uint64_t base, size;
     char *bytes;
-    slab slab;           /* behind the kinds that are on a device */
+    storage storage;     /* behind the kinds that are on a device */
     int gpu;             /* where the memory is */
     int context;         /* the GPU that was current when it was made */
     unsigned host_flags; /* of cudaHostAlloc or cudaHostRegister */
@@ -35,8 +35,8 @@ typedef struct region {
     char *snapshot; /* of an alias, for the option incoherent_mapped */
     int open_count;
     atomic_bool is_exported;
-    atomic_bool is_unborn;     /* its stream has yet to reach the allocation, or its access is not set */
-    _Atomic uint64_t freed_at; /* 0, or the first sequence number that comes too late to use it */
+    atomic_bool is_inaccessible; /* its stream has yet to reach the allocation, or its access is not set */
+    _Atomic uint64_t freed_at;   /* 0, or the first sequence number that comes too late to use it */
 } region;
 
 /* Adds a copy of `model`. It gets a device address, aligned like its bytes, if its base is 0. */

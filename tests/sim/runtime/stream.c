@@ -11,7 +11,7 @@ struct stream_list all_streams;
 static stream *legacy_streams[BOX_MAX_GPUS];
 static _Thread_local stream *per_thread_streams[BOX_MAX_GPUS];
 static operation *queue_tails[BOX_MAX_GPUS][MAX_QUEUES];
-static operation *floors[BOX_MAX_GPUS]; /* what all new work on a GPU follows */
+static operation *gpu_barriers[BOX_MAX_GPUS]; /* what all new work on a GPU follows */
 static uint64_t last_id;
 
 stream *stream_create(void)
@@ -37,9 +37,9 @@ cudaError_t stream_find(cudaStream_t handle, stream **found)
         *found = default_stream(handle == cudaStreamPerThread ? per_thread_streams : legacy_streams);
         return cudaSuccess;
     }
-    LIST_FOREACH(*found, &all_streams, link)
-    if (*found == handle && !handle->is_destroyed)
-        return cudaSuccess;
+    LIST_FOREACH (*found, &all_streams, link)
+        if (*found == handle && !handle->is_destroyed)
+            return cudaSuccess;
     return cudaErrorInvalidResourceHandle;
 }
 
@@ -48,20 +48,20 @@ bool stream_is_legacy(const stream *self)
     return self == legacy_streams[self->gpu];
 }
 
-bool stream_is_tied_to(const stream *legacy, const stream *other)
+bool stream_syncs_with_legacy(const stream *legacy, const stream *other)
 {
     return other->gpu == legacy->gpu && other != legacy && !(other->flags & cudaStreamNonBlocking);
 }
 
-static void follow_tied_streams(const stream *self, operation *work)
+static void add_implicit_dependencies(const stream *self, operation *work)
 {
     const stream *legacy = legacy_streams[self->gpu];
     if (self == legacy) {
         const stream *other;
-        LIST_FOREACH(other, &all_streams, link)
-        if (stream_is_tied_to(legacy, other))
-            operation_depend_on(work, other->tail);
-    } else if (legacy && stream_is_tied_to(legacy, self)) {
+        LIST_FOREACH (other, &all_streams, link)
+            if (stream_syncs_with_legacy(legacy, other))
+                operation_depend_on(work, other->tail);
+    } else if (legacy && stream_syncs_with_legacy(legacy, self)) {
         operation_depend_on(work, legacy->tail);
     }
 }
@@ -80,14 +80,14 @@ bool stream_is_slow(const stream *self)
 void stream_append(stream *self, operation *work)
 {
     operation_depend_on(work, self->tail);
-    operation_depend_on(work, floors[self->gpu]);
-    follow_tied_streams(self, work);
+    operation_depend_on(work, gpu_barriers[self->gpu]);
+    add_implicit_dependencies(self, work);
     if (process.box.queues) {
         operation **queue = &queue_tails[self->gpu][self->id % process.box.queues % MAX_QUEUES];
         operation_depend_on(work, *queue);
         operation_assign(queue, work);
     }
-    work->is_held = stream_is_slow(self);
+    work->is_deferred = stream_is_slow(self);
     self->backlog++;
     work->backlog = &self->backlog;
     operation_assign(&self->tail, work);
@@ -97,19 +97,19 @@ void stream_append(stream *self, operation *work)
 void streams_precede(gpu_set gpus, operation *work)
 {
     const stream *each;
-    LIST_FOREACH(each, &all_streams, link)
-    if (gpu_set_has(gpus, each->gpu))
-        operation_depend_on(work, each->tail);
+    LIST_FOREACH (each, &all_streams, link)
+        if (gpu_set_has(gpus, each->gpu))
+            operation_depend_on(work, each->tail);
     for (int gpu = 0; gpu < BOX_MAX_GPUS; gpu++)
         if (gpu_set_has(gpus, gpu))
-            operation_depend_on(work, floors[gpu]);
+            operation_depend_on(work, gpu_barriers[gpu]);
 }
 
 void streams_follow(gpu_set gpus, operation *work)
 {
     for (int gpu = 0; gpu < BOX_MAX_GPUS; gpu++)
         if (gpu_set_has(gpus, gpu))
-            operation_assign(&floors[gpu], work);
+            operation_assign(&gpu_barriers[gpu], work);
 }
 
 /* Submits a marker if it has anything to wait for, and returns it or NULL. */
@@ -128,7 +128,7 @@ cudaError_t stream_synchronize(stream *self, bool blocks)
     operation *marker = operation_create(&marker_type, self->gpu, 0);
     operation_depend_on(marker, self->tail);
     if (stream_is_legacy(self))
-        follow_tied_streams(self, marker);
+        add_implicit_dependencies(self, marker);
     marker = submit_if_needed(marker);
     cudaError_t error = blocks ? engine_wait(marker) : engine_query(marker);
     operation_release(marker);
@@ -161,7 +161,7 @@ size_t streams_count(void)
 {
     size_t count = 0;
     const stream *each;
-    LIST_FOREACH(each, &all_streams, link)
-    count += each->is_created && !each->is_destroyed;
+    LIST_FOREACH (each, &all_streams, link)
+        count += each->is_created && !each->is_destroyed;
     return count;
 }

@@ -28,7 +28,7 @@ cudaError_t stream_find(cudaStream_t handle, stream **found);
 bool stream_is_legacy(const stream *self);
 
 /* Whether the legacy stream `legacy` and `other` wait for each other. */
-bool stream_is_tied_to(const stream *legacy, const stream *other);
+bool stream_syncs_with_legacy(const stream *legacy, const stream *other);
 
 /* Whether the option slow_stream names this stream. */
 bool stream_is_slow(const stream *self);

@@ -9,7 +9,7 @@ enum {
     GREATEST_PRIORITY = -5
 };
 
-static void retire(stream *self)
+static void mark_destroyed(stream *self)
 {
     capture_leave(self);
     self->is_destroyed = true;
@@ -18,9 +18,9 @@ static void retire(stream *self)
 void streams_destroy_on(int gpu)
 {
     stream *each;
-    LIST_FOREACH(each, &all_streams, link)
-    if (each->is_created && each->gpu == gpu)
-        retire(each);
+    LIST_FOREACH (each, &all_streams, link)
+        if (each->is_created && each->gpu == gpu)
+            mark_destroyed(each);
     streams_free_drained();
 }
 
@@ -43,7 +43,7 @@ static cudaError_t destroy(cudaStream_t handle)
     stream *self;
     if (stream_find(handle, &self) || !self->is_created)
         return cudaErrorInvalidResourceHandle;
-    retire(self);
+    mark_destroyed(self);
     streams_free_drained();
     return cudaSuccess;
 }
@@ -53,14 +53,14 @@ static cudaError_t synchronize(cudaStream_t handle, bool blocks)
     stream *self;
     cudaError_t error = stream_use(handle, &self);
     if (!error)
-        error = self->capture ? capture_refuse(self->capture, cudaErrorStreamCaptureUnsupported)
+        error = self->capture ? capture_invalidate(self->capture, cudaErrorStreamCaptureUnsupported)
                               : capture_check_unsafe_call();
     if (error)
         return error;
     return stream_synchronize(self, blocks);
 }
 
-static cudaError_t give_priority_range(int *least, int *greatest)
+static cudaError_t get_priority_range(int *least, int *greatest)
 {
     if (least)
         *least = LEAST_PRIORITY;
@@ -101,25 +101,26 @@ cudaError_t cudaStreamQuery(cudaStream_t handle)
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest)
 {
-    return CALL(give_priority_range(least, greatest));
+    return CALL(get_priority_range(least, greatest));
 }
 
 cudaError_t cudaStreamGetFlags(cudaStream_t handle, unsigned *flags)
 {
     stream *self;
-    return CALL(stream_find(handle, &self) ? cudaErrorInvalidResourceHandle : GIVE(flags, self->flags));
+    return CALL(stream_find(handle, &self) ? cudaErrorInvalidResourceHandle : SET_OUTPUT(flags, self->flags));
 }
 
 cudaError_t cudaStreamGetPriority(cudaStream_t handle, int *priority)
 {
     stream *self;
-    return CALL(stream_find(handle, &self) ? cudaErrorInvalidResourceHandle : GIVE(priority, self->priority));
+    return CALL(stream_find(handle, &self) ? cudaErrorInvalidResourceHandle
+                                           : SET_OUTPUT(priority, self->priority));
 }
 
 cudaError_t cudaStreamGetId(cudaStream_t handle, unsigned long long *id)
 {
     stream *self;
-    return CALL(stream_find(handle, &self) ? cudaErrorInvalidResourceHandle : GIVE(id, self->id));
+    return CALL(stream_find(handle, &self) ? cudaErrorInvalidResourceHandle : SET_OUTPUT(id, self->id));
 }
 
 #if CUDART_VERSION >= 12080
@@ -127,6 +128,6 @@ cudaError_t cudaStreamGetDevice(cudaStream_t handle, int *device)
 {
     stream *self;
     return CALL(stream_find(handle, &self) ? cudaErrorInvalidResourceHandle
-                                           : GIVE(device, device_of_gpu(self->gpu)));
+                                           : SET_OUTPUT(device, device_of_gpu(self->gpu)));
 }
 #endif

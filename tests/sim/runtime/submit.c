@@ -11,7 +11,7 @@ cudaError_t stream_use(cudaStream_t handle, stream **found)
 cudaError_t stream_submit(stream *self, operation *work)
 {
     if (self->capture) {
-        work->is_held = stream_is_slow(self);
+        work->is_deferred = stream_is_slow(self);
         capture_add(self, work, NO_NODE);
         return cudaSuccess;
     }

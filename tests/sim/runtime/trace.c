@@ -13,9 +13,9 @@
 static int trace_file(void)
 {
     static int descriptor = -1;
-    static bool has_looked;
-    const char *path = has_looked ? NULL : getenv(TRACE_VARIABLE);
-    has_looked = true;
+    static bool has_tried;
+    const char *path = has_tried ? NULL : getenv(TRACE_VARIABLE);
+    has_tried = true;
     if (path && (descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) < 0)
         violation(cudaSuccess, "cannot write %s: %s", path, strerror(errno));
     return descriptor;

@@ -6,7 +6,7 @@
 #include <string.h>
 
 enum {
-    PIECE_SIZE = 512 << 10,
+    CHUNK_SIZE = 512 << 10,
     CORRUPTION_STRIDE = 1024,
     ON_HOST = -1
 };
@@ -33,7 +33,7 @@ static bool locate(operation *work, transfer_end end, size_t offset, size_t size
     if (end.kind != END_REGION)
         return true;
     const region *target = region_for_operation(end.address, work->sequence);
-    if (!target || target->is_unborn || !region_holds(target, end.address + offset, size)) {
+    if (!target || target->is_inaccessible || !region_holds(target, end.address + offset, size)) {
         operation_fail(work, cudaErrorIllegalAddress,
                        "a copy or memset at %#" PRIx64
                        " ran when that memory was not allocated, registered or open",
@@ -52,8 +52,8 @@ static bool is_peer_to_peer(place to, place from)
 {
     if (to.gpu == ON_HOST || from.gpu == ON_HOST || to.gpu == from.gpu)
         return false;
-    return (is_on_other_gpu(from.gpu, to.region) && !why_out_of_reach(from.gpu, to.region)) ||
-           (from.region && is_on_other_gpu(to.gpu, from.region) && !why_out_of_reach(to.gpu, from.region));
+    return (is_on_other_gpu(from.gpu, to.region) && !why_unreachable(from.gpu, to.region)) ||
+           (from.region && is_on_other_gpu(to.gpu, from.region) && !why_unreachable(to.gpu, from.region));
 }
 
 static void move_directly(place to, place from, int value, size_t size)
@@ -94,18 +94,18 @@ static bool move_between_peers(int gpu, place to, place from, int value, size_t 
 }
 
 /* Takes the first bytes of a copy from a GPU to registered memory out of its last piece. */
-static void hold_back(operation *work, place *to, place *from, size_t *size)
+static void split_off_late_write(operation *work, place *to, place *from, size_t *size)
 {
     const transfer *self = operation_payload(work);
-    const size_t held = sizeof work->late.bytes;
+    const size_t late_bytes = sizeof work->late.bytes;
     if (!process.box.weak_memory || !to->region || to->region->kind != REGION_REGISTERED ||
-        from->gpu == ON_HOST || !from->bytes || *size < held)
+        from->gpu == ON_HOST || !from->bytes || *size < late_bytes)
         return;
     work->late.address = self->destination.address;
-    move_directly((place){to->region, work->late.bytes, ON_HOST}, *from, 0, held);
-    to->bytes += held;
-    from->bytes += held;
-    *size -= held;
+    move_directly((place){to->region, work->late.bytes, ON_HOST}, *from, 0, late_bytes);
+    to->bytes += late_bytes;
+    from->bytes += late_bytes;
+    *size -= late_bytes;
 }
 
 static bool is_registered(place end)
@@ -123,7 +123,7 @@ static void corrupt(char *bytes, size_t size)
 static step_result step(operation *work)
 {
     transfer *self = operation_payload(work);
-    size_t size = self->remaining < PIECE_SIZE ? self->remaining : PIECE_SIZE;
+    size_t size = self->remaining < CHUNK_SIZE ? self->remaining : CHUNK_SIZE;
     size_t offset = self->remaining - size;
     place to, from;
     if (!locate(work, self->destination, offset, size, &to) ||
@@ -134,7 +134,7 @@ static step_result step(operation *work)
     bool corrupts = gpu_set_has(process.box.corrupt_copies, work->gpu) && from.bytes &&
                     (is_registered(to) || is_registered(from));
     if (offset == 0 && !corrupts)
-        hold_back(work, &to, &from, &size);
+        split_off_late_write(work, &to, &from, &size);
     int value = (int)(self->source.address & 0xff);
     if (!is_peer_to_peer(to, from))
         move_directly(to, from, value, size);

@@ -29,11 +29,11 @@ static cudaError_t load(void *destination, const void *shadow, size_t size, size
     return error ? error : copy_memory(destination, address, size, kind, handle, form);
 }
 
-static cudaError_t give_address(void **result, const void *shadow)
+static cudaError_t get_address(void **result, const void *shadow)
 {
     char *address;
     cudaError_t error = find_part(shadow, 0, 0, &address);
-    return error ? error : GIVE(result, address);
+    return error ? error : SET_OUTPUT(result, address);
 }
 
 cudaError_t cudaMemcpyToSymbol(const void *shadow, const void *source, size_t size, size_t offset,
@@ -62,5 +62,5 @@ cudaError_t cudaMemcpyFromSymbolAsync(void *destination, const void *shadow, siz
 
 cudaError_t cudaGetSymbolAddress(void **address, const void *shadow)
 {
-    return CALL(give_address(address, shadow));
+    return CALL(get_address(address, shadow));
 }

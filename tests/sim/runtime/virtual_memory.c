@@ -9,7 +9,7 @@
 #define GRANULARITY ((size_t)2 << 20)
 
 typedef struct {
-    slab slab;
+    storage storage;
     uint64_t size;
     int gpu;
     bool is_mapped;
@@ -30,7 +30,7 @@ static CUresult get_granularity(size_t *granularity, const CUmemAllocationProp *
     (void)option;
     bool is_valid = properties && is_on_device(&properties->location);
     return (CUresult)NAMED_CALL("cuMemGetAllocationGranularity",
-                                is_valid ? GIVE(granularity, GRANULARITY) : cudaErrorInvalidValue);
+                                is_valid ? SET_OUTPUT(granularity, GRANULARITY) : cudaErrorInvalidValue);
 }
 
 static cudaError_t reserve(CUdeviceptr *address, size_t size, size_t alignment, unsigned long long flags)
@@ -38,7 +38,7 @@ static cudaError_t reserve(CUdeviceptr *address, size_t size, size_t alignment, 
     if (!is_granular(size) || flags || alignment & (alignment - 1))
         return cudaErrorInvalidValue;
     alignment = alignment > GRANULARITY ? alignment : GRANULARITY;
-    return GIVE(address, (region_reserve(size + alignment) + alignment - 1) / alignment * alignment);
+    return SET_OUTPUT(address, (region_reserve(size + alignment) + alignment - 1) / alignment * alignment);
 }
 
 static CUresult reserve_addresses(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
@@ -56,8 +56,9 @@ static cudaError_t allocate(CUmemGenericAllocationHandle *handle, size_t size,
     allocation made = {.size = size, .gpu = process.gpu_of_device[properties->location.id]};
     cudaError_t error = memory_call_begin(1U << made.gpu);
     if (!error)
-        error = size > process.box.memory ? cudaErrorMemoryAllocation : slab_create(&made.slab, size);
-    return error ? error : GIVE(handle, (uintptr_t)memcpy(allocate_zeroed(sizeof made), &made, sizeof made));
+        error = size > process.box.memory ? cudaErrorMemoryAllocation : storage_create(&made.storage, size);
+    return error ? error
+                 : SET_OUTPUT(handle, (uintptr_t)memcpy(allocate_zeroed(sizeof made), &made, sizeof made));
 }
 
 static CUresult create(CUmemGenericAllocationHandle *handle, size_t size,
@@ -78,10 +79,10 @@ static cudaError_t add_region(CUdeviceptr address, size_t size, size_t offset, a
     region_add(&(region){.kind = REGION_VIRTUAL,
                          .base = address,
                          .size = size,
-                         .bytes = source->slab.bytes,
-                         .slab = source->slab,
+                         .bytes = source->storage.bytes,
+                         .storage = source->storage,
                          .gpu = source->gpu,
-                         .is_unborn = true});
+                         .is_inaccessible = true});
     return cudaSuccess;
 }
 
@@ -100,7 +101,7 @@ static cudaError_t grant(CUdeviceptr address, size_t size, const CUmemAccessDesc
         process.gpu_of_device[access->location.id] != self->gpu)
         return violation(cudaErrorNotSupported,
                          "cuMemSetAccess is simulated for full access by its own GPU only");
-    self->is_unborn = false;
+    self->is_inaccessible = false;
     return cudaSuccess;
 }
 

@@ -9,10 +9,10 @@ SIM_SUITE(hostile);
 Test(hostile, with_one_resident_block_two_blocks_never_meet)
 {
     use_box("1x4090", "");
-    OK(launch_meeting(pinned_words(2)));
+    OK(launch_block_barrier(pinned_words(2)));
     OK(cudaDeviceSynchronize());
     CHECK(gpusim_set("resident_blocks=1"));
-    OK(launch_meeting(pinned_words(2)));
+    OK(launch_block_barrier(pinned_words(2)));
     check_is_stuck(NULL);
 }
 

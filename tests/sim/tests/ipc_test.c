@@ -12,12 +12,12 @@ static struct {
     cudaIpcMemHandle_t handle;
     void *address;
     uint32_t exported, opened, may_go_on;
-} * mail;
+} * shared;
 
 static pid_t start_peer(const char *box_name, const char *options, void (*body)(void *))
 {
     use_box(box_name, options);
-    mail = (void *)shared_words(sizeof *mail);
+    shared = (void *)shared_words(sizeof *shared);
     return start_child(body, NULL);
 }
 
@@ -26,16 +26,16 @@ static uint32_t *export_words(void)
     uint32_t *words = device_words(2);
     OK(cudaMemset(words, 1, 4));
     OK(cudaDeviceSynchronize());
-    OK(cudaIpcGetMemHandle(&mail->handle, words));
-    mail->address = words;
-    poke(&mail->exported, 1);
+    OK(cudaIpcGetMemHandle(&shared->handle, words));
+    shared->address = words;
+    poke(&shared->exported, 1);
     return words;
 }
 
 static cudaError_t open_words(uint32_t **words)
 {
-    await(&mail->exported, 1);
-    return cudaIpcOpenMemHandle((void **)words, mail->handle, cudaIpcMemLazyEnablePeerAccess);
+    await(&shared->exported, 1);
+    return cudaIpcOpenMemHandle((void **)words, shared->handle, cudaIpcMemLazyEnablePeerAccess);
 }
 
 static void export_and_stay(void *unused)
@@ -52,10 +52,10 @@ static void open_write_and_close(void *unused)
     OK(open_words(&words));
     OK(cudaMemset(words + 1, 2, 4));
     OK(cudaDeviceSynchronize());
-    poke(&mail->opened, 1);
-    await(&mail->may_go_on, 1);
+    poke(&shared->opened, 1);
+    await(&shared->may_go_on, 1);
     OK(cudaIpcCloseMemHandle(words));
-    poke(&mail->opened, 2);
+    poke(&shared->opened, 2);
     pause();
 }
 
@@ -64,9 +64,9 @@ Test(ipc, an_import_has_its_own_address_and_is_counted)
     start_peer("1x4090", "", export_and_stay);
     uint32_t *words, *again;
     OK(open_words(&words));
-    cr_assert_neq(words, mail->address);
-    FAILS(1, cudaMemset(mail->address, 0, 4));
-    FAILS(1, cudaIpcOpenMemHandle((void **)&again, mail->handle, 0));
+    cr_assert_neq(words, shared->address);
+    FAILS(1, cudaMemset(shared->address, 0, 4));
+    FAILS(1, cudaIpcOpenMemHandle((void **)&again, shared->handle, 0));
     OK(open_words(&again));
     cr_assert_eq(again, words);
     FAILS(1, cudaFree(words));
@@ -74,7 +74,7 @@ Test(ipc, an_import_has_its_own_address_and_is_counted)
     cr_assert_eq(read_word(words), 0x01010101);
     OK(cudaIpcCloseMemHandle(words));
     FAILS(1, cudaIpcCloseMemHandle(words));
-    mail->handle.reserved[20] ^= 1;
+    shared->handle.reserved[20] ^= 1;
     FAILS(400, open_words(&words));
 }
 
@@ -82,12 +82,12 @@ Test(ipc, freeing_before_the_importer_has_closed_is_a_violation)
 {
     start_peer("1x4090", "", open_write_and_close);
     uint32_t *words = export_words();
-    await(&mail->opened, 1);
+    await(&shared->opened, 1);
     cr_assert_eq(read_word(words + 1), 0x02020202);
     cr_assert_neq(cudaFree(words), cudaSuccess);
     CHECK(stderr_has("still has open"));
-    poke(&mail->may_go_on, 1);
-    await(&mail->opened, 2);
+    poke(&shared->may_go_on, 1);
+    await(&shared->opened, 2);
     OK(cudaFree(words));
     cr_assert_eq(run->violations, 1);
 }
@@ -96,7 +96,7 @@ Test(ipc, a_dead_importer_counts_as_closed_even_before_it_is_reaped)
 {
     pid_t importer = start_peer("1x4090", "", open_write_and_close);
     uint32_t *words = export_words();
-    await(&mail->opened, 1);
+    await(&shared->opened, 1);
     OK(kill(importer, SIGKILL));
     OK(waitid(P_PID, importer, &(siginfo_t){0}, WEXITED | WNOWAIT));
     OK(cudaFree(words));
@@ -110,7 +110,7 @@ static void open_and_fault(void *unused)
     launch_add(words, words, 1, 3, NULL);
     FAILS(700, cudaDeviceSynchronize());
     FAILS(700, cudaIpcCloseMemHandle(words));
-    poke(&mail->opened, 1);
+    poke(&shared->opened, 1);
     pause();
 }
 
@@ -118,7 +118,7 @@ Test(ipc, an_importer_with_a_sticky_error_counts_as_closed)
 {
     start_peer("1x4090", "", open_and_fault);
     uint32_t *words = export_words();
-    await(&mail->opened, 1);
+    await(&shared->opened, 1);
     OK(cudaFree(words));
 }
 
@@ -137,7 +137,7 @@ Test(ipc, a_dead_exporters_memory_stays_readable)
 static void open_too_late(void *unused)
 {
     (void)unused;
-    await(&mail->may_go_on, 1);
+    await(&shared->may_go_on, 1);
     uint32_t *words;
     FAILS(400, open_words(&words));
 }
@@ -147,7 +147,7 @@ Test(ipc, the_handle_of_freed_memory_is_invalid)
     pid_t importer = start_peer("1x4090", "", open_too_late);
     OK(cudaFree(export_words()));
     device_words(2);
-    poke(&mail->may_go_on, 1);
+    poke(&shared->may_go_on, 1);
     join_child(importer);
 }
 
@@ -200,5 +200,5 @@ Test(ipc, one_process_can_lack_it)
     setenv("GPUSIM_SET", "ipc_open=off ipc_export=off", 1);
     uint32_t *words;
     FAILS(400, open_words(&words));
-    FAILS(801, cudaIpcGetMemHandle(&mail->handle, device_words(1)));
+    FAILS(801, cudaIpcGetMemHandle(&shared->handle, device_words(1)));
 }

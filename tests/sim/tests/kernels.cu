@@ -34,7 +34,7 @@ static __global__ void ping_pong(uint32_t *mine, const uint32_t *theirs, uint32_
     }
 }
 
-static __global__ void meeting(uint32_t *flags)
+static __global__ void block_barrier(uint32_t *flags)
 {
     store_flag(&flags[blockIdx.x], 1);
     wait_for_flag(&flags[1 - blockIdx.x], 1);
@@ -47,14 +47,14 @@ static __global__ void unfenced_message(uint32_t *words)
     wait_for_flag(&words[2], 1);
 }
 
-static __global__ void fenced_message(uint32_t *data, uint32_t *flag_beside, uint32_t *flag, uint32_t value)
+static __global__ void fenced_message(uint32_t *data, uint32_t *adjacent_flag, uint32_t *flag, uint32_t value)
 {
     data[threadIdx.x] = value;
     __syncthreads();
     if (threadIdx.x > 0)
         return;
     __threadfence_system();
-    store_flag(flag_beside, value);
+    store_flag(adjacent_flag, value);
     store_flag(flag, value);
 }
 
@@ -106,9 +106,9 @@ cudaError_t launch_ping_pong(uint32_t *mine, const uint32_t *theirs, uint32_t ro
     return cudaGetLastError();
 }
 
-cudaError_t launch_meeting(uint32_t flags[2])
+cudaError_t launch_block_barrier(uint32_t flags[2])
 {
-    meeting<<<2, 1>>>(flags);
+    block_barrier<<<2, 1>>>(flags);
     return cudaGetLastError();
 }
 
@@ -118,9 +118,9 @@ cudaError_t launch_unfenced_message(uint32_t words[3])
     return cudaGetLastError();
 }
 
-cudaError_t launch_fenced_message(uint32_t *data, uint32_t *flag_beside, uint32_t *flag, uint32_t value)
+cudaError_t launch_fenced_message(uint32_t *data, uint32_t *adjacent_flag, uint32_t *flag, uint32_t value)
 {
-    fenced_message<<<1, MESSAGE_WORDS>>>(data, flag_beside, flag, value);
+    fenced_message<<<1, MESSAGE_WORDS>>>(data, adjacent_flag, flag, value);
     return cudaGetLastError();
 }
 

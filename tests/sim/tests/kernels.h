@@ -22,7 +22,7 @@ cudaError_t launch_ping_pong(uint32_t *mine, const uint32_t *theirs, uint32_t ro
                              cudaStream_t stream);
 
 /* Two blocks that set a flag each and wait for the other's. */
-cudaError_t launch_meeting(uint32_t flags[2]);
+cudaError_t launch_block_barrier(uint32_t flags[2]);
 
 /* Stores 1 in words[0] and, with no fence, in words[1]. Then waits for words[2]. */
 cudaError_t launch_unfenced_message(uint32_t words[3]);
@@ -32,7 +32,7 @@ cudaError_t launch_unfenced_message(uint32_t words[3]);
 enum {
     MESSAGE_WORDS = 64
 };
-cudaError_t launch_fenced_message(uint32_t *data, uint32_t *flag_beside, uint32_t *flag, uint32_t value);
+cudaError_t launch_fenced_message(uint32_t *data, uint32_t *adjacent_flag, uint32_t *flag, uint32_t value);
 cudaError_t launch_receive(uint32_t *to, const uint32_t *data, const uint32_t *flag, uint32_t value);
 
 /* Stores 7 in *word, and what it then reads there in *found. */

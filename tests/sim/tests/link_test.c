@@ -142,13 +142,13 @@ static int stale_messages(uint32_t count, bool trusts_host_flag)
 {
     static uint32_t value;
     uint32_t *host_flag = pinned_words(1), *found = pinned_words(MESSAGE_WORDS);
-    uint32_t *flag_beside = on_card[1] + MESSAGE_WORDS;
+    uint32_t *adjacent_flag = on_card[1] + MESSAGE_WORDS;
     int stale = 0;
     while (count-- > 0) {
         OK(cudaSetDevice(1));
-        OK(launch_receive(found, on_card[1], trusts_host_flag ? host_flag : flag_beside, ++value));
+        OK(launch_receive(found, on_card[1], trusts_host_flag ? host_flag : adjacent_flag, ++value));
         OK(cudaSetDevice(0));
-        OK(launch_fenced_message(on_card[1], flag_beside, host_flag, value));
+        OK(launch_fenced_message(on_card[1], adjacent_flag, host_flag, value));
         OK(cudaDeviceSynchronize());
         cr_assert_eq(read_word(on_card[1] + MESSAGE_WORDS - 1), value);
         OK(cudaSetDevice(1));

@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "compiled.h"
-#include "rig.h"
+#include "fixture.h"
 
 enum {
-    OUTPUT = RIG_WORDS / 2
+    OUTPUT = FIXTURE_WORDS / 2
 };
 
 static ptx_module *module;
@@ -16,7 +16,7 @@ static void load_module(void)
 {
     char *text = NULL;
     cr_assert(g_file_get_contents(COMPILED_PTX, &text, NULL, NULL));
-    module = rig_load(text);
+    module = fixture_load(text);
     g_free(text);
 }
 
@@ -24,37 +24,38 @@ TestSuite(compiled, .init = load_module, .timeout = 60);
 
 static ptx_fault_kind launch(const char *name, uint32_t blocks, uint32_t threads)
 {
-    return rig_finish(rig_start(ptx_module_find_kernel(module, name), blocks, threads, &job));
+    return fixture_finish(fixture_start(ptx_module_find_kernel(module, name), blocks, threads, &job));
 }
 
 static void run(const char *name, uint32_t blocks, uint32_t threads)
 {
-    cr_assert_eq(launch(name, blocks, threads), PTX_FAULT_NONE, "%s", rig.fault.message);
+    cr_assert_eq(launch(name, blocks, threads), PTX_FAULT_NONE, "%s", fixture.fault.message);
 }
 
 static void set_input(size_t index, float value)
 {
-    memcpy(&rig.device[index], &value, sizeof value);
+    memcpy(&fixture.device[index], &value, sizeof value);
 }
 
 static float word_as_float(size_t index)
 {
     float value;
-    memcpy(&value, &rig.device[index], sizeof value);
+    memcpy(&value, &fixture.device[index], sizeof value);
     return value;
 }
 
 Test(compiled, a_kernel_tells_its_parameters_and_bounds)
 {
-    const ptx_kernel_info *info = ptx_kernel_prepare(ptx_module_find_kernel(module, "spreads"), &rig.fault);
-    cr_assert_not_null(info, "%s", rig.fault.message);
+    const ptx_kernel_info *info =
+        ptx_kernel_prepare(ptx_module_find_kernel(module, "spreads"), &fixture.fault);
+    cr_assert_not_null(info, "%s", fixture.fault.message);
     cr_assert(info->parameter_count == 1 && info->parameters[0].size == sizeof job);
     cr_assert(info->max_threads == 256 && info->target == 75 && info->local_bytes >= 8 * sizeof(int));
 
     ptx_module *mixed =
-        rig_load(".entry k(.param .u8 a, .param .align 16 .b8 b[20], .param .u64 .ptr .align 1 c)"
-                 "{ .shared .b8 s[3]; .shared .b32 t; }");
-    info = ptx_kernel_prepare(ptx_module_find_kernel(mixed, "k"), &rig.fault);
+        fixture_load(".entry k(.param .u8 a, .param .align 16 .b8 b[20], .param .u64 .ptr .align 1 c)"
+                     "{ .shared .b8 s[3]; .shared .b32 t; }");
+    info = ptx_kernel_prepare(ptx_module_find_kernel(mixed, "k"), &fixture.fault);
     cr_assert_arr_eq(info->parameters, ((ptx_parameter[]){{0, 1}, {16, 20}, {40, 8}}),
                      3 * sizeof(ptx_parameter));
     cr_assert(info->parameter_bytes == 48 && info->shared_bytes == 8 && info->max_threads == 1024);
@@ -77,7 +78,7 @@ Test(compiled, functions_read_a_large_parameter_by_reference_and_use_local_array
         job.table[i] = i * 7919 % 1009 - 500;
     run("spreads", 1, 200);
     for (int thread = 0; thread < 200; thread++)
-        cr_assert_eq((int)rig.device[OUTPUT + thread], spread(thread) + spread(thread + 100));
+        cr_assert_eq((int)fixture.device[OUTPUT + thread], spread(thread) + spread(thread + 100));
 }
 
 Test(compiled, variables_start_with_their_initial_values)
@@ -87,17 +88,17 @@ Test(compiled, variables_start_with_their_initial_values)
     cr_assert(ptx_module_find_variable(module, "counter", &offset, &size) && size == 4);
     cr_assert_not(ptx_module_find_variable(module, "partial", &offset, &size));
     run("use_variables", 1, 6);
-    cr_assert_eq(rig.image[offset / 4], 40 + 2 + 3 + 5 + 7 + 11);
+    cr_assert_eq(fixture.image[offset / 4], 40 + 2 + 3 + 5 + 7 + 11);
 }
 
 Test(compiled, dynamic_shared_memory_has_the_size_of_the_launch)
 {
     for (uint32_t i = 0; i < 40 * 256; i++)
-        rig.device[i] = i;
-    rig.launch.dynamic_shared_bytes = 8 * 4;
+        fixture.device[i] = i;
+    fixture.launch.dynamic_shared_bytes = 8 * 4;
     run("sum_blocks", 40, 256);
-    cr_assert_eq(rig.device[OUTPUT], 40 * 256 * (40 * 256 - 1) / 2);
-    rig.launch.dynamic_shared_bytes = 7 * 4;
+    cr_assert_eq(fixture.device[OUTPUT], 40 * 256 * (40 * 256 - 1) / 2);
+    fixture.launch.dynamic_shared_bytes = 7 * 4;
     cr_assert_eq(launch("sum_blocks", 1, 256), PTX_FAULT_ILLEGAL_ADDRESS);
 }
 
@@ -116,8 +117,8 @@ Test(compiled, conversions_to_16_bits_round_to_even_around_every_tie)
     };
     for (int nudge = -1; nudge <= 1; nudge++) {
         for (uint32_t i = 0; i < COUNT; i++)
-            rig.device[i] = (((i + 1) << 12) + nudge) ^ (i % 3 == 0 ? 0x80000000 : 0);
-        rig.device[COUNT - 1] = 1;
+            fixture.device[i] = (((i + 1) << 12) + nudge) ^ (i % 3 == 0 ? 0x80000000 : 0);
+        fixture.device[COUNT - 1] = 1;
         run("convert_halves", COUNT / 256, 256);
         uint32_t wrong = 0;
         for (uint32_t i = 0; i < COUNT; i++)
@@ -144,12 +145,12 @@ Test(compiled, the_mathematical_functions_agree_with_the_c_library)
 Test(compiled, printf_formats_and_a_failed_assertion_is_quoted)
 {
     char printed[200] = "";
-    rig.launch.output = fmemopen(printed, sizeof printed, "w");
+    fixture.launch.output = fmemopen(printed, sizeof printed, "w");
     job.count = 65536 + 7;
     run("talk", 1, 2);
     cr_assert_str_eq(printed, "thread 0  | 2.50 10000000000 x 7%\nthread 1  | 2.50 10000000000 x 7%\n");
     job.count = 13;
     cr_assert_eq(launch("talk", 1, 1), PTX_FAULT_ASSERT);
-    cr_assert_not_null(strstr(rig.fault.message, "`job.count != 13` at "), "%s", rig.fault.message);
-    fclose(rig.launch.output);
+    cr_assert_not_null(strstr(fixture.fault.message, "`job.count != 13` at "), "%s", fixture.fault.message);
+    fclose(fixture.launch.output);
 }

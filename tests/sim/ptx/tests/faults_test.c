@@ -1,13 +1,14 @@
 /* What the interpreter refuses, and what it says then. */
 #include <string.h>
 
-#include "rig.h"
+#include "fixture.h"
 
 TestSuite(faults, .timeout = 60);
 
 static void expect_in_message(const char *part)
 {
-    cr_expect_not_null(strstr(rig.fault.message, part), "'%s' is not in: %s", part, rig.fault.message);
+    cr_expect_not_null(strstr(fixture.fault.message, part), "'%s' is not in: %s", part,
+                       fixture.fault.message);
 }
 
 Test(faults, unknown_code_is_refused_even_where_it_would_not_run)
@@ -35,10 +36,10 @@ Test(faults, unknown_code_is_refused_even_where_it_would_not_run)
         ".reg .b128 q",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(statements); i++) {
-        rig.fault = (ptx_fault){0};
-        cr_expect_null(ptx_kernel_prepare(rig_kernel("ret;\n%s;", statements[i]), &rig.fault), "%s",
+        fixture.fault = (ptx_fault){0};
+        cr_expect_null(ptx_kernel_prepare(fixture_kernel("ret;\n%s;", statements[i]), &fixture.fault), "%s",
                        statements[i]);
-        cr_expect_eq(rig.fault.kind, PTX_FAULT_UNKNOWN_INSTRUCTION);
+        cr_expect_eq(fixture.fault.kind, PTX_FAULT_UNKNOWN_INSTRUCTION);
         expect_in_message("kernel piece, PTX line 6");
         expect_in_message(statements[i]);
     }
@@ -46,11 +47,11 @@ Test(faults, unknown_code_is_refused_even_where_it_would_not_run)
 
 Test(faults, one_refused_kernel_does_not_spoil_its_module)
 {
-    ptx_module *module = rig_load(".func again() { call again, (); } .entry bad() { call again, (); }"
-                                  ".entry good() { ret; }");
-    cr_assert_null(ptx_kernel_prepare(ptx_module_find_kernel(module, "bad"), &rig.fault));
+    ptx_module *module = fixture_load(".func again() { call again, (); } .entry bad() { call again, (); }"
+                                      ".entry good() { ret; }");
+    cr_assert_null(ptx_kernel_prepare(ptx_module_find_kernel(module, "bad"), &fixture.fault));
     expect_in_message("recursion");
-    cr_assert_not_null(ptx_kernel_prepare(ptx_module_find_kernel(module, "good"), &rig.fault));
+    cr_assert_not_null(ptx_kernel_prepare(ptx_module_find_kernel(module, "good"), &fixture.fault));
     cr_assert_null(ptx_module_find_kernel(module, "again"));
 }
 
@@ -59,13 +60,13 @@ Test(faults, a_module_cut_off_anywhere_is_refused_or_has_no_kernel)
     static const char text[] =
         ".version 9.0 .global .u32 a[2] = {1, 2}; /* { */ .entry k(.param .u32 p) { { ret; } }";
     for (size_t length = 0; length < sizeof text - 1; length++) {
-        rig.fault.kind = PTX_FAULT_NONE;
-        ptx_module *module = ptx_module_load(text, length, &rig.fault);
+        fixture.fault.kind = PTX_FAULT_NONE;
+        ptx_module *module = ptx_module_load(text, length, &fixture.fault);
         cr_assert(module ? !ptx_module_find_kernel(module, "k")
-                         : rig.fault.kind == PTX_FAULT_UNKNOWN_INSTRUCTION);
+                         : fixture.fault.kind == PTX_FAULT_UNKNOWN_INSTRUCTION);
         ptx_module_free(module);
     }
-    cr_assert_not_null(ptx_module_find_kernel(rig_load(text), "k"));
+    cr_assert_not_null(ptx_module_find_kernel(fixture_load(text), "k"));
 }
 
 Test(faults, bad_accesses_and_traps_are_told_apart)
@@ -92,20 +93,20 @@ Test(faults, bad_accesses_and_traps_are_told_apart)
         {"mov.u32 %r0, %warpid; bar.sync %r0;", PTX_FAULT_DEADLOCK},
         {"setp.eq.u32 %p0, %thread, 0; @%p0 bar.warp.sync -1; bar.sync 0;", PTX_FAULT_DEADLOCK},
     };
-    rig.host_flags |= PTX_MEMORY_NO_ATOMICS;
-    rig.host_bytes = 104;
+    fixture.host_flags |= PTX_MEMORY_NO_ATOMICS;
+    fixture.host_bytes = 104;
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
-        cr_expect_eq(rig_finish(rig_start(rig_kernel("%s", cases[i].body), 1, 64, NULL)), cases[i].kind, "%s",
-                     cases[i].body);
+        cr_expect_eq(fixture_finish(fixture_start(fixture_kernel("%s", cases[i].body), 1, 64, NULL)),
+                     cases[i].kind, "%s", cases[i].body);
 }
 
 Test(faults, the_message_names_the_one_thread_that_overran)
 {
-    rig.host_bytes = 4 * (2 * 64 + 63);
+    fixture.host_bytes = 4 * (2 * 64 + 63);
     ptx_kernel *kernel =
-        rig_kernel("mad.lo.u32 %%r0, %%block, 64, %%thread; mad.wide.u32 %%rd0, %%r0, 4, %%host;\n"
-                   "st.global.u32 [%%rd0], 1;");
-    cr_assert_eq(rig_finish(rig_start(kernel, 3, 64, NULL)), PTX_FAULT_ILLEGAL_ADDRESS);
+        fixture_kernel("mad.lo.u32 %%r0, %%block, 64, %%thread; mad.wide.u32 %%rd0, %%r0, 4, %%host;\n"
+                       "st.global.u32 [%%rd0], 1;");
+    cr_assert_eq(fixture_finish(fixture_start(kernel, 3, 64, NULL)), PTX_FAULT_ILLEGAL_ADDRESS);
     expect_in_message("illegal address: a write of 4 bytes at global address 0x7100000002fc");
     expect_in_message("kernel piece, block (2,0,0), thread (63,0,0), PTX line 6: st.global.u32 [%rd0], 1");
 }

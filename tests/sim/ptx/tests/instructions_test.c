@@ -2,7 +2,7 @@
 #include <fenv.h>
 #include <inttypes.h>
 
-#include "rig.h"
+#include "fixture.h"
 
 TestSuite(instructions, .timeout = 60);
 
@@ -16,13 +16,14 @@ static void check(const example *examples, size_t count)
 {
     for (const example *at = examples; at < examples + count; at++) {
         ptx_kernel *kernel =
-            rig_kernel(".reg .pred P; .reg .b16 H; .reg .b32 R; .reg .b64 D;"
-                       "mov.pred P, 0; mov.b16 H, 0; mov.b32 R, 0; mov.b64 D, 0; %s;"
-                       "cvt.u32.u16 %%r0, H; or.b32 R, R, %%r0; @P or.b32 R, R, 1; cvt.u64.u32 %%rd0, R;"
-                       "or.b64 D, D, %%rd0; st.global.u64 [%%device], D;",
-                       at->code);
-        cr_assert_eq(rig_finish(rig_start(kernel, 1, 1, NULL)), PTX_FAULT_NONE, "%s", rig.fault.message);
-        uint64_t result = (uint64_t)rig.device[1] << 32 | rig.device[0];
+            fixture_kernel(".reg .pred P; .reg .b16 H; .reg .b32 R; .reg .b64 D;"
+                           "mov.pred P, 0; mov.b16 H, 0; mov.b32 R, 0; mov.b64 D, 0; %s;"
+                           "cvt.u32.u16 %%r0, H; or.b32 R, R, %%r0; @P or.b32 R, R, 1; cvt.u64.u32 %%rd0, R;"
+                           "or.b64 D, D, %%rd0; st.global.u64 [%%device], D;",
+                           at->code);
+        cr_assert_eq(fixture_finish(fixture_start(kernel, 1, 1, NULL)), PTX_FAULT_NONE, "%s",
+                     fixture.fault.message);
+        uint64_t result = (uint64_t)fixture.device[1] << 32 | fixture.device[0];
         cr_expect_eq(result, at->result, "%s gave %#" PRIx64 ", not %#" PRIx64, at->code, result, at->result);
     }
 }

@@ -2,70 +2,71 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "rig.h"
+#include "fixture.h"
 
 TestSuite(memory, .timeout = 60);
 
 Test(memory, registers_shared_and_local_memory_start_as_junk_in_every_block)
 {
-    rig.launch.resident_blocks = 1;
-    rig_run(2, 1,
-            ".shared .b32 s; .local .b32 l; ld.shared.u32 %r0, [s]; ld.local.u32 %r1, [l];"
-            "mad.wide.u32 %rd0, %block, 16, %device; st.v4.u32 [%rd0], {%r0, %r1, %r2, %r3};"
-            "st.shared.u32 [s], 0; st.local.u32 [l], 0; mov.u32 %r2, 0;");
+    fixture.launch.resident_blocks = 1;
+    fixture_run(2, 1,
+                ".shared .b32 s; .local .b32 l; ld.shared.u32 %r0, [s]; ld.local.u32 %r1, [l];"
+                "mad.wide.u32 %rd0, %block, 16, %device; st.v4.u32 [%rd0], {%r0, %r1, %r2, %r3};"
+                "st.shared.u32 [s], 0; st.local.u32 [l], 0; mov.u32 %r2, 0;");
     for (int i = 0; i < 4; i++)
-        cr_assert(rig.device[i] != 0 && rig.device[4 + i] != 0 && rig.device[i] != rig.device[4 + i]);
+        cr_assert(fixture.device[i] != 0 && fixture.device[4 + i] != 0 &&
+                  fixture.device[i] != fixture.device[4 + i]);
 }
 
 Test(memory, the_lanes_of_one_instruction_may_go_to_different_spaces)
 {
-    rig_run(1, 4,
-            ".shared .b32 s; .local .b32 l; mov.u64 %rd0, %host;"
-            "setp.eq.u32 %p0, %thread, 1; @%p0 cvta.shared.u64 %rd0, s;"
-            "setp.ge.u32 %p0, %thread, 2; @%p0 cvta.local.u64 %rd0, l;"
-            "add.u32 %r0, %thread, 250; st.u8 [%rd0], %r0; ld.s8 %r1, [%rd0]; st.u32 [%mine], %r1;");
+    fixture_run(1, 4,
+                ".shared .b32 s; .local .b32 l; mov.u64 %rd0, %host;"
+                "setp.eq.u32 %p0, %thread, 1; @%p0 cvta.shared.u64 %rd0, s;"
+                "setp.ge.u32 %p0, %thread, 2; @%p0 cvta.local.u64 %rd0, l;"
+                "add.u32 %r0, %thread, 250; st.u8 [%rd0], %r0; ld.s8 %r1, [%rd0]; st.u32 [%mine], %r1;");
     for (uint32_t thread = 0; thread < 4; thread++)
-        cr_assert_eq(rig.device[thread], thread - 6);
-    cr_assert_eq(rig.host[0], 250);
+        cr_assert_eq(fixture.device[thread], thread - 6);
+    cr_assert_eq(fixture.host[0], 250);
 }
 
-static void exchange_over_link(uint32_t lie)
+static void exchange_over_link(uint32_t link_fault)
 {
-    rig.host_flags = PTX_MEMORY_PEER | lie;
-    rig.host[0] = rig.host[1] = 5;
-    rig_run(1, 1, "st.u32 [%host], 7; ld.u32 %r0, [%host+4]; st.u32 [%device], %r0;");
+    fixture.host_flags = PTX_MEMORY_PEER | link_fault;
+    fixture.host[0] = fixture.host[1] = 5;
+    fixture_run(1, 1, "st.u32 [%host], 7; ld.u32 %r0, [%host+4]; st.u32 [%device], %r0;");
 }
 
-Test(memory, a_lying_link_drops_corrupts_or_reads_ones)
+Test(memory, a_faulty_link_drops_corrupts_or_reads_ones)
 {
     exchange_over_link(0);
-    cr_assert(rig.host[0] == 7 && rig.device[0] == 5);
+    cr_assert(fixture.host[0] == 7 && fixture.device[0] == 5);
     exchange_over_link(PTX_MEMORY_DROPS_WRITES);
-    cr_assert(rig.host[0] == 5 && rig.device[0] == 5);
+    cr_assert(fixture.host[0] == 5 && fixture.device[0] == 5);
     exchange_over_link(PTX_MEMORY_CORRUPTS_WRITES);
-    cr_assert(rig.host[0] != 5 && rig.host[0] != 7 && rig.device[0] == 5);
+    cr_assert(fixture.host[0] != 5 && fixture.host[0] != 7 && fixture.device[0] == 5);
     exchange_over_link(PTX_MEMORY_READS_ONES);
-    cr_assert(rig.host[0] == 7 && rig.device[0] == UINT32_MAX);
+    cr_assert(fixture.host[0] == 7 && fixture.device[0] == UINT32_MAX);
 }
 
 static void run_to_the_end(ptx_grid *grid)
 {
-    while (rig_advance(grid) == PTX_RUN_POLLING)
+    while (fixture_advance(grid) == PTX_RUN_POLLING)
         continue;
 }
 
 Test(memory, traffic_is_counted_by_kind_with_repeated_polls_apart)
 {
-    ptx_kernel *kernel =
-        rig_kernel("spin: ld.acquire.sys.u64 %%rd0, [%%host]; setp.eq.u64 %%p0, %%rd0, 0; @%%p0 bra spin;"
-                   "mad.wide.u32 %%rd1, %%thread, 16, %%host; ld.v4.u32 {%%r0, %%r1, %%r2, %%r3}, [%%rd1+64];"
-                   "st.u16 [%%rd1+1024], %%r0; st.u32 [%%mine], %%r1;");
+    ptx_kernel *kernel = fixture_kernel(
+        "spin: ld.acquire.sys.u64 %%rd0, [%%host]; setp.eq.u64 %%p0, %%rd0, 0; @%%p0 bra spin;"
+        "mad.wide.u32 %%rd1, %%thread, 16, %%host; ld.v4.u32 {%%r0, %%r1, %%r2, %%r3}, [%%rd1+64];"
+        "st.u16 [%%rd1+1024], %%r0; st.u32 [%%mine], %%r1;");
     for (int is_peer = 0; is_peer < 2; is_peer++) {
-        rig.host[0] = 0;
-        rig.host_flags = is_peer ? PTX_MEMORY_PEER : PTX_MEMORY_HOST;
-        ptx_grid *grid = rig_start(kernel, 1, 20, NULL);
-        cr_assert_eq(rig_advance(grid), PTX_RUN_POLLING);
-        rig.host[0] = 1;
+        fixture.host[0] = 0;
+        fixture.host_flags = is_peer ? PTX_MEMORY_PEER : PTX_MEMORY_HOST;
+        ptx_grid *grid = fixture_start(kernel, 1, 20, NULL);
+        cr_assert_eq(fixture_advance(grid), PTX_RUN_POLLING);
+        fixture.host[0] = 1;
         run_to_the_end(grid);
         const ptx_traffic *traffic = ptx_grid_traffic(grid);
         ptx_bytes used = is_peer ? traffic->peer : traffic->host;
@@ -88,37 +89,37 @@ Test(memory, every_kind_of_wait_gives_the_core_away_after_a_few_reads)
         "bar.red.or.pred %p0, 0, %p0;",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(turns); i++) {
-        rig.host[0] = 0;
+        fixture.host[0] = 0;
         ptx_grid *grid =
-            rig_start(rig_kernel("spin: ld.volatile.u32 %%r0, [%%host]; setp.eq.u32 %%p0, %%r0, 0;"
-                                 "%s @%%p0 bra spin;",
-                                 turns[i]),
-                      2, 64, NULL);
-        cr_assert_eq(rig_advance(grid), PTX_RUN_POLLING, "%s", turns[i]);
+            fixture_start(fixture_kernel("spin: ld.volatile.u32 %%r0, [%%host]; setp.eq.u32 %%p0, %%r0, 0;"
+                                         "%s @%%p0 bra spin;",
+                                         turns[i]),
+                          2, 64, NULL);
+        cr_assert_eq(fixture_advance(grid), PTX_RUN_POLLING, "%s", turns[i]);
         cr_assert_lt(ptx_grid_traffic(grid)->host.polled, 1000, "%s", turns[i]);
-        rig.host[0] = 1;
-        cr_assert_eq(rig_finish(grid), PTX_FAULT_NONE);
+        fixture.host[0] = 1;
+        cr_assert_eq(fixture_finish(grid), PTX_FAULT_NONE);
     }
 }
 
 Test(memory, work_that_checks_an_unchanged_word_is_not_a_wait)
 {
-    ptx_grid *grid =
-        rig_start(rig_kernel("mov.u32 %%r0, 0; again: ld.volatile.u32 %%r1, [%%host]; st.u32 [%%mine], %%r0;"
-                             "add.u32 %%r0, %%r0, 1; setp.lt.u32 %%p0, %%r0, 100000; @%%p0 bra again;"),
-                  1, 32, NULL);
-    cr_assert_eq(rig_advance(grid), PTX_RUN_DONE);
+    ptx_grid *grid = fixture_start(
+        fixture_kernel("mov.u32 %%r0, 0; again: ld.volatile.u32 %%r1, [%%host]; st.u32 [%%mine], %%r0;"
+                       "add.u32 %%r0, %%r0, 1; setp.lt.u32 %%p0, %%r0, 100000; @%%p0 bra again;"),
+        1, 32, NULL);
+    cr_assert_eq(fixture_advance(grid), PTX_RUN_DONE);
     ptx_grid_free(grid);
 }
 
 Test(memory, more_stores_than_the_buffer_holds_all_arrive)
 {
-    rig_run(1, 256,
-            "mov.u32 %r0, %thread; again: mad.wide.u32 %rd0, %r0, 4, %host; st.u32 [%rd0], %r0;"
-            "add.u32 %r0, %r0, 256; setp.lt.u32 %p0, %r0, 2097152; @%p0 bra again;");
+    fixture_run(1, 256,
+                "mov.u32 %r0, %thread; again: mad.wide.u32 %rd0, %r0, 4, %host; st.u32 [%rd0], %r0;"
+                "add.u32 %r0, %r0, 256; setp.lt.u32 %p0, %r0, 2097152; @%p0 bra again;");
     uint32_t wrong = 0;
-    for (uint32_t i = 0; i < RIG_WORDS; i++)
-        wrong += rig.host[i] != i;
+    for (uint32_t i = 0; i < FIXTURE_WORDS; i++)
+        wrong += fixture.host[i] != i;
     cr_assert_eq(wrong, 0);
 }
 
@@ -127,7 +128,7 @@ static void *decode_and_run(void *kernel)
     ptx_fault fault;
     if (!ptx_kernel_prepare(kernel, &fault))
         return NULL;
-    ptx_grid *grid = rig_start(kernel, 500, 256, NULL);
+    ptx_grid *grid = fixture_start(kernel, 500, 256, NULL);
     while (ptx_grid_run(grid, PTX_DEFAULT_BUDGET, &fault) == PTX_RUN_PROGRESSED)
         continue;
     ptx_grid_free(grid);
@@ -136,11 +137,11 @@ static void *decode_and_run(void *kernel)
 
 Test(memory, grids_on_several_threads_share_a_kernel_and_lose_no_atomic)
 {
-    ptx_kernel *kernel = rig_kernel("red.add.u32 [%%device], 1;");
+    ptx_kernel *kernel = fixture_kernel("red.add.u32 [%%device], 1;");
     pthread_t threads[4];
     for (int i = 0; i < 4; i++)
         pthread_create(&threads[i], NULL, decode_and_run, kernel);
     for (int i = 0; i < 4; i++)
         pthread_join(threads[i], NULL);
-    cr_assert_eq(rig.device[0], 4 * 500 * 256);
+    cr_assert_eq(fixture.device[0], 4 * 500 * 256);
 }

@@ -1,6 +1,6 @@
 /* Shuffles, votes and warp barriers. Each lane offers its value and waits until all the live lanes that it
  * names have done so with the same member mask, be it at another instruction. */
-#include "weak.h"
+#include "weak_memory.h"
 
 enum {
     RESULT,
@@ -32,14 +32,14 @@ static uint32_t shuffle(ptx_warp *warp, const ptx_instruction *instruction, uint
     bool is_in_range = instruction->variant == COLLECTIVE_SHUFFLE_UP ? source >= limit : source <= limit;
     ptx_set_cell(warp, instruction->operands[PREDICATE], lane, false, -(uint64_t)is_in_range);
     source = is_in_range ? source : self;
-    return group >> source & 1 ? warp->offered[source] : undefined_value;
+    return group >> source & 1 ? warp->inputs[source] : undefined_value;
 }
 
-static uint32_t lanes_offering(const ptx_warp *warp, uint32_t value)
+static uint32_t lanes_with_input(const ptx_warp *warp, uint32_t value)
 {
     uint32_t lanes = 0;
     for (int lane = 0; lane < WARP_SIZE; lane++)
-        lanes |= warp->offered[lane] == value ? ptx_lane_bit[lane] : 0;
+        lanes |= warp->inputs[lane] == value ? ptx_lane_bit[lane] : 0;
     return lanes;
 }
 
@@ -48,8 +48,8 @@ static uint32_t result_for(ptx_warp *warp, const ptx_instruction *instruction, u
     if (instruction->variant <= COLLECTIVE_SHUFFLE_INDEX)
         return shuffle(warp, instruction, lane, group);
     if (instruction->variant == COLLECTIVE_MATCH_ANY)
-        return group & lanes_offering(warp, warp->offered[lane]);
-    uint32_t ballot = group & ~lanes_offering(warp, 0);
+        return group & lanes_with_input(warp, warp->inputs[lane]);
+    uint32_t ballot = group & ~lanes_with_input(warp, 0);
     if (instruction->variant == COLLECTIVE_BALLOT)
         return ballot;
     if (instruction->variant == COLLECTIVE_VOTE_ANY)
@@ -101,7 +101,7 @@ void ptx_complete_collectives(ptx_warp *warp)
 void ptx_execute_collective(ptx_warp *warp, const ptx_instruction *instruction, uint32_t lanes)
 {
     FOR_EACH_LANE (lane, lanes) {
-        warp->offered[lane] = (uint32_t)ptx_cell(warp, instruction->operands[VALUE], lane, false);
+        warp->inputs[lane] = (uint32_t)ptx_cell(warp, instruction->operands[VALUE], lane, false);
         warp->members[lane] = (uint32_t)ptx_cell(warp, instruction->operands[MEMBERS], lane, false);
         if (!(warp->members[lane] >> lane & 1))
             ptx_raise(warp, instruction, lane, PTX_FAULT_TRAP,

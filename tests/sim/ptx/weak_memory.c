@@ -1,6 +1,6 @@
-#include "weak.h"
+#include "weak_memory.h"
 
-#include "flight.h"
+#include "peer_writes.h"
 
 #include <inttypes.h>
 
@@ -17,37 +17,37 @@ enum {
 };
 
 /* A block's clock ticks at every acquire and barrier. */
-typedef uint64_t moment;
+typedef uint64_t timestamp;
 
 typedef struct {
     _Alignas(16) char data[LINE_BYTES];
     uint64_t address;
     uint64_t dirty, valid; /* a bit for each byte */
-    moment filled;
+    timestamp filled;
 } line;
 
 typedef struct {
-    moment time;
+    timestamp time;
     uint16_t line, thread;
     uint8_t offset, bytes, scope;
     bool is_late;
-} waiting_store;
+} buffered_store;
 
 /* What is known to lie in the past of a warp, or of the warps that have reached a barrier. */
 typedef struct {
-    moment stores[MAX_WARPS]; /* those that each warp made before this moment */
-    moment acquired[SCOPES];
-} history;
+    timestamp stores[MAX_WARPS]; /* those that each warp made before this moment */
+    timestamp acquired[SCOPES];
+} vector_clock;
 
 typedef struct {
-    history common;
-    moment latest_acquire[SCOPES]; /* of any lane */
-    moment acquired[SCOPES][WARP_SIZE];
-    moment lane_stores[WARP_SIZE][WARP_SIZE]; /* [a][b]: lane a follows what lane b stored before this */
-} warp_history;
+    vector_clock common;
+    timestamp latest_acquire[SCOPES]; /* of any lane */
+    timestamp acquired[SCOPES][WARP_SIZE];
+    timestamp lane_stores[WARP_SIZE][WARP_SIZE]; /* [a][b]: lane a follows what lane b stored before this */
+} warp_clocks;
 
 struct ptx_weak {
-    moment now, latest_acquire, latest_prefetch;
+    timestamp now, latest_acquire, latest_prefetch;
     uint64_t fills_since_prefetch;
     uint32_t late_slices; /* until the late stores arrive */
     bool has_signalled;   /* has made a strong store */
@@ -55,18 +55,18 @@ struct ptx_weak {
     line *lines;
     uint32_t *index; /* twice the capacity; a line's number plus one, or 0 */
     uint32_t line_count, line_capacity;
-    waiting_store *stores;
+    buffered_store *stores;
     uint32_t store_count, store_capacity;
 
-    history barriers[BARRIER_COUNT];
-    warp_history warps[];
+    vector_clock barriers[BARRIER_COUNT];
+    warp_clocks warps[];
 };
 
 /* A block has no state until it needs some: what happened before cannot concern any line. */
 static ptx_weak *state_of(ptx_warp *warp)
 {
     if (!warp->block->weak)
-        warp->block->weak = g_malloc0(sizeof(ptx_weak) + warp->grid->warp_count * sizeof(warp_history));
+        warp->block->weak = g_malloc0(sizeof(ptx_weak) + warp->grid->warp_count * sizeof(warp_clocks));
     return warp->block->weak;
 }
 
@@ -107,8 +107,8 @@ static inline void publish(ptx_block *block, line *cached, unsigned offset, unsi
 
     char *place = (char *)range->backing + (address - range->base);
     const char *data = cached->data + offset;
-    if (ptx_flight_delays(warp->grid, range)) {
-        ptx_flight_add(warp->grid, address, data, bytes, (uint16_t)(dirty >> offset));
+    if (ptx_peer_writes_are_delayed(warp->grid, range)) {
+        ptx_peer_writes_add(warp->grid, address, data, bytes, (uint16_t)(dirty >> offset));
     } else if (dirty == mask && bytes == 16) {
         memcpy(place, data, 16); /* a vector, which may tear */
     } else if (dirty == mask) {
@@ -126,12 +126,12 @@ static inline void publish(ptx_block *block, line *cached, unsigned offset, unsi
 typedef struct {
     bool all, late;
     ptx_scope scope;
-    const moment *before_by_warp;
+    const timestamp *before_by_warp;
     uint32_t warp;
-    moment before_by_lane[WARP_SIZE]; /* in that warp */
+    timestamp before_by_lane[WARP_SIZE]; /* in that warp */
 } selection;
 
-static bool is_selected(const selection *chosen, const waiting_store *store)
+static bool is_selected(const selection *chosen, const buffered_store *store)
 {
     if (!chosen->before_by_warp)
         return chosen->all || (chosen->late && store->is_late);
@@ -146,7 +146,7 @@ static void publish_stores(ptx_block *block, const selection *chosen)
     ptx_weak *weak = block->weak;
     uint32_t kept = 0;
     for (uint32_t i = 0; i < weak->store_count; i++) {
-        const waiting_store *store = &weak->stores[i];
+        const buffered_store *store = &weak->stores[i];
         if (is_selected(chosen, store))
             publish(block, &weak->lines[store->line], store->offset, store->bytes, store->thread);
         else
@@ -177,7 +177,7 @@ static void make_room(ptx_block *block)
         publish_stores(block, &(selection){.all = true});
     if (weak->store_count + WARP_SIZE > weak->store_capacity) {
         weak->store_capacity = MAX(2 * weak->store_capacity, 2 * WARP_SIZE);
-        weak->stores = g_renew(waiting_store, weak->stores, weak->store_capacity);
+        weak->stores = g_renew(buffered_store, weak->stores, weak->store_capacity);
     }
     if (weak->line_count + WARP_SIZE <= weak->line_capacity)
         return;
@@ -232,9 +232,9 @@ static void fill(ptx_weak *weak, line *cached, const ptx_range *range)
 
 /* ---- Accesses ---- */
 
-static moment last_acquire(const warp_history *past, ptx_scope scope, uint32_t lane)
+static timestamp last_acquire(const warp_clocks *clocks, ptx_scope scope, uint32_t lane)
 {
-    return MAX(past->common.acquired[scope], past->acquired[scope][lane]);
+    return MAX(clocks->common.acquired[scope], clocks->acquired[scope][lane]);
 }
 
 void ptx_weak_load(ptx_warp *warp, const ptx_access *access, const ptx_request *request, uint32_t lanes,
@@ -242,14 +242,14 @@ void ptx_weak_load(ptx_warp *warp, const ptx_access *access, const ptx_request *
 {
     ptx_weak *weak = state_of(warp);
     make_room(warp->block);
-    const warp_history *past = &weak->warps[warp->index];
+    const warp_clocks *clocks = &weak->warps[warp->index];
     ptx_scope scope = scope_needed(&request->region.range);
     uint64_t first_bytes = byte_mask(0, (uint64_t)access->bytes * access->count);
     line *cached = NULL;
     FOR_EACH_LANE (lane, lanes) {
         uint64_t address = request->addresses[lane];
         cached = line_for(weak, address, cached);
-        moment acquired = access->non_coherent ? 0 : last_acquire(past, scope, lane);
+        timestamp acquired = access->non_coherent ? 0 : last_acquire(clocks, scope, lane);
         uint64_t usable = cached->dirty | (cached->filled >= acquired ? cached->valid : 0);
         if (first_bytes << address % LINE_BYTES & ~usable) {
             fill(weak, cached, &request->region.range);
@@ -259,7 +259,7 @@ void ptx_weak_load(ptx_warp *warp, const ptx_access *access, const ptx_request *
     }
 }
 
-static inline char *log_store(ptx_weak *weak, line *cached, uint64_t address, waiting_store store)
+static inline char *log_store(ptx_weak *weak, line *cached, uint64_t address, buffered_store store)
 {
     store.time = weak->now;
     store.line = (uint16_t)(cached - weak->lines);
@@ -273,8 +273,8 @@ void ptx_weak_store(ptx_warp *warp, const ptx_access *access, const ptx_request 
 {
     ptx_weak *weak = state_of(warp);
     make_room(warp->block);
-    waiting_store store = {.bytes = access->bytes * access->count,
-                           .scope = scope_needed(&request->region.range)};
+    buffered_store store = {.bytes = access->bytes * access->count,
+                            .scope = scope_needed(&request->region.range)};
     line *cached = NULL;
     FOR_EACH_LANE (lane, request->lanes) {
         cached = line_for(weak, request->addresses[lane], cached);
@@ -283,7 +283,7 @@ void ptx_weak_store(ptx_warp *warp, const ptx_access *access, const ptx_request 
     }
 }
 
-void ptx_weak_settle(ptx_block *block, uint64_t address, unsigned bytes)
+void ptx_weak_flush_and_invalidate(ptx_block *block, uint64_t address, unsigned bytes)
 {
     ptx_weak *weak = block->weak;
     uint32_t entry = weak && weak->line_count > 0 ? *index_entry(weak, address) : 0;
@@ -306,7 +306,7 @@ const char *ptx_weak_load_strong(ptx_warp *warp, const ptx_access *access, const
     if (is_outdated)
         fill(weak, cached, range);
     bool is_stale = !is_outdated && !(byte_mask(address, access->bytes) & ~cached->valid);
-    ptx_weak_settle(warp->block, address, access->bytes);
+    ptx_weak_flush_and_invalidate(warp->block, address, access->bytes);
     return is_stale ? cached->data + address % LINE_BYTES : NULL;
 }
 
@@ -334,7 +334,7 @@ int ptx_weak_begin_strong_store(ptx_warp *warp, const ptx_access *access)
     weak->has_signalled = true;
     if (weak->store_count > 0 && ptx_random(warp->grid) % PAUSE_ONE_IN == 0) {
         warp->block->paused_slices = DELAY_SLICES;
-        warp->is_drowsy = true;
+        warp->should_sleep = true;
     }
     if (access->releases || ptx_random(warp->grid) % LATE_ONE_IN != 0)
         return -1;
@@ -348,10 +348,10 @@ char *ptx_weak_store_late(ptx_warp *warp, uint32_t lane, const ptx_range *range,
     make_room(warp->block);
     if (weak->late_slices == 0)
         weak->late_slices = DELAY_SLICES;
-    waiting_store store = {.thread = (uint16_t)(warp->index * WARP_SIZE + lane),
-                           .bytes = (uint8_t)bytes,
-                           .scope = scope_needed(range),
-                           .is_late = true};
+    buffered_store store = {.thread = (uint16_t)(warp->index * WARP_SIZE + lane),
+                            .bytes = (uint8_t)bytes,
+                            .scope = scope_needed(range),
+                            .is_late = true};
     return log_store(weak, line_for(weak, address, NULL), address, store);
 }
 
@@ -378,13 +378,13 @@ bool ptx_weak_end_block(ptx_block *block)
 
 /* ---- Ordering ---- */
 
-static void join(moment *into, const moment *from, size_t count)
+static void join(timestamp *into, const timestamp *from, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         into[i] = MAX(into[i], from[i]);
 }
 
-static void join_histories(history *into, const history *from)
+static void join_clocks(vector_clock *into, const vector_clock *from)
 {
     join(into->stores, from->stores, MAX_WARPS);
     join(into->acquired, from->acquired, SCOPES);
@@ -395,10 +395,10 @@ void ptx_weak_release(ptx_warp *warp, uint32_t lanes, ptx_scope scope)
     const ptx_weak *weak = warp->block->weak;
     if (!weak || weak->store_count == 0)
         return;
-    const warp_history *past = &weak->warps[warp->index];
-    selection chosen = {.scope = scope, .before_by_warp = past->common.stores, .warp = warp->index};
+    const warp_clocks *clocks = &weak->warps[warp->index];
+    selection chosen = {.scope = scope, .before_by_warp = clocks->common.stores, .warp = warp->index};
     FOR_EACH_LANE (lane, lanes) {
-        join(chosen.before_by_lane, past->lane_stores[lane], WARP_SIZE);
+        join(chosen.before_by_lane, clocks->lane_stores[lane], WARP_SIZE);
         chosen.before_by_lane[lane] = UINT64_MAX;
     }
     publish_stores(warp->block, &chosen);
@@ -409,12 +409,12 @@ void ptx_weak_acquire(ptx_warp *warp, uint32_t lanes, ptx_scope scope)
     ptx_weak *weak = warp->block->weak;
     if (!weak)
         return;
-    warp_history *past = &weak->warps[warp->index];
+    warp_clocks *clocks = &weak->warps[warp->index];
     weak->latest_acquire = ++weak->now;
     for (unsigned covered = 0; covered <= scope; covered++) {
-        past->latest_acquire[covered] = weak->now;
+        clocks->latest_acquire[covered] = weak->now;
         FOR_EACH_LANE (lane, lanes)
-            past->acquired[covered][lane] = weak->now;
+            clocks->acquired[covered][lane] = weak->now;
     }
 }
 
@@ -425,8 +425,8 @@ void ptx_weak_reach_barrier(ptx_warp *warp, uint32_t barrier)
     ptx_weak *weak = warp->block->weak;
     if (!weak)
         return;
-    history *gathered = &weak->barriers[barrier];
-    join_histories(gathered, &weak->warps[warp->index].common);
+    vector_clock *gathered = &weak->barriers[barrier];
+    join_clocks(gathered, &weak->warps[warp->index].common);
     join(gathered->acquired, weak->warps[warp->index].latest_acquire, SCOPES);
     gathered->stores[warp->index] = ++weak->now;
 }
@@ -435,7 +435,7 @@ void ptx_weak_leave_barrier(ptx_warp *warp, uint32_t barrier)
 {
     ptx_weak *weak = warp->block->weak;
     if (weak)
-        join_histories(&weak->warps[warp->index].common, &weak->barriers[barrier]);
+        join_clocks(&weak->warps[warp->index].common, &weak->barriers[barrier]);
 }
 
 void ptx_weak_synchronize_lanes(ptx_warp *warp, uint32_t lanes, uint32_t group)
@@ -443,19 +443,19 @@ void ptx_weak_synchronize_lanes(ptx_warp *warp, uint32_t lanes, uint32_t group)
     ptx_weak *weak = warp->block->weak;
     if (!weak)
         return;
-    warp_history *past = &weak->warps[warp->index];
-    moment stores[WARP_SIZE] = {0};
-    moment acquired[SCOPES] = {0};
+    warp_clocks *clocks = &weak->warps[warp->index];
+    timestamp stores[WARP_SIZE] = {0};
+    timestamp acquired[SCOPES] = {0};
     weak->now++;
     FOR_EACH_LANE (lane, group) {
-        join(stores, past->lane_stores[lane], WARP_SIZE);
+        join(stores, clocks->lane_stores[lane], WARP_SIZE);
         stores[lane] = weak->now;
         for (int scope = 0; scope < SCOPES; scope++)
-            acquired[scope] = MAX(acquired[scope], past->acquired[scope][lane]);
+            acquired[scope] = MAX(acquired[scope], clocks->acquired[scope][lane]);
     }
     FOR_EACH_LANE (lane, lanes) {
-        memcpy(past->lane_stores[lane], stores, sizeof stores);
+        memcpy(clocks->lane_stores[lane], stores, sizeof stores);
         for (int scope = 0; scope < SCOPES; scope++)
-            past->acquired[scope][lane] = acquired[scope];
+            clocks->acquired[scope][lane] = acquired[scope];
     }
 }

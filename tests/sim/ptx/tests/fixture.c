@@ -1,4 +1,4 @@
-#include "rig.h"
+#include "fixture.h"
 
 #include <stdarg.h>
 #include <string.h>
@@ -7,13 +7,13 @@ enum {
     MAX_SLICES = 100000
 };
 
-test_rig rig;
+test_fixture fixture;
 static GPtrArray *modules;
 
-__attribute__((constructor)) static void set_up_rig(void)
+__attribute__((constructor)) static void set_up_fixture(void)
 {
-    rig.host_flags = PTX_MEMORY_HOST;
-    rig.host_bytes = sizeof rig.host;
+    fixture.host_flags = PTX_MEMORY_HOST;
+    fixture.host_bytes = sizeof fixture.host;
     modules = g_ptr_array_new_with_free_func((GDestroyNotify)ptx_module_free);
 }
 
@@ -26,9 +26,9 @@ static bool resolve(void *context, uint64_t address, ptx_range *range)
 {
     (void)context;
     const ptx_range ranges[] = {
-        {DEVICE_ADDRESS, sizeof rig.device, rig.device, 0},
-        {HOST_ADDRESS, rig.host_bytes, rig.host, rig.host_flags},
-        {IMAGE_ADDRESS, sizeof rig.image, rig.image, 0},
+        {DEVICE_ADDRESS, sizeof fixture.device, fixture.device, 0},
+        {HOST_ADDRESS, fixture.host_bytes, fixture.host, fixture.host_flags},
+        {IMAGE_ADDRESS, sizeof fixture.image, fixture.image, 0},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(ranges); i++) {
         *range = ranges[i];
@@ -38,17 +38,17 @@ static bool resolve(void *context, uint64_t address, ptx_range *range)
     return false;
 }
 
-ptx_module *rig_load(const char *text)
+ptx_module *fixture_load(const char *text)
 {
-    ptx_module *module = ptx_module_load(text, strlen(text), &rig.fault);
-    cr_assert_not_null(module, "%s", rig.fault.message);
-    cr_assert_leq(ptx_module_image_size(module), sizeof rig.image);
-    ptx_module_image_fill(module, rig.image, IMAGE_ADDRESS);
+    ptx_module *module = ptx_module_load(text, strlen(text), &fixture.fault);
+    cr_assert_not_null(module, "%s", fixture.fault.message);
+    cr_assert_leq(ptx_module_image_size(module), sizeof fixture.image);
+    ptx_module_image_fill(module, fixture.image, IMAGE_ADDRESS);
     g_ptr_array_add(modules, module);
     return module;
 }
 
-ptx_kernel *rig_kernel(const char *format, ...)
+ptx_kernel *fixture_kernel(const char *format, ...)
 {
     GString *text = g_string_new(
         ".version 9.0\n.target sm_75\n.address_size 64\n"
@@ -62,17 +62,17 @@ ptx_kernel *rig_kernel(const char *format, ...)
     g_string_append_vprintf(text, format, arguments);
     va_end(arguments);
     g_string_append(text, "\n}\n");
-    ptx_kernel *kernel = ptx_module_find_kernel(rig_load(text->str), "piece");
+    ptx_kernel *kernel = ptx_module_find_kernel(fixture_load(text->str), "piece");
     g_string_free(text, TRUE);
     return kernel;
 }
 
-ptx_grid *rig_start(ptx_kernel *kernel, uint32_t blocks, uint32_t threads, const void *parameters)
+ptx_grid *fixture_start(ptx_kernel *kernel, uint32_t blocks, uint32_t threads, const void *parameters)
 {
     static const uint64_t memories[] = {DEVICE_ADDRESS, HOST_ADDRESS};
     cr_assert_not_null(kernel);
-    cr_assert_not_null(ptx_kernel_prepare(kernel, &rig.fault), "%s", rig.fault.message);
-    ptx_launch launch = rig.launch;
+    cr_assert_not_null(ptx_kernel_prepare(kernel, &fixture.fault), "%s", fixture.fault.message);
+    ptx_launch launch = fixture.launch;
     launch.grid[0] = blocks;
     launch.block[0] = threads;
     for (int axis = 1; axis < 3; axis++) {
@@ -85,26 +85,26 @@ ptx_grid *rig_start(ptx_kernel *kernel, uint32_t blocks, uint32_t threads, const
     return ptx_grid_create(kernel, &launch);
 }
 
-ptx_run_result rig_advance(ptx_grid *grid)
+ptx_run_result fixture_advance(ptx_grid *grid)
 {
     ptx_run_result result = PTX_RUN_PROGRESSED;
     for (int slice = 0; slice < MAX_SLICES && result == PTX_RUN_PROGRESSED; slice++)
-        result = ptx_grid_run(grid, PTX_DEFAULT_BUDGET, &rig.fault);
+        result = ptx_grid_run(grid, PTX_DEFAULT_BUDGET, &fixture.fault);
     return result;
 }
 
-ptx_fault_kind rig_finish(ptx_grid *grid)
+ptx_fault_kind fixture_finish(ptx_grid *grid)
 {
     ptx_run_result result = PTX_RUN_POLLING;
     for (int slice = 0; slice < MAX_SLICES && result == PTX_RUN_POLLING; slice++)
-        result = rig_advance(grid);
+        result = fixture_advance(grid);
     ptx_grid_free(grid);
     cr_assert(result == PTX_RUN_DONE || result == PTX_RUN_FAULT, "the grid did not end");
-    return result == PTX_RUN_DONE ? PTX_FAULT_NONE : rig.fault.kind;
+    return result == PTX_RUN_DONE ? PTX_FAULT_NONE : fixture.fault.kind;
 }
 
-void rig_run(uint32_t blocks, uint32_t threads, const char *body)
+void fixture_run(uint32_t blocks, uint32_t threads, const char *body)
 {
-    ptx_grid *grid = rig_start(rig_kernel("%s", body), blocks, threads, NULL);
-    cr_assert_eq(rig_finish(grid), PTX_FAULT_NONE, "%s", rig.fault.message);
+    ptx_grid *grid = fixture_start(fixture_kernel("%s", body), blocks, threads, NULL);
+    cr_assert_eq(fixture_finish(grid), PTX_FAULT_NONE, "%s", fixture.fault.message);
 }

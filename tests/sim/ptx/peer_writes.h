@@ -4,16 +4,16 @@
 
 #include "regions.h"
 
-static inline bool ptx_flight_delays(const ptx_grid *grid, const ptx_range *range)
+static inline bool ptx_peer_writes_are_delayed(const ptx_grid *grid, const ptx_range *range)
 {
     return grid->is_delaying && range->flags & PTX_MEMORY_PEER;
 }
 
-void ptx_flight_begin(ptx_grid *grid);
+void ptx_peer_writes_begin(ptx_grid *grid);
 /* A store of up to 16 bytes. `mask` has a bit for each byte that it really writes. */
-void ptx_flight_add(ptx_grid *grid, uint64_t address, const void *data, unsigned bytes, uint16_t mask);
+void ptx_peer_writes_add(ptx_grid *grid, uint64_t address, const void *data, unsigned bytes, uint16_t mask);
 /* Comes before each release at system scope. */
-void ptx_flight_count_release(ptx_grid *grid);
+void ptx_peer_writes_count_release(ptx_grid *grid);
 /* Both end all delays. The second loses what is in flight. */
-void ptx_flight_land_for_good(ptx_grid *grid);
-void ptx_flight_end(ptx_grid *grid);
+void ptx_peer_writes_flush_and_end(ptx_grid *grid);
+void ptx_peer_writes_end(ptx_grid *grid);

@@ -9,9 +9,10 @@
 
 #include "regions.h"
 
-static inline bool ptx_weak_governs(const ptx_grid *grid, const ptx_range *range)
+static inline bool ptx_weak_applies(const ptx_grid *grid, const ptx_range *range)
 {
-    return (range->flags & MEMORY_VISIBLE) && !(range->flags & MEMORY_LYING) && !grid->launch.strong_memory;
+    return (range->flags & MEMORY_VISIBLE) && !(range->flags & MEMORY_FAULTY_LINK) &&
+           !grid->launch.strong_memory;
 }
 
 /* Plain accesses. These give the place that each lane is to read or write, until the next call. */
@@ -20,7 +21,7 @@ void ptx_weak_load(ptx_warp *warp, const ptx_access *access, const ptx_request *
 void ptx_weak_store(ptx_warp *warp, const ptx_access *access, const ptx_request *request, char **places);
 
 /* Comes before a strong access, which goes to memory and must agree with the block's plain ones. */
-void ptx_weak_settle(ptx_block *block, uint64_t address, unsigned bytes);
+void ptx_weak_flush_and_invalidate(ptx_block *block, uint64_t address, unsigned bytes);
 
 /* Stands for that before a strong load by `lanes`, and caches the line. Returns NULL, or an older value that
  * the load is to give: a word is stale once, if a load of its neighbour has cached it and no acquire has

@@ -57,7 +57,7 @@ static void find_basic_blocks(analysis *state)
 }
 
 /* Covers each mention of a register, and numbers those that some block reads before it writes them. */
-static void find_mentions(analysis *state)
+static void find_uses(analysis *state)
 {
     for (uint32_t at = 0; at < state->length; at++) {
         for (int i = MAX_OPERANDS - 1; i >= 0; i--) {
@@ -103,13 +103,13 @@ static uint64_t live_out(const analysis *state, uint32_t block, size_t word)
 
 static void propagate_liveness(analysis *state)
 {
-    for (uint64_t news = 1; news != 0;) {
-        news = 0;
+    for (uint64_t changes = 1; changes != 0;) {
+        changes = 0;
         for (uint32_t block = state->block_count; block-- > 0;) {
             for (size_t word = 0; word < state->words; word++) {
                 size_t at = block * state->words + word;
                 uint64_t passing = live_out(state, block, word) & ~state->written[at];
-                news |= passing & ~state->live_in[at];
+                changes |= passing & ~state->live_in[at];
                 state->live_in[at] |= passing;
             }
         }
@@ -174,7 +174,7 @@ static uint32_t choose_rows(analysis *state, const bool *is_wide, uint32_t regis
     return bytes;
 }
 
-void ptx_assign_rows(ptx_program *program, const bool *register_is_wide, uint32_t register_count)
+void ptx_allocate_registers(ptx_program *program, const bool *register_is_wide, uint32_t register_count)
 {
     analysis state = {.code = &g_array_index(program->code, ptx_instruction, 0),
                       .length = program->code->len};
@@ -186,7 +186,7 @@ void ptx_assign_rows(ptx_program *program, const bool *register_is_wide, uint32_
         state.registers[i] = (lifetime){.first = NOWHERE, .written_in = NOWHERE, .bit = NOWHERE};
 
     find_basic_blocks(&state);
-    find_mentions(&state);
+    find_uses(&state);
     state.words = state.bit_count / 64 + 1;
     state.live_in = g_new0(uint64_t, state.block_count * state.words);
     state.written = g_new0(uint64_t, state.block_count * state.words);

@@ -1,4 +1,4 @@
-#include "runtime/slab.h"
+#include "runtime/storage.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,34 +10,34 @@
 #include <unistd.h>
 
 enum {
-    PIECE_SIZE = 64 << 10,
+    GRANULE_SIZE = 64 << 10,
     ALIGNMENT = 64 << 10, /* a whole number of pages on any machine */
     MAX_IMPORTS = 128,
-    FARTHEST_LOOK = 256, /* in pieces, for the range around an offset */
+    MAX_SCAN = 256, /* in pieces, for the range around an offset */
 };
 
-struct slab_header {
+struct storage_header {
     pthread_mutex_t lock;
-    bool is_offered; /* a freed slab reads as zeros */
+    bool is_importable; /* a freed slab reads as zeros */
     pid_t importers[MAX_IMPORTS];
     atomic_bool is_filled[];
 };
 
-static slab_address next; /* of this process's next slab; its owner is 0 until there is a file */
+static storage_address next; /* of this process's next slab; its owner is 0 until there is a file */
 
 static uint64_t aligned(uint64_t size)
 {
     return (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
 }
 
-static uint64_t piece_count(uint64_t size)
+static uint64_t granule_count(uint64_t size)
 {
-    return (size + PIECE_SIZE - 1) / PIECE_SIZE;
+    return (size + GRANULE_SIZE - 1) / GRANULE_SIZE;
 }
 
 static uint64_t header_size(uint64_t size)
 {
-    return aligned(sizeof(slab_header) + piece_count(size) * sizeof(atomic_bool));
+    return aligned(sizeof(storage_header) + granule_count(size) * sizeof(atomic_bool));
 }
 
 static uint64_t mapping_size(uint64_t size)
@@ -66,19 +66,19 @@ static uint64_t inode_of(int descriptor)
     return fstat(descriptor, &status) == 0 ? status.st_ino : 0;
 }
 
-static void lock(slab_header *header)
+static void lock(storage_header *header)
 {
     if (pthread_mutex_lock(&header->lock) == EOWNERDEAD)
         pthread_mutex_consistent(&header->lock);
 }
 
-static bool map(slab *self, int descriptor, const slab_address *address)
+static bool map(storage *self, int descriptor, const storage_address *address)
 {
     char *start = mmap(NULL, mapping_size(address->size), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor,
                        (off_t)address->offset);
     if (start == MAP_FAILED)
         return false;
-    *self = (slab){(slab_header *)start, start + header_size(address->size), *address};
+    *self = (storage){(storage_header *)start, start + header_size(address->size), *address};
     return true;
 }
 
@@ -88,14 +88,14 @@ static bool has_file(void)
         return true;
     int descriptor = memfd_create("gpusim device memory", MFD_CLOEXEC);
     if (descriptor >= 0)
-        next = (slab_address){.file_inode = inode_of(descriptor),
-                              .pid_namespace = pid_namespace(),
-                              .owner = pid_in_proc(),
-                              .descriptor = descriptor};
+        next = (storage_address){.file_inode = inode_of(descriptor),
+                                 .pid_namespace = pid_namespace(),
+                                 .owner = pid_in_proc(),
+                                 .descriptor = descriptor};
     return descriptor >= 0;
 }
 
-cudaError_t slab_create(slab *self, uint64_t size)
+cudaError_t storage_create(storage *self, uint64_t size)
 {
     if (!has_file())
         return cudaErrorMemoryAllocation;
@@ -111,11 +111,11 @@ cudaError_t slab_create(slab *self, uint64_t size)
     pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
     pthread_mutex_init(&self->header->lock, &attributes);
     pthread_mutexattr_destroy(&attributes);
-    self->header->is_offered = true;
+    self->header->is_importable = true;
     return cudaSuccess;
 }
 
-static bool replace_importer(slab_header *header, pid_t former, pid_t replacement)
+static bool replace_importer(storage_header *header, pid_t former, pid_t replacement)
 {
     for (int i = 0; i < MAX_IMPORTS; i++) {
         if (header->importers[i] == former) {
@@ -126,7 +126,7 @@ static bool replace_importer(slab_header *header, pid_t former, pid_t replacemen
     return false;
 }
 
-cudaError_t slab_open(slab *self, const slab_address *address)
+cudaError_t storage_open(storage *self, const storage_address *address)
 {
     if (address->pid_namespace != pid_namespace())
         return cudaErrorDeviceUninitialized;
@@ -144,7 +144,7 @@ cudaError_t slab_open(slab *self, const slab_address *address)
         return cudaErrorMemoryAllocation;
 
     lock(self->header);
-    bool is_open = self->header->is_offered && replace_importer(self->header, 0, pid_in_proc());
+    bool is_open = self->header->is_importable && replace_importer(self->header, 0, pid_in_proc());
     pthread_mutex_unlock(&self->header->lock);
     if (is_open)
         return cudaSuccess;
@@ -152,21 +152,21 @@ cudaError_t slab_open(slab *self, const slab_address *address)
     return cudaErrorInvalidResourceHandle;
 }
 
-void slab_abandon(slab *self)
+void storage_drop_import(storage *self)
 {
     lock(self->header);
     replace_importer(self->header, pid_in_proc(), 0);
     pthread_mutex_unlock(&self->header->lock);
 }
 
-void slab_close(slab *self)
+void storage_close(storage *self)
 {
-    const slab_address *address = &self->address;
+    const storage_address *address = &self->address;
     if (next.owner && address->file_inode == next.file_inode) {
         fallocate(next.descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)address->offset,
                   (off_t)mapping_size(address->size));
     } else {
-        slab_abandon(self);
+        storage_drop_import(self);
     }
     munmap(self->header, mapping_size(address->size));
 }
@@ -196,46 +196,46 @@ static bool is_alive(pid_t pid)
     return false;
 }
 
-pid_t slab_withdraw(slab *self)
+pid_t storage_revoke(storage *self)
 {
     pid_t holder = 0;
     lock(self->header);
     for (int i = 0; i < MAX_IMPORTS && !holder; i++)
         if (self->header->importers[i] && is_alive(self->header->importers[i]))
             holder = self->header->importers[i];
-    self->header->is_offered = holder != 0;
+    self->header->is_importable = holder != 0;
     pthread_mutex_unlock(&self->header->lock);
     return holder;
 }
 
-static void fill(const slab *self, uint64_t piece)
+static void fill(const storage *self, uint64_t granule)
 {
-    if (self->header->is_filled[piece])
+    if (self->header->is_filled[granule])
         return;
     lock(self->header);
-    if (!self->header->is_filled[piece]) {
-        uint64_t rest = self->address.size - piece * PIECE_SIZE;
-        memset(self->bytes + piece * PIECE_SIZE, JUNK_BYTE, rest < PIECE_SIZE ? rest : PIECE_SIZE);
-        self->header->is_filled[piece] = true;
+    if (!self->header->is_filled[granule]) {
+        uint64_t rest = self->address.size - granule * GRANULE_SIZE;
+        memset(self->bytes + granule * GRANULE_SIZE, JUNK_BYTE, rest < GRANULE_SIZE ? rest : GRANULE_SIZE);
+        self->header->is_filled[granule] = true;
     }
     pthread_mutex_unlock(&self->header->lock);
 }
 
-void slab_touch(const slab *self, uint64_t offset, uint64_t size)
+void storage_touch(const storage *self, uint64_t offset, uint64_t size)
 {
-    for (uint64_t piece = offset / PIECE_SIZE; piece < piece_count(offset + size); piece++)
-        fill(self, piece);
+    for (uint64_t granule = offset / GRANULE_SIZE; granule < granule_count(offset + size); granule++)
+        fill(self, granule);
 }
 
-void slab_touch_around(const slab *self, uint64_t offset, uint64_t *begin, uint64_t *end)
+void storage_touch_around(const storage *self, uint64_t offset, uint64_t *begin, uint64_t *end)
 {
-    const uint64_t piece = offset / PIECE_SIZE, count = piece_count(self->address.size);
-    fill(self, piece);
-    uint64_t first = piece, past = piece + 1;
-    while (first > 0 && piece - first < FARTHEST_LOOK && self->header->is_filled[first - 1])
+    const uint64_t granule = offset / GRANULE_SIZE, count = granule_count(self->address.size);
+    fill(self, granule);
+    uint64_t first = granule, past = granule + 1;
+    while (first > 0 && granule - first < MAX_SCAN && self->header->is_filled[first - 1])
         first--;
-    while (past < count && past - piece < FARTHEST_LOOK && self->header->is_filled[past])
+    while (past < count && past - granule < MAX_SCAN && self->header->is_filled[past])
         past++;
-    *begin = first * PIECE_SIZE;
-    *end = past == count ? self->address.size : past * PIECE_SIZE;
+    *begin = first * GRANULE_SIZE;
+    *end = past == count ? self->address.size : past * GRANULE_SIZE;
 }

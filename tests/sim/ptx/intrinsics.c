@@ -47,14 +47,14 @@ void ptx_execute_clock(ptx_warp *warp, const ptx_instruction *instruction, uint3
     ptx_broadcast(warp, instruction->operands[0], lanes, true,
                   now.tv_sec * UINT64_C(1000000000) + now.tv_nsec);
     ptx_polls_begin(warp);
-    ptx_polls_note(warp, FIRST_WINDOW, 0);
+    ptx_polls_record(warp, FIRST_WINDOW, 0);
 }
 
 void ptx_execute_sleep(ptx_warp *warp, const ptx_instruction *instruction, uint32_t lanes)
 {
     (void)instruction;
     (void)lanes;
-    ptx_polls_note_waiting(warp);
+    ptx_polls_record_wait(warp);
 }
 
 void ptx_execute_trap(ptx_warp *warp, const ptx_instruction *instruction, uint32_t lanes)

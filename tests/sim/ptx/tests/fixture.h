@@ -7,35 +7,35 @@
 #include "ptx.h"
 
 enum {
-    RIG_WORDS = 1 << 21
+    FIXTURE_WORDS = 1 << 21
 };
 #define DEVICE_ADDRESS UINT64_C(0x700000000000)
 #define HOST_ADDRESS UINT64_C(0x710000000000)
 #define IMAGE_ADDRESS UINT64_C(0x720000000000)
 
 typedef struct {
-    _Alignas(64) uint32_t device[RIG_WORDS], host[RIG_WORDS], image[1024];
+    _Alignas(64) uint32_t device[FIXTURE_WORDS], host[FIXTURE_WORDS], image[1024];
     uint32_t host_flags; /* PTX_MEMORY_HOST unless a test changes them */
     uint32_t host_bytes; /* all of `host`, unless a test changes it */
-    ptx_launch launch;   /* for the next grids; rig_start fills in the sizes and the memory */
+    ptx_launch launch;   /* for the next grids; fixture_start fills in the sizes and the memory */
     ptx_fault fault;
-} test_rig;
+} test_fixture;
 
-extern test_rig rig;
+extern test_fixture fixture;
 
 /* The rig keeps the module. Fails the test if the text is refused. */
-ptx_module *rig_load(const char *text);
+ptx_module *fixture_load(const char *text);
 
 /* Makes the entry "piece" of a body. It finds the registers %p<8>, %h<8>, %r<16> and %rd<8> declared, the
  * memories' addresses in %device and %host, its numbers in %thread and %block, and in %mine the address of
  * the word of device memory that has its thread's number. The body starts on line 5. */
-ptx_kernel *rig_kernel(const char *format, ...) G_GNUC_PRINTF(1, 2);
+ptx_kernel *fixture_kernel(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
-/* `parameters` may be NULL for a kernel made by rig_kernel. Fails the test if the kernel is refused. */
-ptx_grid *rig_start(ptx_kernel *kernel, uint32_t blocks, uint32_t threads, const void *parameters);
+/* `parameters` may be NULL for a kernel made by fixture_kernel. Fails the test if the kernel is refused. */
+ptx_grid *fixture_start(ptx_kernel *kernel, uint32_t blocks, uint32_t threads, const void *parameters);
 /* Runs until the grid ends, faults or polls. */
-ptx_run_result rig_advance(ptx_grid *grid);
+ptx_run_result fixture_advance(ptx_grid *grid);
 /* Runs until the grid ends or faults, and frees it. Returns the kind of fault. */
-ptx_fault_kind rig_finish(ptx_grid *grid);
+ptx_fault_kind fixture_finish(ptx_grid *grid);
 /* Runs a body to its end, and fails the test on a fault. */
-void rig_run(uint32_t blocks, uint32_t threads, const char *body);
+void fixture_run(uint32_t blocks, uint32_t threads, const char *body);

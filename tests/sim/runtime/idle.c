@@ -1,4 +1,4 @@
-#include "runtime/quiet.h"
+#include "runtime/idle.h"
 
 #include "runtime/process.h"
 
@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 enum {
-    PATIENCE_NANOSECONDS = 50000000
+    STALL_NANOSECONDS = 50000000
 };
 
 static bool is_runnable(int pid, long thread)
@@ -40,14 +40,14 @@ static bool has_runnable_thread(int pid)
     return is_found;
 }
 
-bool run_is_quiet(uint32_t bell)
+bool run_is_idle(uint32_t bell)
 {
     static uint32_t last_bell;
     static int64_t rung_at;
     if (!rung_at || bell != last_bell)
         rung_at = now_nanoseconds();
     last_bell = bell;
-    if (now_nanoseconds() - rung_at > PATIENCE_NANOSECONDS)
+    if (now_nanoseconds() - rung_at > STALL_NANOSECONDS)
         return true;
     /* Twice, since a thread that the first pass has yet to reach can wake one that it has left behind. */
     for (int i = 0; i < 2 * RUN_REMEMBERED; i++) {

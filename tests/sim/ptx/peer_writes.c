@@ -1,4 +1,4 @@
-#include "flight.h"
+#include "peer_writes.h"
 
 /* Delays take time, so they come ever more rarely. The later ones meet readers that have used a line before.
  */
@@ -11,17 +11,17 @@ typedef struct {
     uint64_t data[2];
     uint64_t address;
     uint16_t bytes, skipped; /* the second has a bit for each byte */
-} flying_store;
+} delayed_store;
 
-void ptx_flight_begin(ptx_grid *grid)
+void ptx_peer_writes_begin(ptx_grid *grid)
 {
     grid->is_delaying = grid->launch.late_peer_writes && !grid->launch.strong_memory;
     grid->next_delayed_release = SECOND_DELAYED_RELEASE;
     if (grid->is_delaying)
-        grid->in_flight = g_array_new(false, false, sizeof(flying_store));
+        grid->in_flight = g_array_new(false, false, sizeof(delayed_store));
 }
 
-void ptx_flight_count_release(ptx_grid *grid)
+void ptx_peer_writes_count_release(ptx_grid *grid)
 {
     if (++grid->releases < grid->next_delayed_release || grid->is_delaying || !grid->in_flight)
         return;
@@ -29,14 +29,14 @@ void ptx_flight_count_release(ptx_grid *grid)
     grid->next_delayed_release *= DELAY_SPACING;
 }
 
-void ptx_flight_add(ptx_grid *grid, uint64_t address, const void *data, unsigned bytes, uint16_t mask)
+void ptx_peer_writes_add(ptx_grid *grid, uint64_t address, const void *data, unsigned bytes, uint16_t mask)
 {
-    flying_store store = {.address = address, .bytes = bytes, .skipped = ~mask & ((1U << bytes) - 1)};
+    delayed_store store = {.address = address, .bytes = bytes, .skipped = ~mask & ((1U << bytes) - 1)};
     memcpy(store.data, data, bytes);
     g_array_append_val(grid->in_flight, store);
 }
 
-static void land(const flying_store *store, char *place)
+static void land(const delayed_store *store, char *place)
 {
     if (!store->skipped && store->bytes <= sizeof(uint64_t)) {
         ptx_store_word(place, store->bytes, store->data[0]);
@@ -51,7 +51,7 @@ static void land(const flying_store *store, char *place)
 static void land_all(ptx_grid *grid)
 {
     for (guint i = 0; i < grid->in_flight->len; i++) {
-        const flying_store *store = &g_array_index(grid->in_flight, flying_store, i);
+        const delayed_store *store = &g_array_index(grid->in_flight, delayed_store, i);
         const ptx_range *range = ptx_find_range(grid, store->address);
         if (range)
             land(store, (char *)range->backing + (store->address - range->base));
@@ -60,14 +60,14 @@ static void land_all(ptx_grid *grid)
     grid->is_delaying = false;
 }
 
-void ptx_flight_land_for_good(ptx_grid *grid)
+void ptx_peer_writes_flush_and_end(ptx_grid *grid)
 {
     if (grid->in_flight)
         land_all(grid);
-    ptx_flight_end(grid);
+    ptx_peer_writes_end(grid);
 }
 
-void ptx_flight_end(ptx_grid *grid)
+void ptx_peer_writes_end(ptx_grid *grid)
 {
     if (grid->in_flight)
         g_array_unref(g_steal_pointer(&grid->in_flight));
