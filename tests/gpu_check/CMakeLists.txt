@@ -24,7 +24,7 @@ add_dependencies(gpu_check shmccl_command gpusim train_mnist gpu_experiments ben
                  ddp_gpu_tests)
 add_dependencies(cli_gpu_tests gpu_check)
 
-# What lets PyTorch run in the simulator. A rehearsal preloads it, and it then answers for libcuda.
+# What lets PyTorch run in the simulator. gpu-check --simulated preloads it in place of libcuda.
 add_library(torch_driver MODULE ../python/simulated/driver.c)
 set_target_properties(torch_driver PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
 target_link_options(torch_driver PRIVATE LINKER:-soname,libcuda.so.1)

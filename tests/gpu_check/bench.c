@@ -82,7 +82,8 @@ static bool took_route(struct step *step, const struct variant *variant, const j
     return json_array_size(rows) > 0;
 }
 
-/* Of the first GPU. Of the host link's matrices the last counts, in which all GPUs are busy. */
+/* Adds the rates of the first GPU. Of the host link's matrices it takes the last, in which all
+ * GPUs are busy. */
 static void add_link_rates(struct step *step, const json_t *matrices)
 {
     const json_t *host_link = NULL;
@@ -153,7 +154,7 @@ static const char *find_sanitizer(void)
 static void sanitize(const char *sanitizer, const char *tool, const char *route)
 {
     struct step step = step_begin(formatted("%s over %s", tool, route));
-    /* The library probes with calls that may fail, which is no error of memory. */
+    /* The library's probes make calls that may fail, which the sanitizer must not count as errors. */
     struct command command = {
         .arguments = {sanitizer, "--tool", tool, "--target-processes", "all", "--report-api-errors", "no",
                       "--error-exitcode", "99"},
@@ -185,7 +186,8 @@ void check_sanitizer(void)
     sanitize(sanitizer, "racecheck", "mapped");
 }
 
-/* The one that is asked for, or in a rehearsal our own. Else pip's, or the name for the loader to find. */
+/* The library that --nccl names, or with --simulated shmccl's own. Else pip's, or the soname for the
+ * loader to find. */
 static const char *choose_nccl(void)
 {
     if (check.nccl || check.is_simulated)

@@ -1,6 +1,6 @@
 /*
  * gpu-check runs the programs beside it, one step at a time, and judges what they print. It never calls CUDA
- * itself, so no fault of a GPU can take the report with it. docs/gpu-check.md is its manual.
+ * itself, so a GPU fault cannot keep it from writing the report. docs/gpu-check.md is its manual.
  */
 #pragma once
 
@@ -19,7 +19,7 @@ struct check {
 
     const char *folder;  /* of this program */
     const char *scratch; /* a folder that is removed at the end */
-    const char *part;    /* that is running */
+    const char *part;    /* the name of the part that is running */
     double start;
     int gpus;
 };
@@ -38,7 +38,7 @@ int rank_count(void);
 /* The setting of CUDA_VISIBLE_DEVICES that leaves only the first GPU. */
 const char *only_first_gpu(void);
 
-/* A way for those ranks to run. */
+/* A route for those ranks and, if they share a GPU, whether they are gated or spin. */
 struct variant {
     const char *name; /* such as "mapped, spinning" */
     const char *route;

@@ -21,7 +21,7 @@
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:"
 
 static volatile sig_atomic_t is_interrupted;
-/* Those that outlived SIGKILL, as in a hung driver. No later command waits for them again. */
+/* Processes that outlived SIGKILL, as in a hung driver. No later command waits for them again. */
 static struct processes survivors;
 
 static void note_interrupt(int number)
@@ -69,7 +69,7 @@ static _Noreturn void exec_command(const struct command *command, int out, int e
     for (size_t index = 0; index < LENGTH_OF(command->variables); index++)
         if (command->variables[index])
             putenv((char *)command->variables[index]);
-    /* The programs' own search paths would lose to the machine's LD_LIBRARY_PATH. */
+    /* LD_LIBRARY_PATH takes precedence over RUNPATH, so the bundle's libraries must come first in it. */
     if (!command->is_external)
         search_first(formatted("%s/lib", check.folder));
     /* The bundle's hwloc would load the plugins of the machine's, which may be of another version. */
@@ -97,7 +97,7 @@ static bool ends_within(pid_t child, double seconds, bool heeds_interrupts, sigi
     }
 }
 
-/* Closes the file too. */
+/* Returns the last MOST_OUTPUT_BYTES of the file, and closes it. */
 static char *read_end(int file)
 {
     size_t size = larger(lseek(file, 0, SEEK_END), 0);

@@ -21,13 +21,13 @@ struct command_result {
     char *out, *err;
 };
 
-/* From now on a signal that asks this program to end cuts off the command, and is remembered. */
+/* Installs signal handlers: from now on SIGINT and its like kill the running command, and set a flag. */
 void commands_prepare(void);
 bool commands_are_interrupted(void);
 
-/* In a rehearsal the program runs under gpusim. */
+/* With --simulated the program runs under gpusim. */
 struct command_result command_run(const struct command *command, double seconds);
-/* As a shell would take it. */
+/* The command line, quoted for a shell. */
 const char *command_text(const struct command *command);
 
 /* The path of one of the bundle's programs. */

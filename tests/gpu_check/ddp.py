@@ -29,7 +29,7 @@ def figure(name: str, value: object) -> None:
 
 
 def preload_simulator() -> None:
-    """PyTorch names its own runtime through DT_RPATH, which only a preloaded library beats."""
+    """PyTorch names its own runtime through DT_RPATH, which only LD_PRELOAD overrides."""
     if "libcudart" in os.environ.get("LD_PRELOAD", ""):
         return
     # LD_PRELOAD cannot hold a blank, so it gets bare names, which gpusim's LD_LIBRARY_PATH resolves.

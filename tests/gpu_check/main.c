@@ -18,7 +18,7 @@
 #define DEFAULT_SECONDS 480
 #define LEAST_SECONDS 15
 
-/* The most telling come first. */
+/* The most informative parts come first, in case the time runs out. */
 static struct part {
     const char *name;
     void (*run)(void);
@@ -181,7 +181,7 @@ static void clean_environment(void)
 {
     /* In a shell of `srun --pty`, say, each program would take itself for a rank of that launcher's job. */
     unset_all("@(?(LOCAL_)@(RANK|WORLD_SIZE)|@(MASTER|TORCHELASTIC|SLURM|OMPI|PMI|PMIX|MPI)_*|SHMCCL_JOB)");
-    /* With these a step would run otherwise than its name says. */
+    /* These variables would override what a step is meant to run. */
     unset_all("@(TEST_MODE|TEST_BOX_TOKEN|SHMCCL_ROUTE)");
     if (check.is_simulated)
         unsetenv("CUDA_VISIBLE_DEVICES"); /* it names the machine's GPUs, and not the box's */

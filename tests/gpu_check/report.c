@@ -145,7 +145,7 @@ static void print_json(FILE *file)
     fputc('\n', file);
 }
 
-/* The file reaches the disk, since the next step may bring the machine down. */
+/* Replaces the file atomically and syncs it, since the next step may crash the machine. */
 static bool replace(const char *path, void (*print)(FILE *))
 {
     const char *draft = formatted("%s.%d.draft", path, getpid());

@@ -14,12 +14,12 @@
 
 /* The files are STEM.txt and STEM.json. Returns false if they cannot be written. */
 bool report_open(const char *stem);
-/* Takes a step, which its owner may go on changing. */
+/* Adds a step's record. The caller may go on changing it. */
 void report_add(json_t *step);
 void report_write(void);
 /* Prints a step that has ended on stdout. */
 void report_show(const json_t *step);
-/* Of the steps of a part, or with NULL of all. */
+/* Counts the steps with that verdict in one part, or in all if `part` is NULL. */
 int report_count(const char *part, const char *verdict);
 void report_close(const char *conclusion);
 

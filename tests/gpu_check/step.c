@@ -7,7 +7,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-/* Kept from the time limit, for killing the last command and writing the report. */
+/* Reserved out of the time limit, for killing the last command and writing the report. */
 #define CLOSING_SECONDS 8
 #define LEAST_USEFUL_SECONDS 3
 #define SIMULATED_TIME_FACTOR 5
@@ -148,7 +148,7 @@ const json_t *step_value(const struct step *step, const char *name)
     return NULL;
 }
 
-/* NCCL and compute-sanitizer print their own lines around it. */
+/* NCCL and compute-sanitizer print their own lines around the JSON. */
 json_t *step_json(struct step *step)
 {
     const char *start = *step->out == '{' ? step->out : strstr(step->out, "\n{");

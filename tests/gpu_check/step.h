@@ -24,13 +24,13 @@ bool step_run(struct step *step, const struct command *command);
 /* Passes the step if it has no verdict yet, and returns whether it has passed. */
 bool step_end(struct step *step);
 
-/* A reason goes on from "because". The later verdict counts. */
+/* The report prints the reason after "because". A later verdict replaces an earlier one. */
 void step_fail(struct step *step, const char *format, ...) PRINTF_LIKE(2);
 void step_skip(struct step *step, const char *format, ...) PRINTF_LIKE(2);
 /* A whole step that is not run. */
 void step_leave_out(const char *name, const char *reason);
 
-/* Takes the value. The unit may be "". */
+/* Takes over the reference to `value`. The unit may be "". */
 void step_figure(struct step *step, const char *name, json_t *value, const char *unit);
 /* Each line of the output that is a JSON object is a figure. */
 void step_take_figures(struct step *step);

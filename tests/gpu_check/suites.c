@@ -5,14 +5,15 @@
 
 #include <string.h>
 
-/* A test runs many jobs, and itself fails one that hangs. So a test that reaches the limit is only long. */
+/* A test runs many jobs and has its own timeout for each. So a test that reaches LIMITED_SECONDS is
+ * slow, not hung. */
 #define LIMITED_JOB "TEST_TEAM_SECONDS=40"
 #define LIMITED_SECONDS 60
 #define UNLIMITED_SECONDS 1800
-/* The first tests leave the rest of the time to the parts behind them. */
+/* The share of the time limit that the first tests may use. The rest is for the later parts. */
 #define FIRST_TESTS_SHARE 0.3
 
-/* Each tries something else that a real GPU may do otherwise than the simulator. */
+/* Each covers a different way in which a real GPU may differ from the simulator. */
 static const char *const first_tests[] = {
     "gpu/plans/chosen_by_default_are_exact_from_bytes_to_megabytes",
     "gpu/streams/calls_keep_their_order_across_streams_and_routes",
@@ -24,7 +25,7 @@ static const char *const first_tests[] = {
     "gpu/memory/may_be_at_an_offset_from_a_pool_managed_or_pinned",
 };
 
-/* Those that have yet to run, as "PROGRAM/SUITE/NAME". */
+/* The tests that have yet to run, as "PROGRAM/SUITE/NAME". */
 static json_t *waiting;
 
 static bool is_wanted(const char *test)

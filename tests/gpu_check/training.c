@@ -109,7 +109,7 @@ void check_training(void)
     }
 }
 
-/* ddp.py's status where Python lacks something, which it names on stderr. */
+/* ddp.py's exit status if a prerequisite is missing. It prints which. */
 #define STATUS_LACKING 77
 
 static struct command python(const char *argument)

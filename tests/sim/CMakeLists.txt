@@ -1,4 +1,4 @@
-# The simulated GPU box: a stand-in CUDA runtime, and gpusim, which runs programs against it.
+# The simulated GPU box: a simulated CUDA runtime, and gpusim, which runs programs against it.
 shmccl_require_package(JANSSON jansson libjansson-dev)
 
 add_library(sim_box STATIC common/box.c)
@@ -9,7 +9,7 @@ add_subdirectory(runtime)
 
 add_executable(gpusim gpusim/command.c gpusim/main.c gpusim/run_file.c)
 target_link_libraries(gpusim PRIVATE sim_box PkgConfig::JANSSON)
-# gpusim finds the stand-in and the boxes in ../sim.
+# gpusim finds the runtime and the boxes in ../sim.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/boxes ${PROJECT_BINARY_DIR}/sim/boxes SYMBOLIC)
 add_dependencies(gpusim sim_cudart)

@@ -1,6 +1,6 @@
-/* What a test can ask of the simulator from inside. Only the stand-in runtime has these functions, so find
- * them with dlsym(RTLD_DEFAULT, name); NULL means that the GPUs are real. They initialise CUDA, count as no
- * runtime call, and work after a sticky error. */
+/* The simulator's own API, for tests. Only the simulated runtime has these functions, so find them with
+ * dlsym(RTLD_DEFAULT, name); NULL means that the GPUs are real. They initialise CUDA, do not count as runtime
+ * calls, and work after a sticky error. */
 #pragma once
 
 #include <stdbool.h>

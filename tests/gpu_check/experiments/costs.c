@@ -1,4 +1,4 @@
-/* What the operations cost that a collective is made of. Each figure is the median of some batches. */
+/* The costs of the operations that a collective is made of. Each figure is the median of several batches. */
 #include "gpu_check/experiments/experiment.h"
 
 #include <stdio.h>

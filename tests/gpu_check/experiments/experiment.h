@@ -19,14 +19,14 @@
 #define MUST(call) must(#call, call)
 void must(const char *call, int error);
 
-/* Calls to time: few with --small, which is for the simulator. */
+/* How many calls to time: few with --small, which is for the simulator. */
 extern int repeats;
 
 /* ---- Figures ---- */
 
 void show(const char *name, json_t *value, const char *unit);
 void show_microseconds(const char *name, double seconds);
-/* `assumed` says what the simulator does. */
+/* Prints a figure together with `assumed`, which says what the simulator does. */
 void show_comparison(const char *name, json_t *value, const char *unit, const char *assumed, bool differs);
 void show_code(const char *name, cudaError_t seen, cudaError_t assumed);
 void show_answer(const char *question, bool seen, bool assumed);
@@ -60,14 +60,14 @@ void gpu_open(int device);
 /* Registers host memory as the library does. */
 cudaError_t gpu_register(void *memory, size_t bytes);
 uint64_t *on_gpu(volatile void *registered);
-/* Opens the GPU, and registers the board's words. */
+/* Opens the GPU, and registers shared->words. */
 void gpu_open_with_words(int device);
 int gpu_attribute(enum cudaDeviceAttr attribute);
 /* A function of libcuda, as it was in CUDA 11.7. */
 void *driver_function(const char *name);
 void stream_wait(volatile void *word, uint64_t value);
 void stream_write(volatile void *word, uint64_t value);
-/* Asks the stream as it waits, since nothing else promises that queued work starts. */
+/* Polls with cudaStreamQuery, since the driver may defer queued work until that is called. */
 bool stream_ends_within(double seconds);
 
 /* Returns once a kernel spins on the stream. It ends when spinner_release is called, from any thread. */
@@ -76,13 +76,13 @@ void spinner_release(void);
 
 /* ---- A second process ---- */
 
-/* Before the first CUDA call. */
+/* Forks a second process, the partner, that runs `work`. Call it before the first CUDA call. */
 void partner_start(void (*work)(void));
-/* A barrier of the two. */
+/* A barrier between the two processes. */
 void partner_barrier(void);
 void partner_finish(void);
 void partner_kill(void);
-/* Exports new device memory that is full of this byte, as the board's handle of that number. */
+/* Allocates device memory, fills it with this byte, and exports it as shared->handles[handle]. */
 void *export_memory(int handle, int byte);
 /* Whether the device's memory is full of this byte. */
 bool holds(const void *memory, int byte);

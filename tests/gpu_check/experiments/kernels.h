@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* Loads all kernels but the two for first uses. Loading may wait for a kernel that spins. */
+/* Loads all kernels but the two that test lazy loading. Loading later might wait for a kernel that spins. */
 cudaError_t kernels_load(void);
 
 cudaError_t launch_nothing(cudaStream_t stream);

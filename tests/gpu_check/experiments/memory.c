@@ -1,4 +1,4 @@
-/* What the driver makes of IPC and of registered memory at the edges of its rules. */
+/* How the driver handles the edge cases of IPC and of registered memory. */
 #include "gpu_check/experiments/experiment.h"
 
 #include <cuda.h>

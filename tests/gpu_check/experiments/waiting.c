@@ -15,7 +15,7 @@
 static _Atomic int calls_made;
 static atomic_bool has_ended;
 
-/* Releases the spinner when the calls have ended or have come to a stop. */
+/* Releases the spinner when the calls have ended or one has blocked. */
 static void *watch_calls(void *blocked_after)
 {
     int seen = calls_made;
@@ -207,7 +207,8 @@ static void receive_from_partner(void)
     REQUIRE(is_right, "a copy behind a wait did not get the data");
 }
 
-/* The CPU stores `earlier`, which lies behind the awaited value cyclically, and then `release`. */
+/* The CPU stores `earlier`, which cyclically precedes the awaited value and must not pass,
+ * and then `release`. */
 static void show_release(uint64_t awaited, const char *earlier_passes, uint64_t earlier,
                          const char *release_passes, uint64_t release)
 {

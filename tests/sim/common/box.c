@@ -93,7 +93,8 @@ static bool parse_waits(const char *text, void *field)
     return false;
 }
 
-/* Fills or clears a set of `size` bytes, and says whether the text asked for no more than that. */
+/* Fills a set of `size` bytes if the text is "all", and else clears it. Returns whether the text is
+ * "all" or "none". */
 static bool parse_all_or_none(const char *text, void *field, size_t size)
 {
     bool all = strcmp(text, "all") == 0;

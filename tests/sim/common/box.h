@@ -69,7 +69,7 @@ static inline bool link_set_has(const link_set *links, int from, int to)
 
 void box_set_defaults(box *self);
 
-/* Each of these returns false and says why if its input is bad. */
+/* On bad input, each of these fills in `error` and returns false. */
 bool box_assign(box *self, const char *assignment, box_error *error);      /* "key=value" */
 bool box_assign_all(box *self, const char *assignments, box_error *error); /* several, between spaces */
 bool box_read_file(box *self, const char *path, box_error *error);         /* one a line; # comments */

@@ -1,4 +1,4 @@
-/* What gpusim and all processes of one run share: a small mapped file that GPUSIM_RUN names. */
+/* The state that gpusim and all processes of one run share: a small mapped file that GPUSIM_RUN names. */
 #pragma once
 
 #include "common/box.h"
@@ -20,7 +20,7 @@ typedef struct {
 #define DECLARE_COUNTER(name) _Atomic uint64_t name;
     RUN_COUNTERS(DECLARE_COUNTER)
 #undef DECLARE_COUNTER
-    _Atomic uint64_t time_slice; /* who has the card, and until when */
+    _Atomic uint64_t time_slice; /* which process has the GPU, and until when */
 } run_gpu;
 
 /* A call of cudaHostRegister on some pages of a file. */
@@ -40,7 +40,6 @@ typedef struct {
     _Atomic uint32_t registration_count;
     run_registration registrations[RUN_REMEMBERED];
     _Atomic uint32_t violations;
-    _Atomic uint32_t bell,
-        sleepers; /* devices that poll sleep on the bell; one that made progress rings it */
+    _Atomic uint32_t bell, sleepers; /* a futex: idle engines sleep on it, and any progress increments it */
     run_gpu gpus[BOX_MAX_GPUS];
 } run_state;

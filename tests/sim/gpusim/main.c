@@ -1,4 +1,4 @@
-/* gpusim runs a command and its children against the stand-in CUDA runtime. */
+/* gpusim runs a command and its children against the simulated CUDA runtime. */
 #include "gpusim/command.h"
 #include "gpusim/run_file.h"
 
@@ -25,7 +25,7 @@ typedef struct {
     char **command;
 } request;
 
-/* It holds the stand-in and the boxes, and lies beside this program's folder wherever both are moved. */
+/* ../sim, relative to this program's folder. It holds the simulated runtime and the boxes. */
 static char *sim_folder;
 
 static void find_sim_folder(void)
@@ -148,7 +148,7 @@ static bool set_environment(const char *run_path)
     return done;
 }
 
-/* hwloc would fall back to the real machine without a word if it could not read the file. */
+/* hwloc would fall back to the real machine silently if it could not read the file. */
 static void set_topology(const char *name)
 {
     if (!*name)

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A live run locks its file before it gives it a size. */
+/* A live run locks its file before it sizes it, so a full-sized file that can be locked has no owner. */
 static bool is_abandoned(int descriptor)
 {
     struct stat status;

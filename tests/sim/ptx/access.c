@@ -1,6 +1,6 @@
 /* Loads and stores. A plain access first finds where each lane's bytes are, in memory or in the block's
- * cache, and then moves them in a loop made for its element size. A strong one goes to memory element by
- * element. */
+ * cache, and then moves them in a loop specialised for its element size. A strong access (volatile, relaxed,
+ * acquire or release) goes to memory element by element. */
 #include "peer_writes.h"
 #include "races.h"
 #include "weak_memory.h"
@@ -18,7 +18,8 @@ static uint64_t extend(uint64_t value, const ptx_access *access)
     return access->is_signed ? (uint64_t)((int64_t)(value << spare_bits) >> spare_bits) : value;
 }
 
-/* Where the bytes of a request's lanes are: in one run, or each lane's at its own place. */
+/* Where the bytes of a request's lanes are: contiguous from `run` on, or, if that is NULL, each lane's at
+ * its own address. */
 typedef struct {
     char *run;
     char *places[WARP_SIZE];
@@ -178,7 +179,8 @@ static void load_elements(ptx_warp *warp, const ptx_instruction *instruction, co
     }
 }
 
-/* Most often a load of a parameter by its name, which needs nothing of a request. */
+/* The fast path for a parameter that is loaded by name, which needs no request. Returns false for
+ * any other load. */
 static bool load_fixed_parameter(ptx_warp *warp, const ptx_instruction *instruction, uint32_t lanes)
 {
     const ptx_access *access = &instruction->access;
@@ -240,7 +242,7 @@ static void store_elements(ptx_warp *warp, const ptx_instruction *instruction, c
             if (is_weak)
                 ptx_weak_flush_and_invalidate(warp->block, address, access->bytes);
             char *place = ptx_region_pointer(&request->region, address, lane);
-            /* A waiting loop may say the same thing over and over. */
+            /* A strong store of an unchanged value is no progress: a polling loop may repeat it. */
             warp->grid->epoch += !access->strong || ptx_load_word(place, access->bytes) != value;
             if (i == late_element)
                 ptx_store_word(ptx_weak_store_late(warp, lane, range, address, access->bytes), access->bytes,

@@ -85,7 +85,7 @@ static void update(ptx_warp *warp, const ptx_instruction *instruction, const ptx
     } while (!swap_if_unchanged(place, bytes, old, value));
     ptx_set_cell(warp, instruction->operands[0], lane, bytes == 8, old);
 
-    /* One that changes nothing, such as a try at a lock, is a poll. */
+    /* An atomic that changes nothing, such as a failed attempt to take a lock, counts as a poll. */
     if (value == old && !ptx_is_float(instruction->type))
         ptx_polls_record(warp, address, old);
     else

@@ -24,7 +24,7 @@ static void release_warp(ptx_warp *warp, uint32_t number, barrier_count count)
         ptx_weak_leave_barrier(warp, number);
 }
 
-/* To be called when lanes of the warp have arrived or ended. */
+/* Releases the barrier if it is now complete. Called whenever lanes of the warp have arrived or exited. */
 static void update_barrier(ptx_warp *warp, uint32_t number)
 {
     ptx_block *block = warp->block;

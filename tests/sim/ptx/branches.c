@@ -7,7 +7,7 @@ typedef struct {
     const ptx_symbol_table *table;
 } pending_branch;
 
-/* A label that no text can name, at the end of each expanded function. */
+/* The label at the end of each inlined function. Its name has a space, so no PTX can clash with it. */
 static const ptx_token return_label = {"the return", 10};
 
 GArray *ptx_new_branch_list(void)

@@ -146,7 +146,7 @@ void ptx_decode_operation(ptx_decoder *decoder)
     } else {
         ptx_assign(decoder, destination, compute_scalar(decoder, name, type, modifiers, sources), result);
     }
-    decoder->opcode[0] = '\0'; /* the table has matched all of it */
+    decoder->opcode[0] = '\0'; /* the operation's name covered all remaining modifiers */
 }
 
 /* ---- Moves ---- */
@@ -214,7 +214,8 @@ void ptx_decode_move(ptx_decoder *decoder)
 
 /* ---- Comparisons ---- */
 
-/* Reads "a, b[, c]". Gives the outcome, and if `count` is 2 that of the high halves or else the opposite. */
+/* Reads "a, b[, c]" and sets outcomes[0]. If `count` is 2, outcomes[1] is the result for the high halves of
+ * an f16x2, or for other types the negation. */
 static void decode_comparison(ptx_decoder *decoder, ptx_type type, ptx_operand outcomes[2], int count)
 {
     static const char *const combiners[] = {"and", "or", "xor"};

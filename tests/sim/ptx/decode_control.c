@@ -1,4 +1,4 @@
-/* Calls, switch tables, barriers, and the instructions that the lanes of a warp carry out together. */
+/* Built-in calls, switch tables, barriers and warp collectives. */
 #include "decoder.h"
 
 static void emit_trap(ptx_decoder *decoder)
@@ -134,7 +134,7 @@ void ptx_decode_activemask(ptx_decoder *decoder)
     ptx_assign(decoder, destination, ptx_emit_value(decoder, TYPE_U32, read), TYPE_U32);
 }
 
-/* Whether the operand after the next comma is the statement's last. */
+/* Skips a comma, and returns whether the next operand is the statement's last. */
 static bool one_operand_is_left(ptx_decoder *decoder)
 {
     ptx_has_operand(decoder);

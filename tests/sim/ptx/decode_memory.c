@@ -1,5 +1,6 @@
-/* Loads, stores, atomics, fences and addresses. All of them become generic: the window of a state space is
- * added to the address. An acquire is a strong access and then half a fence; a release is the reverse. */
+/* Loads, stores, atomics, fences and addresses. Every address is made generic by adding the window of its
+ * state space. An acquire becomes a strong access followed by an acquire fence, and a release a release fence
+ * followed by a strong access. */
 #include "decoder.h"
 
 typedef struct {

@@ -1,3 +1,4 @@
+/* Decodes a kernel: its header, declarations, labels and calls. Other statements go to decode_*.c. */
 #include "decoder.h"
 
 enum {
@@ -173,7 +174,7 @@ static bool read_parameter(ptx_reader *reader, ptx_declaration *parameter)
     return true;
 }
 
-/* Binds a list of parameters to the arguments from `bound` on, and returns how many are bound then. */
+/* Binds a list of parameters to the arguments from index `bound` on, and returns the new number bound. */
 static int bind_parameters(ptx_decoder *decoder, const ptx_symbol *arguments, int count, int bound)
 {
     ptx_declaration parameter;

@@ -1,5 +1,8 @@
 /* Turns a kernel's text into a program. A statement becomes a few simple instructions that pass values in
- * temporary registers, so a modifier such as .ftz or a guard is one more step, not one more handler. */
+ * temporary registers, so a modifier such as .ftz or a guard adds an instruction and needs no handler of its
+ * own.
+ *
+ * The sections below are in the order of their dependencies, and decoder.c uses them all. */
 #pragma once
 
 #include "handlers.h"
@@ -20,13 +23,13 @@ typedef struct {
     uint32_t register_count; /* for name<N> */
 } ptx_symbol;
 
-/* What one pair of braces declares. */
+/* The symbols of one scope, which is a pair of braces. */
 typedef struct ptx_symbol_table {
     struct ptx_symbol_table *outer;
     GHashTable *symbols;
 } ptx_symbol_table;
 
-/* A function whose body is being decoded. */
+/* A function whose body is being decoded. The chain of callers reveals recursion. */
 typedef struct ptx_inlined_call {
     struct ptx_inlined_call *caller;
     const ptx_kernel *function;
@@ -55,8 +58,8 @@ typedef struct {
 void ptx_open_symbol_table(ptx_decoder *decoder, ptx_symbol_table *outer);
 void ptx_free_symbol_table(gpointer entry);
 void ptx_declare(ptx_symbol_table *table, ptx_symbol symbol);
-/* Searches a scope and those around it. For a name of a numbered range of registers, `value` is that very
- * register's. */
+/* Searches a scope and those around it. For a name within a range of registers, such as %r5 in %r<16>,
+ * `value` is the number of that one register. */
 bool ptx_find_declared(const ptx_symbol_table *table, ptx_token name, ptx_symbol *symbol);
 /* The same from the current scope, and then among the module's variables. */
 bool ptx_find_symbol(ptx_decoder *decoder, ptx_token name, ptx_symbol *symbol);
@@ -91,7 +94,7 @@ ptx_operand ptx_read_source(ptx_decoder *decoder, ptx_type type);
 /* Skips a comma, and says whether the statement has another operand. */
 bool ptx_has_operand(ptx_decoder *decoder);
 
-/* The instruction stays where it is only until the next one is added. */
+/* Appends an instruction. The pointer is valid until the next one is added. */
 ptx_instruction *ptx_emit(ptx_decoder *decoder, ptx_instruction instruction);
 /* Adds an instruction whose only destination is a new temporary, and returns that. */
 ptx_operand ptx_emit_value(ptx_decoder *decoder, ptx_type type, ptx_instruction instruction);

@@ -89,7 +89,7 @@ static void free_block(ptx_block *block)
     g_free(block);
 }
 
-/* Gives the slot to the next block, or closes it. */
+/* Replaces a finished block by the next one, or shrinks the list of resident blocks if none is left. */
 static void retire_block(ptx_grid *grid, ptx_resident *resident)
 {
     free_memory_model_state(resident->block);
@@ -102,7 +102,7 @@ static void retire_block(ptx_grid *grid, ptx_resident *resident)
         *resident = grid->residents[--grid->resident_count];
 }
 
-/* No path of the block is ready. Unless one sleeps, none ever will be. */
+/* Called when no path of the block is ready. That is a deadlock unless some path is asleep. */
 static void check_for_deadlock(ptx_grid *grid, ptx_block *block)
 {
     FOR_EACH_LANE (index, block->live_warps)
@@ -168,7 +168,7 @@ static ptx_run_result run_slice(ptx_grid *grid, uint64_t budget)
     grid->ranges_resolved = 0;
     wake_blocks(grid);
 
-    /* Goes round the slots from a seeded one, until a whole round has found nothing to run. */
+    /* Goes round the resident blocks from a seeded one, until a whole round has found nothing to run. */
     uint64_t used = 0;
     uint32_t at = random_below(grid, grid->resident_count);
     for (uint32_t idle = 0; idle < grid->resident_count && used < budget; at++) {

@@ -1,5 +1,4 @@
-/* What a thread can learn of its surroundings, and how it talks to them: special registers, the clock,
- * sleep, traps, assertions and printf. */
+/* Special registers, clocks, nanosleep, traps, assertions and printf. */
 #include <time.h>
 
 #include "regions.h"
@@ -39,7 +38,8 @@ void ptx_execute_image_address(ptx_warp *warp, const ptx_instruction *instructio
                   warp->grid->launch.image_address + instruction->immediate);
 }
 
-/* All clocks count the CPU's nanoseconds. Watching one is waiting, like polling a word that never changes. */
+/* All clocks count the CPU's nanoseconds. A loop that reads a clock is waiting, so each read counts as a poll
+ * of a word that never changes. */
 void ptx_execute_clock(ptx_warp *warp, const ptx_instruction *instruction, uint32_t lanes)
 {
     struct timespec now;

@@ -1,5 +1,6 @@
-/* The state of a running grid. The lanes of a warp that stand at one instruction form a path and run
- * together. Paths split at branches, wait on their own, and join where they meet again. */
+/* The state of a running grid. The lanes of a warp that are at the same instruction form a path and run
+ * together. Paths diverge at branches, wait independently, and reconverge where they reach the same
+ * instruction. A slice is one call of ptx_grid_run. */
 #pragma once
 
 #include "handlers.h"
@@ -50,7 +51,7 @@ typedef struct {
 struct ptx_block {
     uint32_t coordinates[3];
     uint32_t live_warps;
-    uint32_t paused_slices; /* for which it stands still, so that others see what it has left unpublished */
+    uint32_t paused_slices; /* slices to skip, so that others run while its stores are buffered */
     char *storage;          /* registers, local and shared memory */
     char *shared_memory, *dynamic_shared_memory;
     uint32_t barriers_passed; /* of the block, or of any of its warps */
@@ -61,7 +62,7 @@ struct ptx_block {
     ptx_warp warps[];
 };
 
-/* A place for a resident block. */
+/* A resident block. */
 typedef struct {
     uint64_t number;
     ptx_block *block; /* NULL until it first runs */
@@ -85,7 +86,7 @@ struct ptx_grid {
     ptx_block *reusable_block;
 
     uint64_t random_state;
-    uint64_t epoch;       /* grows with each slice, and with all that could end someone's wait */
+    uint64_t epoch;       /* grows with each slice, and with any event that could end a wait */
     uint32_t idle_slices; /* in a row */
     ptx_traffic traffic;
     GArray *in_flight; /* NULL unless stores to peers may be delayed */
@@ -187,9 +188,9 @@ bool ptx_warp_wake(ptx_warp *warp, ptx_path_state state);
 /* Completes those collectives whose live members have all arrived. */
 void ptx_complete_collectives(ptx_warp *warp);
 
-/* ---- polls.c: what tells waiting from working ---- */
+/* ---- polls.c: detects warps that spin ---- */
 
-/* Begins one instruction's strong reads. */
+/* Called once for each instruction, before its strong reads are recorded. */
 void ptx_polls_begin(ptx_warp *warp);
 
 typedef enum {
@@ -198,7 +199,8 @@ typedef enum {
     POLL_SAME_REQUEST
 } ptx_poll;
 
-/* Notes a strong read. A warp that keeps finding the same value, while nothing else happens, gets drowsy. */
+/* Records a strong read. A warp that keeps reading the same value while the epoch stands still is
+ * put to sleep. */
 ptx_poll ptx_polls_record(ptx_warp *warp, uint64_t address, uint64_t value);
 void ptx_polls_record_wait(ptx_warp *warp);
 void ptx_polls_free(ptx_polls *polls);

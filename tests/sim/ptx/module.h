@@ -1,4 +1,4 @@
-/* What the decoder and the machine know of a module: where its functions' text lies, and its variables. */
+/* A loaded module: where the text of each function is, and the layout of its variables. */
 #pragma once
 
 #include <pthread.h>
@@ -14,7 +14,7 @@ typedef struct {
     uint32_t alignment;
 } ptx_variable;
 
-/* An entry or a device function. Only entries are decoded: calls are expanded in place. */
+/* An entry or a device function. Only entries are decoded: calls are inlined. */
 struct ptx_kernel {
     ptx_token name;
     ptx_module *module;

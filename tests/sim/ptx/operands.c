@@ -1,8 +1,10 @@
+/* The decoder's building blocks: taking modifiers off an opcode, reading operands
+ * and emitting instructions. */
 #include "decoder.h"
 
 #include <fenv.h>
 
-/* The place of a word in a list with spaces, or -1. */
+/* The index of a word in a space-separated list, or -1. */
 static int position_in(const char *choices, const char *word, size_t length)
 {
     for (int position = 0;; position++) {
@@ -252,7 +254,7 @@ void ptx_assign(ptx_decoder *decoder, ptx_operand destination, ptx_operand value
         value = COMPUTE(decoder, "to 64 bits", ptx_is_integer(type) ? type : TYPE_U32, value);
         type = TYPE_U64;
     }
-    /* The instruction that has just made a temporary can write the destination in its place. */
+    /* If the last instruction produced the value in a temporary, it is retargeted and no copy is needed. */
     bool is_temporary = (value & BANK_REGISTERS) && value / 2 >= decoder->first_temporary;
     if (!is_temporary || last_instruction(decoder)->destination_count == 0 ||
         last_instruction(decoder)->operands[0] != value)

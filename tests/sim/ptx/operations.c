@@ -7,7 +7,7 @@
 #include "machine.h"
 #include "operation_list.h"
 
-/* For each type: its cell, the C type that expressions see, and the ways between them. */
+/* For each type: its cell, the C type that expressions see, and the conversions between the two. */
 #define DEFINE_TYPE(T, cell, value, from_cell, to_cell)                                   \
     typedef cell cell_##T;                                                                \
     typedef value value_##T;                                                              \
@@ -35,7 +35,7 @@ DEFINE_TYPE(BF16, uint32_t, uint32_t, (uint16_t), (uint32_t))
 DEFINE_TYPE(F32, uint32_t, float, ptx_float, ptx_float_bits)
 DEFINE_TYPE(F64, uint64_t, double, ptx_double, ptx_double_bits)
 
-/* Single precision gives one NaN for all. Double precision keeps payloads. */
+/* Single precision returns one canonical NaN. Double precision keeps NaN payloads. */
 static inline float canonical_F32(float value)
 {
     return ptx_float(isnan(value) ? 0x7fffffff : ptx_float_bits(value));

@@ -1,7 +1,7 @@
 #include "peer_writes.h"
 
-/* Delays take time, so they come ever more rarely. The later ones meet readers that have used a line before.
- */
+/* A delay costs real time, so delays become rarer: one at the kernel's start, one at the 40th system-scope
+ * release, then the 160th, and so on. The later ones catch readers that have already cached a line. */
 enum {
     SECOND_DELAYED_RELEASE = 40,
     DELAY_SPACING = 4
@@ -10,7 +10,7 @@ enum {
 typedef struct {
     uint64_t data[2];
     uint64_t address;
-    uint16_t bytes, skipped; /* the second has a bit for each byte */
+    uint16_t bytes, skipped; /* `skipped` has a bit for each byte that is not written */
 } delayed_store;
 
 void ptx_peer_writes_begin(ptx_grid *grid)

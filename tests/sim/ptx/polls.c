@@ -1,10 +1,11 @@
-/* Remembers, for each warp of a block, the last value that it found at each address that it read strongly. */
+/* Detects spinning. For each warp of a block, a hash table holds the last value that a strong read found
+ * at each address. */
 #include "machine.h"
 
 enum {
     FIRST_CAPACITY = 64,
     MAX_CAPACITY = 1 << 16,
-    READS_THAT_MEAN_WAITING = 3, /* straight-line code may well look twice */
+    READS_THAT_MEAN_WAITING = 3, /* straight-line code may read a word twice */
     MAX_POLLS_PER_SLICE = 64,
 };
 
@@ -29,7 +30,7 @@ static last_read *find(const ptx_polls *polls, uint64_t address, uint32_t warp)
     }
 }
 
-/* A table that cannot grow starts again, which costs a waiting warp a few more reads. */
+/* A table at its maximum size is cleared, which costs a waiting warp a few more reads. */
 static void make_room(ptx_polls *polls)
 {
     ptx_polls old = *polls;
@@ -73,8 +74,8 @@ ptx_poll ptx_polls_record(ptx_warp *warp, uint64_t address, uint64_t value)
     return POLL_REPEATED;
 }
 
-/* A long wait gets more turns of its loop in each slice, so that a loop that looks at an abort word only
- * every few thousand turns gets there. */
+/* The longer a grid has been idle, the more polls a warp may make in each slice. Otherwise a loop that checks
+ * an abort flag only every few thousand iterations would take too long to reach that check. */
 void ptx_polls_record_wait(ptx_warp *warp)
 {
     if (++warp->failed_polls > MIN(warp->grid->idle_slices / 8, MAX_POLLS_PER_SLICE))

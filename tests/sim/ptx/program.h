@@ -23,8 +23,8 @@ enum {
     BANK_REGISTERS
 };
 
-/* Every state space but the global one has a window in the generic address space. Each shared variable has
- * a stretch of its window to itself, so that an overrun does not land in the next one. */
+/* Every state space but the global one has a window in the generic address space. Each shared variable has a
+ * segment of its window to itself, so that an overrun does not land in the next one. */
 typedef enum {
     SPACE_GENERIC,
     SPACE_GLOBAL,
@@ -53,7 +53,7 @@ static inline ptx_space ptx_space_of(uint64_t address)
 
 typedef enum {
     FLOW_NEXT,
-    FLOW_MAY_SLEEP, /* goes on to the next instruction, after a sleep if the handler makes the warp drowsy */
+    FLOW_MAY_SLEEP, /* goes on to the next instruction, after a sleep if the handler set should_sleep */
     FLOW_BRANCH,    /* to `immediate`, where the predicate in operand 0 differs from `variant` */
     FLOW_WAIT,      /* the handler parks the lanes; they go on to the next instruction when released */
     FLOW_END,

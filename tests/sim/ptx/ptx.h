@@ -84,7 +84,7 @@ enum {
     PTX_MEMORY_SHARED = 1 << 2,     /* other devices or processes can see it; implied by HOST and PEER */
     PTX_MEMORY_NO_ATOMICS = 1 << 3, /* atom and red fault */
     PTX_MEMORY_READ_ONLY = 1 << 4,
-    PTX_MEMORY_DROPS_WRITES = 1 << 5, /* this and the next two model a link that lies */
+    PTX_MEMORY_DROPS_WRITES = 1 << 5, /* this and the next two model a faulty link */
     PTX_MEMORY_CORRUPTS_WRITES = 1 << 6,
     PTX_MEMORY_READS_ONES = 1 << 7,
     PTX_MEMORY_CORRUPTS_PLAIN_WRITES = 1 << 8, /* a byte of each warp's store; strong stores are right */
@@ -100,9 +100,9 @@ typedef struct {
  * no longer; the backing must stay mapped until then. Addresses from 2^62 up are the interpreter's own. */
 typedef bool ptx_resolver(void *context, uint64_t address, ptx_range *range);
 
-/* Bytes that instructions moved. A strong load that finds what the same warp's last one found at that
- * address is a repeated poll, and counts in `polled` alone. A warp whose lanes all name one address counts
- * once. */
+/* Bytes that instructions moved. A strong load that returns the same value as that warp's previous load of
+ * the address is a repeated poll, and counts only in `polled`. An access in which all lanes of a warp name
+ * one address counts once. */
 typedef struct {
     uint64_t read, written, polled;
 } ptx_bytes;
@@ -123,15 +123,15 @@ typedef struct {
     bool strong_memory;       /* switches off the weak-memory model and the search for races */
     bool late_peer_writes;    /* see ptx_grid_land_writes; part of the weak-memory model */
     ptx_resolver *resolve;
-    void (*on_system_release)(void *context); /* comes before each; may be NULL */
-    void *context;                            /* for those two */
+    void (*on_system_release)(void *context); /* called before each such release; may be NULL */
+    void *context;                            /* passed to both callbacks */
     FILE *output;                             /* for the kernel's printf; NULL means stdout */
 } ptx_launch;
 
 typedef enum {
     PTX_RUN_DONE,
     PTX_RUN_PROGRESSED, /* there is more to do at once */
-    PTX_RUN_POLLING,    /* every resident block now waits for someone else: give the core away */
+    PTX_RUN_POLLING,    /* every resident block is waiting: the caller should yield the CPU */
     PTX_RUN_FAULT,
 } ptx_run_result;
 

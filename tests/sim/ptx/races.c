@@ -5,7 +5,7 @@ enum {
     SEVERAL
 };
 
-/* Who has used a byte since a barrier. */
+/* Shadow state for one byte of shared memory: which threads have accessed it since the last barrier. */
 struct ptx_shadow_byte {
     uint32_t barrier; /* how many the block had passed, plus one */
     uint16_t writer, reader;
@@ -20,7 +20,7 @@ static ptx_shadow_byte *shadow_at(ptx_warp *warp, const char *place)
     return &block->shadow_bytes[place - block->shared_memory];
 }
 
-/* Notes the use by `thread`, which may be SEVERAL. Returns whether another thread's use conflicts. */
+/* Records an access by `thread`, which may be SEVERAL. Returns whether it conflicts with another thread's. */
 static bool conflicts(ptx_shadow_byte *shadow, uint32_t barrier, uint16_t thread, bool writes)
 {
     if (shadow->barrier != barrier)

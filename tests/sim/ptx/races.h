@@ -1,6 +1,6 @@
 /* Finds races in a block's shared memory, whichever way the threads happened to run: two threads use a byte
  * with plain accesses, one of them writes it, and no barrier lies between. Any barrier counts for all
- * threads, even that of a warp, so a race can be missed but is never invented. */
+ * threads, even that of a warp, so a race can be missed but there are no false reports. */
 #pragma once
 
 #include "regions.h"

@@ -1,5 +1,5 @@
-/* Reads PTX text token by token. Text that makes no sense is refused: the reader fills in its fault and
- * leaves through `escape`, so whatever its user has allocated must be reachable from there. */
+/* The lexer. On a syntax error ptx_refuse fills in the reader's fault and longjmps to `escape`, so all that
+ * the caller has allocated must be reachable from there. */
 #pragma once
 
 #include <glib.h>
@@ -8,7 +8,7 @@
 #include "ptx.h"
 #include "types.h"
 
-/* A piece of the text. Empty at its end. */
+/* A span of the text. It is empty at the end of the text. */
 typedef struct {
     const char *start;
     int length;
@@ -38,7 +38,7 @@ static inline bool ptx_token_is(ptx_token token, const char *text)
 
 bool ptx_token_is_number(ptx_token token);
 
-/* A set of allocations that each begin with their name, a ptx_token, and are looked up by one. */
+/* A hash set of structs whose first member is their name, a ptx_token. Lookups take a ptx_token. */
 GHashTable *ptx_name_table_new(GDestroyNotify free_entry);
 
 void ptx_seek(ptx_reader *reader, const char *position);

@@ -85,7 +85,8 @@ void ptx_request_begin(ptx_request *request, const ptx_warp *warp, const ptx_ins
     request->remaining = lanes;
 }
 
-/* Recognises the two usual patterns of a full warp, where checking the first and last lane checks all. */
+/* The fast path for a full warp whose addresses are all equal or contiguous. Checking the first and last lane
+ * then checks all. */
 static bool is_regular(ptx_request *request, uint64_t bytes)
 {
     const uint64_t *addresses = request->addresses;

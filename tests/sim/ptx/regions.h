@@ -35,7 +35,7 @@ static inline char *ptx_region_pointer(const ptx_region *region, uint64_t addres
            (size_t)lane * region->lane_stride;
 }
 
-/* Asks the caller's resolver, and keeps the answer for this slice. */
+/* Calls the launch's resolver, and caches the range for this slice. */
 const ptx_range *ptx_resolve_range(ptx_grid *grid, uint64_t address);
 
 /* Returns NULL if nothing lies at that global address. The answer holds until the next call. */

@@ -1,4 +1,6 @@
-/* nvcc never reuses a register, so a kernel names thousands. Sharing rows keeps a block's registers in the
+/* Linear-scan register allocation.
+ *
+ * nvcc never reuses a register, so a kernel names thousands. Sharing rows keeps a block's registers in the
  * CPU's cache and makes them cheap to fill with junk. A register keeps its row from the first instruction at
  * which it is live to the last. Lanes have separate cells, so their divergence does not matter here. */
 #include "program.h"
@@ -56,7 +58,8 @@ static void find_basic_blocks(analysis *state)
     g_free(starts_block);
 }
 
-/* Covers each mention of a register, and numbers those that some block reads before it writes them. */
+/* Extends each register's lifetime over its uses, and gives a bit in the liveness sets to each register that
+ * some basic block reads before it writes it. */
 static void find_uses(analysis *state)
 {
     for (uint32_t at = 0; at < state->length; at++) {

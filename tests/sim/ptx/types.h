@@ -104,5 +104,5 @@ static inline uint32_t ptx_float_to_half(float value)
     return magnitude > 0x7f800000 ? 0x7fff : half;
 }
 
-/* Rounds, in the thread's rounding mode, to a 16-bit format with so many fraction bits. */
+/* Rounds, in the thread's rounding mode, to a 16-bit format with that many fraction bits. */
 uint32_t ptx_round_to_16_bits(double value, int fraction_bits);

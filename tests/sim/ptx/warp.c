@@ -1,7 +1,8 @@
-/* Runs the paths of one warp. The ready path that is furthest behind goes first, which makes paths meet. */
+/* Runs the paths of one warp. The ready path at the lowest instruction goes first, which
+ * makes paths reconverge. */
 #include "machine.h"
 
-/* After so many instructions, a path that keeps others of its warp waiting steps aside. */
+/* After this many instructions, a path yields to the other paths of its warp. */
 enum {
     LONGEST_DIVERGENCE = 20000
 };
@@ -29,7 +30,8 @@ bool ptx_warp_wake(ptx_warp *warp, ptx_path_state state)
     return found;
 }
 
-/* Removes the ready lanes that are furthest behind. `next_ready` is where the next ones stand. */
+/* Removes and returns the ready lanes at the lowest instruction. `next_ready` gets the position of the
+ * next ready path. */
 static ptx_path take_lowest_path(ptx_warp *warp, uint32_t *next_ready)
 {
     ptx_path lowest = {.position = UINT32_MAX};

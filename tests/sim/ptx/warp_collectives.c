@@ -1,5 +1,5 @@
-/* Shuffles, votes and warp barriers. Each lane offers its value and waits until all the live lanes that it
- * names have done so with the same member mask, be it at another instruction. */
+/* Shuffles, votes and warp barriers. Each lane records its input and waits until all live lanes in its member
+ * mask have arrived with the same mask, possibly at another instruction. */
 #include "weak_memory.h"
 
 enum {

@@ -12,11 +12,11 @@ enum {
     SCOPES = 2,          /* device and system */
     LATE_ONE_IN = 8,     /* relaxed stores */
     PAUSE_ONE_IN = 4,    /* strong stores that overtake others */
-    DELAY_SLICES = 2,    /* the first may end in progress; the second then gives the core away */
+    DELAY_SLICES = 2,    /* the first may report progress; after the second the CPU is yielded */
     PREFETCH_RATIO = 16, /* lines refilled for each line that the block has itself filled */
 };
 
-/* A block's clock ticks at every acquire and barrier. */
+/* A block's logical clock, which advances at every acquire and barrier. */
 typedef uint64_t timestamp;
 
 typedef struct {
@@ -33,7 +33,7 @@ typedef struct {
     bool is_late;
 } buffered_store;
 
-/* What is known to lie in the past of a warp, or of the warps that have reached a barrier. */
+/* The stores and acquires that happen before a warp's next instruction, or before a barrier's release. */
 typedef struct {
     timestamp stores[MAX_WARPS]; /* those that each warp made before this moment */
     timestamp acquired[SCOPES];
@@ -62,7 +62,8 @@ struct ptx_weak {
     warp_clocks warps[];
 };
 
-/* A block has no state until it needs some: what happened before cannot concern any line. */
+/* The state is allocated at a block's first access. Acquires and barriers before that need no record, since
+ * no line was cached or dirty. */
 static ptx_weak *state_of(ptx_warp *warp)
 {
     if (!warp->block->weak)
@@ -122,7 +123,7 @@ static inline void publish(ptx_block *block, line *cached, unsigned offset, unsi
     warp->grid->epoch++;
 }
 
-/* Which of the waiting stores to publish. */
+/* Which of the buffered stores to publish. */
 typedef struct {
     bool all, late;
     ptx_scope scope;
@@ -159,7 +160,7 @@ static void publish_stores(ptx_block *block, const selection *chosen)
 
 static uint32_t *index_entry(const ptx_weak *weak, uint64_t address)
 {
-    /* Eight lines in a row have neighbouring entries, which is kind to the CPU's cache. */
+    /* Eight consecutive lines have adjacent entries, for locality in the CPU's cache. */
     uint64_t number = address / LINE_BYTES;
     uint64_t hash = (number / 8 * UINT64_C(0x9e3779b97f4a7c15) >> 40) * 8 + number % 8;
     for (;; hash += 9) {
@@ -194,8 +195,8 @@ static void make_room(ptx_block *block)
         *index_entry(weak, weak->lines[i].address) = i + 1;
 }
 
-/* `recent` is the answer for the lane before, or NULL. Lanes mostly go through lines in the order of their
- * first use. */
+/* Finds or adds the line of an address. `recent` is the previous lane's line, or NULL. It and its successor
+ * are tried first, since lanes mostly use lines in the order in which they were added. */
 static inline line *line_for(ptx_weak *weak, uint64_t address, line *recent)
 {
     uint64_t start = address / LINE_BYTES * LINE_BYTES;
@@ -213,7 +214,7 @@ static inline line *line_for(ptx_weak *weak, uint64_t address, line *recent)
     return &weak->lines[*entry - 1];
 }
 
-/* Reads what the range has of the line, but for the bytes that wait to be published. */
+/* Fills the line from memory, except for its dirty bytes and those outside the range. */
 static void fill(ptx_weak *weak, line *cached, const ptx_range *range)
 {
     uint64_t start = MAX(cached->address, range->base);
@@ -418,8 +419,8 @@ void ptx_weak_acquire(ptx_warp *warp, uint32_t lanes, ptx_scope scope)
     }
 }
 
-/* What a barrier knows from its earlier uses stays in it. That orders no more than it should, as long as the
- * same warps use it each time. */
+/* A barrier's clock is never reset between its uses. That adds no false ordering as long as the same warps
+ * use the barrier each time. */
 void ptx_weak_reach_barrier(ptx_warp *warp, uint32_t barrier)
 {
     ptx_weak *weak = warp->block->weak;

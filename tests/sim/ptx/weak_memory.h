@@ -1,10 +1,11 @@
-/* The weak-memory model, for memory that other devices or processes can see. It shows only what the PTX
- * memory model allows, and tries to show the worst of it.
+/* The weak-memory model, for memory that other devices or processes can see. It produces only behaviour that
+ * the PTX memory model allows, and prefers the worst.
  *
- * Each block has a cache of lines. A plain store changes the line and waits in a log, until a thread that it
- * is ordered before does a release, or the block ends. A plain load is served by the line, unless that was
- * filled before the last acquire that is ordered before the load. Only program order and barriers order the
- * threads of a block. Device scope counts for the device's own memory; the rest takes system scope. */
+ * Each block has a cache of lines and a store buffer. A plain store changes the cached line and stays in the
+ * buffer. It is published, which means written to memory, when a thread that it is ordered before does a
+ * release, or when the block ends. A plain load is served by the cached line, unless that was filled before
+ * the last acquire that is ordered before the load. Only program order and barriers order the threads of a
+ * block. Device scope suffices for the device's own memory; host and peer memory need system scope. */
 #pragma once
 
 #include "regions.h"
@@ -15,26 +16,28 @@ static inline bool ptx_weak_applies(const ptx_grid *grid, const ptx_range *range
            !grid->launch.strong_memory;
 }
 
-/* Plain accesses. These give the place that each lane is to read or write, until the next call. */
+/* Plain accesses. These set `places` to the cached bytes that each lane is to read or write. The pointers are
+ * valid until the next call. */
 void ptx_weak_load(ptx_warp *warp, const ptx_access *access, const ptx_request *request, uint32_t lanes,
                    char **places);
 void ptx_weak_store(ptx_warp *warp, const ptx_access *access, const ptx_request *request, char **places);
 
-/* Comes before a strong access, which goes to memory and must agree with the block's plain ones. */
+/* Called before a strong access, which bypasses the cache. Publishes the block's plain stores to those bytes
+ * and invalidates its cached copy, so that the block stays coherent with itself. */
 void ptx_weak_flush_and_invalidate(ptx_block *block, uint64_t address, unsigned bytes);
 
-/* Stands for that before a strong load by `lanes`, and caches the line. Returns NULL, or an older value that
- * the load is to give: a word is stale once, if a load of its neighbour has cached it and no acquire has
- * followed. */
+/* Does the same before a strong load by `lanes`, and caches the line. Returns NULL, or a stale value
+ * that the load is to return: a word is stale once, if a load of its neighbour has cached it and no
+ * acquire has followed. */
 const char *ptx_weak_load_strong(ptx_warp *warp, const ptx_access *access, const ptx_range *range,
                                  uint64_t address, uint32_t lanes);
 
-/* Comes before a strong load that does not acquire at system scope. Refills lines that an acquire has
+/* Called before a strong load that does not acquire at system scope. Refills lines that an acquire has
  * outdated, so that they can be stale again by the time that the load sees a flag. */
 void ptx_weak_prefetch(ptx_block *block);
 
-/* Returns the element that is to arrive late, through ptx_weak_store_late, or -1. That tears vectors, and
- * lets relaxed stores overtake each other. */
+/* Called before a strong store. Returns the index of an element that the caller is to delay with
+ * ptx_weak_store_late, or -1. That tears vectors, and lets relaxed stores overtake each other. */
 int ptx_weak_begin_strong_store(ptx_warp *warp, const ptx_access *access);
 char *ptx_weak_store_late(ptx_warp *warp, uint32_t lane, const ptx_range *range, uint64_t address,
                           unsigned bytes);
@@ -47,6 +50,7 @@ void ptx_weak_leave_barrier(ptx_warp *warp, uint32_t barrier);
 void ptx_weak_synchronize_lanes(ptx_warp *warp, uint32_t lanes, uint32_t group);
 
 void ptx_weak_begin_slice(ptx_block *block);
-/* Publishes everything and returns true, or pauses the block so that others first see it unpublished. */
+/* Publishes all buffered stores and returns true. If the block has made a strong store, the first call
+ * instead pauses it and returns false, so that others can see that flag without the data. */
 bool ptx_weak_end_block(ptx_block *block);
 void ptx_weak_free(ptx_weak *weak);

@@ -1,4 +1,4 @@
-# The stand-in for libcudart. It has the real one's soname and symbol version, lies in a folder of its own
+# The simulated libcudart. It has the real one's soname and symbol version, lies in a folder of its own
 # that only gpusim puts on the library path, and is never installed.
 shmccl_require_package(ZSTD libzstd libzstd-dev)
 shmccl_require_package(LZ4 liblz4 liblz4-dev)

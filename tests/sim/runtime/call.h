@@ -14,7 +14,7 @@ cudaError_t call_leave(cudaError_t result);
 cudaError_t call_entry_error(void);
 cudaError_t call_note_error(cudaError_t result);
 
-/* The body of a call that only hands out a value. */
+/* The body of a call that only returns a value through a pointer. */
 #define SET_OUTPUT(output, value) ((output) ? (*(output) = (value), cudaSuccess) : cudaErrorInvalidValue)
 
 /* The name of the call that this thread is in. */
@@ -23,6 +23,6 @@ const char *call_name(void);
 /* From now on, runtime calls on this thread are violations. */
 void call_forbid_on_this_thread(void);
 
-/* How many calls have counted towards the option fail_call, and starting that count again. */
+/* The count of calls for the option fail_call. */
 uint64_t call_count(void);
 void call_restart_count(void);

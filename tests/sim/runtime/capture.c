@@ -99,7 +99,7 @@ void capture_leave(stream *leaving)
     }
 }
 
-/* A capturing stream that using `used` would wait for, because `used` is the legacy stream. */
+/* If `used` is the legacy stream: a capturing stream that it would implicitly synchronise with. Else NULL. */
 static const stream *implicitly_synced_capture(const stream *used)
 {
     if (LIST_EMPTY(&captures) || !stream_is_legacy(used))

@@ -1,21 +1,23 @@
-/* Stream capture, and all that it forbids. A forbidden call invalidates the captures that it offends. */
+/* Stream capture, and the calls that it forbids. A forbidden call invalidates each capture
+ * that forbids it. */
 #pragma once
 
 #include "runtime/graph.h"
 #include "runtime/stream.h"
 
-/* A place in a capture, as an event remembers it. It may outlive the capture. */
+/* A node of a capture, as recorded in an event. It may outlive the capture. */
 typedef struct {
-    uint64_t capture_id; /* 0 for no place */
+    uint64_t capture_id; /* 0 for none */
     int node;
 } capture_point;
 
-/* Appends to a capturing stream, after `also_after` too. Takes over the reference to `work`. */
+/* Appends a node to a capturing stream, with the node `also_after` as a further dependency. Takes over the
+ * reference to `work`. */
 void capture_add(stream *target, operation *work, int also_after);
 
 capture_point capture_point_of(const stream *capturing);
 
-/* Makes a stream wait for a place, which draws it into that capture. */
+/* Makes a stream wait for a captured event. A stream that is not capturing thereby joins that capture. */
 cudaError_t capture_wait(stream *waiting, capture_point point);
 
 /* For a stream that is being destroyed. */

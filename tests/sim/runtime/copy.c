@@ -92,7 +92,8 @@ static cudaError_t copy_between_devices(void *destination, int to, const void *s
     return copy_memory(destination, source, size, cudaMemcpyDeviceToDevice, handle, COPY_ASYNCHRONOUS);
 }
 
-/* It does not block the host, but is ordered with all work, earlier and later, on three devices. */
+/* cudaMemcpyPeer does not block the host, but is ordered with all earlier and later work on the source, the
+ * destination and the current device. */
 static cudaError_t copy_in_order(void *destination, int to, const void *source, int from, size_t size)
 {
     stream *legacy;

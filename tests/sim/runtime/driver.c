@@ -88,7 +88,7 @@ static step_result write_word(int gpu, const word_access *write, const region *t
     return STEP_PROGRESSED;
 }
 
-/* One access a step, so that others can come between those of a batch. */
+/* Each step does one access, so that other operations can interleave with a batch. */
 static step_result step(operation *work)
 {
     batch *self = operation_payload(work);
@@ -191,7 +191,7 @@ static CUresult run_batch(CUstream handle, unsigned count, CUstreamBatchMemOpPar
     return DRIVER_CALL("cuStreamBatchMemOp", submit_batch(handle, count, items, flags));
 }
 
-/* What version 1 of the stream operations does unless the kernel module has an option set. */
+/* Version 1 of the stream operations fails unless an option of the kernel module enables it. */
 static CUresult refuse_version_1(void)
 {
     return CUDA_ERROR_NOT_SUPPORTED;
@@ -219,7 +219,7 @@ static CUresult get_error_string(CUresult error, const char **text)
     return (CUresult)SET_OUTPUT(text, cudaGetErrorString((cudaError_t)error));
 }
 
-/* A thread has a context once it has set a device. Any address will do for it. */
+/* A thread has a context once it has set a device. The handle is opaque, so any address serves. */
 static CUresult get_context(CUcontext *context)
 {
     return DRIVER_CALL("cuCtxGetCurrent",

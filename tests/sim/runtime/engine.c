@@ -96,8 +96,8 @@ step_result operation_fail(operation *self, cudaError_t error, const char *forma
     return STEP_DONE;
 }
 
-/* The bell moves before `sleepers` is read, and a sleeper is counted before the futex compares the bell, so
- * no ring is lost. */
+/* The bell is incremented before `sleepers` is read, and a sleeper is counted before the futex compares the
+ * bell, so no wake-up is lost. */
 static void ring_bell(void)
 {
     process.run->bell++;
@@ -105,7 +105,8 @@ static void ring_bell(void)
         syscall(SYS_futex, &process.run->bell, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-/* A CPU's store rings no bell, so the sleep is short: an eighth of the wait so far. */
+/* A store by a CPU does not ring the bell, so the sleep has a short timeout: about an eighth of the
+ * wait so far. */
 static void sleep_on_bell(uint32_t bell, int64_t waited)
 {
     struct timespec timeout = {.tv_nsec = SHORTEST_SLEEP_NANOSECONDS + waited / 8};
@@ -140,8 +141,8 @@ void engine_set_sticky_error(cudaError_t error)
         storage_drop_import(&import->storage);
 }
 
-/* The one operation through which all else learns that `self` is complete, or NULL. An event, a stream's end
- * and a waiting thread each hold a reference. */
+/* The only operation that can observe that `self` is complete, or NULL. Any other observer (an event, a
+ * stream's tail, a waiting thread) would hold a reference. */
 static operation *sole_successor(const operation *self)
 {
     bool has_one = self->references == 1 && self->dependent_count == 1;
@@ -206,8 +207,8 @@ static step_result take_turn(void)
     return result;
 }
 
-/* Takes turns until none is left, or each has waited since anything last happened. Returns whether anything
- * happened, and the bell as it was before those last turns. */
+/* Steps the ready operations until none is left or all are waiting. Returns whether any made progress or was
+ * submitted. `bell` gets the bell's value from before the last round of waits. */
 static bool run_until_stalled(uint32_t *bell)
 {
     bool progressed = false;
@@ -240,7 +241,8 @@ static operation *first_deferred(void)
     return NULL;
 }
 
-/* For a stalled engine: lets one held operation start if the whole run is quiet. Drops the lock meanwhile. */
+/* For a stalled engine: lets one deferred operation start if the whole run is idle. Drops
+ * the lock meanwhile. */
 static bool start_deferred_if_idle(uint32_t bell)
 {
     operation *deferred = first_deferred();

@@ -1,6 +1,7 @@
-/* The devices of this process. All that they do is an operation, which starts when those that it depends on
- * are complete. One thread gives each such operation a short step in turn, so all of them make progress
- * whatever they wait for. After a sticky error, operations complete without running. */
+/* The scheduler for all simulated GPU work of this process. Each kernel, copy, stream wait and so on is
+ * an operation, which is ready when its dependencies are complete. One thread gives each ready operation
+ * a short step in turn, so one that waits never blocks the others. After a sticky error, operations
+ * complete without running. */
 #pragma once
 
 #include "runtime/late_write.h"
@@ -24,9 +25,10 @@ typedef struct {
     const char *label;
     /* Called when the operation is submitted, or replayed from a graph. It may add dependencies. */
     void (*bind)(operation *self);
-    /* Does a little of the work, without the runtime's lock; the table of regions stands still meanwhile. */
+    /* Does a little of the work. It runs with the step lock and without the runtime's lock, so the table of
+     * regions cannot change meanwhile. */
     step_result (*step)(operation *self);
-    /* Takes the operation off the engine's hands; it must see to engine_complete itself. */
+    /* Passes the operation to another thread, which must call engine_complete. */
     void (*dispatch)(operation *self);
     /* Called on completion, also after an error. */
     void (*finish)(operation *self);
@@ -41,10 +43,10 @@ struct operation {
     bool is_complete;
     int64_t completed_at;
     uint64_t *backlog; /* if set, a count that is lowered on completion */
-    bool is_deferred;  /* starts only when nothing else in the run can go on */
-    late_write late;   /* a step may leave one, and the engine may pass it on */
+    bool is_deferred;  /* for slow_stream: starts only when the whole run is idle */
+    late_write late;   /* set by a copy; the engine may pass it to the next kernel */
 
-    /* The engine's own. */
+    /* Private to the engine. */
     TAILQ_ENTRY(operation) ready_link;
     size_t references, unmet_dependencies, dependent_count;
     operation **dependents;
@@ -66,7 +68,7 @@ operation *operation_clone(const operation *original);
 operation *operation_retain(operation *self);
 void operation_release(operation *self); /* NULL is allowed */
 
-/* Makes a variable that holds a reference, or NULL, hold another. */
+/* Retains `value` and stores it in the variable, and releases the former value. Either may be NULL. */
 void operation_assign(operation **variable, operation *value);
 
 static inline void *operation_payload(operation *self)
@@ -79,7 +81,7 @@ static inline bool operation_is_pending(const operation *self)
     return self && !self->is_complete;
 }
 
-/* Before `self` is submitted. `earlier` has been submitted, or is NULL. */
+/* Adds a dependency before `self` is submitted. `earlier` has been submitted, or is NULL. */
 void operation_depend_on(operation *self, operation *earlier);
 
 /* For a step: reports a fault, which becomes the process's sticky error. */
@@ -92,8 +94,8 @@ void engine_complete(operation *self);
 uint64_t engine_last_sequence(void);
 uint64_t engine_pending_work(void); /* how many kernels, copies and stream operations have not ended */
 
-/* Sets the sticky error, unless there is one. No call can close an import after that, so all count as closed.
- */
+/* Sets the sticky error, unless there is one. The process can no longer close its IPC imports after that, so
+ * they all count as closed. */
 void engine_set_sticky_error(cudaError_t error);
 
 /* These start any delayed work, and return the sticky error if there is one. The waits drop the lock. A NULL

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-/* A handle is a number that is never used again, so a stale one is always noticed. */
+/* Handles are never reused, so a stale one is always detected. */
 typedef struct event {
     LIST_ENTRY(event) link;
     cudaEvent_t handle;

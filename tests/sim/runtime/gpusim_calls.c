@@ -1,3 +1,4 @@
+/* gpusim_set and gpusim_count, which gpusim.h declares. */
 #include "gpusim.h"
 
 #include "runtime/call.h"

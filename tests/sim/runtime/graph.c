@@ -89,7 +89,8 @@ graph *graph_instantiate(const graph *original)
     return self;
 }
 
-/* Submits a copy of each node between `start` and `end`. Branches share one queue where queues are scarce. */
+/* Submits a copy of each node between `start` and `end`. With the option `queues`, the
+ * branches are serialised. */
 static void replay(const graph *self, operation *start, operation *end)
 {
     const bool is_deferred = start->is_deferred;

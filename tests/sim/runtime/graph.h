@@ -1,4 +1,4 @@
-/* Graphs: operations that were captured and not run, in an order in which each follows what it depends on. */
+/* Graphs: captured operations, stored in topological order. */
 #pragma once
 
 #include "runtime/stream.h"
@@ -17,7 +17,7 @@ graph *graph_find(const void *handle, bool is_executable);
 /* Takes over the reference to `work`, and returns the new node. Either dependency may be NO_NODE. */
 int graph_add(graph *self, operation *work, int first_dependency, int second_dependency);
 
-/* Whether every node that does anything is `last`, or comes before it. */
+/* Whether every node but the markers is `last` or an ancestor of it. If not, a branch was not joined. */
 bool graph_ends_at(const graph *self, int last);
 
 /* Makes the executable copy of a graph. */

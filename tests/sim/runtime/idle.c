@@ -49,7 +49,8 @@ bool run_is_idle(uint32_t bell)
     last_bell = bell;
     if (now_nanoseconds() - rung_at > STALL_NANOSECONDS)
         return true;
-    /* Twice, since a thread that the first pass has yet to reach can wake one that it has left behind. */
+    /* Two passes, since a thread that the first has not reached yet can wake one that it
+     * has already checked. */
     for (int i = 0; i < 2 * RUN_REMEMBERED; i++) {
         int pid = process.run->pids[i % RUN_REMEMBERED];
         if (pid && has_runnable_thread(pid))

@@ -85,7 +85,7 @@ static cudaError_t open_handle(void **pointer, const cudaIpcMemHandle_t *handle,
     return cudaSuccess;
 }
 
-/* The exporter may free the memory next, so work that still uses it faults. */
+/* The region goes at once, since the exporter may free the memory next. Pending work that uses it faults. */
 static cudaError_t close_handle(void *pointer)
 {
     cudaError_t error = memory_call_begin(only_current_gpu());

@@ -7,8 +7,8 @@
 
 enum {
     LATE_WRITE_NANOSECONDS = 5000000, /* time for a peer's host to see a signal and to start a copy */
-    PEER_WRITE_NANOSECONDS = 2000000, /* and for a kernel of another process to see one and to read */
-    PEER_WRITE_STEPS = 8,             /* the same for a kernel of this process, however busy the machine is */
+    PEER_WRITE_NANOSECONDS = 2000000, /* time for another process's kernel to see a signal and read */
+    PEER_WRITE_STEPS = 8,             /* steps for this process's kernels to do so, at any load */
 };
 
 typedef struct {
@@ -21,8 +21,8 @@ typedef struct {
     const char *refusal; /* why the last address was not resolved */
     bool hangs;
     int64_t polling_since, polled_for;
-    int64_t ends_at;             /* 0 until it has run out; a late write keeps it for a while after that */
-    int64_t peer_writes_land_at; /* of its writes to peers */
+    int64_t ends_at;             /* 0 while it runs; a late write delays its completion */
+    int64_t peer_writes_land_at; /* set at the first step with writes in flight */
     int peer_write_steps;
     alignas(max_align_t) char parameters[];
 } kernel_run;
@@ -55,7 +55,8 @@ static const char *why_unusable(int gpu, const region *target, uint64_t address)
                                    : why_unreachable(gpu, target);
 }
 
-/* Keeps the line of the late write out of a range, so that the first access to it comes here. */
+/* Narrows a range to exclude the late write's cache line, so that the kernel's first access to that line
+ * calls the resolver again. If this access is that one, the write lands now. */
 static void avoid_late_write(operation *work, const region *target, uint64_t offset, uint64_t *begin,
                              uint64_t *end)
 {
@@ -120,8 +121,9 @@ static bool count_traffic(kernel_run *self, run_gpu *counts)
     return total->host.written != before.host.written || total->peer.written != before.peer.written;
 }
 
-/* The word holds the process that has the card, above the microsecond at which its slice ends. The holder
- * must leave the card free for longer than any other process sleeps before it may take it again. */
+/* The word's high bits name the process that has the GPU, and its low bits the microsecond at which that
+ * slice ends. Before the holder takes another slice, it leaves the GPU free for longer than any other
+ * process's engine sleeps. */
 static bool has_time_slice(_Atomic uint64_t *word)
 {
     enum {
@@ -139,8 +141,8 @@ static bool has_time_slice(_Atomic uint64_t *word)
     return atomic_compare_exchange_strong(word, &seen, me | (now + process.box.time_slice_ms * 1000));
 }
 
-/* Only the time spent waiting counts for the watchdog, since simulated computing is so slow. Nor does the
- * time for which a busy machine has kept the engine from its next look. */
+/* The display watchdog. Only time spent polling counts, since simulated computing is far slower than a GPU's.
+ * Each gap between two polls is capped, so that a loaded machine does not trigger it. */
 static step_result keep_waiting(operation *work)
 {
     const int64_t longest_pause = 2000000;

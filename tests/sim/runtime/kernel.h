@@ -1,4 +1,5 @@
-/* A running kernel: the interpreter, tied to the box's memory, links, time slices and watchdog. */
+/* A kernel as an operation. It connects the PTX interpreter to the box's memory, links, time
+ * slices and watchdog. */
 #pragma once
 
 #include "runtime/engine.h"

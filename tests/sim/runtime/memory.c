@@ -53,7 +53,7 @@ static void finish_removal(operation *work)
     region_remove(region_of(work));
 }
 
-/* The region is looked up again, since a free on another stream may have come first. */
+/* The region is looked up again, since another stream may have freed it by now. */
 static void finish_allocation(operation *work)
 {
     region *self = region_for_operation(*(uint64_t *)operation_payload(work), 0);

@@ -16,5 +16,5 @@ static inline gpu_set only_current_gpu(void)
 cudaError_t memory_allocate_on_device(region_kind kind, uint64_t size, region **made);
 cudaError_t memory_allocate_on_host(region_kind kind, uint64_t size, region **made);
 
-/* Ends a region for the program now, and removes it when the work that is already submitted is done. */
+/* Hides a region from new calls now, and removes it when the work that is already submitted is done. */
 cudaError_t memory_free(region *self);

@@ -56,7 +56,8 @@ static char *read_text(const char *path)
     return NULL;
 }
 
-/* A file of PTX stands in for the module whose symbol it names. */
+/* The module's PTX. The file that GPUSIM_PTX names replaces the embedded text if it contains
+ * the wanted symbol. */
 static char *find_text(const module *self, const symbol *wanted, const box *cards, const char **problem)
 {
     const char *path = getenv(PTX_VARIABLE);

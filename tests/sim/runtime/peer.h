@@ -23,7 +23,7 @@ bool is_seen_by_others(const region *target);
 
 link_behaviour link_behaviour_at(int from, int to, uint64_t address);
 
-/* Writes as that link would. */
+/* Copies bytes, dropping or corrupting them as the link does. */
 void link_write(link_behaviour link, char *destination, const char *source, size_t size);
 
 void peer_access_reset(int gpu);

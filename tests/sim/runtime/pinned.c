@@ -47,7 +47,7 @@ static bool is_mapped(char *pointer, size_t size)
     return size <= SIZE_MAX / 2 && msync(pointer - offset, size + offset, MS_ASYNC) == 0;
 }
 
-/* It is aligned like the original. */
+/* A private copy for the option incoherent_mapped, with the same misalignment as the original. */
 static char *take_snapshot(const char *pointer, size_t size)
 {
     const size_t alignment = alignof(max_align_t);
@@ -83,7 +83,7 @@ static cudaError_t register_range(void *pointer, size_t size, unsigned flags)
     return cudaSuccess;
 }
 
-/* The program may unmap the memory next, so work that still uses it faults. */
+/* The region goes at once, since the program may unmap the memory next. Pending work that uses it faults. */
 static cudaError_t unregister_range(void *pointer)
 {
     cudaError_t error = memory_call_begin(ALL_GPUS);

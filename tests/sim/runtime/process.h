@@ -1,4 +1,4 @@
-/* This process's view of the box, and the lock that guards the whole runtime. Unless its header says
+/* This process's copy of the box, and the lock that guards the whole runtime. Unless its header says
  * otherwise, a function of the runtime is called with that lock held.
  *
  * A "gpu" is a card's number in the box. A "device" is the ordinal by which this process knows it. */

@@ -1,4 +1,4 @@
-/* What the cards say of themselves. */
+/* The limits that the simulated GPUs report and enforce. */
 #pragma once
 
 enum {

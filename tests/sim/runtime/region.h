@@ -35,37 +35,37 @@ typedef struct region {
     char *snapshot; /* of an alias, for the option incoherent_mapped */
     int open_count;
     atomic_bool is_exported;
-    atomic_bool is_inaccessible; /* its stream has yet to reach the allocation, or its access is not set */
-    _Atomic uint64_t freed_at;   /* 0, or the first sequence number that comes too late to use it */
+    atomic_bool is_inaccessible; /* until its stream reaches the allocation, or cuMemSetAccess */
+    _Atomic uint64_t freed_at;   /* 0, or the first sequence number that may no longer use it */
 } region;
 
 /* Adds a copy of `model`. It gets a device address, aligned like its bytes, if its base is 0. */
 region *region_add(const region *model);
 
-/* Device addresses that no region gets unless it names them. */
+/* Reserves device addresses without adding a region, for cuMemAddressReserve. */
 uint64_t region_reserve(uint64_t size);
 
-/* Forgets a region, and its alias, at once, and gives back its bytes. */
+/* Removes a region and its alias at once, and frees its memory. */
 void region_remove(region *self);
 
 /* The region around an address, or NULL. A freed one is found only by an operation from before the free. */
 region *region_at(const void *address);
 region *region_for_operation(uint64_t address, uint64_t sequence);
 
-/* The region, of one of some kinds, that begins exactly there. */
+/* The region that begins exactly there, if its kind is in the mask `kinds`. */
 region *region_based_at(const void *address, unsigned kinds);
 
 bool region_holds(const region *self, uint64_t address, uint64_t size);
 bool regions_overlap(uint64_t address, uint64_t size);
 bool is_device_address(uint64_t address);
 
-/* Some bytes of a region, ready for use. */
+/* The host pointer for a range of a region. Untouched device memory is first filled with junk. */
 char *region_bytes(const region *self, uint64_t address, uint64_t size);
 
 /* Where a GPU's kernels and stream operations find the region's first byte. */
 char *region_backing_for(const region *self, int gpu);
 
-/* For going through all that are not freed: the next one of some kinds, from index `*position` on. */
+/* Iterates over the regions that are not freed and whose kind is in the mask. Start with `*position` at 0. */
 region *regions_next(size_t *position, unsigned kinds);
 
 uint64_t regions_total_size(unsigned kinds, gpu_set gpus);

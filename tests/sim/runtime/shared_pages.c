@@ -63,8 +63,8 @@ static bool is_pinning(const run_registration *other, const file_pages *pages, i
            other->first_page <= pages->last_page && pages->first_page <= other->last_page;
 }
 
-/* Each caller enters itself before it looks for others, so of two that overlap at least one sees the other.
- * An entry expires by itself, also if its process is killed. */
+/* Each caller publishes its own entry before it reads the others, so of two that overlap at least one sees
+ * the other. An entry expires by itself, also if its process is killed. */
 static bool pins_alone(const file_pages *pages)
 {
     const int64_t start = now_nanoseconds();

@@ -1,4 +1,5 @@
-/* How the driver can fail to pin pages of a shared mapping. It reports a short pin as an invalid address. */
+/* The ways in which cudaHostRegister can fail on a shared mapping. A driver that pins only part of the range
+ * reports an invalid address. */
 #pragma once
 
 #include <stdbool.h>

@@ -13,17 +13,17 @@ enum {
     GRANULE_SIZE = 64 << 10,
     ALIGNMENT = 64 << 10, /* a whole number of pages on any machine */
     MAX_IMPORTS = 128,
-    MAX_SCAN = 256, /* in pieces, for the range around an offset */
+    MAX_SCAN = 256, /* granules that storage_touch_around scans in each direction */
 };
 
 struct storage_header {
     pthread_mutex_t lock;
-    bool is_importable; /* a freed slab reads as zeros */
+    bool is_importable; /* false once freed, since the punched hole reads as zeros */
     pid_t importers[MAX_IMPORTS];
     atomic_bool is_filled[];
 };
 
-static storage_address next; /* of this process's next slab; its owner is 0 until there is a file */
+static storage_address next; /* of the next allocation; its owner is 0 until there is a file */
 
 static uint64_t aligned(uint64_t size)
 {
@@ -52,7 +52,7 @@ static pid_t pid_in_proc(void)
     return readlink("/proc/self", text, sizeof text - 1) > 0 ? (pid_t)strtol(text, NULL, 10) : getpid();
 }
 
-/* The number in the link's text, since gVisor gives its target a new inode at each look. */
+/* Parses the link's text, since under gVisor each stat of its target gives a new inode. */
 static uint64_t pid_namespace(void)
 {
     char text[64] = "";
@@ -171,7 +171,8 @@ void storage_close(storage *self)
     munmap(self->header, mapping_size(address->size));
 }
 
-/* Others can learn of a death before the process is gone, so one that is exiting or killed counts as dead. */
+/* Peers can detect a death before the process is gone, so one that is exiting or has SIGKILL pending
+ * counts as dead. */
 static bool is_alive(pid_t pid)
 {
     enum {

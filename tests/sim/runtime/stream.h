@@ -1,4 +1,4 @@
-/* Streams: the order that CUDA promises, as dependencies between operations, and no more. */
+/* Streams. They add exactly the dependencies between operations that CUDA promises. */
 #pragma once
 
 #include "runtime/engine.h"
@@ -39,7 +39,8 @@ void stream_append(stream *self, operation *work);
 /* Waits for the stream's work and drops the lock meanwhile, or without `blocks` only queries it. */
 cudaError_t stream_synchronize(stream *self, bool blocks);
 
-/* Puts `work` after all that is now in the GPUs' streams, or before all that is added to them later. */
+/* streams_precede makes `work` wait for all that is now in those GPUs' streams. streams_follow makes all that
+ * is added to them later wait for `work`. */
 void streams_precede(gpu_set gpus, operation *work);
 void streams_follow(gpu_set gpus, operation *work);
 

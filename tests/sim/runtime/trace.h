@@ -1,5 +1,5 @@
-/* The record of what each operation had to wait for, whether or not that was already done: one line of JSON
- * for each, appended to the file that GPUSIM_TRACE names. Without that variable, these do nothing. */
+/* The trace of each operation's dependencies, complete or not: a line of JSON for each operation, appended to
+ * the file that GPUSIM_TRACE names. Without that variable, these functions do nothing. */
 #pragma once
 
 #include <stddef.h>

@@ -17,7 +17,7 @@ typedef struct {
     char staged[];
 } transfer;
 
-/* One end of one piece. */
+/* The source or the destination of one chunk. */
 typedef struct {
     const region *region;
     char *bytes; /* NULL for a value */
@@ -93,7 +93,8 @@ static bool move_between_peers(int gpu, place to, place from, int value, size_t 
     return true;
 }
 
-/* Takes the first bytes of a copy from a GPU to registered memory out of its last piece. */
+/* For a copy from a GPU to registered memory, turns the first bytes into a late write. They are in the chunk
+ * that moves last. */
 static void split_off_late_write(operation *work, place *to, place *from, size_t *size)
 {
     const transfer *self = operation_payload(work);
@@ -113,7 +114,7 @@ static bool is_registered(place end)
     return end.region && end.region->kind & (REGION_REGISTERED | REGION_ALIAS);
 }
 
-/* It adds, since a flipped bit would be flipped back by a copy the other way. */
+/* It increments bytes, since a flipped bit would be flipped back by a copy the other way. */
 static void corrupt(char *bytes, size_t size)
 {
     for (size_t i = 0; i < size; i += CORRUPTION_STRIDE)

@@ -1,4 +1,4 @@
-/* The copy engines: operations that move or set bytes. The last piece goes first, since CUDA promises no
+/* The copy engines: operations that move or set bytes. The last chunk goes first, since CUDA promises no
  * order inside one copy. */
 #pragma once
 

@@ -1,4 +1,4 @@
 #pragma once
 
-/* The whole of a runtime call that is not simulated. Takes the lock itself, and returns a cudaError_t. */
+/* The body of any runtime call that is not simulated. Takes the lock itself, and returns a cudaError_t. */
 int refuse_unknown_call(const char *name);

@@ -5,7 +5,7 @@ if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
     target_compile_options(sim_sample PRIVATE --compress-mode=speed) # LZ4, where the other tests have zstd
 endif()
 
-# The other tests link the stand-in itself, and each sets up a run of its own.
+# The other tests link the simulated runtime directly, and each sets up a run of its own.
 add_library(sim_test_kernels OBJECT kernels.cu)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(sim_tests ${sources})

@@ -88,7 +88,7 @@ static void register_on(const char *box_name)
     pinned = pinned_words(COUNT);
 }
 
-/* Of words that should be 0. It clears them. */
+/* Counts the words that are not 0, and clears them. */
 static int count_wrong(uint32_t *words)
 {
     OK(cudaDeviceSynchronize());

@@ -1,4 +1,4 @@
-/* Each test shows a pattern that gets by on a friendly box and not in a hostile mode. */
+/* Each test shows a pattern that works with the default options and not in a hostile mode. */
 #include "support.h"
 
 #include <stdlib.h>
@@ -237,7 +237,7 @@ Test(hostile, a_kernel_itself_sees_the_copy_before_it)
     cr_assert_eq(read_word(sums), 8);
 }
 
-/* The slow stream releases the fast one, and then reads what that counts. */
+/* The slow stream releases the fast one, and then reads the counter that the fast one increments. */
 Test(hostile, a_slow_stream_runs_only_when_no_other_can)
 {
     use_box("2x4090", "slow_stream=2 slow_gpus=0");

@@ -33,7 +33,7 @@ uint32_t read_word(const uint32_t *on_device);           /* through the legacy s
 uint32_t peek(const uint32_t *word);
 void poke(uint32_t *word, uint32_t value);
 void await(const uint32_t *word, uint32_t value); /* until it is at least that */
-void pause_briefly(void);                         /* long enough for free work to finish, as a rule */
+void pause_briefly(void);                         /* usually long enough for unblocked work to finish */
 
 cudaStream_t new_stream(unsigned flags);
 cudaEvent_t new_event(void);

@@ -1,4 +1,4 @@
-// Kernels in ordinary CUDA C++, whose PTX compiled.c runs.
+// Kernels in ordinary CUDA C++, whose PTX compiled_test.c runs.
 #include <cassert>
 #include <cstdio>
 #include <cuda/atomic>

@@ -1,4 +1,5 @@
-/* Runs pieces of PTX against two small memories. Criterion gives each test a process, and so its own rig. */
+/* Runs PTX snippets against a small device memory and a small host memory. Criterion runs each test in its
+ * own process, so each has a fresh fixture. */
 #pragma once
 
 #include <criterion/criterion.h>
@@ -23,12 +24,12 @@ typedef struct {
 
 extern test_fixture fixture;
 
-/* The rig keeps the module. Fails the test if the text is refused. */
+/* The fixture keeps the module. Fails the test if the text is refused. */
 ptx_module *fixture_load(const char *text);
 
-/* Makes the entry "piece" of a body. It finds the registers %p<8>, %h<8>, %r<16> and %rd<8> declared, the
- * memories' addresses in %device and %host, its numbers in %thread and %block, and in %mine the address of
- * the word of device memory that has its thread's number. The body starts on line 5. */
+/* Wraps a body in an entry named "piece". The body can use the registers %p<8>, %h<8>, %r<16> and %rd<8>.
+ * %device and %host hold the memories' addresses, %thread and %block its indices, and %mine the address of
+ * this thread's word of device memory. The body starts on line 5. */
 ptx_kernel *fixture_kernel(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
 /* `parameters` may be NULL for a kernel made by fixture_kernel. Fails the test if the kernel is refused. */

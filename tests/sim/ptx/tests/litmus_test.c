@@ -11,8 +11,8 @@ enum {
     ROUNDS = 8
 };
 
-/* The first thread signals, with `%r0` in the word at `%rd1`, and waits for `%r0` at `%rd2`, read into `%r1`.
- */
+/* Only the first thread signals and waits. It signals by storing `%r0` at `%rd1`, and waits by loading the
+ * word at `%rd2` into `%r1` until that reaches `%r0`. */
 typedef struct {
     const char *before_signal, *signal, *wait, *after_wait;
     const char *store, *load; /* the modifiers of the data's accesses */
@@ -46,7 +46,7 @@ static ptx_grid *start_side(const protocol *rules, bool sends)
     return fixture_start(kernel, 1, rules->threads, NULL);
 }
 
-/* Like two processes on one core: each runs until it gives the core away. */
+/* Like two processes on one core: each runs until it polls and would yield the CPU. */
 static void run_together(ptx_grid *first, ptx_grid *second)
 {
     ptx_grid *grids[] = {first, second};

@@ -1,4 +1,4 @@
-/* Junk, links that lie, traffic counts, and telling a wait from work. */
+/* Uninitialised memory, faulty links, traffic counts, and the detection of spinning. */
 #include <pthread.h>
 #include <string.h>
 
