@@ -91,10 +91,10 @@ def test_complex_numbers_are_summed_and_moved() -> None:
 
 @ranks(2, devices=ANY_DEVICE, nodes=ANY_PLACEMENT)
 def test_types_without_arithmetic_can_still_be_moved() -> None:
-    tensor = mine(7, dtype=torch.float8_e4m3fn)
+    tensor = mine(7, dtype=torch.float8_e4m3fnuz)
     dist.broadcast(tensor, 1)
     assert_same(tensor.float(), of_rank(1, 7))
-    with pytest.raises(TypeError, match="cannot reduce Float8_e4m3fn"):
+    with pytest.raises(TypeError, match="cannot reduce Float8_e4m3fnuz"):
         dist.all_reduce(tensor)
 
 

@@ -41,10 +41,20 @@ inline void check(shmccl_status status, const char *advice = "")
 inline std::optional<shmccl_dtype> find_dtype(at::ScalarType type)
 {
     static constexpr std::pair<at::ScalarType, shmccl_dtype> dtypes[] = {
-        {at::kFloat, SHMCCL_FLOAT32},  {at::kBFloat16, SHMCCL_BFLOAT16}, {at::kHalf, SHMCCL_FLOAT16},
-        {at::kDouble, SHMCCL_FLOAT64}, {at::kChar, SHMCCL_INT8},         {at::kByte, SHMCCL_UINT8},
-        {at::kShort, SHMCCL_INT16},    {at::kInt, SHMCCL_INT32},         {at::kUInt32, SHMCCL_UINT32},
-        {at::kLong, SHMCCL_INT64},     {at::kUInt64, SHMCCL_UINT64},     {at::kBool, SHMCCL_BOOL}};
+        {at::kFloat, SHMCCL_FLOAT32},
+        {at::kBFloat16, SHMCCL_BFLOAT16},
+        {at::kHalf, SHMCCL_FLOAT16},
+        {at::kDouble, SHMCCL_FLOAT64},
+        {at::kChar, SHMCCL_INT8},
+        {at::kByte, SHMCCL_UINT8},
+        {at::kShort, SHMCCL_INT16},
+        {at::kInt, SHMCCL_INT32},
+        {at::kUInt32, SHMCCL_UINT32},
+        {at::kLong, SHMCCL_INT64},
+        {at::kUInt64, SHMCCL_UINT64},
+        {at::kBool, SHMCCL_BOOL},
+        {at::kFloat8_e4m3fn, SHMCCL_FLOAT8_E4M3},
+        {at::kFloat8_e5m2, SHMCCL_FLOAT8_E5M2}};
     for (auto [torch_type, dtype] : dtypes)
         if (torch_type == c10::toRealValueType(type))
             return dtype;
@@ -131,9 +141,11 @@ struct Reduction {
             auto is_alike = [&](const at::Tensor &tensor) {
                 return tensor.device() == held.device() && tensor.scalar_type() == held.scalar_type();
             };
+            // The host reads a float8 factor, since between machines the data is widened to another type.
+            bool is_wide_float = held.defined() && held.is_floating_point() && held.element_size() > 1;
             if (!held.defined())
                 factor = given->double_factor;
-            else if (held.is_cuda() && held.is_floating_point() && std::ranges::all_of(tensors, is_alike))
+            else if (is_wide_float && held.is_cuda() && std::ranges::all_of(tensors, is_alike))
                 device_factor = held;
             else
                 factor = held.item<double>();

@@ -25,11 +25,14 @@ class MultiNodeCollectives : public Collectives
                          "shmccl: this group spans machines, where Gloo cannot reduce ",
                          shmccl_dtype_name(dtype));
         at::Tensor reals = flat(tensor, c10::toRealValueType(tensor.scalar_type()));
-        // The sum may overflow where the average does not.
-        if (dtype == SHMCCL_FLOAT16 && reduction.op == SHMCCL_AVG) {
+        // These go as float32: Gloo has no float8, and a float16 sum may overflow where the average does not.
+        // A bitwise operation on float8 is left for the library to refuse, under the type's own name.
+        std::optional<float> limit = saturation_limit(dtype);
+        bool is_float8_arithmetic = limit && reduction.op <= SHMCCL_AVG;
+        if (is_float8_arithmetic || (dtype == SHMCCL_FLOAT16 && reduction.op == SHMCCL_AVG)) {
             at::Tensor wide = reals.to(at::kFloat);
             all_reduce(call, wide, reduction);
-            reals.copy_(wide);
+            reals.copy_(limit ? wide.clamp_(-*limit, *limit) : wide);
             return;
         }
         shmccl_op op = reduction.op == SHMCCL_AVG && dtype != SHMCCL_BOOL ? SHMCCL_SUM : call.op(reduction);
@@ -127,6 +130,16 @@ class MultiNodeCollectives : public Collectives
     }
 
   private:
+    // The library's float8 results saturate, while PyTorch's conversions may overflow to NaN or infinity.
+    static std::optional<float> saturation_limit(shmccl_dtype dtype)
+    {
+        if (dtype == SHMCCL_FLOAT8_E4M3)
+            return float(std::numeric_limits<c10::Float8_e4m3fn>::max());
+        if (dtype == SHMCCL_FLOAT8_E5M2)
+            return float(std::numeric_limits<c10::Float8_e5m2>::max());
+        return std::nullopt;
+    }
+
     static std::string describe(const at::Tensor &tensor)
     {
         return c10::str(count_of(tensor), " x ", shmccl_dtype_name(dtype_of(tensor)));
