@@ -1,13 +1,10 @@
-/*
- * Runs collectives on CUDA streams. This header needs no CUDA header. In a build without CUDA, absent/ stands
- * in for it and gpu_attach fails.
- */
+/* Stream calls. No header directly in cuda/ needs a CUDA header, and stub/ serves all without a toolkit. */
 #pragma once
 
 #include "base/task.h"
 #include "monitor/message.h"
 #include "plan/call.h"
-#include "plan/choose.h"
+#include "plan/planner.h"
 
 struct gpu;
 
@@ -35,9 +32,8 @@ void gpu_prepare(struct gpu *gpu, struct call *call, struct task *task);
  */
 void gpu_hold_stream(struct gpu *gpu, shmccl_stream stream);
 /*
- * To be called before an abort or a destroy releases this communicator's streams. Calls of other
- * communicators may be queued behind its own, and would then send wrong data to healthy peers. So those
- * communicators fail.
+ * To be called before an abort or a destroy releases this communicator's streams. It fails the communicators
+ * whose calls may be queued behind its own, since those calls would send wrong data to healthy peers.
  */
 void gpu_fail_dependents(struct gpu *gpu);
 
@@ -56,12 +52,12 @@ struct gpu_batch {
     size_t count;
     size_t capacity;
     bool is_captured;
-    struct gpu *gpu;                 /* once it has begun */
+    struct gpu_sendrecv *executor;   /* once it has begun */
     const struct message *unmatched; /* to or from this rank itself, without the other end */
 };
 
 shmccl_status gpu_batch_add(struct gpu_batch *batch, const struct message *message, bool is_captured);
 /* The task that puts them on their streams. It must come before the collectives in a list of tasks. */
 void gpu_prepare_batch(struct gpu *gpu, struct gpu_batch *batch, struct task *task);
-/* To be called on a shipment once all tasks of that list have ended, or if none is going to run. */
+/* To be called on a batch once all tasks of that list have ended, or if none is going to run. */
 shmccl_status gpu_conclude_batch(void *work);

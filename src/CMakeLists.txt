@@ -4,6 +4,11 @@ file(GLOB sources CONFIGURE_DEPENDS base/*.c topo/*.c plan/*.c bootstrap/*.c mon
 if(SHMCCL_HAVE_CUDA)
     file(GLOB gpu_sources CONFIGURE_DEPENDS ../cuda/*/*.c ../cuda/*/*.cu)
     list(FILTER gpu_sources EXCLUDE REGEX "/cuda/stub/")
+    # Some packagings of the toolkit leave NVTX out.
+    find_file(NVTX_HEADER nvtx3/nvToolsExt.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+    if(NOT NVTX_HEADER)
+        list(TRANSFORM gpu_sources REPLACE "runtime/nvtx\\.c$" "stub/nvtx.c")
+    endif()
 else()
     file(GLOB gpu_sources CONFIGURE_DEPENDS ../cuda/stub/*.c)
 endif()

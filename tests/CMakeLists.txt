@@ -86,6 +86,18 @@ if(SHMCCL_HAVE_CUDA)
     add_dependencies(slow_tests gpusim)
 endif()
 
+# A recipe that only the tests have.
+shmccl_add_suite(unit/recipe test_support shmccl_internal)
+target_sources(recipe_tests PRIVATE api/common/cases.c unit/plan/checker.c unit/plan/symbols.c)
+target_link_options(recipe_tests PRIVATE LINKER:--wrap=recipe_find)
+if(SHMCCL_HAVE_CUDA)
+    shmccl_add_program(recipe_gpu gpu "unit/recipe/executors_test.c;unit/recipe/tree.c;api/common/cases.c"
+                       test_support shmccl_internal)
+    target_compile_definitions(recipe_gpu_tests PRIVATE ON_GPU=1)
+    target_link_options(recipe_gpu_tests PRIVATE LINKER:--wrap=recipe_find)
+    add_dependencies(recipe_gpu_tests gpusim)
+endif()
+
 if(SHMCCL_HAVE_CUDA)
     add_subdirectory(api/nccl)
 endif()

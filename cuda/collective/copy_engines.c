@@ -1,232 +1,267 @@
-/*
- * The memcpy route. Uploads, downloads and reductions each have a stream, so that the link is busy both ways.
- *
- * Work is enqueued in the schedule's order and depends only on what was enqueued before it. So it also
- * completes where the driver runs all three streams through one queue, which cannot see that a wait is for a
- * peer.
- */
-#include "cuda/runtime/context.h"
+#include "cuda/collective/copy_engines.h"
 
-struct needs {
-    struct wait_target list[GPU_RANKS];
-    int count;
-};
+#include "cuda/runtime/counters.h"
+#include "cuda/runtime/deferred_free.h"
 
-/* One move, with what it waits for. */
+/* One move, resolved. */
 struct job {
     const struct call *call;
     struct move move;
-    struct needs data;
-    struct needs room;
+    struct wait_target waits[MOST_GPU_WAITS]; /* for data, and then for room */
+    int data_count;
+    int room_count;
     uint64_t progress;
-    const char *input;
-    char *output; /* NULL if the step has none */
+    struct locations locations;
+    const struct location *slot; /* the destinations; either may be NULL */
+    const struct location *output;
 };
 
-shmccl_status copier_copy_any(const struct gpu *gpu, char *to, const char *from, uint32_t bytes,
-                              cudaStream_t stream)
+/* cudaMemcpyAsync between two buffers in host memory would block the caller. */
+static shmccl_status copy_bytes(const struct copy_transport *copy, char *to, const char *from, uint32_t bytes,
+                                enum work_stream stream)
 {
-    if (gpu->fabric.is_staged)
-        return CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
-    struct kernel_local local = {
-        .self = gpu->self, .source_count = 1, .sources = {from}, .target = to, .bytes = bytes};
-    return CUDA_CHECK(kernel_launch_local(&local, stream));
+    if (copy->has_host_buffer)
+        return context_copy(copy->context, to, from, bytes, copy->context->streams[stream]);
+    return CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, copy->context->streams[stream]));
 }
 
-static shmccl_status copy(const struct gpu *gpu, char *to, const char *from, uint32_t bytes,
-                          cudaStream_t stream)
+static shmccl_status hand_over(const struct copy_transport *copy, enum work_stream from, enum work_stream to)
 {
-    if (gpu->copier.has_host_buffer)
-        return copier_copy_any(gpu, to, from, bytes, stream);
-    return CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
+    return call_order_hand_over(&copy->context->order, copy->context->streams[from],
+                                copy->context->streams[to]);
 }
 
-static char *slot_of(const struct gpu *gpu, int rank, const struct move *move, int slot)
+static shmccl_status upload(const struct copy_transport *copy, const struct job *job, const char *from)
 {
-    const struct staging *staging = &gpu->staging;
-    char *region = gpu->copier.has_host_buffer ? staging->pinned.device : staging->pinned.host;
-    return region + copy_slot_offset(gpu, &gpu->copier.walk, move, rank, slot);
+    cudaStream_t up = copy->context->streams[WORK_UP];
+    if (copy->kernel->wait_mode == WAIT_IN_STREAM)
+        TRY(counters_wait_in_stream(copy->context, up, STREAM_CONSUMED, job->waits + job->data_count,
+                                    job->room_count));
+    TRY(copy_bytes(copy, job->slot->address, from, job->slot->bytes, WORK_UP));
+    return counter_signal(copy->context, up, STREAM_POSTED, job->progress);
 }
 
-static shmccl_status upload(const struct gpu *gpu, const struct job *job, const char *from)
+/* Source i, if it is a slot, goes to `to` + i chunks. */
+static shmccl_status download(const struct copy_transport *copy, const struct job *job, char *to)
 {
-    cudaStream_t up = gpu->copier.streams[COPY_UP];
-    TRY(gate_hold_stream(gpu, up, STREAM_CONSUMED, job->room.list, job->room.count));
-    TRY(copy(gpu, slot_of(gpu, gpu->team->rank, &job->move, job->move.step->write_slot), from,
-             job->move.bytes, up));
-    return gate_signal(gpu, up, STREAM_POSTED, job->progress);
-}
-
-/* Source i goes to `to` + i chunks. */
-static shmccl_status download(const struct gpu *gpu, const struct job *job, char *to)
-{
-    cudaStream_t down = gpu->copier.streams[COPY_DOWN];
-    TRY(gate_hold_stream(gpu, down, STREAM_POSTED, job->data.list, job->data.count));
-    for (int index = 0; index < job->data.count; index++) {
-        int rank = job->data.list[index].rank;
-        if (rank != gpu->team->rank)
-            TRY(copy(gpu, to + (size_t)index * gpu->copier.walk.chunk,
-                     slot_of(gpu, rank, &job->move, job->move.step->read_slot), job->move.bytes, down));
+    cudaStream_t down = copy->context->streams[WORK_DOWN];
+    if (copy->kernel->wait_mode == WAIT_IN_STREAM)
+        TRY(counters_wait_in_stream(copy->context, down, STREAM_POSTED, job->waits, job->data_count));
+    for (int index = 0; index < job->data_count; index++) {
+        const struct location *source = &job->locations.sources[index];
+        if (source->kind == OPERAND_SLOT)
+            TRY(copy_bytes(copy, to + (size_t)index * copy->walk.chunk, source->address, source->bytes,
+                           WORK_DOWN));
     }
-    return gate_signal(gpu, down, STREAM_CONSUMED, job->progress);
+    return counter_signal(copy->context, down, STREAM_CONSUMED, job->progress);
 }
 
 /*
- * In place, an output overwrites input that the up stream may still be reading. Where the buffer is cut among
- * the ranks that cannot happen: a piece's result depends on the upload of that piece.
+ * In place, an output overwrites input that the up stream may still be reading. That cannot happen if the
+ * buffer is split and each shard is read once, since a shard's result then depends on that read.
  */
-static bool must_outwait_uploads(const struct gpu *gpu, const struct job *job)
+static bool must_outwait_uploads(const struct copy_transport *copy)
 {
-    return !gpu->copier.walk.schedule.cuts && job->call->input && job->call->output;
+    const struct schedule *schedule = &copy->walk.schedule;
+    return (!schedule->splits_buffer || schedule->rereads_input) && copy->map.input && copy->map.output;
 }
 
-static shmccl_status outwait_uploads(const struct gpu *gpu, const struct job *job, enum copy_stream stream)
+static shmccl_status outwait_uploads(const struct copy_transport *copy, const struct job *job,
+                                     enum work_stream stream)
 {
-    if (!job->output || !must_outwait_uploads(gpu, job))
+    if (!job->output || !must_outwait_uploads(copy))
         return SHMCCL_OK;
     return CUDA_CHECK(
-        cudaStreamWaitEvent(gpu->copier.streams[stream], gpu->events[EVENT_UPLOADED + job->move.frame], 0));
+        cudaStreamWaitEvent(copy->context->streams[stream], copy->uploaded[job->move.frame], 0));
 }
 
-static shmccl_status copy_input(const struct gpu *gpu, const struct job *job)
+static shmccl_status copy_from_input(const struct copy_transport *copy, const struct job *job)
 {
-    const cudaStream_t *streams = gpu->copier.streams;
-    if (job->output && job->output != job->input)
-        TRY(copy(gpu, job->output, job->input, job->move.bytes, streams[COPY_COMPUTE]));
-    if (job->move.step->write_slot == STEP_NONE)
+    const char *input = job->locations.sources[0].address;
+    if (job->output)
+        TRY(copy_bytes(copy, job->output->address, input, job->output->bytes, WORK_COMPUTE));
+    if (!job->slot)
         return SHMCCL_OK;
-    TRY(upload(gpu, job, job->input));
-    if (must_outwait_uploads(gpu, job))
-        CUDA_TRY(cudaEventRecord(gpu->events[EVENT_UPLOADED + job->move.frame], streams[COPY_UP]));
+    TRY(upload(copy, job, input));
+    if (must_outwait_uploads(copy))
+        CUDA_TRY(cudaEventRecord(copy->uploaded[job->move.frame], copy->context->streams[WORK_UP]));
     return SHMCCL_OK;
 }
 
-static shmccl_status copy_slot(const struct gpu *gpu, const struct job *job)
+static shmccl_status copy_to_output(const struct copy_transport *copy, const struct job *job)
 {
-    TRY(outwait_uploads(gpu, job, COPY_DOWN));
-    TRY(download(gpu, job, job->output));
-    if (job->move.step->write_slot == STEP_NONE)
+    TRY(outwait_uploads(copy, job, WORK_DOWN));
+    TRY(download(copy, job, job->output->address));
+    if (!job->slot)
         return SHMCCL_OK;
-    TRY(chain_hand_over(gpu, gpu->copier.streams[COPY_DOWN], gpu->copier.streams[COPY_UP]));
-    return upload(gpu, job, job->output);
+    TRY(hand_over(copy, WORK_DOWN, WORK_UP));
+    return upload(copy, job, job->output->address);
 }
 
-/* A result that is no output takes the place in the stage that this rank's own input leaves free. */
-static struct kernel_local describe_reduction(const struct gpu *gpu, const struct job *job, char *stage)
+static shmccl_status reduce(const struct copy_transport *copy, const struct job *job, const char *scratch,
+                            char *result)
 {
-    union call_kind kind = job->call->signature.kind;
+    struct call_kind kind = job->call->signature.kind;
     struct kernel_local local = {
-        .self = gpu->self,
-        .arithmetic = {kind.is.dtype, kind.is.op, true, job->move.step->finishes ? gpu->team->size : 1},
-        .source_count = job->data.count,
-        .target = job->output,
+        .self = copy->context->self,
+        .arithmetic = {kind.dtype, kind.op, true, job->move.step->finishes ? copy->walk.schedule.size : 1},
+        .source_count = job->data_count,
+        .target = result,
         .bytes = job->move.bytes,
     };
-    for (int index = 0; index < job->data.count; index++) {
-        char *place = stage + (size_t)index * gpu->copier.walk.chunk;
-        bool is_own = job->data.list[index].rank == gpu->team->rank;
-        local.ranks[index] = job->data.list[index].rank;
-        local.sources[index] = is_own ? job->input : place;
-        local.target = is_own && !job->output ? place : local.target;
+    for (int index = 0; index < job->data_count; index++) {
+        const struct location *source = &job->locations.sources[index];
+        local.ranks[index] = source->rank;
+        local.sources[index] =
+            source->kind == OPERAND_SLOT ? scratch + (size_t)index * copy->walk.chunk : source->address;
     }
-    return local;
+    TRY(hand_over(copy, WORK_DOWN, WORK_COMPUTE));
+    TRY(outwait_uploads(copy, job, WORK_COMPUTE));
+    return CUDA_CHECK(kernel_launch_local(&local, copy->context->streams[WORK_COMPUTE]));
 }
 
-static shmccl_status reduce(struct gpu *gpu, const struct job *job)
+/* A reduction, or a relay from slot to slot. A result that is no output stays in the scratch frame. */
+static shmccl_status move_through_scratch(struct copy_transport *copy, const struct job *job)
 {
-    struct copier *copier = &gpu->copier;
-    const cudaStream_t *streams = copier->streams;
-    int index = (int)(copier->reductions++ % STAGE_COUNT);
-    char *stage = copier->stages + index * gpu->staging.copy.frame_bytes;
-    cudaEvent_t stage_free = gpu->events[EVENT_STAGE_FREE + index];
-    struct kernel_local local = describe_reduction(gpu, job, stage);
-
-    if (copier->reductions > STAGE_COUNT)
-        CUDA_TRY(cudaStreamWaitEvent(streams[COPY_DOWN], stage_free, 0));
-    TRY(download(gpu, job, stage));
-    TRY(chain_hand_over(gpu, streams[COPY_DOWN], streams[COPY_COMPUTE]));
-    TRY(outwait_uploads(gpu, job, COPY_COMPUTE));
-    CUDA_TRY(kernel_launch_local(&local, streams[COPY_COMPUTE]));
-    if (job->move.step->write_slot != STEP_NONE) {
-        TRY(chain_hand_over(gpu, streams[COPY_COMPUTE], streams[COPY_UP]));
-        TRY(upload(gpu, job, local.target));
+    const cudaStream_t *streams = copy->context->streams;
+    int index = (int)(copy->scratch_uses++ % SCRATCH_FRAMES);
+    char *scratch = copy->scratch + index * copy->context->staging.copy_frame_bytes;
+    char *result = job->output ? job->output->address : scratch;
+    enum work_stream producer = job->move.step->reduces ? WORK_COMPUTE : WORK_DOWN;
+    if (copy->scratch_uses > SCRATCH_FRAMES)
+        CUDA_TRY(cudaStreamWaitEvent(streams[WORK_DOWN], copy->scratch_free[index], 0));
+    TRY(download(copy, job, scratch));
+    if (job->move.step->reduces)
+        TRY(reduce(copy, job, scratch, result));
+    if (job->slot) {
+        TRY(hand_over(copy, producer, WORK_UP));
+        TRY(upload(copy, job, result));
     }
-    return CUDA_CHECK(cudaEventRecord(stage_free, streams[job->output ? COPY_COMPUTE : COPY_UP]));
+    return CUDA_CHECK(
+        cudaEventRecord(copy->scratch_free[index], streams[job->slot && !job->output ? WORK_UP : producer]));
 }
 
-static void describe_job(const struct walk *walk, struct job *job)
+static shmccl_status enqueue(struct copy_transport *copy, struct job *job)
 {
-    const struct step *step = job->move.step;
-    job->data.count = step->source_count;
-    job->room.count = walk_room_need_count(walk, &job->move);
-    for (int index = 0; index < job->data.count; index++)
-        job->data.list[index] = walk_data_need(walk, &job->move, index);
-    for (int index = 0; index < job->room.count; index++)
-        job->room.list[index] = walk_room_need(walk, &job->move, index);
-    job->input = step->input != STEP_NONE ? job->call->input + walk_input_offset(walk, &job->move) : NULL;
-    job->output = step->output != STEP_NONE ? job->call->output + walk_output_offset(walk, &job->move) : NULL;
+    struct locations *locations = &job->locations;
+    move_resolve(&copy->walk, &job->move, &copy->map, locations);
+    job->slot = location_find(locations->destinations, locations->destination_count, OPERAND_SLOT);
+    job->output = location_find(locations->destinations, locations->destination_count, OPERAND_OUTPUT);
+    job->progress = walk_pass(&copy->walk);
+    if (!job->move.step->reduces && locations->sources[0].kind == OPERAND_INPUT)
+        return copy_from_input(copy, job);
+    return !job->move.step->reduces && job->output ? copy_to_output(copy, job)
+                                                   : move_through_scratch(copy, job);
 }
 
-shmccl_status copier_advance(struct gpu *gpu, struct task *task, enum task_state *state)
+static bool is_ready(const struct copy_transport *copy, const struct job *job, struct awaited *awaited)
 {
-    struct walk *walk = &gpu->copier.walk;
+    int rank = copy->walk.schedule.rank;
+    return counters_are_reached(copy->context, rank, STREAM_POSTED, job->waits, job->data_count, awaited) &&
+           counters_are_reached(copy->context, rank, STREAM_CONSUMED, job->waits + job->data_count,
+                                job->room_count, awaited);
+}
+
+/* Enqueues one tick at most. The launch queue is finite, and the ranks that drain it may need this thread. */
+static shmccl_status advance(void *self, struct task *task, enum task_state *state)
+{
+    struct copy_transport *copy = self;
+    struct walk *walk = &copy->walk;
     struct job job = {.call = task->work};
     uint64_t tick = 0;
     for (*state = TASK_BLOCKED; walk_find(walk, &job.move); *state = TASK_MOVED) {
-        /* The launch queue is finite, and the ranks that would drain it may be waiting for this thread. */
         if (*state == TASK_MOVED && walk->position / TICK_POSITIONS != tick)
             return SHMCCL_OK;
         tick = walk->position / TICK_POSITIONS;
-        describe_job(walk, &job);
-        if (gpu->is_call_gated && !(gate_is_open(gpu, task, STREAM_POSTED, job.data.list, job.data.count) &&
-                                    gate_is_open(gpu, task, STREAM_CONSUMED, job.room.list, job.room.count)))
+        job.data_count = job.move.step->source_count;
+        job.room_count = walk_list_waits(walk, &job.move, job.waits) - job.data_count;
+        if (copy->kernel->wait_mode == WAIT_ON_HOST && !is_ready(copy, &job, &task->awaited))
             return SHMCCL_OK;
-        job.progress = walk_pass(walk);
-        TRY(job.move.step->reduces ? reduce(gpu, &job)
-            : job.input            ? copy_input(gpu, &job)
-                                   : copy_slot(gpu, &job));
+        TRY(enqueue(copy, &job));
     }
-    gpu->copier.channel = walk_end(walk);
+    copy->channel = walk_end(walk);
     *state = TASK_ENDED;
-    TRY(gate_signal(gpu, gpu->copier.streams[COPY_UP], STREAM_POSTED, gpu->copier.channel.base));
-    return gate_signal(gpu, gpu->copier.streams[COPY_DOWN], STREAM_CONSUMED, gpu->copier.channel.base);
+    TRY(counter_signal(copy->context, copy->context->streams[WORK_UP], STREAM_POSTED, copy->channel.base));
+    return counter_signal(copy->context, copy->context->streams[WORK_DOWN], STREAM_CONSUMED,
+                          copy->channel.base);
 }
 
-static shmccl_status notice_host_buffer(struct copier *copier, const char *buffer, const struct span *spans)
+static shmccl_status check_if_on_host(struct copy_transport *copy, const char *buffer,
+                                      const struct span *shards)
 {
     struct cudaPointerAttributes attributes = {.type = cudaMemoryTypeDevice};
     bool is_used = false;
-    for (int piece = 0; piece < copier->walk.schedule.size; piece++)
-        is_used |= buffer && spans[piece].bytes > 0;
+    for (int shard = 0; shard < copy->walk.schedule.size; shard++)
+        is_used |= buffer && shards[shard].bytes > 0;
     if (is_used)
         CUDA_TRY(cudaPointerGetAttributes(&attributes, buffer));
-    copier->has_host_buffer |=
+    copy->has_host_buffer |=
         attributes.type == cudaMemoryTypeHost || attributes.type == cudaMemoryTypeUnregistered;
     return SHMCCL_OK;
 }
 
-shmccl_status copier_begin(struct gpu *gpu, struct call *call)
+static shmccl_status begin(void *self, struct task *task, enum task_state *state)
 {
-    struct copier *copier = &gpu->copier;
-    const struct schedule *schedule = schedule_find(&gpu->schedules, call->signature.kind);
-    struct chunking chunking = call_chunking(call, schedule, &gpu->staging.copy);
-    copier->walk = walk_begin(*schedule, call->inputs, call->outputs, chunking, 0, copier->channel);
-    copier->reductions = 0;
-    copier->has_host_buffer = false;
-    atomic_store(&copier->base_for_monitor, copier->channel.base);
-    TRY(notice_host_buffer(copier, call->input, call->inputs));
-    TRY(notice_host_buffer(copier, call->output, call->outputs));
-    TRY(reducer_follow(gpu, call, chunking));
-
-    CUDA_TRY(cudaEventRecord(gpu->events[EVENT_HANDOVER], call->stream));
-    for (int stream = 0; stream < COPY_STREAM_COUNT; stream++)
-        CUDA_TRY(cudaStreamWaitEvent(copier->streams[stream], gpu->events[EVENT_HANDOVER], 0));
+    struct copy_transport *copy = self;
+    struct gpu_context *context = copy->context;
+    struct call *call = task->work;
+    const struct schedule *schedule = schedule_find(&context->schedules, call->signature.kind);
+    *state = TASK_BLOCKED;
+    if (schedule->has_reducers && !cpu_reducer_has_room(&copy->reducer, &task->awaited))
+        return SHMCCL_OK;
+    TRY(kernel_transport.begin(copy->kernel, task, state));
+    struct chunking chunking = call_chunking(call, schedule, context->staging.copy_frame_bytes);
+    copy->walk = walk_begin(*schedule, call->inputs, call->outputs, chunking, 0, copy->channel);
+    copy->scratch_uses = 0;
+    copy->has_host_buffer = false;
+    context->copy_base = copy->channel.base;
+    TRY(check_if_on_host(copy, call->input, call->inputs));
+    TRY(check_if_on_host(copy, call->output, call->outputs));
+    copy->map = copy_memory_map(&context->staging,
+                                copy->has_host_buffer ? context->staging.device : context->staging.host);
+    copy->map.input = call->input;
+    copy->map.output = call->output;
+    TRY(cpu_reducer_submit(&copy->reducer, call, chunking, copy->channel));
+    CUDA_TRY(cudaEventRecord(context->order.handover, call->stream));
+    for (int stream = 0; stream < WORK_STREAM_COUNT; stream++)
+        CUDA_TRY(cudaStreamWaitEvent(context->streams[stream], context->order.handover, 0));
     return SHMCCL_OK;
 }
 
-shmccl_status copier_end(struct gpu *gpu, const struct call *call)
+static shmccl_status join(void *self, const struct call *call)
 {
-    for (int stream = 0; stream < COPY_STREAM_COUNT; stream++)
-        TRY(chain_hand_over(gpu, gpu->copier.streams[stream], call->stream));
+    const struct gpu_context *context = ((struct copy_transport *)self)->context;
+    for (int stream = 0; stream < WORK_STREAM_COUNT; stream++)
+        TRY(call_order_hand_over(&context->order, context->streams[stream], call->stream));
     return SHMCCL_OK;
+}
+
+static shmccl_status end(void *self, struct task *task, enum task_state *state)
+{
+    return kernel_transport.end(((struct copy_transport *)self)->kernel, task, state);
+}
+
+static shmccl_status flush(void *self, const struct call *call)
+{
+    bool is_idle;
+    for (int stream = 0; stream < WORK_STREAM_COUNT; stream++)
+        TRY(cuda_poll_stream(((struct copy_transport *)self)->context->streams[stream], &is_idle));
+    return cuda_poll_stream(call->stream, &is_idle);
+}
+
+const struct transport copy_transport = {begin, advance, join, end, flush};
+
+shmccl_status copy_transport_open(struct copy_transport *copy)
+{
+    TRY(cuda_create_events(copy->scratch_free, SCRATCH_FRAMES));
+    TRY(cuda_create_events(copy->uploaded, FRAME_COUNT));
+    return CUDA_CHECK(
+        cudaMalloc((void **)&copy->scratch, SCRATCH_FRAMES * copy->context->staging.copy_frame_bytes));
+}
+
+void copy_transport_close(struct copy_transport *copy)
+{
+    cuda_destroy_events(copy->scratch_free, SCRATCH_FRAMES);
+    cuda_destroy_events(copy->uploaded, FRAME_COUNT);
+    deferred_free_device(copy->scratch);
 }

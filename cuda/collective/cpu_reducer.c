@@ -1,128 +1,107 @@
-#include "base/self.h"
-#include "cuda/runtime/context.h"
+#include "cuda/collective/cpu_reducer.h"
 
-static shared_word *own_counter(const struct gpu *gpu)
+#include "base/self.h"
+#include "cuda/runtime/counters.h"
+#include "host/collective/moves.h"
+
+static shared_word *own_counter(const struct gpu_context *context)
 {
-    return lane_counter(gpu->staging.lane, gpu->team->rank, STREAM_REDUCED);
+    return lane_counter(context->staging.lane, context->team->rank, STREAM_REDUCED);
 }
 
 /* A rank whose GPU has faulted is destroyed with calls in the queue, and without any failure on record. */
-static bool is_called_off(const struct gpu *gpu)
+static bool is_cancelled(const struct cpu_reducer *reducer)
 {
-    return team_has_failed(gpu->team) || atomic_load(&gpu->reducer.should_stop);
+    return team_has_failed(reducer->context->team) || atomic_load(&reducer->should_stop);
 }
 
-/* False if it was called off instead. */
-static bool await_needs(const struct gpu *gpu, const struct walk *walk, const struct move *move)
+/* False if the call was cancelled instead. */
+static bool await_move(const struct cpu_reducer *reducer, const struct walk *walk, const struct move *move)
 {
     struct patience patience = {0};
-    for (int index = 0; index < walk_need_count(walk, move); index++) {
-        struct wait_target need = walk_need(walk, move, index);
+    for (int index = 0; index < walk_wait_count(walk, move); index++) {
+        struct wait_target wait = walk_wait(walk, move, index);
         struct awaited awaited;
         int counter = index < move->step->source_count ? STREAM_POSTED : STREAM_CONSUMED;
-        while (!gate_is_open_for(gpu, walk->schedule.rank, &awaited, counter, &need, 1) &&
-               !is_called_off(gpu))
+        while (!counters_are_reached(reducer->context, walk->schedule.rank, counter, &wait, 1, &awaited) &&
+               !is_cancelled(reducer))
             wait_a_while(&awaited, &patience);
     }
-    return !is_called_off(gpu);
+    return !is_cancelled(reducer);
 }
 
-static void reduce_move(const struct gpu *gpu, union call_kind kind, const struct walk *walk,
-                        const struct move *move)
+static void run_call(const struct cpu_reducer *reducer, const struct reduce_table *table,
+                     const struct reducer_call *call)
 {
-    const struct team *team = gpu->team;
-    struct lane lane = gpu->staging.lane;
-    const void *sources[GPU_RANKS];
-    union factor factors[GPU_RANKS];
-    /* This rank's GPU has begun the call, and cannot end it without this result. */
-    uint64_t sequence = lane_latest_sequence(lane, team->rank);
-    for (int rank = 0; rank < team->size; rank++) {
-        sources[rank] =
-            gpu->staging.pinned.host + copy_slot_offset(gpu, walk, move, rank, move->step->read_slot);
-        factors[rank].bits =
-            kind.is.op == OP_SCALED_SUM ? atomic_load(&lane_header(lane, rank, sequence)->factor) : 0;
-    }
-    struct reduction reduction = {
-        .sources = sources,
-        .source_count = team->size,
-        .output = gpu->staging.pinned.host +
-                  copy_slot_offset(gpu, walk, move, walk->schedule.rank, move->step->write_slot),
-        .count = move->bytes / shmccl_dtype_size(kind.is.dtype),
-        .divisor = team->size,
-        .factors = factors,
-    };
-    reduce_run(gpu->reducer.reduce_table, kind.is.dtype, kind.is.op, &reduction);
-}
-
-static void run_call(const struct gpu *gpu, const struct reducer_call *call)
-{
-    struct span pieces[GPU_RANKS];
-    pieces[gpu->team->rank] = call->piece;
-    struct walk walk = walk_begin(gpu->schedules.reducer, pieces, pieces, call->chunking, 0, call->channel);
+    const struct gpu_context *context = reducer->context;
+    struct lane lane = context->staging.lane;
+    struct memory_map map = copy_memory_map(&context->staging, context->staging.host);
+    struct span shards[GPU_RANKS];
+    shards[context->team->rank] = call->shard;
+    struct walk walk = walk_begin(schedule_find(&context->schedules, call->kind)[1], shards, shards,
+                                  call->chunking, 0, call->channel);
     for (struct move move; walk_find(&walk, &move);) {
-        if (!await_needs(gpu, &walk, &move))
+        struct locations locations;
+        if (!await_move(reducer, &walk, &move))
             return;
-        reduce_move(gpu, call->kind, &walk, &move);
-        atomic_store_explicit(own_counter(gpu), walk_pass(&walk), memory_order_release);
+        move_resolve(&walk, &move, &map, &locations);
+        /* This rank's GPU has begun the call, and cannot end it without this result. */
+        move_execute(table, call->kind, lane, lane_latest_sequence(lane, context->team->rank), &walk, &move,
+                     &locations);
+        word_store(own_counter(context), walk_pass(&walk));
     }
-    atomic_store_explicit(own_counter(gpu), walk_end(&walk).base, memory_order_release);
+    word_store(own_counter(context), walk_end(&walk).base);
 }
 
 static void *run(void *argument)
 {
-    struct gpu *gpu = argument;
-    struct reducer *reducer = &gpu->reducer;
-    reducer->reduce_table = reduce_table_find(gpu->team->settings.simd);
+    struct cpu_reducer *reducer = argument;
+    const struct reduce_table *table = reduce_table_find(reducer->context->team->settings.simd);
     for (uint64_t next = 0;; atomic_store(&reducer->completed, ++next)) {
         struct patience patience = {0};
-        struct awaited submission = {.counter = &reducer->submitted,
-                                     .target = next + 1,
-                                     .bell = &reducer->submission_bell,
-                                     .failure = &reducer->should_stop,
-                                     .is_crowded = true};
+        struct awaited submission = {&reducer->submitted, next + 1, &reducer->submission_bell,
+                                     &reducer->should_stop, .is_crowded = true};
         while (atomic_load(&reducer->submitted) == next) {
             if (atomic_load(&reducer->should_stop))
                 return NULL;
             wait_a_while(&submission, &patience);
         }
-        run_call(gpu, &reducer->queue[next % REDUCER_QUEUE_LENGTH]);
+        run_call(reducer, table, &reducer->queue[next % REDUCER_QUEUE_LENGTH]);
     }
 }
 
-bool reducer_has_room(struct gpu *gpu, struct task *task)
+bool cpu_reducer_has_room(struct cpu_reducer *reducer, struct awaited *awaited)
 {
-    struct reducer *reducer = &gpu->reducer;
-    task->awaited = (struct awaited){.counter = &reducer->completed,
-                                     .target = atomic_load(&reducer->submitted) + 1 - REDUCER_QUEUE_LENGTH,
-                                     .failure = &gpu->team->control->failure,
-                                     .is_crowded = true};
-    return counter_reached(atomic_load(&reducer->completed), task->awaited.target);
+    *awaited = (struct awaited){.counter = &reducer->completed,
+                                .target = atomic_load(&reducer->submitted) + 1 - REDUCER_QUEUE_LENGTH,
+                                .failure = &reducer->context->team->control->failure,
+                                .is_crowded = true};
+    return counter_reached(atomic_load(&reducer->completed), awaited->target);
 }
 
-shmccl_status reducer_follow(struct gpu *gpu, const struct call *call, struct chunking chunking)
+shmccl_status cpu_reducer_submit(struct cpu_reducer *reducer, const struct call *call,
+                                 struct chunking chunking, struct channel channel)
 {
-    struct reducer *reducer = &gpu->reducer;
+    const struct gpu_context *context = reducer->context;
     uint64_t submitted = atomic_load(&reducer->submitted);
-    if (call->signature.kind.is.algorithm != ALGORITHM_CPU) {
-        /* Left far behind, the counter would pass for one far ahead. A busy thread will bring it near itself.
-         */
+    if (!schedule_find(&context->schedules, call->signature.kind)->has_reducers) {
+        /* A counter far behind would pass for one far ahead. A thread that is busy will advance it itself. */
         if (atomic_load(&reducer->completed) == submitted)
-            atomic_store(own_counter(gpu), gpu->copier.channel.base);
+            atomic_store(own_counter(context), channel.base);
         return SHMCCL_OK;
     }
     if (!reducer->is_running)
-        TRY(self_start_thread("shmccl-reduce", run, gpu, &reducer->thread));
+        TRY(self_start_thread("shmccl-reduce", run, reducer, &reducer->thread));
     reducer->is_running = true;
-    reducer->queue[submitted % REDUCER_QUEUE_LENGTH] = (struct reducer_call){
-        call->signature.kind, chunking, gpu->copier.channel, call->inputs[gpu->team->rank]};
+    reducer->queue[submitted % REDUCER_QUEUE_LENGTH] =
+        (struct reducer_call){call->signature.kind, chunking, channel, call->inputs[context->team->rank]};
     atomic_store(&reducer->submitted, submitted + 1);
     bell_notify(&reducer->submission_bell);
     return SHMCCL_OK;
 }
 
-void reducer_stop(struct gpu *gpu)
+void cpu_reducer_stop(struct cpu_reducer *reducer)
 {
-    struct reducer *reducer = &gpu->reducer;
     if (!reducer->is_running)
         return;
     atomic_store(&reducer->should_stop, 1);

@@ -1,43 +1,42 @@
 /*
- * The staged route, the last resort. cudaMemcpyAsync moves the data between the caller's buffers and host
- * buffers that are this rank's own, and the CPU does the rest. It needs no kernel, registered memory, IPC or
- * stream operation. A call blocks until the stream has reached it and its last copy is enqueued.
+ * The transport of the staged route, the last resort. It needs no kernel, registered memory, IPC or stream
+ * operation. The host executor walks the schedule, and each move finds its chunk of the input in a private
+ * host buffer and leaves its chunk of the output in another. cudaMemcpyAsync uploads some moves ahead of the
+ * CPU and downloads behind it. A call blocks until the stream has reached it and its last copy is enqueued.
+ *
+ * That is safe in place. A schedule overwrites only input that this or an earlier move has used, and the CPU
+ * has waited for the upload of that.
  */
 #pragma once
 
-#include "cuda/runtime/runtime.h"
+#include "cuda/collective/transport.h"
+#include "cuda/runtime/deferred_free.h"
 #include "host/collective/executor.h"
 
 /* The most copies that are under way in each direction. */
 #define STAGED_DEPTH 8
 
-struct gpu;
-
 /* The host buffers of one direction, which the moves of a call use in turn. */
 struct staged_ring {
-    char *buffers;
+    struct host_buffer buffers;
     cudaEvent_t copied[STAGED_DEPTH];
-    uint64_t copies; /* enqueued in the call in hand */
+    uint64_t copies; /* enqueued in the current call */
 };
 
-struct staged {
-    struct host host; /* runs the collectives, in a lane apart from the rank's host calls */
-    char *memory;
-    bool is_pinned;
+struct staged_transport {
+    const struct gpu_context *context;
+    struct host host; /* has a lane apart from that of the rank's host calls */
     struct staged_ring up;
     struct staged_ring down;
-    char *message_buffers; /* a frame for each way */
-
-    /* The collective in hand. */
+    /* The current call. */
     struct task task;  /* the host executor's */
     struct walk ahead; /* at the next move whose input is to be uploaded */
     uint64_t inputs_used;
     uint64_t depth;
 };
 
-/* Collective; after sendrecv_open. Closing takes one that is zeroed or half made too. */
-shmccl_status staged_open(struct gpu *gpu);
-void staged_close(struct gpu *gpu);
+extern const struct transport staged_transport;
 
-/* Takes a step of a collective. `state` is TASK_ENDED after the last. */
-shmccl_status staged_advance(struct gpu *gpu, struct task *task, enum task_state *state);
+/* Collective. Closing is safe on one that is zeroed or partly opened, and leaves `host` to host_close. */
+shmccl_status staged_transport_open(struct staged_transport *staged);
+void staged_transport_close(struct staged_transport *staged);

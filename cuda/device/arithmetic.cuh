@@ -19,19 +19,16 @@ struct Tile {
     Pack packs[2 * TILE_PACKS];
 };
 
-/* Wrapping operations do not depend on the sign. */
-template <typename T, bool = cuda::std::is_integral<T>::value> struct Wrapping {
-    using Type = T;
-};
-template <typename T> struct Wrapping<T, true> {
-    using Type = cuda::std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
-};
+/* Integers are added and multiplied as unsigned words, which wrap whatever the sign. */
+template <typename T>
+using Wrapping = cuda::std::conditional_t<cuda::std::is_integral_v<T>,
+                                          cuda::std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>, T>;
 
 struct Add {
     static constexpr bool depends_on_sign = false;
     template <typename T> __device__ static T apply(T a, T b)
     {
-        return static_cast<T>(static_cast<typename Wrapping<T>::Type>(a) + b);
+        return static_cast<T>(static_cast<Wrapping<T>>(a) + b);
     }
 };
 
@@ -39,7 +36,7 @@ struct Multiply {
     static constexpr bool depends_on_sign = false;
     template <typename T> __device__ static T apply(T a, T b)
     {
-        return static_cast<T>(static_cast<typename Wrapping<T>::Type>(a) * b);
+        return static_cast<T>(static_cast<Wrapping<T>>(a) * b);
     }
 };
 

@@ -1,13 +1,13 @@
 /*
- * A way carries the stream messages from one rank to another. This is one end of it, for C and for kernels.
+ * One end of a connection, which carries the stream messages from one rank to another. For C and for kernels.
  *
  * A message is the direct broadcast of two ranks, walked by plan/walk.h, in channels and slots that belong to
- * the way alone. A collective ends only once all ranks have begun it, and the walk relies on that to know
- * that the call before the previous one is over. A send does not wait for its receive, so it checks that
+ * the connection alone. A collective ends only once all ranks have begun it, and the walk relies on that to
+ * know that the call before the previous one is over. A send does not wait for its receive, so it checks that
  * itself before it begins. The same check frees the place for its label, which the receiver compares with its
  * own.
  *
- * Nothing here waits, so one block or one thread can serve many ways, and can stop and go on later.
+ * Nothing here waits, so one block or one thread can serve many endpoints, and can stop and resume.
  */
 #pragma once
 
@@ -48,33 +48,32 @@ HOST_DEVICE shmccl_dtype label_dtype(uint64_t label)
     return (shmccl_dtype)((label & 0xff) - 1);
 }
 
-/* What one end of one channel writes, in pinned memory. */
+/* The control line that one endpoint writes for one channel, in the staging memory. */
 struct endpoint_line {
     shared_word progress;
-    shared_word pending;   /* the label of the message in hand, or 0 */
+    shared_word pending;   /* the label of the current message, or 0 */
     shared_word labels[2]; /* a sender's, of alternate messages */
-    /* A receiver's objection. Each word changes once, from 0, so they need no order. */
+    /* A receiver's report of a mismatch. Each word changes once, from 0, so they need no order. */
     shared_word expected; /* its own label */
-    shared_word found;    /* and the one that came instead */
+    shared_word found;    /* the one that came instead */
     char padding[LINE_BYTES - 6 * sizeof(uint64_t)];
 };
 
-/* What an end keeps of a channel between launches, in device memory, since a graph replays without the host.
- */
+/* What an endpoint keeps of a channel between launches. It is in device memory, for graphs' replays. */
 struct endpoint_state {
     struct channel channel;
-    uint64_t position; /* in the message in hand */
-    uint64_t next;     /* and its index in the exchange's list */
+    uint64_t position; /* in the current message */
+    uint64_t next;     /* that message's index in the batch's list */
 };
 
-/* One message. Its pace has its length, and is the same at both ends. */
+/* One message. Its chunking has its length, and is the same at both ends. */
 struct descriptor {
     char *buffer;
     uint64_t label;
     struct chunking chunking;
 };
 
-/* An end, with its share of an exchange's list. Lines and states are arrays, of one for each channel. */
+/* It has its part of a batch's list. Lines and states are arrays, with an element for each channel. */
 struct endpoint {
     struct endpoint_line *mine;
     struct endpoint_line *theirs;
@@ -83,24 +82,24 @@ struct endpoint {
     char *flags; /* in the receiver's memory, if the slots are there; else NULL */
     uint16_t first;
     uint16_t last; /* not included */
-    uint8_t end;
+    uint8_t role;
 };
 
-/* An end's schedule with its arrays, so that a kernel's arguments can hold it. */
-struct endpoint_script {
+/* An endpoint's schedule with its arrays, so that a kernel's arguments can hold it. */
+struct endpoint_schedule {
     struct schedule schedule;
     struct step steps[MOST_STEPS(ROLE_COUNT)];
-    struct link links[MOST_DEPENDENCIES(ROLE_COUNT)];
+    struct operand operands[MOST_OPERANDS(ROLE_COUNT)];
 };
 
-/* An end's place in one channel. It points into itself, and so must stay where it was opened. */
+/* An endpoint's position in one channel. It points into itself, and so must stay where it was opened. */
 struct endpoint_cursor {
     struct endpoint endpoint;
-    const struct endpoint_script *script;
+    const struct endpoint_schedule *schedule;
     const struct descriptor *list;
     uint32_t channel;
     struct endpoint_state state;
-    uint64_t seen; /* the other end's progress when it was last acquired */
+    uint64_t seen; /* the other endpoint's progress when it was last acquired */
     struct span span;
     struct walk walk;
     struct move move; /* of no bytes in an empty message */
@@ -112,7 +111,7 @@ ENDPOINT_FUNCTION bool endpoint_is_done(const struct endpoint_cursor *cursor)
     return cursor->state.next == cursor->endpoint.last;
 }
 
-/* Takes in hand the next message that uses this channel, and tells the monitor. */
+/* Goes to the next message that uses this channel, and tells the monitor. */
 ENDPOINT_FUNCTION void endpoint_next_message(struct endpoint_cursor *cursor)
 {
     while (!endpoint_is_done(cursor) &&
@@ -123,9 +122,9 @@ ENDPOINT_FUNCTION void endpoint_next_message(struct endpoint_cursor *cursor)
     if (endpoint_is_done(cursor))
         return;
     struct chunking chunking = cursor->list[cursor->state.next].chunking;
-    struct schedule schedule = cursor->script->schedule;
-    schedule.steps = cursor->script->steps;
-    schedule.links = cursor->script->links;
+    struct schedule schedule = cursor->schedule->schedule;
+    schedule.steps = cursor->schedule->steps;
+    schedule.operands = cursor->schedule->operands;
     cursor->span.offset = 0;
     cursor->span.bytes = chunking.longest;
     cursor->walk =
@@ -136,13 +135,13 @@ ENDPOINT_FUNCTION void endpoint_next_message(struct endpoint_cursor *cursor)
         cursor->move.bytes = 0;
 }
 
-/* `begins` is false where an earlier launch left this exchange unfinished. */
+/* `begins` is false where an earlier launch left this batch unfinished. */
 ENDPOINT_FUNCTION void endpoint_open(struct endpoint_cursor *cursor, const struct endpoint *endpoint,
-                                     const struct endpoint_script *scripts, const struct descriptor *list,
+                                     const struct endpoint_schedule *schedules, const struct descriptor *list,
                                      uint32_t channel, bool begins)
 {
     cursor->endpoint = *endpoint;
-    cursor->script = &scripts[endpoint->end];
+    cursor->schedule = &schedules[endpoint->role];
     cursor->list = list;
     cursor->channel = channel;
     cursor->state = endpoint->states[channel];
@@ -166,17 +165,17 @@ ENDPOINT_FUNCTION bool endpoint_has_reached(struct endpoint_cursor *cursor, uint
     return counter_reached(cursor->seen, target);
 }
 
-/* A receiver never begins under another label: its monitor finds the objection, and fails the communicator.
- */
+/* A receiver never begins under another label. Its monitor reports the mismatch. */
 ENDPOINT_FUNCTION bool endpoint_begin(struct endpoint_cursor *cursor)
 {
     uint64_t base = cursor->state.channel.base;
     uint64_t place = base / CALL_POSITIONS % 2;
     uint64_t label = cursor->list[cursor->state.next].label;
     struct endpoint_line *mine = &cursor->endpoint.mine[cursor->channel];
-    if (!endpoint_has_reached(cursor, cursor->endpoint.end == ROLE_SENDER ? base - CALL_POSITIONS : base + 1))
+    if (!endpoint_has_reached(cursor,
+                              cursor->endpoint.role == ROLE_SENDER ? base - CALL_POSITIONS : base + 1))
         return false;
-    if (cursor->endpoint.end == ROLE_SENDER) {
+    if (cursor->endpoint.role == ROLE_SENDER) {
         store_relaxed(&mine->labels[place], label);
         return true;
     }
@@ -194,10 +193,10 @@ ENDPOINT_FUNCTION bool endpoint_is_ready(struct endpoint_cursor *cursor)
     if (endpoint_is_done(cursor) || !(cursor->has_begun || endpoint_begin(cursor)))
         return false;
     cursor->has_begun = true;
-    for (int index = 0; cursor->move.bytes > 0 && index < walk_need_count(&cursor->walk, &cursor->move);
+    for (int index = 0; cursor->move.bytes > 0 && index < walk_wait_count(&cursor->walk, &cursor->move);
          index++) {
-        struct wait_target need = walk_need(&cursor->walk, &cursor->move, index);
-        if (need.rank != cursor->endpoint.end && !endpoint_has_reached(cursor, need.target))
+        struct wait_target wait = walk_wait(&cursor->walk, &cursor->move, index);
+        if (wait.rank != cursor->endpoint.role && !endpoint_has_reached(cursor, wait.target))
             return false;
     }
     return true;
@@ -210,20 +209,17 @@ struct endpoint_copy {
     bool is_to_slot; /* else it is from one */
 };
 
-ENDPOINT_FUNCTION struct endpoint_copy endpoint_describe_move(const struct endpoint_cursor *cursor,
-                                                              uint64_t frame_bytes)
+ENDPOINT_FUNCTION struct endpoint_copy endpoint_resolve_move(const struct endpoint_cursor *cursor,
+                                                             uint64_t frame_bytes)
 {
-    const struct move *move = &cursor->move;
-    bool is_sender = cursor->endpoint.end == ROLE_SENDER;
-    struct endpoint_copy copy = {NULL, NULL, move->bytes, is_sender};
-    if (move->bytes == 0)
+    struct endpoint_copy copy = {NULL, NULL, cursor->move.bytes, cursor->endpoint.role == ROLE_SENDER};
+    if (copy.bytes == 0)
         return copy;
-    char *piece = cursor->list[cursor->state.next].buffer + move->offset;
-    char *slot = cursor->endpoint.slots + cursor->channel * FRAME_COUNT * frame_bytes +
-                 walk_slot_offset(&cursor->walk, move,
-                                  is_sender ? move->step->write_slot : move->step->read_slot, frame_bytes);
-    copy.from = is_sender ? piece : slot;
-    copy.to = is_sender ? slot : piece;
+    char *buffer = cursor->list[cursor->state.next].buffer;
+    struct outboxes slots = {cursor->endpoint.slots, 0, frame_bytes};
+    struct memory_map map = {buffer, buffer, slots, slots, NULL, {PLACEMENT_OUTBOX, 0}};
+    copy.from = operand_resolve(&cursor->walk, &cursor->move, &map, 0).address;
+    copy.to = operand_resolve(&cursor->walk, &cursor->move, &map, 1).address;
     return copy;
 }
 

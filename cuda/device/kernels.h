@@ -1,29 +1,26 @@
-/* The kernels, and what they are given. All pointers here are device addresses. */
+/* The collective kernels, and their arguments. All pointers here are device addresses. */
 #pragma once
 
 #include "bootstrap/lane.h"
-#include "plan/walk.h"
+#include "plan/operands.h"
 
 #include <cuda_runtime_api.h>
-#include <shmccl/shmccl.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 #define GPU_RANKS SHMCCL_MAX_GPU_RANKS
-
-/* Few blocks, so that the backward pass keeps the GPU. Each is a channel of its own. */
-#define CHANNEL_COUNT 8
+#define MOST_GPU_WAITS (2 * GPU_RANKS + 1)
 
 /* The counters of each rank in the stream lane. */
 enum stream_counter {
     STREAM_STOP = COUNTER_FINISHED + 1, /* an enum stop; monitors set it */
-    STREAM_HELD, /* HELD_MARK from when a kernel gives up a call, until the rank's streams are released */
+    STREAM_HELD,          /* HELD_MARK from when a kernel gives up a call, until the streams are released */
     STREAM_HOLDS_IMPORTS, /* not 0 while the rank may write to its peers' inboxes */
     STREAM_ARRIVED,       /* counts the calls whose start a peer waits for outside a kernel */
     STREAM_POSTED,        /* the copy engines' progress in writing slots */
-    STREAM_CONSUMED,      /* and in reading them */
+    STREAM_CONSUMED,      /* their progress in reading slots */
     STREAM_REDUCED,       /* the progress of the rank's reducer thread, in both */
     STREAM_PROGRESS,      /* the kernel's progress, one for each channel */
     STREAM_COUNTER_COUNT = STREAM_PROGRESS + CHANNEL_COUNT
@@ -32,21 +29,27 @@ enum stream_counter {
 enum stop {
     STOP_NONE,
     STOP_HOLD,   /* the communicator has failed: a kernel gives up its call, but holds its stream */
-    STOP_RELEASE /* and from now on it returns */
+    STOP_RELEASE /* a kernel gives up its call and returns */
 };
 
-/* A stream wait for 0 does not pass this. */
+/* A stream wait for 0 does not pass this value. */
 #define HELD_MARK UINT64_MAX
 
 /*
  * P2P data goes to the reader's GPU and counters go to the host, so a counter may overtake the data that it
  * announces. The writer therefore also stores its progress in a flag in the reader's memory, one for each
- * channel, and the reader waits for the counter and then for the flag.
+ * channel, and the reader waits for the counter and then for the flag. The flags of send/recv follow these.
  */
 #define P2P_FLAGS_BYTES ((size_t)CHANNEL_COUNT * LINE_BYTES)
 
+struct kernel_p2p {
+    struct inboxes inboxes;
+    char *local_flags[GPU_RANKS];
+    char *remote_flags[GPU_RANKS];
+};
+
 /*
- * A tiny all-reduce needs no counter: each 4 bytes of data share an 8-byte word with a flag, which is the low
+ * An LL all-reduce needs no counter: each 4 bytes of data share an 8-byte word with a flag, which is the low
  * half of the count of such calls. Calls alternate between two rows of words. Each call also rewrites one
  * word beyond its data, in rotation, so no flag lives long enough to be taken for a new one after the wrap.
  */
@@ -59,7 +62,7 @@ struct kernel_state {
     uint64_t sequence; /* of the last ended call */
     uint64_t ll_count;
     uint64_t has_given_up;          /* then later kernels publish nothing: their input may be garbage */
-    uint64_t lost_flags[GPU_RANKS]; /* not 0 if that peer's P2P flag did not come during the proof */
+    uint64_t lost_flags[GPU_RANKS]; /* not 0 if that peer's P2P flag did not come during a probe */
     uint32_t ended_blocks;
     struct channel channels[CHANNEL_COUNT];
 };
@@ -69,19 +72,8 @@ struct kernel_rank {
     struct lane lane;
     struct kernel_state *state;
     char *ll_words;
-    uint64_t frame_bytes;
     int rank;
     int size;
-};
-
-/* Where a route's outboxes lie. Each has CHANNEL_COUNT channels of FRAME_COUNT frames. */
-struct kernel_route {
-    const char *from[GPU_RANKS]; /* each writer's, as this rank reads it */
-    char *to[GPU_RANKS];         /* this rank's, as each reader reads it */
-    char *flags_from[GPU_RANKS]; /* the P2P flags that go with each of those */
-    char *flags_to[GPU_RANKS];
-    bool is_shared;   /* all readers read one copy, in host memory, which needs no flags */
-    bool is_unproven; /* a flag may never come, so the wait for it is bounded */
 };
 
 /* How sources are combined. */
@@ -98,13 +90,14 @@ enum kernel_body {
     BODY_WALK
 };
 
-/* One launch: a whole collective, or a stretch of one. */
+/* One launch: a whole collective, or a part of one. */
 struct kernel_call {
     struct kernel_rank self;
     enum kernel_body body;
     bool begins;      /* publishes the header */
     bool ends;        /* matches the peers' headers, and advances the state */
-    bool holds;       /* if it gives up, it stays until it is released */
+    bool holds;       /* if it gives up, it spins until it is released */
+    bool is_probe;    /* a P2P flag may never come, so the wait for it is bounded */
     uint64_t arrival; /* if not 0, stored to STREAM_ARRIVED at the beginning */
     uint64_t kind;
     uint64_t count;
@@ -115,15 +108,16 @@ struct kernel_call {
     uint8_t op;
     const char *input;
     char *output;
-    struct chunking chunking; /* a tiny call is one chunk in one channel */
+    struct chunking chunking; /* an LL call is one chunk in one channel */
 
     /* BODY_WALK runs the moves from position `first` up to, but not including, `last`. */
     uint64_t first;
     uint64_t last;
-    struct kernel_route route;
+    struct outboxes outboxes;
+    struct kernel_p2p p2p;
     struct schedule schedule; /* its pointers are the host's; the arrays follow */
     struct step steps[MOST_STEPS(GPU_RANKS)];
-    struct link links[MOST_DEPENDENCIES(GPU_RANKS)];
+    struct operand operands[MOST_OPERANDS(GPU_RANKS)];
     struct span inputs[GPU_RANKS];
     struct span outputs[GPU_RANKS];
 };

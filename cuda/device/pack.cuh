@@ -1,4 +1,4 @@
-/* Sixteen bytes in registers, and the way to and from memory of any alignment. */
+/* Sixteen bytes in registers, and their loads and stores at any alignment. */
 #pragma once
 
 #include <stdint.h>
@@ -46,8 +46,7 @@ template <typename Use> static __device__ __forceinline__ void with_widest_unit(
         use(uint8_t{});
 }
 
-/* The end of a caller's buffer: fewer than PACK_BYTES. Shifts keep the pack in registers, where an index
- * would not. */
+/* For the last bytes of a buffer. Shifts keep the pack in registers, where an index would not. */
 static __device__ inline Pack load_tail(const char *from, uint32_t bytes)
 {
     uint64_t halves[2] = {0, 0};
@@ -73,9 +72,8 @@ static __device__ inline void store_tail(char *to, const Pack &pack, uint32_t by
     }
 }
 
-/* The packs that one thread has in flight: at `first`, `first + stride` and so on, as far as they begin
- * before `end`. */
-template <int Count> struct Comb {
+/* The packs that one thread has in flight: those at `first`, `first + stride`... that begin before `end`. */
+template <int Count> struct StridedAccess {
     uint32_t first;
     uint32_t stride;
     uint32_t end;
@@ -98,7 +96,7 @@ template <int Count> struct Comb {
     }
 
     /* For the library's own slots, which have room for a whole last pack. */
-    __device__ __forceinline__ Comb padded(bool is_slot) const
+    __device__ __forceinline__ StridedAccess padded(bool is_slot) const
     {
         return {first, stride, is_slot ? (end + PACK_BYTES - 1) / PACK_BYTES * PACK_BYTES : end};
     }

@@ -1,46 +1,45 @@
-/* Block b serves channel b of every way, and so deals only with the peers' block b. Thread w watches way w.
- */
+/* Block b serves channel b of every endpoint, with the peers' block b. Thread e polls endpoint e. */
 #include "cuda/device/sendrecv.h"
 #include "cuda/device/transfer.cuh"
 
-static_assert(MOST_ENDPOINTS <= WARP_THREADS, "the smallest block has a thread for each way");
+static_assert(MOST_ENDPOINTS <= WARP_THREADS, "the smallest block has a thread for each endpoint");
 static_assert(sizeof(kernel_sendrecv) <= 4096, "every GPU takes the arguments");
 
 static __device__ void copy_in_block(const endpoint_copy &copy)
 {
-    TileComb comb = {threadIdx.x * PACK_BYTES, blockDim.x * PACK_BYTES, copy.bytes};
-    for (; comb.first < comb.end; comb.first += TILE_PACKS * comb.stride) {
+    TileAccess access = {threadIdx.x * PACK_BYTES, blockDim.x * PACK_BYTES, copy.bytes};
+    for (; access.first < access.end; access.first += TILE_PACKS * access.stride) {
         Pack packs[TILE_PACKS] = {};
-        comb.padded(!copy.is_to_slot).load(copy.from, packs);
-        comb.padded(copy.is_to_slot).store(copy.to, packs);
+        access.padded(!copy.is_to_slot).load(copy.from, packs);
+        access.padded(copy.is_to_slot).store(copy.to, packs);
     }
 }
 
 /* For a move that is ready by the counters. False if the communicator has failed. */
 static __device__ bool await_p2p_data(const kernel_sendrecv &sendrecv, const endpoint_cursor &cursor)
 {
-    return !cursor.endpoint.flags || cursor.endpoint.end == ROLE_SENDER || cursor.move.bytes == 0 ||
-           await_flag(sendrecv.self, cursor.endpoint.flags,
-                      walk_data_need(&cursor.walk, &cursor.move, 0).target, UINT64_MAX);
+    return !cursor.endpoint.flags || cursor.endpoint.role == ROLE_SENDER || cursor.move.bytes == 0 ||
+           await_flag(sendrecv.self, cursor.endpoint.flags, walk_wait(&cursor.walk, &cursor.move, 0).target,
+                      UINT64_MAX);
 }
 
 static __device__ void release_move(endpoint_cursor &cursor)
 {
     uint64_t progress = endpoint_pass(&cursor);
     fence_release();
-    if (cursor.endpoint.flags && cursor.endpoint.end == ROLE_SENDER)
+    if (cursor.endpoint.flags && cursor.endpoint.role == ROLE_SENDER)
         store_relaxed(flag_of_block(cursor.endpoint.flags), progress);
     store_relaxed(&cursor.endpoint.mine[blockIdx.x].progress, progress);
 }
 
-/* Makes the move of every way that is ready. `cursor` is NULL for a thread without one. False if none was. */
+/* Makes the move of each endpoint that is ready; false if none is. A spare thread's `cursor` is NULL. */
 static __device__ bool take_turn(const kernel_sendrecv &sendrecv, endpoint_cursor *cursor)
 {
     __shared__ endpoint_copy copies[MOST_ENDPOINTS];
     bool is_ready = cursor && endpoint_is_ready(cursor) && await_p2p_data(sendrecv, *cursor);
     if (cursor)
         copies[threadIdx.x] =
-            is_ready ? endpoint_describe_move(cursor, sendrecv.frame_bytes) : endpoint_copy{};
+            is_ready ? endpoint_resolve_move(cursor, sendrecv.frame_bytes) : endpoint_copy{};
     if (!__syncthreads_or(is_ready))
         return false;
     for (int endpoint = 0; endpoint < sendrecv.endpoint_count; endpoint++)
@@ -59,18 +58,18 @@ static __device__ uint64_t run_sendrecv(const kernel_sendrecv &sendrecv)
     endpoint_cursor *cursor =
         static_cast<int>(threadIdx.x) < sendrecv.endpoint_count ? &cursors[threadIdx.x] : nullptr;
     if (cursor)
-        endpoint_open(cursor, &sendrecv.endpoints[threadIdx.x], sendrecv.scripts,
+        endpoint_open(cursor, &sendrecv.endpoints[threadIdx.x], sendrecv.schedules,
                       sendrecv.long_list ? sendrecv.long_list : sendrecv.page.descriptors, blockIdx.x,
                       sendrecv.begins);
     Spin spin(sendrecv.self);
-    uint32_t looks = 0;
+    uint32_t polls = 0;
     while (__syncthreads_or(cursor && !endpoint_is_done(cursor))) {
         if (take_turn(sendrecv, cursor)) {
             spin = Spin(sendrecv.self);
             continue;
         }
-        bool has_patience = sendrecv.patience == ENDLESS_PATIENCE || looks++ < sendrecv.patience;
-        if (__syncthreads_and(has_patience && (threadIdx.x > 0 || spin.goes_on())))
+        bool may_poll = sendrecv.poll_limit == ENDLESS_POLLS || polls++ < sendrecv.poll_limit;
+        if (__syncthreads_and(may_poll && (threadIdx.x > 0 || spin.goes_on())))
             continue;
         stop = threadIdx.x == 0 ? load_stop(sendrecv.self) : STOP_NONE;
         break;
@@ -80,12 +79,12 @@ static __device__ uint64_t run_sendrecv(const kernel_sendrecv &sendrecv)
     return stop;
 }
 
-/* With limited patience the host follows the exchange, and it is the host that holds the streams. */
+/* With a limit on its polls the host follows the batch, and it is the host that holds the streams. */
 static __global__ void __launch_bounds__(MOST_THREADS)
     shmccl_sendrecv(const __grid_constant__ kernel_sendrecv sendrecv)
 {
     if ((has_given_up(sendrecv.self) || run_sendrecv(sendrecv) != STOP_NONE) && threadIdx.x == 0)
-        give_up(sendrecv.self, sendrecv.patience == ENDLESS_PATIENCE);
+        give_up(sendrecv.self, sendrecv.poll_limit == ENDLESS_POLLS);
 }
 
 static __global__ void shmccl_page(const __grid_constant__ descriptor_page page, descriptor_page *target)

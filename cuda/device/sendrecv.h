@@ -1,5 +1,4 @@
-/* The kernel that runs an exchange: one rank's stream messages of one group. All pointers are the device's.
- */
+/* The kernel that runs a batch of stream messages. All pointers here are device addresses. */
 #pragma once
 
 #include "cuda/device/endpoint.h"
@@ -10,7 +9,7 @@ extern "C" {
 
 #define MOST_ENDPOINTS (ROLE_COUNT * (GPU_RANKS - 1))
 #define PAGE_DESCRIPTORS 48
-#define ENDLESS_PATIENCE UINT32_MAX
+#define ENDLESS_POLLS UINT32_MAX
 
 struct descriptor_page {
     struct descriptor descriptors[PAGE_DESCRIPTORS];
@@ -21,19 +20,18 @@ struct kernel_sendrecv {
     uint64_t frame_bytes;
     uint32_t channel_count;
     uint32_t largest_move;
-    uint32_t
-        patience; /* a block returns, to be launched again, after so many looks that found nothing to do */
+    uint32_t poll_limit; /* a block returns, to be launched again, after so many polls with nothing to do */
     bool begins;
     int endpoint_count;
     struct endpoint endpoints[MOST_ENDPOINTS];
-    struct endpoint_script scripts[ROLE_COUNT];
+    struct endpoint_schedule schedules[ROLE_COUNT];
     const struct descriptor *long_list; /* NULL if the list fits the page */
     struct descriptor_page page;
 };
 
 cudaError_t sendrecv_kernels_load(void);
 cudaError_t kernel_launch_sendrecv(const struct kernel_sendrecv *sendrecv, cudaStream_t stream);
-/* Writes a page of a long list. As a kernel's arguments, it needs no memory that must outlive a graph. */
+/* Writes a page of a long list. A graph keeps the page, since it is the kernel's argument. */
 cudaError_t kernel_launch_page(const struct descriptor_page *page, struct descriptor_page *target,
                                cudaStream_t stream);
 

@@ -1,9 +1,9 @@
 /*
  * Counters in shared memory, as a kernel uses them.
  *
- * To publish data: all threads write it, the block meets at a barrier, and one thread releases the counter.
- * To take it: one thread acquires the counter, the block meets, and all read. A slot is handed back the same
- * way.
+ * To publish data: all threads write it, the block passes a barrier, and one thread releases the counter.
+ * To take it: one thread acquires the counter, the block passes a barrier, and all read. A slot is handed
+ * back the same way.
  */
 #pragma once
 
@@ -62,8 +62,7 @@ static __device__ inline void give_up(const kernel_rank &self, bool holds)
         __nanosleep(HOLD_NAP_NANOSECONDS);
 }
 
-/* One thread's wait. Every look crosses the link, so a long wait slows down, and only then reads the stop
- * word. */
+/* One thread's wait. Each poll crosses the link, so only a long wait reads the stop word, and it naps. */
 class Spin
 {
   public:
@@ -71,28 +70,28 @@ class Spin
     {
     }
 
-    /* To be asked after each look that failed. False once the communicator has failed. */
+    /* To be asked after each poll that failed. False once the communicator has failed. */
     __device__ bool goes_on()
     {
-        if (++looks < EAGER_LOOKS)
+        if (++polls < EAGER_POLLS)
             return true;
         __nanosleep(NAP_NANOSECONDS);
-        return looks % LOOKS_PER_STOP_CHECK != 0 || load_relaxed(stop) == STOP_NONE;
+        return polls % POLLS_PER_STOP_CHECK != 0 || load_relaxed(stop) == STOP_NONE;
     }
 
     /* For a wait that has ended. A peer that was held may have sent wrong data since its release. */
     __device__ bool has_ended_well() const
     {
-        return looks < EAGER_LOOKS || load_relaxed(stop) == STOP_NONE;
+        return polls < EAGER_POLLS || load_relaxed(stop) == STOP_NONE;
     }
 
   private:
-    static constexpr unsigned EAGER_LOOKS = 64;
-    static constexpr unsigned LOOKS_PER_STOP_CHECK = 8;
+    static constexpr unsigned EAGER_POLLS = 64;
+    static constexpr unsigned POLLS_PER_STOP_CHECK = 8;
     static constexpr unsigned NAP_NANOSECONDS = 500;
 
     uint64_t *stop;
-    unsigned looks = 0;
+    unsigned polls = 0;
 };
 
 /* `seen` is the value that this thread last acquired. False if the communicator failed instead. */
@@ -107,7 +106,7 @@ static __device__ inline bool await_counter(const kernel_rank &self, uint64_t *c
     return true;
 }
 
-/* This block's, among the P2P flags of one writer and one reader. */
+/* This block's flag, among the P2P flags of one writer and one reader. */
 static __device__ inline uint64_t *flag_of_block(char *flags)
 {
     return reinterpret_cast<uint64_t *>(flags + blockIdx.x * LINE_BYTES);
@@ -116,13 +115,13 @@ static __device__ inline uint64_t *flag_of_block(char *flags)
 /*
  * After the writer's counter has reached `target`. A flag stands still while calls take other routes, so an
  * old value could pass for one after the wrap; a new one is at most a few calls ahead. False if the
- * communicator failed, or `patience` looks were not enough.
+ * communicator failed, or `poll_limit` polls were not enough.
  */
 static __device__ inline bool await_flag(const kernel_rank &self, char *flags, uint64_t target,
-                                         uint64_t patience)
+                                         uint64_t poll_limit)
 {
     for (Spin spin(self); load_acquire(flag_of_block(flags)) - target >= 4 * CALL_POSITIONS;)
-        if (!spin.goes_on() || --patience == 0)
+        if (!spin.goes_on() || --poll_limit == 0)
             return false;
     return true;
 }

@@ -1,4 +1,4 @@
-/* The data movement of one step: sources to targets, by all threads of a block. */
+/* The data movement of one step: sources to destinations, by all threads of a block. */
 #pragma once
 
 #include "cuda/device/arithmetic.cuh"
@@ -9,30 +9,40 @@ constexpr uint32_t WARP_THREADS = 32;
 
 /* In shared memory. No pointer is __restrict__: that would allow loads that do not see a peer's writes. */
 struct Transfer {
-    const char *sources[GPU_RANKS];
-    factor factors[GPU_RANKS];
-    char *targets[GPU_RANKS];
-    uint32_t slot_sources; /* masks of those that are the library's own slots */
-    uint32_t slot_targets;
-    int source_count;
-    int target_count;
+    locations operands;
+    factor factors[GPU_RANKS]; /* by rank */
     uint32_t bytes;
     struct arithmetic arithmetic;
+
+    /* For work that is no move of a schedule. */
+    __device__ void set_source(int index, const char *address, uint8_t kind, uint8_t rank)
+    {
+        operands.sources[index] = {const_cast<char *>(address), 0, kind, rank, FORMAT_EXACT, PLACE_OUTBOX};
+    }
+
+    __device__ void set_output(char *address, int source_count)
+    {
+        operands.destinations[0] = {address, 0, OPERAND_OUTPUT, 0, FORMAT_EXACT, PLACE_OUTBOX};
+        operands.destination_count = 1;
+        operands.source_count = source_count;
+    }
 };
 
-using TileComb = Comb<TILE_PACKS>;
+using TileAccess = StridedAccess<TILE_PACKS>;
 
-static __device__ __forceinline__ void gather(const Transfer &transfer, const TileComb &comb, Tile &total)
+static __device__ __forceinline__ void load_and_reduce(const Transfer &transfer, const TileAccess &access,
+                                                       Tile &total)
 {
     const arithmetic how = transfer.arithmetic;
     auto dtype = static_cast<shmccl_dtype>(how.dtype);
-    for (int source = 0; source < transfer.source_count; source++) {
+    for (int source = 0; source < transfer.operands.source_count; source++) {
+        const location &from = transfer.operands.sources[source];
         Tile next = {};
-        comb.padded(transfer.slot_sources >> source & 1).load(transfer.sources[source], next.packs);
+        access.padded(from.kind == OPERAND_SLOT).load(from.address, next.packs);
         if (how.reduces)
             widen(dtype, next);
         if (how.reduces && how.op == OP_SCALED_SUM)
-            apply<Multiply>(dtype, next, transfer.factors[source]);
+            apply<Multiply>(dtype, next, transfer.factors[from.rank]);
         if (source == 0)
             total = next;
         else
@@ -44,8 +54,7 @@ static __device__ __forceinline__ void gather(const Transfer &transfer, const Ti
         narrow(dtype, total);
 }
 
-/* `thread` of `threads`. A target may be one of the sources: each thread reads its packs before it writes
- * them. */
+/* A destination may be one of the sources: each thread reads its packs before it writes them. */
 static __device__ __forceinline__ void run_transfer(const Transfer &transfer, uint32_t thread,
                                                     uint32_t threads)
 {
@@ -53,11 +62,13 @@ static __device__ __forceinline__ void run_transfer(const Transfer &transfer, ui
     const arithmetic how = transfer.arithmetic;
     uint32_t pass = stride * (how.reduces ? stored_packs(static_cast<shmccl_dtype>(how.dtype)) : TILE_PACKS);
     for (uint32_t start = 0; start + thread * PACK_BYTES < transfer.bytes; start += pass) {
-        TileComb comb = {start + thread * PACK_BYTES, stride, min(transfer.bytes, start + pass)};
+        TileAccess access = {start + thread * PACK_BYTES, stride, min(transfer.bytes, start + pass)};
         Tile total = {};
-        gather(transfer, comb, total);
-        for (int target = 0; target < transfer.target_count; target++)
-            comb.padded(transfer.slot_targets >> target & 1).store(transfer.targets[target], total.packs);
+        load_and_reduce(transfer, access, total);
+        for (int index = 0; index < transfer.operands.destination_count; index++) {
+            const location &to = transfer.operands.destinations[index];
+            access.padded(to.kind == OPERAND_SLOT).store(to.address, total.packs);
+        }
     }
 }
 

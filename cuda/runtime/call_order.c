@@ -1,4 +1,18 @@
-#include "cuda/runtime/context.h"
+#include "cuda/runtime/call_order.h"
+
+/* The event is recorded once, since a graph may wait for it before any call has. */
+shmccl_status call_order_open(struct call_order *order, cudaStream_t any_stream)
+{
+    TRY(cuda_create_events(&order->last_call, 1));
+    TRY(cuda_create_events(&order->last_call_in_graph, 1));
+    TRY(cuda_create_events(&order->handover, 1));
+    return CUDA_CHECK(cudaEventRecord(order->last_call, any_stream));
+}
+
+void call_order_close(struct call_order *order)
+{
+    cuda_destroy_events((cudaEvent_t[]){order->last_call, order->last_call_in_graph, order->handover}, 3);
+}
 
 static shmccl_status find_capture(cudaStream_t stream, unsigned long long *capture)
 {
@@ -10,33 +24,32 @@ static shmccl_status find_capture(cudaStream_t stream, unsigned long long *captu
 #endif
 }
 
-/* A graph waits for the chain and records it each time that it is replayed, so replays and eager calls can
- * mix. */
-shmccl_status chain_begin(struct gpu *gpu, cudaStream_t stream, bool is_captured)
+/* A graph waits for the event and records it at each replay. Within one capture, a plain edge does. */
+shmccl_status call_order_begin(struct call_order *order, cudaStream_t stream, bool is_captured)
 {
     if (!is_captured)
-        return CUDA_CHECK(cudaStreamWaitEvent(stream, gpu->events[EVENT_CHAIN], 0));
+        return CUDA_CHECK(cudaStreamWaitEvent(stream, order->last_call, 0));
     unsigned long long capture;
     TRY(find_capture(stream, &capture));
-    if (gpu->has_captured && capture == gpu->last_capture)
-        return CUDA_CHECK(cudaStreamWaitEvent(stream, gpu->events[EVENT_CHAIN_IN_GRAPH], 0));
-    gpu->has_captured = true;
-    gpu->last_capture = capture;
-    return CUDA_CHECK(cudaStreamWaitEvent(stream, gpu->events[EVENT_CHAIN], cudaEventWaitExternal));
+    if (order->has_captured && capture == order->last_capture)
+        return CUDA_CHECK(cudaStreamWaitEvent(stream, order->last_call_in_graph, 0));
+    order->has_captured = true;
+    order->last_capture = capture;
+    return CUDA_CHECK(cudaStreamWaitEvent(stream, order->last_call, cudaEventWaitExternal));
 }
 
-shmccl_status chain_end(struct gpu *gpu, cudaStream_t stream, bool is_captured)
+shmccl_status call_order_end(const struct call_order *order, cudaStream_t stream, bool is_captured)
 {
     if (!is_captured)
-        return CUDA_CHECK(cudaEventRecord(gpu->events[EVENT_CHAIN], stream));
-    CUDA_TRY(cudaEventRecordWithFlags(gpu->events[EVENT_CHAIN], stream, cudaEventRecordExternal));
-    return CUDA_CHECK(cudaEventRecord(gpu->events[EVENT_CHAIN_IN_GRAPH], stream));
+        return CUDA_CHECK(cudaEventRecord(order->last_call, stream));
+    CUDA_TRY(cudaEventRecordWithFlags(order->last_call, stream, cudaEventRecordExternal));
+    return CUDA_CHECK(cudaEventRecord(order->last_call_in_graph, stream));
 }
 
-shmccl_status chain_hand_over(const struct gpu *gpu, cudaStream_t from, cudaStream_t to)
+shmccl_status call_order_hand_over(const struct call_order *order, cudaStream_t from, cudaStream_t to)
 {
-    CUDA_TRY(cudaEventRecord(gpu->events[EVENT_HANDOVER], from));
-    return CUDA_CHECK(cudaStreamWaitEvent(to, gpu->events[EVENT_HANDOVER], 0));
+    CUDA_TRY(cudaEventRecord(order->handover, from));
+    return CUDA_CHECK(cudaStreamWaitEvent(to, order->handover, 0));
 }
 
 struct query {
@@ -52,10 +65,10 @@ static shmccl_status query_event(void *argument)
     return query->is_pending ? SHMCCL_OK : cuda_status(error, "cudaEventQuery");
 }
 
-shmccl_status chain_query(const struct gpu *gpu, bool *is_idle)
+shmccl_status call_order_query(const struct call_order *order, int device, bool *is_idle)
 {
-    struct query query = {.event = gpu->events[EVENT_CHAIN]};
-    shmccl_status status = cuda_run_on_thread(gpu->device, query_event, &query);
+    struct query query = {.event = order->last_call};
+    shmccl_status status = cuda_run_on_thread(device, query_event, &query);
     *is_idle = !query.is_pending;
     return status;
 }

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/self.h"
-#include "cuda/runtime/context.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -14,10 +13,10 @@
 
 /*
  * The holders' words are read from the file, not from a mapping. Once all have left, the regions read as
- * zeros or belong to another communicator, and the lobby's identity is gone.
+ * zeros or belong to another communicator, and the control block's identity is gone.
  */
-static struct leftover {
-    struct leftover *next;
+static struct deferred {
+    struct deferred *next;
     uint64_t process;
     void *memory;
     void (*release)(void *memory);
@@ -30,52 +29,52 @@ static struct leftover {
 
 static _Atomic int thread_ranks;
 
-static bool read_at(const struct leftover *leftover, off_t offset, void *copy, size_t bytes)
+static bool read_at(const struct deferred *entry, off_t offset, void *copy, size_t bytes)
 {
-    return pread(leftover->file, copy, bytes, offset) == (ssize_t)bytes;
+    return pread(entry->file, copy, bytes, offset) == (ssize_t)bytes;
 }
 
-static bool may_hold(const struct leftover *leftover, int rank)
+static bool may_hold(const struct deferred *entry, int rank)
 {
     uint64_t holds;
     struct rank_state rank_state;
     uint64_t identity;
-    off_t rank_states = leftover->control + (off_t)offsetof(struct control_block, rank_states);
-    if (!read_at(leftover, leftover->words[rank], &holds, sizeof holds) ||
-        !read_at(leftover, rank_states + rank * (off_t)sizeof rank_state, &rank_state, sizeof rank_state) ||
-        !read_at(leftover, leftover->control + (off_t)offsetof(struct control_block, identity), &identity,
+    off_t rank_states = entry->control + (off_t)offsetof(struct control_block, rank_states);
+    if (!read_at(entry, entry->words[rank], &holds, sizeof holds) ||
+        !read_at(entry, rank_states + rank * (off_t)sizeof rank_state, &rank_state, sizeof rank_state) ||
+        !read_at(entry, entry->control + (off_t)offsetof(struct control_block, identity), &identity,
                  sizeof identity))
         return true;
-    return identity == leftover->identity && holds && rank_state_presence(&rank_state) == PRESENCE_HERE;
+    return identity == entry->identity && holds && rank_state_presence(&rank_state) == PRESENCE_HERE;
 }
 
-static uint64_t find_holders(const struct leftover *leftover)
+static uint64_t find_holders(const struct deferred *entry)
 {
     uint64_t holders = 0;
     for (int rank = 0; rank < GPU_RANKS; rank++) {
-        if ((leftover->holders & rank_bit(rank)) && may_hold(leftover, rank))
+        if ((entry->holders & rank_bit(rank)) && may_hold(entry, rank))
             holders |= rank_bit(rank);
     }
     return holders;
 }
 
-static void put_on_list(struct leftover *leftover)
+static void put_on_list(struct deferred *entry)
 {
     self_lock();
-    leftover->next = list;
-    list = leftover;
+    entry->next = list;
+    list = entry;
     self_unlock();
 }
 
-/* Without memory for the list, it is left to the end of the process. */
-static void add(struct leftover leftover)
+/* If the list has no memory for it, it is left to the end of the process. */
+static void add(struct deferred entry)
 {
-    struct leftover *kept = leftover.memory ? malloc(sizeof *kept) : NULL;
+    struct deferred *kept = entry.memory ? malloc(sizeof *kept) : NULL;
     if (!kept)
         return;
-    *kept = leftover;
+    *kept = entry;
     kept->process = self_token_now;
-    kept->file = leftover.holders ? fcntl(leftover.file, F_DUPFD_CLOEXEC, 0) : -1;
+    kept->file = entry.holders ? fcntl(entry.file, F_DUPFD_CLOEXEC, 0) : -1;
     put_on_list(kept);
 }
 
@@ -91,48 +90,55 @@ static void free_host_memory(void *memory)
 
 static void unpin(void *mapping)
 {
-    pinned_close(&(struct pinned){.host = mapping, .is_registered = true});
+    cudaHostUnregister(mapping);
+    region_unmap(mapping);
+}
+
+shmccl_status host_buffer_allocate(size_t bytes, struct host_buffer *buffer)
+{
+    buffer->is_pinned = CUDA_CHECK(cudaMallocHost((void **)&buffer->start, bytes)) == SHMCCL_OK;
+    if (!buffer->is_pinned)
+        buffer->start = aligned_alloc(LINE_BYTES, bytes);
+    return buffer->start ? SHMCCL_OK
+                         : error_system("cannot allocate %s for the staged route", phrase_bytes(bytes).text);
 }
 
 void deferred_free_device(void *memory)
 {
-    add((struct leftover){.memory = memory, .release = free_device_memory});
+    add((struct deferred){.memory = memory, .release = free_device_memory});
 }
 
-void deferred_free_host(void *memory)
+void deferred_free_host_buffer(struct host_buffer buffer)
 {
-    add((struct leftover){.memory = memory, .release = free_host_memory});
+    add((struct deferred){.memory = buffer.start, .release = buffer.is_pinned ? free_host_memory : free});
 }
 
 void deferred_free_pinned(void *mapping)
 {
-    add((struct leftover){.memory = mapping, .release = unpin});
+    add((struct deferred){.memory = mapping, .release = unpin});
 }
 
-void deferred_free_inboxes(struct gpu *gpu)
+void deferred_free_exported(const struct gpu_context *context, void *memory, uint64_t holders,
+                            uint64_t other_processes)
 {
-    struct team *team = gpu->team;
-    const struct staging *staging = &gpu->staging;
-    struct leftover slab = {.memory = gpu->peers.slab,
-                            .release = free_device_memory,
-                            .holders = gpu->peers.holders,
-                            .file = team->file};
-    if (!slab.memory)
+    struct team *team = context->team;
+    const struct staging *staging = &context->staging;
+    struct deferred entry = {
+        .memory = memory, .release = free_device_memory, .holders = holders, .file = team->file};
+    if (!entry.memory)
         return;
-    slab.control = (off_t)team->control_extent.offset;
-    slab.identity = team->control->identity;
-    uint64_t other_processes = 0;
+    entry.control = (off_t)team->control_extent.offset;
+    entry.identity = team->control->identity;
     for (int rank = 0; rank < team->size; rank++) {
         const char *word = (const char *)lane_counter(staging->lane, rank, STREAM_HOLDS_IMPORTS);
-        slab.words[rank] = (off_t)staging->pinned.extent.offset + (word - staging->pinned.host);
-        other_processes |= gpu->cards[rank].process != team->process ? rank_bit(rank) : 0;
+        entry.words[rank] = (off_t)staging->extent.offset + (word - staging->host);
     }
     for (double deadline = clock_now() + GRACE_SECONDS;; clock_sleep(POLL_SECONDS)) {
-        slab.holders = find_holders(&slab);
-        if (!(slab.holders & other_processes) || clock_now() > deadline)
+        entry.holders = find_holders(&entry);
+        if (!(entry.holders & other_processes) || clock_now() > deadline)
             break;
     }
-    add(slab);
+    add(entry);
 }
 
 void deferred_free_count_thread_rank(int change)
@@ -143,20 +149,20 @@ void deferred_free_count_thread_rank(int change)
 void deferred_free_run(void)
 {
     self_lock();
-    struct leftover *taken = list;
+    struct deferred *taken = list;
     list = NULL;
     self_unlock();
     while (taken) {
-        struct leftover *leftover = taken;
-        taken = leftover->next;
-        if (leftover->process != self_token_now || find_holders(leftover)) {
-            put_on_list(leftover);
+        struct deferred *entry = taken;
+        taken = entry->next;
+        if (entry->process != self_token_now || find_holders(entry)) {
+            put_on_list(entry);
             continue;
         }
-        leftover->release(leftover->memory);
-        if (leftover->file >= 0)
-            close(leftover->file);
-        free(leftover);
+        entry->release(entry->memory);
+        if (entry->file >= 0)
+            close(entry->file);
+        free(entry);
     }
 }
 

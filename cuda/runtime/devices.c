@@ -1,6 +1,7 @@
 #include "cuda/devices.h"
 
 #include "base/numbers.h"
+#include "cuda/gpu.h"
 #include "cuda/runtime/runtime.h"
 
 #include <stdio.h>
@@ -16,5 +17,35 @@ shmccl_status devices_list(struct card cards[MACHINE_MAX_GPUS], int *count)
         snprintf(card->name, sizeof card->name, "%.*s", NAME_BYTES - 1, properties.name);
     }
     *count = found;
+    return SHMCCL_OK;
+}
+
+int shmccl_device_count(void)
+{
+    int count = 0;
+    if (cudaGetDeviceCount(&count) == cudaSuccess)
+        return count;
+    (void)cudaGetLastError();
+    return 0;
+}
+
+shmccl_status gpu_check_device(int device)
+{
+    int count = 0;
+    cudaError_t error = cudaGetDeviceCount(&count);
+    if (error != cudaSuccess) {
+        (void)cudaGetLastError();
+        return error_set(
+            SHMCCL_ERR_UNSUPPORTED, "device %d cannot be used: %s (CUDA error %d)%s", device,
+            cudaGetErrorString(error), (int)error,
+            error == cudaErrorInsufficientDriver
+                ? "; either no NVIDIA driver is installed, or it is older than this build's toolkit"
+            : error == cudaErrorInitializationError
+                ? "; was this process forked after its parent had used CUDA?"
+                : "");
+    }
+    if (device < 0 || device >= count)
+        return error_set(SHMCCL_ERR_ARGUMENT, "device is %d, but this process sees %d GPU%s", device, count,
+                         count == 1 ? "" : "s");
     return SHMCCL_OK;
 }

@@ -1,6 +1,9 @@
+#include "cuda/runtime/hold.h"
+
 #include "base/clock.h"
 #include "base/self.h"
-#include "cuda/runtime/context.h"
+#include "cuda/gpu.h"
+#include "monitor/stall.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,37 +14,37 @@
 #define BLOCKED_SECONDS 1.0
 #define POLL_SECONDS 200e-6
 
-/* The communicators that stop, under self_lock. A forked child inherits the list, but not their memory. */
-static struct gpu *stopping;
+/* The communicators in mode `stop`, under self_lock. A forked child has the list, but not their memory. */
+static struct hold *stopping;
 static uint64_t process_of_list;
 
-static struct gpu *first_stopping(void)
+static struct hold *first_stopping(void)
 {
     return process_of_list == self_token_now ? stopping : NULL;
 }
 
-bool hold_is_in_force(const struct gpu *gpu)
+bool hold_is_in_force(const struct hold *hold)
 {
-    return gpu->hold.id && !gpu->team->is_abandoned;
+    return hold->id && !hold->context->team->is_abandoned;
 }
 
-static bool is_holding(const struct gpu *gpu)
+static bool is_holding(const struct hold *hold)
 {
-    return hold_is_in_force(gpu) &&
-           (gpu->hold.is_seen_on_host ||
-            atomic_load(lane_counter(gpu->staging.lane, gpu->team->rank, STREAM_HELD)));
+    return hold_is_in_force(hold) &&
+           (hold->is_seen_on_host ||
+            atomic_load(lane_counter(hold->context->staging.lane, hold->context->team->rank, STREAM_HELD)));
 }
 
 /* Under self_lock. */
-static struct gpu *find(bool (*matches)(const struct gpu *))
+static struct hold *find(bool (*matches)(const struct hold *))
 {
-    struct gpu *gpu = first_stopping();
-    while (gpu && !matches(gpu))
-        gpu = gpu->hold.next;
-    return gpu;
+    struct hold *hold = first_stopping();
+    while (hold && !matches(hold))
+        hold = hold->next;
+    return hold;
 }
 
-static bool any(bool (*matches)(const struct gpu *))
+static bool any(bool (*matches)(const struct hold *))
 {
     self_lock();
     bool is_found = find(matches) != NULL;
@@ -52,9 +55,9 @@ static bool any(bool (*matches)(const struct gpu *))
 /* ---- Ending the process ---- */
 
 /* Exit handlers are skipped: they might wait for the held streams, or save what was computed. */
-static _Noreturn void end_process(const struct gpu *gpu, const char *reason)
+static _Noreturn void end_process(const struct hold *hold, const char *reason)
 {
-    const struct team *team = gpu->team;
+    const struct team *team = hold->context->team;
     bool is_logged = team->logger.level >= LOG_WARN;
     team_status(team);
     log_write(
@@ -69,145 +72,145 @@ static void refuse_clean_exit(int status, void *unused)
 {
     (void)unused;
     self_lock();
-    const struct gpu *gpu = status == EXIT_SUCCESS ? find(is_holding) : NULL;
-    if (gpu) {
+    const struct hold *hold = status == EXIT_SUCCESS ? find(is_holding) : NULL;
+    if (hold) {
         fflush(NULL);
-        end_process(gpu, "exited without aborting or destroying the communicator");
+        end_process(hold, "exited without aborting or destroying the communicator");
     }
     self_unlock();
 }
 
-void hold_open(struct gpu *gpu)
+void hold_open(struct hold *hold)
 {
     static uintptr_t last_id;
     static bool has_exit_handler;
-    if (gpu->team->settings.on_failure != ON_FAILURE_STOP)
+    if (hold->context->team->settings.on_failure != ON_FAILURE_STOP)
         return;
     self_lock();
     has_exit_handler = has_exit_handler || on_exit(refuse_clean_exit, NULL) == 0;
-    gpu->hold.id = ++last_id;
-    gpu->hold.next = first_stopping();
-    stopping = gpu;
+    hold->id = ++last_id;
+    hold->next = first_stopping();
+    stopping = hold;
     process_of_list = self_token_now;
     self_unlock();
 }
 
-void hold_close(struct gpu *gpu)
+void hold_close(struct hold *hold)
 {
-    if (!gpu->hold.id)
+    if (!hold->id)
         return;
     self_lock();
-    struct gpu **link = &stopping;
-    while (*link != gpu)
-        link = &(*link)->hold.next;
-    *link = gpu->hold.next;
+    struct hold **link = &stopping;
+    while (*link != hold)
+        link = &(*link)->next;
+    *link = hold->next;
     self_unlock();
 }
 
 /* ---- The monitor ---- */
 
 /* A stream wait cannot be cancelled, so its counter is set far ahead. What then runs is garbage. */
-void hold_end_waits(struct gpu *gpu)
+void hold_end_waits(const struct hold *hold)
 {
     const uint64_t far = UINT64_C(1) << 61;
-    struct lane lane = gpu->staging.lane;
-    uint64_t base = atomic_load(&gpu->copier.base_for_monitor);
-    if (!hold_is_in_force(gpu)) {
-        atomic_store(lane_counter(lane, gpu->team->rank, STREAM_STOP), STOP_RELEASE);
-        atomic_store(lane_counter(lane, gpu->team->rank, STREAM_HELD), 0);
+    struct lane lane = hold->context->staging.lane;
+    uint64_t base = atomic_load(&hold->context->copy_base);
+    if (!hold_is_in_force(hold)) {
+        atomic_store(lane_counter(lane, hold->context->team->rank, STREAM_STOP), STOP_RELEASE);
+        atomic_store(lane_counter(lane, hold->context->team->rank, STREAM_HELD), 0);
     }
-    for (int rank = 0; rank < gpu->team->size; rank++) {
+    for (int rank = 0; rank < hold->context->team->size; rank++) {
         atomic_store(lane_counter(lane, rank, STREAM_ARRIVED), far);
         for (int counter = STREAM_POSTED; counter <= STREAM_REDUCED; counter++)
             atomic_store(lane_counter(lane, rank, counter), base + far);
     }
 }
 
-static void set_stop_words(struct gpu *gpu)
+static void set_stop_words(const struct hold *hold)
 {
-    for (int rank = 0; rank < gpu->team->size; rank++)
-        atomic_compare_exchange_strong(lane_counter(gpu->staging.lane, rank, STREAM_STOP),
+    for (int rank = 0; rank < hold->context->team->size; rank++)
+        atomic_compare_exchange_strong(lane_counter(hold->context->staging.lane, rank, STREAM_STOP),
                                        &(uint64_t){STOP_NONE}, STOP_HOLD);
 }
 
-/* An interrupt is the program's own abort, unless it comes when a stream is held already for another cause.
- */
-static bool is_interrupted(const struct gpu *gpu)
+/* An interrupt counts as the program's own abort, unless a stream was already held for another cause. */
+static bool is_interrupted(const struct hold *hold)
 {
     double interrupt = stall_last_interrupt();
-    return interrupt > gpu->hold.since - INTERRUPT_SECONDS &&
-           (interrupt < gpu->hold.since || team_status(gpu->team) == SHMCCL_ERR_ABORTED);
+    return interrupt > hold->since - INTERRUPT_SECONDS &&
+           (interrupt < hold->since || team_status(hold->context->team) == SHMCCL_ERR_ABORTED);
 }
 
 /* Every rank's stop word is set before any counter, so the kernel behind a wait that was ended sees it. */
-void hold_watch(struct gpu *gpu)
+void hold_watch(struct hold *hold)
 {
-    set_stop_words(gpu);
-    hold_end_waits(gpu);
-    if (!is_holding(gpu))
+    set_stop_words(hold);
+    hold_end_waits(hold);
+    if (!is_holding(hold))
         return;
-    if (gpu->hold.since == 0)
-        gpu->hold.since = clock_now();
-    if (is_interrupted(gpu))
-        team_abandon(gpu->team);
-    else if (clock_now() - gpu->hold.since > GRACE_SECONDS)
-        end_process(gpu, "has neither aborted nor destroyed the communicator within ten seconds");
+    if (hold->since == 0)
+        hold->since = clock_now();
+    if (is_interrupted(hold))
+        team_abandon(hold->context->team);
+    else if (clock_now() - hold->since > GRACE_SECONDS)
+        end_process(hold, "has neither aborted nor destroyed the communicator within ten seconds");
 }
 
 /* ---- Other communicators on the same device ---- */
 
-static void fail_behind(struct gpu *gpu)
+static void fail_behind(const struct hold *hold)
 {
-    team_fail(gpu->team, SHMCCL_ERR_ABORTED,
+    team_fail(hold->context->team, SHMCCL_ERR_ABORTED,
               "%s has stream calls that may be queued behind a failed call of another communicator",
-              team_name_rank(gpu->team, gpu->team->rank).text);
-    set_stop_words(gpu);
+              team_name_rank(hold->context->team, hold->context->team->rank).text);
+    set_stop_words(hold);
 }
 
-static bool is_idle(const struct gpu *gpu)
+static bool is_idle(const struct hold *hold)
 {
     bool has_ended;
-    return chain_query(gpu, &has_ended) != SHMCCL_OK || has_ended;
+    return call_order_query(&hold->context->order, hold->context->device, &has_ended) != SHMCCL_OK ||
+           has_ended;
 }
 
-static bool is_neighbour(const struct gpu *gpu, const struct gpu *other)
+static bool is_neighbour(const struct hold *hold, const struct hold *other)
 {
-    return other != gpu && other->device == gpu->device && hold_is_in_force(other) &&
-           !team_has_failed(other->team);
+    return other != hold && other->context->device == hold->context->device && hold_is_in_force(other) &&
+           !team_has_failed(other->context->team);
 }
 
-void gpu_fail_dependents(struct gpu *gpu)
+void hold_fail_dependents(const struct hold *hold)
 {
-    if (!hold_is_in_force(gpu))
+    if (!hold_is_in_force(hold))
         return;
     self_lock();
-    for (struct gpu *other = first_stopping(); other; other = other->hold.next)
-        if (is_neighbour(gpu, other) && (is_holding(gpu) || !is_idle(gpu)) && !is_idle(other))
+    for (struct hold *other = first_stopping(); other; other = other->next)
+        if (is_neighbour(hold, other) && (is_holding(hold) || !is_idle(hold)) && !is_idle(other))
             fail_behind(other);
     self_unlock();
 }
 
-void hold_fail_if_blocked(struct gpu *gpu)
+void hold_fail_if_blocked(const struct hold *hold)
 {
     self_lock();
-    for (const struct gpu *other = first_stopping(); other; other = other->hold.next)
-        if (is_neighbour(other, gpu) && is_holding(other) && other->hold.since > 0 &&
-            clock_now() - other->hold.since > BLOCKED_SECONDS)
-            fail_behind(gpu);
+    for (const struct hold *other = first_stopping(); other; other = other->next)
+        if (is_neighbour(other, hold) && is_holding(other) && other->since > 0 &&
+            clock_now() - other->since > BLOCKED_SECONDS)
+            fail_behind(hold);
     self_unlock();
 }
 
 /* ---- Calls that fail on the host ---- */
 
-/* It is given an id and no pointer, since it may run after the communicator is gone. */
+/* The host function is given an id and no pointer, since it may run after the communicator is gone. */
 static void await_release(void *id)
 {
     for (;; clock_sleep(POLL_SECONDS)) {
         self_lock();
-        const struct gpu *gpu = first_stopping();
-        while (gpu && gpu->hold.id != (uintptr_t)id)
-            gpu = gpu->hold.next;
-        bool is_held = gpu && hold_is_in_force(gpu);
+        const struct hold *hold = first_stopping();
+        while (hold && hold->id != (uintptr_t)id)
+            hold = hold->next;
+        bool is_held = hold && hold_is_in_force(hold);
         self_unlock();
         if (!is_held)
             return;
@@ -215,30 +218,21 @@ static void await_release(void *id)
 }
 
 /* If CUDA refuses the host function, a fault has usually broken it, and then nothing runs anyway. */
-static void hold_stream(struct gpu *gpu, cudaStream_t stream, shmccl_status status)
+void hold_stream(struct hold *hold, cudaStream_t stream, const struct task *task)
 {
-    if (!hold_is_in_force(gpu) || (status == SHMCCL_OK && !team_has_failed(gpu->team)))
+    shmccl_status status = task && !task->has_ended ? task->status : SHMCCL_OK;
+    if (!hold_is_in_force(hold) || (status == SHMCCL_OK && !team_has_failed(hold->context->team)))
         return;
     char message[ERROR_TEXT_BYTES];
     snprintf(message, sizeof message, "%s", shmccl_last_error());
-    team_propagate(gpu->team, status);
-    gpu->hold.is_seen_on_host = true;
+    team_propagate(hold->context->team, status);
+    hold->is_seen_on_host = true;
     struct device_guard guard;
-    if (device_guard_enter(gpu->device, &guard) == SHMCCL_OK) {
-        CUDA_CHECK(cudaLaunchHostFunc(stream, await_release, (void *)gpu->hold.id)); // NOLINT(*-int-to-ptr)
+    if (device_guard_enter(hold->context->device, &guard) == SHMCCL_OK) {
+        CUDA_CHECK(cudaLaunchHostFunc(stream, await_release, (void *)hold->id)); // NOLINT(*-int-to-ptr)
         device_guard_leave(&guard);
     }
     error_record("%s", message);
-}
-
-void gpu_hold_stream(struct gpu *gpu, shmccl_stream stream)
-{
-    hold_stream(gpu, stream, SHMCCL_OK);
-}
-
-void hold_stream_of_task(struct gpu *gpu, const struct task *task, cudaStream_t stream)
-{
-    hold_stream(gpu, stream, task->has_ended ? SHMCCL_OK : task->status);
 }
 
 /* ---- Destroying a communicator while another holds its streams ---- */

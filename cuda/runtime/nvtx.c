@@ -1,7 +1,5 @@
 #include "cuda/nvtx.h"
 
-#if __has_include(<nvtx3/nvToolsExt.h>)
-
 #include <nvtx3/nvToolsExt.h>
 #include <pthread.h>
 
@@ -35,10 +33,3 @@ void nvtx_pop(void)
     if (domain)
         nvtxDomainRangePop(domain);
 }
-
-#else
-
-/* Some packagings of the toolkit leave NVTX out. */
-#include "cuda/stub/nvtx.c" // NOLINT(bugprone-suspicious-include)
-
-#endif

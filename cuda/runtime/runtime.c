@@ -2,7 +2,6 @@
 
 #include "base/self.h"
 #include "base/text.h"
-#include "cuda/gpu.h"
 
 #include <cudaTypedefs.h>
 #include <string.h>
@@ -87,12 +86,33 @@ void device_guard_leave(const struct device_guard *guard)
         (void)cudaGetLastError();
 }
 
-shmccl_status cuda_create_priority_stream(cudaStream_t *stream)
+shmccl_status cuda_create_streams(cudaStream_t *streams, int count)
 {
     int least;
     int greatest;
     CUDA_TRY(cudaDeviceGetStreamPriorityRange(&least, &greatest));
-    return CUDA_CHECK(cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking, greatest));
+    for (int index = 0; index < count; index++)
+        CUDA_TRY(cudaStreamCreateWithPriority(&streams[index], cudaStreamNonBlocking, greatest));
+    return SHMCCL_OK;
+}
+
+shmccl_status cuda_create_events(cudaEvent_t *events, int count)
+{
+    for (int index = 0; index < count; index++)
+        CUDA_TRY(cudaEventCreateWithFlags(&events[index], cudaEventDisableTiming));
+    return SHMCCL_OK;
+}
+
+void cuda_destroy_streams(const cudaStream_t *streams, int count)
+{
+    for (int index = 0; index < count && streams[index]; index++)
+        cudaStreamDestroy(streams[index]);
+}
+
+void cuda_destroy_events(const cudaEvent_t *events, int count)
+{
+    for (int index = 0; index < count && events[index]; index++)
+        cudaEventDestroy(events[index]);
 }
 
 static shmccl_status check_query(cudaError_t error, const char *call, bool *is_complete)
@@ -115,7 +135,7 @@ shmccl_status cuda_poll_event(cudaEvent_t event, bool *is_complete)
     return check_query(cudaEventQuery(event), "cudaEventQuery", is_complete);
 }
 
-struct errand {
+struct thread_job {
     int device;
     shmccl_status (*work)(void *);
     void *argument;
@@ -123,58 +143,28 @@ struct errand {
     char message[ERROR_TEXT_BYTES];
 };
 
-static shmccl_status do_errand(struct errand *errand)
+static shmccl_status do_job(struct thread_job *job)
 {
     enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-    CUDA_TRY(cudaSetDevice(errand->device));
+    CUDA_TRY(cudaSetDevice(job->device));
     CUDA_TRY(cudaThreadExchangeStreamCaptureMode(&mode));
-    return errand->work(errand->argument);
+    return job->work(job->argument);
 }
 
-static void *run_errand(void *argument)
+static void *run_job(void *argument)
 {
-    struct errand *errand = argument;
-    errand->status = do_errand(errand);
-    struct text message = text_over(errand->message, sizeof errand->message);
+    struct thread_job *job = argument;
+    job->status = do_job(job);
+    struct text message = text_over(job->message, sizeof job->message);
     text_add(&message, "%s", shmccl_last_error());
     return NULL;
 }
 
 shmccl_status cuda_run_on_thread(int device, shmccl_status (*work)(void *), void *argument)
 {
-    struct errand errand = {.device = device, .work = work, .argument = argument};
+    struct thread_job job = {.device = device, .work = work, .argument = argument};
     pthread_t thread;
-    TRY(self_start_thread("shmccl-cuda", run_errand, &errand, &thread));
+    TRY(self_start_thread("shmccl-cuda", run_job, &job, &thread));
     pthread_join(thread, NULL);
-    return errand.status == SHMCCL_OK ? SHMCCL_OK : error_set(errand.status, "%s", errand.message);
-}
-
-int shmccl_device_count(void)
-{
-    int count = 0;
-    if (cudaGetDeviceCount(&count) == cudaSuccess)
-        return count;
-    (void)cudaGetLastError();
-    return 0;
-}
-
-shmccl_status gpu_check_device(int device)
-{
-    int count = 0;
-    cudaError_t error = cudaGetDeviceCount(&count);
-    if (error != cudaSuccess) {
-        (void)cudaGetLastError();
-        return error_set(
-            SHMCCL_ERR_UNSUPPORTED, "device %d cannot be used: %s (CUDA error %d)%s", device,
-            cudaGetErrorString(error), (int)error,
-            error == cudaErrorInsufficientDriver
-                ? "; either no NVIDIA driver is installed, or it is older than this build's toolkit"
-            : error == cudaErrorInitializationError
-                ? "; was this process forked after its parent had used CUDA?"
-                : "");
-    }
-    if (device < 0 || device >= count)
-        return error_set(SHMCCL_ERR_ARGUMENT, "device is %d, but this process sees %d GPU%s", device, count,
-                         count == 1 ? "" : "s");
-    return SHMCCL_OK;
+    return job.status == SHMCCL_OK ? SHMCCL_OK : error_set(job.status, "%s", job.message);
 }

@@ -1,4 +1,4 @@
-/* Manners towards the CUDA runtime, which the library shares with its caller. */
+/* Calls of the CUDA runtime that leave the caller's device and last-error slot as they were. */
 #pragma once
 
 #include "base/error.h"
@@ -33,13 +33,17 @@ struct device_guard {
 shmccl_status device_guard_enter(int device, struct device_guard *guard);
 void device_guard_leave(const struct device_guard *guard);
 
-/* Of the highest priority, and not synchronised with the default stream. */
-shmccl_status cuda_create_priority_stream(cudaStream_t *stream);
+/* Streams of the highest priority, not synchronised with the default stream, and events without timing. */
+shmccl_status cuda_create_streams(cudaStream_t *streams, int count);
+shmccl_status cuda_create_events(cudaEvent_t *events, int count);
+/* These stop at the first that is NULL. */
+void cuda_destroy_streams(const cudaStream_t *streams, int count);
+void cuda_destroy_events(const cudaEvent_t *events, int count);
 
 /* A function of the driver, in the form that it had in `version`. NULL if it is missing. */
 void *cuda_find_in_driver(const char *name, unsigned version);
 
-/* Also what makes sure that queued work starts: polling memory alone does not. */
+/* A query also makes the driver start work that it has deferred. Polling memory does not. */
 shmccl_status cuda_poll_stream(cudaStream_t stream, bool *is_idle);
 shmccl_status cuda_poll_event(cudaEvent_t event, bool *is_complete);
 

@@ -23,7 +23,7 @@ static shmccl_status leave_with(const struct device_guard *guard, shmccl_status 
 /* With the highest priority, a bucket's kernel does not queue behind all of backward's. */
 static shmccl_status open_side(struct side_stream *side_stream)
 {
-    TRY(cuda_create_priority_stream(&side_stream->side));
+    TRY(cuda_create_streams(&side_stream->side, 1));
     CUDA_TRY(cudaEventCreateWithFlags(&side_stream->reached, cudaEventDisableTiming));
     return CUDA_CHECK(convert_load());
 }

@@ -1,5 +1,4 @@
-/* Stream waits and writes on 64-bit counters. They are the driver's, found at run time, and may be missing.
- */
+/* Stream waits and writes on 64-bit counters. They are looked up in the driver, and may be missing. */
 #pragma once
 
 #include "cuda/runtime/runtime.h"
@@ -16,8 +15,7 @@ struct stream_word {
     uint64_t value;
 };
 
-/* Finds the operations and sees that the driver accepts them, on `counter`, which it sets to 0. Their absence
- * is no error. */
+/* Finds the operations, and tries them on `counter`, which it sets to 0. Their absence is no error. */
 shmccl_status stream_ops_find(cudaStream_t stream, void *counter, struct stream_ops *ops);
 
 /* Later work waits until each of up to SHMCCL_MAX_GPU_RANKS counters has reached its value, by difference. */

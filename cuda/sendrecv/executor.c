@@ -1,18 +1,41 @@
-/*
- * Puts an exchange on its streams. One launch runs it all, unless it is gated: then the kernel returns when
- * it would have to wait, and the host launches it again once a peer has moved.
- *
- * A peer may need this rank's messages and its collectives in either order. So where the group has other
- * work, the exchange forks off to a stream of its own before that is enqueued, and joins after it.
- */
-#include "cuda/runtime/context.h"
+#include "cuda/sendrecv/executor.h"
+
+#include "cuda/runtime/counters.h"
+#include "cuda/runtime/hold.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-/* On a card that drives a display: enough to ride out a peer that is a few pieces behind. */
-#define WATCHDOG_PATIENCE 256
 #define LONGEST_LOCAL_COPY (1024 * MIB)
+
+static struct plan choose_plan(const struct gpu_context *context, bool is_captured)
+{
+    return plan_choose_for_messages(context->team->size, &context->fabric, &context->team->settings,
+                                    is_captured);
+}
+
+shmccl_status gpu_sendrecv_open(struct gpu_sendrecv *sendrecv)
+{
+    struct connections *connections = &sendrecv->connections;
+    struct plan plan = choose_plan(connections->context, false);
+    TRY(cuda_create_streams(sendrecv->streams, SENDRECV_STREAM_COUNT));
+    sendrecv->current.connections = connections;
+    sendrecv->current.down_stream = sendrecv->streams[SENDRECV_DOWN];
+    TRY(connections_open(connections, &plan, sendrecv->streams[SENDRECV_FORK]));
+    if (plan.route == ROUTE_STAGED)
+        return host_buffer_allocate((size_t)ROLE_COUNT * connections->context->team->size *
+                                        connections->frame_bytes,
+                                    &sendrecv->on_host.frames);
+    return CUDA_CHECK(
+        cudaMalloc((void **)&sendrecv->kernel.long_list, MOST_PAGES * sizeof(struct descriptor_page)));
+}
+
+void gpu_sendrecv_close(struct gpu_sendrecv *sendrecv)
+{
+    cuda_destroy_streams(sendrecv->streams, SENDRECV_STREAM_COUNT);
+    deferred_free_device(sendrecv->kernel.long_list);
+    deferred_free_device(sendrecv->connections.states);
+    deferred_free_host_buffer(sendrecv->on_host.frames);
+}
 
 shmccl_status gpu_batch_add(struct gpu_batch *batch, const struct message *message, bool is_captured)
 {
@@ -36,277 +59,213 @@ shmccl_status gpu_batch_add(struct gpu_batch *batch, const struct message *messa
     return SHMCCL_OK;
 }
 
-/* ---- Messages to oneself are plain copies ---- */
+/* ---- Messages from this rank to itself are plain copies ---- */
 
-static size_t find_own(const struct gpu *gpu, const struct gpu_batch *batch, size_t index, bool is_send)
+static size_t find_own(const struct gpu_batch *batch, int rank, size_t index, bool is_send)
 {
     while (index < batch->count &&
-           (batch->messages[index].peer != gpu->team->rank || batch->messages[index].is_send != is_send))
+           (batch->messages[index].peer != rank || batch->messages[index].is_send != is_send))
         index++;
     return index;
 }
 
-static shmccl_status copy_own(struct gpu *gpu, const struct message *send, const struct message *receive)
+static shmccl_status copy_own_messages(const struct gpu_context *context, struct gpu_batch *batch,
+                                       cudaStream_t stream)
 {
-    if (send->count != receive->count || send->dtype != receive->dtype)
-        return message_fail_mismatch(gpu->team, receive, send->count, send->dtype);
-    for (uint64_t done = 0; done < send->bytes && send->buffer != receive->buffer; done += LONGEST_LOCAL_COPY)
-        TRY(copier_copy_any(gpu, receive->buffer + done, send->buffer + done,
-                            smaller(send->bytes - done, LONGEST_LOCAL_COPY), gpu->sendrecv.stream));
-    return SHMCCL_OK;
-}
-
-static shmccl_status copy_all_own(struct gpu *gpu, struct gpu_batch *batch)
-{
-    for (size_t send = 0, receive = 0;; send++, receive++) {
-        send = find_own(gpu, batch, send, true);
-        receive = find_own(gpu, batch, receive, false);
-        if (larger(send, receive) == batch->count) {
-            batch->unmatched = send == receive ? NULL : &batch->messages[smaller(send, receive)];
+    for (size_t sent = 0, received = 0;; sent++, received++) {
+        sent = find_own(batch, context->team->rank, sent, true);
+        received = find_own(batch, context->team->rank, received, false);
+        if (larger(sent, received) == batch->count) {
+            batch->unmatched = sent == received ? NULL : &batch->messages[smaller(sent, received)];
             return SHMCCL_OK;
         }
-        TRY(copy_own(gpu, &batch->messages[send], &batch->messages[receive]));
+        const struct message *send = &batch->messages[sent];
+        const struct message *receive = &batch->messages[received];
+        if (send->count != receive->count || send->dtype != receive->dtype)
+            return message_fail_mismatch(context->team, receive, send->count, send->dtype);
+        for (uint64_t done = 0; done < send->bytes && send->buffer != receive->buffer;
+             done += LONGEST_LOCAL_COPY)
+            TRY(context_copy(context, receive->buffer + done, send->buffer + done,
+                             smaller(send->bytes - done, LONGEST_LOCAL_COPY), stream));
     }
 }
 
-/* ---- The list: the other messages, way by way, each way's in the order of the calls ---- */
+/* ---- The list has the other messages, by endpoint and then in the order of the calls ---- */
 
-static int number_of(const struct message *message)
+static int endpoint_number(const struct message *message)
 {
     return message->peer * ROLE_COUNT + (message->is_send ? ROLE_SENDER : ROLE_RECEIVER);
 }
 
-static struct descriptor pack(const struct sendrecv *sendrecv, const struct message *message)
+static struct descriptor describe(const struct batch_layout *layout, const struct message *message)
 {
-    struct call call = {.signature.kind.is.collective = COLLECTIVE_BROADCAST, .bytes = message->bytes};
+    const struct connections *connections = layout->connections;
+    struct call call = {
+        .signature.kind.collective = COLLECTIVE_BROADCAST, .plan = layout->plan, .bytes = message->bytes};
     return (struct descriptor){
         message->buffer, label_make(message->count, message->dtype),
-        call_chunking(&call, &sendrecv->scripts[ROLE_SENDER].schedule, &sendrecv->capacity)};
+        call_chunking(&call, &connections->schedules[ROLE_SENDER].schedule, connections->frame_bytes)};
 }
 
-/* Returns its length. */
-static int write_list(struct sendrecv *sendrecv, const struct gpu_batch *batch)
+static void lay_out(struct batch_layout *layout, const struct gpu_batch *batch)
 {
-    const struct gpu *gpu = sendrecv->gpu;
-    struct kernel_sendrecv *launch = &sendrecv->launch;
+    const struct team *team = layout->connections->context->team;
+    struct kernel_sendrecv *launch = &layout->launch;
     int counts[ROLE_COUNT * GPU_RANKS] = {0};
     struct endpoint *endpoints[ROLE_COUNT * GPU_RANKS] = {0};
     for (size_t index = 0; index < batch->count; index++)
-        counts[number_of(&batch->messages[index])] += batch->messages[index].peer != gpu->team->rank;
-    int length = 0;
-    for (int number = 0; number < ROLE_COUNT * gpu->team->size; length += counts[number++]) {
+        counts[endpoint_number(&batch->messages[index])] += batch->messages[index].peer != team->rank;
+    *launch = (struct kernel_sendrecv){0};
+    layout->length = 0;
+    for (int number = 0; number < ROLE_COUNT * team->size; layout->length += counts[number++]) {
         if (counts[number] == 0)
             continue;
-        sendrecv->ends[launch->endpoint_count] = number;
+        layout->numbers[launch->endpoint_count] = number;
         endpoints[number] = &launch->endpoints[launch->endpoint_count++];
-        *endpoints[number] = sendrecv_endpoint(gpu, number, gpu->fabric.is_staged);
-        endpoints[number]->first = endpoints[number]->last = length;
+        *endpoints[number] =
+            connections_endpoint(layout->connections, number, layout->plan.route == ROUTE_STAGED);
+        endpoints[number]->first = endpoints[number]->last = layout->length;
     }
     for (size_t index = 0; index < batch->count; index++) {
-        struct endpoint *endpoint = endpoints[number_of(&batch->messages[index])];
+        struct endpoint *endpoint = endpoints[endpoint_number(&batch->messages[index])];
         if (!endpoint)
             continue;
-        struct descriptor descriptor = sendrecv->list[endpoint->last++] =
-            pack(sendrecv, &batch->messages[index]);
-        launch->channel_count = larger(launch->channel_count, descriptor.chunking.channel_count);
-        launch->largest_move =
-            larger(launch->largest_move, smaller(descriptor.chunking.chunk, descriptor.chunking.longest));
+        struct chunking chunking =
+            (layout->list[endpoint->last++] = describe(layout, &batch->messages[index])).chunking;
+        launch->channel_count = larger(launch->channel_count, chunking.channel_count);
+        launch->largest_move = larger(launch->largest_move, smaller(chunking.chunk, chunking.longest));
     }
-    return length;
-}
-
-static shmccl_status upload_list(struct sendrecv *sendrecv, int length)
-{
-    struct kernel_sendrecv *launch = &sendrecv->launch;
-    launch->long_list = length > PAGE_DESCRIPTORS ? (const struct descriptor *)sendrecv->long_list : NULL;
-    for (int page = 0; page * PAGE_DESCRIPTORS < length; page++) {
-        memcpy(&launch->page, &sendrecv->list[page * PAGE_DESCRIPTORS], sizeof launch->page);
-        if (launch->long_list)
-            CUDA_TRY(kernel_launch_page(&launch->page, &sendrecv->long_list[page], sendrecv->stream));
-    }
-    return SHMCCL_OK;
-}
-
-/* ---- Kernels ---- */
-
-static uint32_t choose_patience(const struct gpu *gpu, bool is_captured)
-{
-    if (is_captured)
-        return ENDLESS_PATIENCE;
-    if (gpu->is_gated)
-        return 0;
-    bool has_watchdog = gpu->any_has_watchdog && gpu->cards[gpu->team->rank].has_watchdog;
-    return has_watchdog ? WATCHDOG_PATIENCE : ENDLESS_PATIENCE;
-}
-
-/* Tells whether any way has a message in hand. `news` changes whenever one of their peers moves. */
-static bool survey(const struct sendrecv *sendrecv, uint64_t *news)
-{
-    bool is_pending = false;
-    *news = 0;
-    for (int index = 0; index < sendrecv->launch.endpoint_count; index++) {
-        struct endpoint endpoint = sendrecv_endpoint(sendrecv->gpu, sendrecv->ends[index], true);
-        for (uint32_t channel = 0; channel < sendrecv->launch.channel_count; channel++) {
-            is_pending |= load_acquire(&endpoint.mine[channel].pending) != 0;
-            *news += load_acquire(&endpoint.theirs[channel].progress);
-        }
-    }
-    return is_pending;
-}
-
-static shmccl_status launch_kernel(struct sendrecv *sendrecv, enum task_state *state)
-{
-    bool is_gated = sendrecv->launch.patience != ENDLESS_PATIENCE;
-    if (is_gated)
-        survey(sendrecv, &sendrecv->news);
-    CUDA_TRY(kernel_launch_sendrecv(&sendrecv->launch, sendrecv->stream));
-    sendrecv->launch.begins = false;
-    *state = is_gated ? TASK_MOVED : TASK_ENDED;
-    return SHMCCL_OK;
-}
-
-static shmccl_status launch_again_if_ready(struct sendrecv *sendrecv, enum task_state *state)
-{
-    bool is_idle;
-    uint64_t news;
-    TRY(cuda_poll_stream(sendrecv->stream, &is_idle));
-    *state = is_idle && !survey(sendrecv, &news) ? TASK_ENDED : TASK_BLOCKED;
-    return is_idle && *state == TASK_BLOCKED && news != sendrecv->news ? launch_kernel(sendrecv, state)
-                                                                       : SHMCCL_OK;
 }
 
 /* ---- Streams ---- */
 
-/* Makes the exchange's stream wait for each of the callers', or each of those for it. */
-static shmccl_status tie_streams(const struct gpu *gpu, const struct gpu_batch *batch, bool is_fork)
+static bool starts_new_stream(const struct gpu_batch *batch, size_t index)
 {
-    cudaStream_t own = gpu->sendrecv.stream;
+    return index == 0 || batch->messages[index].stream != batch->messages[index - 1].stream;
+}
+
+/* Makes the batch's own stream wait for each of the callers' streams, or each of those for it. */
+static shmccl_status tie_streams(const struct call_order *order, const struct gpu_batch *batch,
+                                 cudaStream_t own, bool is_fork)
+{
     for (size_t index = 0; index < batch->count; index++) {
         cudaStream_t stream = batch->messages[index].stream;
-        if (stream != own && (index == 0 || stream != batch->messages[index - 1].stream))
-            TRY(is_fork ? chain_hand_over(gpu, stream, own) : chain_hand_over(gpu, own, stream));
+        if (stream != own && starts_new_stream(batch, index))
+            TRY(is_fork ? call_order_hand_over(order, stream, own)
+                        : call_order_hand_over(order, own, stream));
     }
     return SHMCCL_OK;
 }
 
-static shmccl_status fork_off(struct gpu *gpu, const struct gpu_batch *batch, bool is_last_of_group)
+static shmccl_status fork_off(struct gpu_sendrecv *sendrecv, const struct gpu_batch *batch,
+                              bool is_last_of_group)
 {
-    struct sendrecv *sendrecv = &gpu->sendrecv;
+    struct call_order *order = &sendrecv->connections.context->order;
     cudaStream_t first = batch->messages[0].stream;
-    sendrecv->stream = is_last_of_group
-                           ? first
-                           : sendrecv->streams[batch->is_captured ? SENDRECV_ASIDE_IN_GRAPH : SENDRECV_ASIDE];
-    TRY(chain_begin(gpu, first, batch->is_captured));
-    /* In a graph, the group's collectives follow a link of that same graph. */
+    sendrecv->current.stream =
+        is_last_of_group ? first
+                         : sendrecv->streams[batch->is_captured ? SENDRECV_FORK_IN_GRAPH : SENDRECV_FORK];
+    TRY(call_order_begin(order, first, batch->is_captured));
+    /* In a graph, the group's collectives wait for an event that this same capture must have recorded. */
     if (batch->is_captured && !is_last_of_group)
-        TRY(chain_end(gpu, first, true));
-    return tie_streams(gpu, batch, true);
+        TRY(call_order_end(order, first, true));
+    return tie_streams(order, batch, sendrecv->current.stream, true);
 }
 
-static bool is_on_copy_engines(const struct gpu *gpu, const struct gpu_batch *batch)
+static const struct sendrecv_transport *transport_of(const struct batch_layout *layout)
 {
-    return gpu->sendrecv.is_on_copy_engines && !batch->is_captured;
+    static const struct sendrecv_transport *const transports[ROUTE_COUNT] = {
+        [ROUTE_P2P] = &sendrecv_kernel_transport,
+        [ROUTE_MAPPED] = &sendrecv_kernel_transport,
+        [ROUTE_MEMCPY] = &sendrecv_copy_transport,
+        [ROUTE_STAGED] = &sendrecv_staged_transport};
+    return transports[layout->plan.route];
 }
 
-static shmccl_status join(struct gpu *gpu, const struct gpu_batch *batch)
+static shmccl_status join(struct gpu_sendrecv *sendrecv, const struct gpu_batch *batch)
 {
-    struct sendrecv *sendrecv = &gpu->sendrecv;
+    struct call_order *order = &sendrecv->connections.context->order;
+    struct batch_layout *layout = &sendrecv->current;
     cudaStream_t first = batch->messages[0].stream;
-    if (is_on_copy_engines(gpu, batch))
-        TRY(chain_hand_over(gpu, sendrecv->streams[SENDRECV_DOWN], sendrecv->stream));
-    TRY(tie_streams(gpu, batch, false));
-    /* The group's collectives may have lengthened the chain meanwhile. */
-    if (sendrecv->stream != first)
-        TRY(chain_begin(gpu, first, batch->is_captured));
-    TRY(chain_end(gpu, first, batch->is_captured));
-    /* The last copies are only sure to start if they are asked after. */
-    bool is_idle;
-    return is_on_copy_engines(gpu, batch) ? cuda_poll_stream(first, &is_idle) : SHMCCL_OK;
+    if (transport_of(layout)->end)
+        TRY(transport_of(layout)->end(layout));
+    TRY(tie_streams(order, batch, layout->stream, false));
+    /* The group's collectives may have been enqueued meanwhile, and the next call must follow both. */
+    if (layout->stream != first)
+        TRY(call_order_begin(order, first, batch->is_captured));
+    return call_order_end(order, first, batch->is_captured);
 }
 
 /* ---- The task ---- */
 
-static shmccl_status begin(struct gpu *gpu, struct task *task, enum task_state *state)
+static shmccl_status take_turn(struct gpu_sendrecv *sendrecv, struct task *task, enum task_state *state)
 {
-    struct sendrecv *sendrecv = &gpu->sendrecv;
     struct gpu_batch *batch = task->work;
-    batch->gpu = gpu;
-    TRY(fork_off(gpu, batch, task->next == NULL));
-    TRY(copy_all_own(gpu, batch));
-    sendrecv->launch = (struct kernel_sendrecv){.self = gpu->self,
-                                                .frame_bytes = sendrecv->capacity.frame_bytes,
-                                                .patience = choose_patience(gpu, batch->is_captured),
-                                                .begins = true};
-    memcpy(sendrecv->launch.scripts, sendrecv->scripts, sizeof sendrecv->scripts);
-    int length = write_list(sendrecv, batch);
-    *state = length > 0 ? TASK_MOVED : TASK_ENDED;
-    if (length == 0)
-        return SHMCCL_OK;
-    if (is_on_copy_engines(gpu, batch))
-        return sendrecv_copies_begin(sendrecv);
-    TRY(upload_list(sendrecv, length));
-    return launch_kernel(sendrecv, state);
-}
-
-static shmccl_status take_step(struct gpu *gpu, struct task *task, enum task_state *state)
-{
-    const struct gpu_batch *batch = task->work;
-    struct device_guard guard;
-    TRY(team_status(gpu->team));
-    TRY(device_guard_enter(gpu->device, &guard));
-    shmccl_status status = !batch->gpu                      ? begin(gpu, task, state)
-                           : is_on_copy_engines(gpu, batch) ? sendrecv_copies_advance(&gpu->sendrecv, state)
-                                                            : launch_again_if_ready(&gpu->sendrecv, state);
-    device_guard_leave(&guard);
-    return status;
+    struct batch_layout *layout = &sendrecv->current;
+    bool is_first_turn = !batch->executor;
+    if (is_first_turn) {
+        batch->executor = sendrecv;
+        layout->plan = choose_plan(sendrecv->connections.context, batch->is_captured);
+        TRY(fork_off(sendrecv, batch, task->next == NULL));
+        TRY(copy_own_messages(sendrecv->connections.context, batch, layout->stream));
+        lay_out(layout, batch);
+    }
+    const struct sendrecv_transport *transport = transport_of(layout);
+    void *self = transport == &sendrecv_kernel_transport ? (void *)&sendrecv->kernel : &sendrecv->on_host;
+    return layout->length == 0 ? SHMCCL_OK
+                               : (is_first_turn ? transport->begin : transport->advance)(self, layout, state);
 }
 
 static enum task_state advance(struct task *task)
 {
-    struct gpu *gpu = ((struct sendrecv *)task->executor)->gpu;
+    struct gpu_sendrecv *sendrecv = task->executor;
+    const struct gpu_context *context = sendrecv->connections.context;
     const struct gpu_batch *batch = task->work;
     enum task_state state = TASK_ENDED;
-    if (team_propagate(gpu->team, take_step(gpu, task, &state)) != SHMCCL_OK)
-        return task_end(task, team_status(gpu->team));
+    struct device_guard guard;
+    shmccl_status status = team_status(context->team);
+    if (status == SHMCCL_OK && (status = device_guard_enter(context->device, &guard)) == SHMCCL_OK) {
+        status = take_turn(sendrecv, task, &state);
+        device_guard_leave(&guard);
+    }
+    if (team_propagate(context->team, status) != SHMCCL_OK)
+        return task_end(task, team_status(context->team));
     if (state == TASK_ENDED)
         return task_end(task, batch->unmatched ? message_refuse_unmatched(batch->unmatched) : SHMCCL_OK);
-    gate_nap(gpu, task);
+    task->awaited = counters_await_nothing(context);
     return state;
 }
 
 static void hold_streams(const struct task *task)
 {
     const struct gpu_batch *batch = task->work;
+    struct hold *hold = ((struct gpu_sendrecv *)task->executor)->connections.context->hold;
     for (size_t index = 0; index < batch->count; index++)
-        if (index == 0 || batch->messages[index].stream != batch->messages[index - 1].stream)
-            hold_stream_of_task(((struct sendrecv *)task->executor)->gpu, task,
-                                batch->messages[index].stream);
+        if (starts_new_stream(batch, index))
+            hold_stream(hold, batch->messages[index].stream, task);
 }
 
-void gpu_prepare_batch(struct gpu *gpu, struct gpu_batch *batch, struct task *task)
+void gpu_sendrecv_prepare(struct gpu_sendrecv *sendrecv, struct gpu_batch *batch, struct task *task)
 {
-    *task = (struct task){.advance = advance,
-                          .hold_streams = hold_streams,
-                          .executor = &gpu->sendrecv,
-                          .work = batch,
-                          .queue = gpu->device + 1};
+    *task = (struct task){advance,  NULL,  hold_streams,
+                          sendrecv, batch, .queue = sendrecv->connections.context->device + 1};
 }
 
-/* After a failure too: what is already enqueued still touches the caller's buffers. */
-static shmccl_status join_on_device(struct gpu *gpu, const struct gpu_batch *batch)
-{
-    struct device_guard guard;
-    TRY(device_guard_enter(gpu->device, &guard));
-    shmccl_status status = join(gpu, batch);
-    device_guard_leave(&guard);
-    return status;
-}
-
+/* It joins after a failure too, since what is already enqueued still touches the caller's buffers. */
 shmccl_status gpu_conclude_batch(void *work)
 {
     struct gpu_batch *batch = work;
-    struct gpu *gpu = batch->gpu;
-    shmccl_status status = gpu ? team_propagate(gpu->team, join_on_device(gpu, batch)) : SHMCCL_OK;
+    shmccl_status status = SHMCCL_OK;
+    if (batch->executor) {
+        const struct gpu_context *context = batch->executor->connections.context;
+        struct device_guard guard;
+        status = device_guard_enter(context->device, &guard);
+        if (status == SHMCCL_OK) {
+            status = join(batch->executor, batch);
+            device_guard_leave(&guard);
+        }
+        status = team_propagate(context->team, status);
+    }
     free(batch->messages);
     return status;
 }

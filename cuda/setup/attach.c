@@ -1,108 +1,75 @@
-/* Everything that is allocated, registered and loaded once, so that nothing is inside a collective. */
-#include "cuda/runtime/context.h"
-#include "cuda/runtime/deferred_free.h"
+/* Attach allocates, registers and loads everything, so that no collective has to. Detach undoes it. */
+#include "cuda/setup/agree.h"
+#include "cuda/setup/parts.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 static void inspect(void *subject)
 {
     struct gpu *gpu = subject;
-    if (!gpu->fabric.is_staged)
+    if (!gpu->context.fabric.is_staged)
         watch_inspect(&gpu->watch);
-    sendrecv_inspect(gpu);
+    connections_inspect(&gpu->sendrecv.connections);
 }
 
 static void release(void *subject)
 {
-    hold_watch(subject);
-}
-
-static shmccl_status exchange_cards(struct gpu *gpu)
-{
-    struct rank_card mine = {.process = gpu->team->process, .device = gpu->device};
-    struct cudaDeviceProp properties;
-    int has_watchdog;
-    int reads_pageable;
-    CUDA_TRY(cudaGetDeviceProperties(&properties, gpu->device));
-    CUDA_TRY(cudaDeviceGetPCIBusId(mine.bus_id, sizeof mine.bus_id, gpu->device));
-    CUDA_TRY(cudaDeviceGetAttribute(&has_watchdog, cudaDevAttrKernelExecTimeout, gpu->device));
-    CUDA_TRY(cudaDeviceGetAttribute(&reads_pageable, cudaDevAttrPageableMemoryAccess, gpu->device));
-    memcpy(mine.uuid, properties.uuid.bytes, sizeof mine.uuid);
-    mine.has_watchdog = has_watchdog;
-    const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
-    mine.has_blocking_launches = blocking && strtol(blocking, NULL, 10) != 0;
-    gpu->reads_pageable_memory = reads_pageable;
-    struct status_record *status_record = &gpu->team->control->rank_states[gpu->team->rank].status_record;
-    status_record->device = gpu->device;
-    memcpy(status_record->bus_id, mine.bus_id, sizeof status_record->bus_id);
-    return bootstrap_all_gather(gpu->team, ATTACH_ACTIVITY, &mine, sizeof mine, gpu->cards);
-}
-
-static void notice_thread_ranks(struct gpu *gpu)
-{
-    for (int rank = 0; rank < gpu->team->size; rank++)
-        gpu->is_thread_rank |= rank != gpu->team->rank && gpu->cards[rank].process == gpu->team->process;
-    deferred_free_count_thread_rank(gpu->is_thread_rank);
-}
-
-static shmccl_status create_streams(struct gpu *gpu)
-{
-    for (int stream = 0; stream < COPY_STREAM_COUNT; stream++)
-        TRY(cuda_create_priority_stream(&gpu->copier.streams[stream]));
-    for (int event = 0; event < EVENT_COUNT; event++)
-        CUDA_TRY(cudaEventCreateWithFlags(&gpu->events[event], cudaEventDisableTiming));
-    /* A graph may wait for it before any call has recorded it. */
-    return CUDA_CHECK(cudaEventRecord(gpu->events[EVENT_CHAIN], gpu->copier.streams[COPY_COMPUTE]));
+    hold_watch(&((struct gpu *)subject)->hold);
 }
 
 static void announce(const struct gpu *gpu)
 {
-    const struct team *team = gpu->team;
-    log_write(&team->logger, LOG_INFO, "device %d (%s): P2P proven with %s; %s pinned; %s%s", gpu->device,
-              gpu->cards[team->rank].bus_id, phrase_ranks(gpu->fabric.p2p[team->rank]).text,
-              phrase_bytes(gpu->fabric.is_staged ? 0 : gpu->staging.pinned.extent.bytes).text,
-              gpu->is_gated ? "gated, because " : "not gated", gpu->is_gated ? gpu->gating_reason : "");
+    const struct gpu_context *context = &gpu->context;
+    const struct team *team = context->team;
+    const char *gating = fabric_gating_reason(&context->fabric, team->size, &team->settings, false);
+    log_write(&team->logger, LOG_INFO, "device %d (%s): P2P proven with %s; %s pinned; %s%s", context->device,
+              gpu->topology.cards[team->rank].bus_id, phrase_ranks(context->fabric.p2p[team->rank]).text,
+              phrase_bytes(context->fabric.is_staged ? 0 : context->staging.extent.bytes).text,
+              gating ? "gated, because " : "not gated", gating ? gating : "");
 }
 
 static shmccl_status set_up(void *argument)
 {
     struct gpu *gpu = argument;
-    struct team *team = gpu->team;
-    TRY(create_streams(gpu));
-    TRY(exchange_cards(gpu));
-    notice_thread_ranks(gpu);
+    struct gpu_context *context = &gpu->context;
+    struct team *team = context->team;
+    TRY(cuda_create_streams(context->streams, WORK_STREAM_COUNT));
+    TRY(call_order_open(&context->order, context->streams[WORK_COMPUTE]));
+    CUDA_TRY(cudaDeviceGetAttribute(&gpu->reads_pageable_memory, cudaDevAttrPageableMemoryAccess,
+                                    context->device));
+    TRY(topology_gather(context, &gpu->topology));
+    for (int rank = 0; rank < team->size; rank++)
+        gpu->is_thread_rank |= rank != team->rank && gpu->topology.cards[rank].process == team->process;
+    deferred_free_count_thread_rank(gpu->is_thread_rank);
     deferred_free_run();
-    TRY(topology_find(gpu));
     TRY(routes_open(gpu));
     announce(gpu);
     /* No rank starts a spinning kernel while a thread rank on its GPU may still be freeing memory. */
-    return bootstrap_all_gather(team, ATTACH_ACTIVITY, NULL, 0, NULL);
+    return attach_barrier(team);
 }
 
-/* Failures are ignored: after a fault every call fails, and the driver takes it all back at exit. */
+/* Failures are ignored: after a fault every call fails, and the driver frees everything at exit. */
 static shmccl_status tear_down(void *argument)
 {
     struct gpu *gpu = argument;
-    if (gpu->events[EVENT_CHAIN])
-        cudaEventSynchronize(gpu->events[EVENT_CHAIN]);
-    /* An attach that failed may have left work behind, which the chain does not cover. */
-    for (int stream = 0; stream < COPY_STREAM_COUNT && gpu->copier.streams[stream]; stream++)
-        cudaStreamSynchronize(gpu->copier.streams[stream]);
-    if (gpu->sendrecv.streams[SENDRECV_ASIDE])
-        cudaStreamSynchronize(gpu->sendrecv.streams[SENDRECV_ASIDE]);
-    reducer_stop(gpu);
-    monitor_remove(&gpu->team->monitor, &gpu->watcher);
-    peers_close(gpu);
-    sendrecv_close(gpu);
-    staged_close(gpu);
-    for (int stream = 0; stream < COPY_STREAM_COUNT && gpu->copier.streams[stream]; stream++)
-        cudaStreamDestroy(gpu->copier.streams[stream]);
-    for (int event = 0; event < EVENT_COUNT && gpu->events[event]; event++)
-        cudaEventDestroy(gpu->events[event]);
-    deferred_free_device(gpu->copier.stages);
-    deferred_free_device(gpu->self.state);
-    deferred_free_pinned(gpu->staging.pinned.is_registered ? gpu->staging.pinned.host : NULL);
+    struct gpu_context *context = &gpu->context;
+    if (context->order.last_call)
+        cudaEventSynchronize(context->order.last_call);
+    /* An attach that failed may have left work behind, which that event does not cover. */
+    for (int stream = 0; stream < WORK_STREAM_COUNT && context->streams[stream]; stream++)
+        cudaStreamSynchronize(context->streams[stream]);
+    if (gpu->sendrecv.streams[SENDRECV_FORK])
+        cudaStreamSynchronize(gpu->sendrecv.streams[SENDRECV_FORK]);
+    cpu_reducer_stop(&gpu->collectives.copy.reducer);
+    monitor_remove(&context->team->monitor, &gpu->watcher);
+    p2p_close(&gpu->p2p);
+    gpu_sendrecv_close(&gpu->sendrecv);
+    staged_transport_close(&gpu->collectives.staged);
+    copy_transport_close(&gpu->collectives.copy);
+    cuda_destroy_streams(context->streams, WORK_STREAM_COUNT);
+    call_order_close(&context->order);
+    deferred_free_device(context->self.state);
+    deferred_free_pinned(context->staging.is_registered ? context->staging.host : NULL);
     deferred_free_count_thread_rank(-gpu->is_thread_rank);
     deferred_free_run_if_safe();
     return SHMCCL_OK;
@@ -112,20 +79,21 @@ void gpu_detach(struct gpu *gpu)
 {
     if (!gpu)
         return;
-    hold_close(gpu);
-    /* Memory that kernels may still be using is left as it is, so they must not be left waiting. */
-    if (gpu->is_wedged || cuda_run_on_thread(gpu->device, tear_down, gpu) != SHMCCL_OK) {
-        reducer_stop(gpu);
-        monitor_remove(&gpu->team->monitor, &gpu->watcher);
-        if (gpu->staging.lane.start && team_has_failed(gpu->team))
-            hold_watch(gpu);
-        team_withhold_regions(gpu->team);
+    struct gpu_context *context = &gpu->context;
+    hold_close(&gpu->hold);
+    /* Without a tear-down, the memory that kernels may still use is kept, and their waits are ended. */
+    if (gpu->prober.is_wedged || cuda_run_on_thread(context->device, tear_down, gpu) != SHMCCL_OK) {
+        cpu_reducer_stop(&gpu->collectives.copy.reducer);
+        monitor_remove(&context->team->monitor, &gpu->watcher);
+        if (context->staging.host && team_has_failed(context->team))
+            hold_watch(&gpu->hold);
+        team_withhold_regions(context->team);
         deferred_free_count_thread_rank(-gpu->is_thread_rank);
     }
-    if (!gpu->staging.pinned.is_registered)
-        pinned_close(&gpu->staging.pinned);
-    host_close(&gpu->staged.host);
-    schedule_table_free(&gpu->schedules);
+    if (!context->staging.is_registered)
+        region_unmap(context->staging.host);
+    host_close(&gpu->collectives.staged.host);
+    schedule_table_free(&context->schedules);
     free(gpu);
 }
 
@@ -134,25 +102,19 @@ shmccl_status gpu_attach(struct team *team, int device, struct gpu **gpu)
     struct gpu *made = calloc(1, sizeof *made);
     if (!made)
         return team_propagate(team, error_system("cannot allocate the state of device %d", device));
-    made->team = team;
-    made->device = device;
-    made->self = (struct kernel_rank){.rank = team->rank, .size = team->size};
+    struct gpu_context *context = &made->context;
+    *context = (struct gpu_context){team, device, .self = {.rank = team->rank, .size = team->size},
+                                    .hold = &made->hold};
+    made->hold.context = made->sendrecv.connections.context = context;
+    made->p2p = (struct p2p){context, .cards = made->topology.cards};
+    made->prober = (struct prober){context, &made->collectives, .cards = made->topology.cards};
     made->watcher = (struct watcher){.inspect = inspect, .release = release, .subject = made};
+    collectives_init(&made->collectives, context);
     if (team_propagate(team, cuda_run_on_thread(device, set_up, made)) != SHMCCL_OK) {
         gpu_detach(made);
         return team_status(team);
     }
-    hold_open(made);
+    hold_open(&made->hold);
     *gpu = made;
     return SHMCCL_OK;
-}
-
-int gpu_device(const struct gpu *gpu)
-{
-    return gpu->device;
-}
-
-const struct fabric *gpu_fabric(const struct gpu *gpu)
-{
-    return &gpu->fabric;
 }

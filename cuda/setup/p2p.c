@@ -1,22 +1,39 @@
-/* Opens the peers' inboxes: through CUDA IPC, or as plain pointers within one process. */
-#include "cuda/runtime/context.h"
+#include "cuda/setup/p2p.h"
+
 #include "cuda/runtime/deferred_free.h"
+#include "cuda/setup/agree.h"
 
 #include <string.h>
 
 /* A smaller allocation may share its block with others, and an export would expose those too. */
-#define SLAB_GRAIN_BYTES (2 * MIB)
+#define EXPORT_GRAIN_BYTES (2 * MIB)
+
+/* As a flag, this is far from the counters' first values. */
+#define UNWRITTEN_FLAG_BYTE 0x55
+
+/* A writer has flags for its collectives, and behind them flags for its messages. */
+static size_t flags_offset(int writer)
+{
+    return 2 * P2P_FLAGS_BYTES * writer;
+}
+
+/* An inbox mirrors its writer's kernel outbox, and then has the slots for that writer's messages. */
+static size_t inbox_offset(const struct gpu_context *context, int writer)
+{
+    return flags_offset(context->team->size) +
+           writer * (kernel_outbox_bytes(&context->staging) + connection_bytes(context));
+}
 
 struct offer {
     uint64_t claims; /* the peers that this rank may be able to reach */
-    char *slab;
+    char *memory;
     bool has_handle;
     cudaIpcMemHandle_t handle;
 };
 
-static bool is_local(const struct gpu *gpu, int peer)
+static bool is_local(const struct p2p *p2p, int peer)
 {
-    return gpu->cards[peer].process == gpu->team->process;
+    return p2p->cards[peer].process == p2p->context->team->process;
 }
 
 static bool is_same_card(const struct rank_card *card, const char *uuid)
@@ -25,61 +42,61 @@ static bool is_same_card(const struct rank_card *card, const char *uuid)
 }
 
 /* The driver cannot be asked about a card that is hidden from this process: opening its handle will tell. */
-static uint64_t find_claims(const struct gpu *gpu)
+static uint64_t find_claims(const struct p2p *p2p)
 {
-    uint64_t claims = all_ranks(gpu->team->size) & ~rank_bit(gpu->team->rank);
+    uint64_t claims = all_ranks(p2p->context->team->size) & ~rank_bit(p2p->context->team->rank);
     for (int device = 0; device < shmccl_device_count(); device++) {
         struct cudaDeviceProp properties;
         int can_access = 0;
-        if (device == gpu->device || cudaGetDeviceProperties(&properties, device) != cudaSuccess ||
-            (cudaDeviceCanAccessPeer(&can_access, gpu->device, device) == cudaSuccess && can_access))
+        if (device == p2p->context->device || cudaGetDeviceProperties(&properties, device) != cudaSuccess ||
+            (cudaDeviceCanAccessPeer(&can_access, p2p->context->device, device) == cudaSuccess && can_access))
             continue;
-        for (int peer = 0; peer < gpu->team->size; peer++)
-            if (is_same_card(&gpu->cards[peer], properties.uuid.bytes))
+        for (int peer = 0; peer < p2p->context->team->size; peer++)
+            if (is_same_card(&p2p->cards[peer], properties.uuid.bytes))
                 claims &= ~rank_bit(peer);
     }
     return claims;
 }
 
-static void explain(const struct gpu *gpu, const char *call, cudaError_t error)
+static void explain(const struct p2p *p2p, const char *call, cudaError_t error)
 {
-    log_write(&gpu->team->logger, LOG_INFO, "%s failed (%s), so host memory stands in for that P2P", call,
-              cudaGetErrorString(error));
+    log_write(&p2p->context->team->logger, LOG_INFO, "%s failed (%s), so host memory stands in for that P2P",
+              call, cudaGetErrorString(error));
 }
 
-static struct offer make_offer(struct gpu *gpu)
+static struct offer make_offer(struct p2p *p2p)
 {
-    struct offer offer = {.claims = gpu->team->settings.p2p ? find_claims(gpu) : 0};
+    struct offer offer = {.claims = p2p->context->team->settings.p2p ? find_claims(p2p) : 0};
     if (!offer.claims)
         return offer;
-    size_t bytes =
-        round_up(slab_flags_bytes(gpu->team->size) + gpu->team->size * inbox_bytes(gpu), SLAB_GRAIN_BYTES);
-    cudaError_t error = cudaMalloc((void **)&offer.slab, bytes);
+    size_t bytes = round_up(inbox_offset(p2p->context, p2p->context->team->size), EXPORT_GRAIN_BYTES);
+    cudaError_t error = cudaMalloc((void **)&offer.memory, bytes);
     if (error != cudaSuccess) {
-        explain(gpu, "cudaMalloc", error);
+        explain(p2p, "cudaMalloc", error);
         return (struct offer){0};
     }
-    gpu->peers.slab = offer.slab;
+    p2p->exported = offer.memory;
     bool needs_handle = false;
-    for (int peer = 0; peer < gpu->team->size; peer++)
-        needs_handle |= (offer.claims & rank_bit(peer)) && !is_local(gpu, peer);
-    error = needs_handle ? cudaIpcGetMemHandle(&offer.handle, offer.slab) : cudaSuccess;
+    for (int peer = 0; peer < p2p->context->team->size; peer++)
+        needs_handle |= (offer.claims & rank_bit(peer)) && !is_local(p2p, peer);
+    error = needs_handle ? cudaIpcGetMemHandle(&offer.handle, offer.memory) : cudaSuccess;
     offer.has_handle = needs_handle && error == cudaSuccess;
     if (error != cudaSuccess)
-        explain(gpu, "cudaIpcGetMemHandle", error);
+        explain(p2p, "cudaIpcGetMemHandle", error);
     return offer;
 }
 
 /* NULL if it cannot be opened. */
-static char *open_offer(struct gpu *gpu, int peer, const struct offer *offer)
+static char *open_offer(struct p2p *p2p, int peer, const struct offer *offer)
 {
-    if (is_local(gpu, peer)) {
-        int device = gpu->cards[peer].device;
-        cudaError_t error = device == gpu->device ? cudaSuccess : cudaDeviceEnablePeerAccess(device, 0);
-        gpu->peers.enabled |= device != gpu->device && error == cudaSuccess ? rank_bit(peer) : 0;
+    if (is_local(p2p, peer)) {
+        int device = p2p->cards[peer].device;
+        cudaError_t error =
+            device == p2p->context->device ? cudaSuccess : cudaDeviceEnablePeerAccess(device, 0);
+        p2p->enabled |= device != p2p->context->device && error == cudaSuccess ? rank_bit(peer) : 0;
         if (error == cudaSuccess || error == cudaErrorPeerAccessAlreadyEnabled)
-            return offer->slab;
-        explain(gpu, "cudaDeviceEnablePeerAccess", error);
+            return offer->memory;
+        explain(p2p, "cudaDeviceEnablePeerAccess", error);
         return NULL;
     }
     void *opened = NULL;
@@ -87,129 +104,125 @@ static char *open_offer(struct gpu *gpu, int peer, const struct offer *offer)
                             ? cudaIpcOpenMemHandle(&opened, offer->handle, cudaIpcMemLazyEnablePeerAccess)
                             : cudaSuccess;
     if (error != cudaSuccess)
-        explain(gpu, "cudaIpcOpenMemHandle", error);
+        explain(p2p, "cudaIpcOpenMemHandle", error);
     return error == cudaSuccess ? opened : NULL;
 }
 
-static void close_all_but(struct gpu *gpu, uint64_t kept)
+static void close_all_but(struct p2p *p2p, uint64_t kept)
 {
-    for (int peer = 0; peer < gpu->team->size; peer++) {
-        if (!gpu->peers.opened[peer] || (kept & rank_bit(peer)))
+    for (int peer = 0; peer < p2p->context->team->size; peer++) {
+        if (!p2p->imported[peer] || (kept & rank_bit(peer)))
             continue;
-        if (!is_local(gpu, peer))
-            cudaIpcCloseMemHandle(gpu->peers.opened[peer]);
-        gpu->peers.opened[peer] = NULL;
+        if (!is_local(p2p, peer))
+            cudaIpcCloseMemHandle(p2p->imported[peer]);
+        p2p->imported[peer] = NULL;
     }
 }
 
-/* Each rank gives a mask of peers. fabric.p2p becomes the pairs that named each other. */
-static shmccl_status agree(struct gpu *gpu, uint64_t mine, uint64_t *masks)
+/* Each rank gives a mask of peers. `masks` gets them all, and `pairs` those that named each other. */
+static shmccl_status agree(struct team *team, uint64_t mine, uint64_t *masks, uint64_t *pairs)
 {
-    TRY(bootstrap_all_gather(gpu->team, ATTACH_ACTIVITY, &mine, sizeof mine, masks));
-    for (int rank = 0; rank < gpu->team->size; rank++) {
-        gpu->fabric.p2p[rank] = 0;
-        for (int peer = 0; peer < gpu->team->size; peer++)
+    TRY(bootstrap_all_gather(team, ATTACH_ACTIVITY, &mine, sizeof mine, masks));
+    for (int rank = 0; rank < team->size; rank++) {
+        pairs[rank] = 0;
+        for (int peer = 0; peer < team->size; peer++)
             if ((masks[rank] & rank_bit(peer)) && (masks[peer] & rank_bit(rank)))
-                gpu->fabric.p2p[rank] |= rank_bit(peer);
+                pairs[rank] |= rank_bit(peer);
     }
     return SHMCCL_OK;
 }
 
-static shmccl_status open_claimed(struct gpu *gpu)
+shmccl_status p2p_open(struct p2p *p2p, uint64_t *pairs)
 {
-    struct team *team = gpu->team;
-    struct offer mine = make_offer(gpu);
+    struct gpu_context *context = p2p->context;
+    struct team *team = context->team;
+    struct offer mine = make_offer(p2p);
     struct offer offers[GPU_RANKS];
-    atomic_store(lane_counter(gpu->staging.lane, team->rank, STREAM_HOLDS_IMPORTS), 1);
-    gpu->peers.holders = mine.claims;
+    atomic_store(lane_counter(context->staging.lane, team->rank, STREAM_HOLDS_IMPORTS), 1);
+    p2p->holders = mine.claims;
     TRY(bootstrap_all_gather(team, ATTACH_ACTIVITY, &mine, sizeof mine, offers));
 
     uint64_t opened = 0;
-    struct kernel_route *route = &gpu->routes[ROUTE_P2P];
+    struct kernel_p2p *addresses = &context->p2p;
     for (int peer = 0; peer < team->size; peer++) {
         if ((mine.claims & rank_bit(peer)) && (offers[peer].claims & rank_bit(team->rank)))
-            gpu->peers.opened[peer] = open_offer(gpu, peer, &offers[peer]);
-        if (!gpu->peers.opened[peer])
+            p2p->imported[peer] = open_offer(p2p, peer, &offers[peer]);
+        if (!p2p->imported[peer])
             continue;
         opened |= rank_bit(peer);
-        route->flags_from[peer] = gpu->peers.slab + slab_flags_bytes(peer);
-        route->flags_to[peer] = gpu->peers.opened[peer] + slab_flags_bytes(team->rank);
-        route->from[peer] = gpu->peers.slab + slab_flags_bytes(team->size) + peer * inbox_bytes(gpu);
-        route->to[peer] =
-            gpu->peers.opened[peer] + slab_flags_bytes(team->size) + team->rank * inbox_bytes(gpu);
+        addresses->local_flags[peer] = p2p->exported + flags_offset(peer);
+        addresses->remote_flags[peer] = p2p->imported[peer] + flags_offset(team->rank);
+        addresses->inboxes.local[peer] = p2p->exported + inbox_offset(context, peer);
+        addresses->inboxes.remote[peer] = p2p->imported[peer] + inbox_offset(context, team->rank);
     }
     uint64_t masks[GPU_RANKS];
-    return agree(gpu, opened, masks);
+    TRY(agree(team, opened, masks, pairs));
+    addresses->inboxes.peers = pairs[team->rank];
+    return SHMCCL_OK;
+}
+
+shmccl_status p2p_reset_flags(const struct p2p *p2p, cudaStream_t stream)
+{
+    size_t bytes = flags_offset(p2p->context->team->size);
+    return p2p->exported ? CUDA_CHECK(cudaMemsetAsync(p2p->exported, UNWRITTEN_FLAG_BYTE, bytes, stream))
+                         : SHMCCL_OK;
 }
 
 /* One warning for the whole job. */
-static void warn_of_lies(const struct gpu *gpu, const uint64_t *claimed, const uint64_t *whole)
+static void warn_of_broken_links(const struct team *team, const uint64_t *claimed, const uint64_t *intact)
 {
     char buffer[ERROR_TEXT_BYTES / 2];
     struct text pairs = text_over(buffer, sizeof buffer);
-    for (int reader = 0; reader < gpu->team->size; reader++)
-        if (claimed[reader] & ~whole[reader])
+    for (int reader = 0; reader < team->size; reader++)
+        if (claimed[reader] & ~intact[reader])
             text_add(&pairs, "%sfrom %s to rank %d", pairs.length ? "; " : "",
-                     phrase_ranks(claimed[reader] & ~whole[reader]).text, reader);
-    if (pairs.length > 0 && gpu->team->rank == 0)
+                     phrase_ranks(claimed[reader] & ~intact[reader]).text, reader);
+    if (pairs.length > 0 && team->rank == 0)
         log_write(
-            &gpu->team->logger, LOG_WARN,
+            &team->logger, LOG_WARN,
             "the driver claims P2P, but test data did not arrive intact (%s). Those pairs go through host "
             "memory instead. The usual causes are an IOMMU, PCIe ACS or a patched driver",
             buffer);
 }
 
-static shmccl_status prove(struct gpu *gpu)
+/* With peer access on, the program's own copies would take the broken link too, instead of the host. */
+static void disable_unproven(const struct p2p *p2p, uint64_t proven)
 {
-    struct fabric claimed = gpu->fabric;
-    uint64_t any = 0;
-    for (int rank = 0; rank < gpu->team->size; rank++)
-        any |= claimed.p2p[rank];
-    if (!any)
-        return SHMCCL_OK;
-    struct proof proof;
-    uint64_t whole[GPU_RANKS];
-    /* The flags in the new slabs need their first values. */
-    TRY(staging_reset(gpu));
-    TRY(probe_route(gpu, ROUTE_P2P, claimed.p2p[gpu->team->rank], &proof));
-    TRY(agree(gpu, proof.intact, whole));
-    warn_of_lies(gpu, claimed.p2p, whole);
-    return SHMCCL_OK;
-}
-
-/* Left enabled, a broken link would also carry the program's own copies, which went through the host before.
- */
-static void disable_unproven(const struct gpu *gpu, uint64_t proven)
-{
-    for (int peer = 0; peer < gpu->team->size; peer++) {
+    for (int peer = 0; peer < p2p->context->team->size; peer++) {
         bool is_needed = false;
-        for (int rank = 0; rank < gpu->team->size; rank++)
-            is_needed |= (proven & rank_bit(rank)) && is_same_card(&gpu->cards[rank], gpu->cards[peer].uuid);
-        if ((gpu->peers.enabled & rank_bit(peer)) && !is_needed)
-            cudaDeviceDisablePeerAccess(gpu->cards[peer].device);
+        for (int rank = 0; rank < p2p->context->team->size; rank++)
+            is_needed |= (proven & rank_bit(rank)) && is_same_card(&p2p->cards[rank], p2p->cards[peer].uuid);
+        if ((p2p->enabled & rank_bit(peer)) && !is_needed)
+            cudaDeviceDisablePeerAccess(p2p->cards[peer].device);
     }
 }
 
-shmccl_status peers_open(struct gpu *gpu)
+shmccl_status p2p_keep_proven(struct p2p *p2p, const uint64_t *pairs, uint64_t intact)
 {
-    TRY(open_claimed(gpu));
-    TRY(prove(gpu));
-    uint64_t proven = gpu->fabric.p2p[gpu->team->rank];
-    close_all_but(gpu, proven);
-    disable_unproven(gpu, proven);
-    TRY(bootstrap_all_gather(gpu->team, ATTACH_ACTIVITY, NULL, 0, NULL));
-    gpu->peers.holders = proven;
-    if (!proven && gpu->peers.slab) {
-        CUDA_TRY(cudaFree(gpu->peers.slab));
-        gpu->peers.slab = NULL;
+    struct gpu_context *context = p2p->context;
+    uint64_t intacts[GPU_RANKS];
+    TRY(agree(context->team, intact, intacts, context->fabric.p2p));
+    warn_of_broken_links(context->team, pairs, intacts);
+    uint64_t proven = context->p2p.inboxes.peers = context->fabric.p2p[context->team->rank];
+    close_all_but(p2p, proven);
+    disable_unproven(p2p, proven);
+    TRY(attach_barrier(context->team));
+    p2p->holders = proven;
+    if (!proven && p2p->exported) {
+        CUDA_TRY(cudaFree(p2p->exported));
+        p2p->exported = NULL;
     }
     return SHMCCL_OK;
 }
 
-void peers_close(struct gpu *gpu)
+void p2p_close(struct p2p *p2p)
 {
-    close_all_but(gpu, 0);
-    if (gpu->staging.lane.start)
-        atomic_store(lane_counter(gpu->staging.lane, gpu->team->rank, STREAM_HOLDS_IMPORTS), 0);
-    deferred_free_inboxes(gpu);
+    const struct gpu_context *context = p2p->context;
+    uint64_t other_processes = 0;
+    for (int peer = 0; peer < context->team->size; peer++)
+        other_processes |= is_local(p2p, peer) ? 0 : rank_bit(peer);
+    close_all_but(p2p, 0);
+    if (context->staging.host)
+        atomic_store(lane_counter(context->staging.lane, context->team->rank, STREAM_HOLDS_IMPORTS), 0);
+    deferred_free_exported(context, p2p->exported, p2p->holders, other_processes);
 }

@@ -91,7 +91,8 @@ static shmccl_status compare_settings(struct team *team, int rank, const struct 
     const struct settings *first = &handshakes[0].settings;
     const struct settings *other = &handshakes[rank].settings;
     for (const struct setting *setting = setting_table; setting < setting_table + setting_count; setting++)
-        if (setting->shared && setting_value(setting, first) != setting_value(setting, other))
+        if (setting->shared &&
+            strcmp(setting_show(setting, first).text, setting_show(setting, other).text) != 0)
             return team_fail(team, SHMCCL_ERR_MISMATCH,
                              "SHMCCL_%s is %s on rank 0 but %s on rank %d; it must be the same on all ranks",
                              setting->name, setting_show(setting, first).text,

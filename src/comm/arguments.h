@@ -1,12 +1,12 @@
 /*
  * Checks a collective's arguments and turns them into a call. Every error names its argument. The checks are
- * inline, since they are a good part of a tiny call's time, and most of them vanish for a known collective.
+ * inline, since they are a good part of an LL call's time, and most of them vanish for a known collective.
  */
 #pragma once
 
 #include "comm/comm.h"
 
-/* The pieces of one buffer of an uneven call, and the names of the two arguments. */
+/* The shards of one buffer of an uneven call, and the names of the two arguments. */
 struct shards {
     const size_t *counts;
     const size_t *offsets;
@@ -59,7 +59,7 @@ static inline shmccl_status arguments_check_count(const char *name, const char *
 /* A buffer of no bytes may be anything. */
 static inline shmccl_status arguments_check_buffer(shmccl_comm *comm, const char *name, const char *argument,
                                                    const void *buffer, size_t bytes, shmccl_dtype dtype,
-                                                   shmccl_stream stream)
+                                                   shmccl_stream stream, bool is_captured)
 {
     if (bytes == 0)
         return SHMCCL_OK;
@@ -69,11 +69,12 @@ static inline shmccl_status arguments_check_buffer(shmccl_comm *comm, const char
     if ((uintptr_t)buffer & (dtype_size(dtype) - 1))
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: %s (%p) is not aligned to the %zu bytes of %s", name,
                          argument, buffer, dtype_size(dtype), shmccl_dtype_name(dtype));
-    shmccl_status status = stream == SHMCCL_HOST ? SHMCCL_OK : gpu_check_buffer(comm->gpu, argument, buffer);
+    /* Memory that a graph allocates does not exist until the graph runs. */
+    shmccl_status status =
+        stream == SHMCCL_HOST || is_captured ? SHMCCL_OK : gpu_check_buffer(comm->gpu, argument, buffer);
     return status == SHMCCL_OK ? SHMCCL_OK : error_set(status, "%s: %s", name, shmccl_last_error());
 }
 
-/* It must come before the buffers. */
 static inline shmccl_status arguments_check_stream(shmccl_comm *comm, const char *name, shmccl_stream stream,
                                                    bool *is_captured)
 {
@@ -98,11 +99,11 @@ static inline shmccl_status arguments_check_kind(shmccl_comm *comm, const struct
     TRY(arguments_check_rank(comm, name, "root", arguments->root));
     bool is_captured;
     TRY(arguments_check_stream(comm, name, arguments->stream, &is_captured));
-    union call_kind kind = {.is = {.collective = arguments->collective,
-                                   .dtype = arguments->dtype,
-                                   .op = op,
-                                   .root = arguments->root,
-                                   .is_captured = is_captured}};
+    struct call_kind kind = {.collective = arguments->collective,
+                             .dtype = arguments->dtype,
+                             .op = op,
+                             .root = arguments->root,
+                             .is_captured = is_captured};
     call->signature = (struct signature){.kind = kind};
     call->factor.bits = 0;
     call->device_factor = NULL;
@@ -115,7 +116,7 @@ static inline shmccl_status arguments_check_kind(shmccl_comm *comm, const struct
     if (!call->device_factor)
         return SHMCCL_OK;
     return arguments_check_buffer(comm, name, "the factor of op", call->device_factor, 1, arguments->dtype,
-                                  arguments->stream);
+                                  arguments->stream, call->signature.kind.is_captured);
 }
 
 static inline shmccl_status arguments_refuse_overlap(const struct arguments *arguments)
@@ -131,9 +132,9 @@ static inline shmccl_status arguments_check_buffers(shmccl_comm *comm, const str
     call->input_bytes = send_bytes;
     call->output_bytes = recv_bytes;
     TRY(arguments_check_buffer(comm, arguments->name, "send", arguments->send, send_bytes, arguments->dtype,
-                               arguments->stream));
+                               arguments->stream, call->signature.kind.is_captured));
     return arguments_check_buffer(comm, arguments->name, "recv", arguments->recv, recv_bytes,
-                                  arguments->dtype, arguments->stream);
+                                  arguments->dtype, arguments->stream, call->signature.kind.is_captured);
 }
 
 /* Fills in all of `call` but its plan. */
@@ -154,7 +155,7 @@ static inline shmccl_status arguments_check_even(shmccl_comm *comm, const struct
     call->input = send_bytes ? arguments->send : NULL;
     call->output = recv_bytes ? arguments->recv : NULL;
 
-    /* In place, this rank's own piece is at the same address in both. */
+    /* In place, this rank's own shard is at the same address in both. */
     uintptr_t send = (uintptr_t)arguments->send;
     uintptr_t recv = (uintptr_t)arguments->recv;
     bool is_in_place = send + (sent > 1) * rank * call->bytes == recv + (received > 1) * rank * call->bytes;
@@ -163,7 +164,7 @@ static inline shmccl_status arguments_check_even(shmccl_comm *comm, const struct
     return SHMCCL_OK;
 }
 
-/* The same for an uneven call. A buffer that is one piece is given the other's pieces. */
+/* The same for an uneven call. A buffer that is one shard is given the other's shards. */
 shmccl_status arguments_check_uneven(shmccl_comm *comm, const struct arguments *arguments,
                                      const struct shards *sent, const struct shards *received,
                                      struct call *call);

@@ -6,11 +6,11 @@
 
 #include <string.h>
 
-/* Info: rank 0 tells each plan once. Debug: every rank tells every call. */
+/* At level info rank 0 logs each plan once, and at level debug every rank logs every call. */
 static void announce(shmccl_comm *comm, const struct call *call, const struct plan *plan)
 {
     const struct logger *logger = &comm->team.logger;
-    uint8_t *announced = &comm->announced[call->signature.kind.is.collective][plan->route];
+    uint8_t *announced = &comm->announced[call->signature.kind.collective][plan->route];
     uint8_t bit = 1 << (plan->is_ll ? ALGORITHM_AUTO : plan->algorithm);
     bool is_new = logger->rank == 0 && !(*announced & bit);
     *announced |= bit;
@@ -21,14 +21,13 @@ static void announce(shmccl_comm *comm, const struct call *call, const struct pl
 __attribute__((noinline)) static shmccl_status submit_as_task(shmccl_comm *comm, struct call *call)
 {
     bool is_on_host = call->stream == SHMCCL_HOST;
-    struct plan plan = plan_choose(&call->signature, comm->team.size,
-                                   is_on_host ? NULL : gpu_fabric(comm->gpu), &comm->team.settings);
-    call->signature.kind.is.algorithm = plan.algorithm;
-    call->signature.kind.is.route = plan.route;
-    call->is_ll = plan.is_ll;
-    call->piece = plan.piece;
+    call->plan = plan_choose(&call->signature, comm->team.size, is_on_host ? NULL : gpu_fabric(comm->gpu),
+                             &comm->team.settings);
+    call->signature.kind.algorithm = call->plan.algorithm;
+    call->signature.kind.route = call->plan.route;
+    call->probe = NULL;
     if (comm->team.logger.level >= LOG_INFO)
-        announce(comm, call, &plan);
+        announce(comm, call, &call->plan);
 
     struct task task;
     if (is_on_host)
@@ -37,7 +36,7 @@ __attribute__((noinline)) static shmccl_status submit_as_task(shmccl_comm *comm,
         gpu_prepare(comm->gpu, call, &task);
     if (group_is_open())
         return group_note(group_record(comm, &task, sizeof *call));
-    nvtx_push(collective_traits[call->signature.kind.is.collective].name);
+    nvtx_push(collective_traits[call->signature.kind.collective].name);
     shmccl_status status = task_run(&task);
     nvtx_pop();
     if (task.hold_streams)
@@ -50,9 +49,8 @@ static inline shmccl_status submit(shmccl_comm *comm, struct call *call, size_t 
 {
     if (call->stream != SHMCCL_HOST || input_bytes >= comm->shortcut_below || group_is_open())
         return submit_as_task(comm, call);
-    /* As a whole word: a load that follows the store of one of its bytes stalls. */
-    call->signature.kind.bits |= (union call_kind){.is.algorithm = ALGORITHM_ONESHOT}.bits;
-    call->is_ll = true;
+    call->signature.kind.algorithm = ALGORITHM_ONESHOT;
+    call->plan.is_ll = true;
     return host_run_ll(&comm->host, call);
 }
 
@@ -179,7 +177,7 @@ shmccl_status shmccl_barrier_named(shmccl_comm *comm, const char *name)
     struct call call;
     call.bytes = strlen(name);
     call.signature = (struct signature){
-        .kind.is.collective = COLLECTIVE_BARRIER,
+        .kind.collective = COLLECTIVE_BARRIER,
         .count = call.bytes,
         .checksum = checksum_of_equals(hash_text(0, name), comm->team.rank, comm->team.size),
     };

@@ -98,7 +98,7 @@ shmccl_status scaled_sums_remove(struct scaled_sums *sums, const char *name, shm
 
 static shmccl_status use_device_factor(const struct scaled_sum *sum, const char *name, struct call *call)
 {
-    shmccl_dtype dtype = call->signature.kind.is.dtype;
+    shmccl_dtype dtype = call->signature.kind.dtype;
     if (call->stream == SHMCCL_HOST)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: op has its factor on the GPU, but stream is SHMCCL_HOST",
                          name);
@@ -115,7 +115,7 @@ shmccl_status scaled_sums_find(struct scaled_sums *sums, const char *name, shmcc
     TRY(look_up(sums, name, op, false, &sum));
     if (sum.on_device)
         return use_device_factor(&sum, name, call);
-    shmccl_dtype dtype = call->signature.kind.is.dtype;
+    shmccl_dtype dtype = call->signature.kind.dtype;
     union factor *factor = &call->factor;
     factor->bits = 0;
     if (dtype == SHMCCL_FLOAT64)

@@ -20,7 +20,7 @@ static shmccl_status check(shmccl_comm *comm, const char *name, struct message *
     message->bytes = bytes;
     TRY(arguments_check_stream(comm, name, message->stream, is_captured));
     TRY(arguments_check_buffer(comm, name, message->is_send ? "send" : "recv", message->buffer, bytes,
-                               message->dtype, message->stream));
+                               message->dtype, message->stream, *is_captured));
     if (comm->team.logger.level >= LOG_DEBUG)
         log_write(&comm->team.logger, LOG_DEBUG, "%s", message_describe(message).text);
     return SHMCCL_OK;

@@ -60,7 +60,7 @@ static void sign_uneven(const struct team *team, const struct arguments *argumen
     struct signature *signature = &call->signature;
     const size_t *counts = sent->counts;
     uint64_t digest = 0;
-    signature->kind.is.is_uneven = true;
+    signature->kind.is_uneven = true;
     for (int peer = 0; peer < team->size; peer++) {
         if (arguments->collective == COLLECTIVE_ALL_TO_ALL) {
             /* The receiver subtracts what the sender adds, so matching counts sum to zero over all ranks. */

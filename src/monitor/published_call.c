@@ -7,10 +7,10 @@ bool published_call_read(struct lane lane, int rank, uint64_t sequence, struct p
     const struct header *header = lane_header(lane, rank, sequence);
     if (word_load(&header->sequence) != sequence)
         return false;
-    *call = (struct published_call){.signature = {.kind.bits = word_load(&header->kind),
+    *call = (struct published_call){.signature = {.kind = kind_decode(word_load(&header->kind)),
                                                   .count = word_load(&header->count),
                                                   .checksum = word_load(&header->checksum)}};
-    bool has_label = call->signature.kind.is.collective == COLLECTIVE_BARRIER && call->signature.count > 0 &&
+    bool has_label = call->signature.kind.collective == COLLECTIVE_BARRIER && call->signature.count > 0 &&
                      lane.header_bytes >= sizeof *header + LABEL_BYTES;
     for (int index = 0; has_label && index < LABEL_WORDS; index++) {
         uint64_t word = word_load(watch_label(lane, rank, sequence) + index);

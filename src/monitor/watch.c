@@ -19,8 +19,8 @@ static bool has_finished(struct lane lane, int rank, uint64_t sequence)
 
 static bool differ(const struct published_call *a, const struct published_call *b)
 {
-    return a->signature.kind.bits != b->signature.kind.bits || a->signature.count != b->signature.count ||
-           strcmp(a->label, b->label) != 0;
+    return kind_encode(a->signature.kind) != kind_encode(b->signature.kind) ||
+           a->signature.count != b->signature.count || strcmp(a->label, b->label) != 0;
 }
 
 shmccl_status watch_compare(const struct watch *watch, uint64_t sequence)
@@ -51,7 +51,7 @@ shmccl_status watch_compare(const struct watch *watch, uint64_t sequence)
                          published_call_describe(watch->kind, &theirs, sequence).text);
     if (arrived == team->size && checksum != 0)
         return team_fail(team, SHMCCL_ERR_MISMATCH, "the ranks disagree on %s of %s",
-                         mine.signature.kind.is.is_uneven ? "the counts" : "the end of the name",
+                         mine.signature.kind.is_uneven ? "the counts" : "the end of the name",
                          published_call_describe(watch->kind, &mine, sequence).text);
     return SHMCCL_OK;
 }

@@ -1,284 +1,236 @@
 #include "plan/recipes.h"
 
-#include "base/numbers.h"
-
-/* Appends a step that does nothing yet; the functions below give it sources and destinations. */
-static struct draft_step *step_at(struct draft *draft, int lag)
+static void add_copy(struct draft *draft, int lag, struct operand source, struct operand slot,
+                     struct operand output)
 {
-    struct draft_step *added = &draft->steps[draft->count++];
-    *added = (struct draft_step){
-        .step = {.lag = lag, .input = STEP_NONE, .output = STEP_NONE, .write_slot = STEP_NONE}};
-    return added;
+    draft_step(draft, lag, source.kind == OPERAND_INPUT ? source : output);
+    draft_read(draft, source);
+    draft_write(draft, slot, output);
 }
 
-static void from_input(struct draft_step *step, const struct recipe_arguments *arguments, int piece)
+/* Reduces one shard of all ranks: this rank's from its input, and a peer's from the slot of that index. */
+static void add_reduction(struct draft *draft, int shard, struct operand slot, struct operand output)
 {
-    step->sources |= rank_bit(arguments->rank);
-    step->step.input = piece;
-}
-
-static void from_slot(struct draft_step *step, uint64_t writers, int slot)
-{
-    step->sources |= writers;
-    step->step.read_slot = slot;
-}
-
-static void to(struct draft_step *step, int output_piece, int slot)
-{
-    step->step.output = output_piece;
-    step->step.write_slot = slot;
-}
-
-static void add_copy_in(const struct recipe_arguments *arguments, struct draft *draft, int piece, int output,
-                        int slot)
-{
-    struct draft_step *step = step_at(draft, 0);
-    from_input(step, arguments, piece);
-    to(step, output, slot);
-}
-
-static void add_copy_out(struct draft *draft, int lag, int writer, int slot, int output)
-{
-    struct draft_step *step = step_at(draft, lag);
-    from_slot(step, rank_bit(writer), slot);
-    to(step, output, STEP_NONE);
-}
-
-/* Reduces this rank's piece `piece` with every peer's slot of that number. */
-static void add_reduction(const struct recipe_arguments *arguments, struct draft *draft, int piece,
-                          int output, int slot)
-{
-    struct draft_step *step = step_at(draft, 1);
-    from_slot(step, all_ranks(arguments->size), piece);
-    from_input(step, arguments, piece);
-    to(step, output, slot);
-    step->step.reduces = step->step.finishes = true;
+    struct step *step = draft_step(draft, 1, INPUT(shard));
+    step->reduces = step->finishes = true;
+    for (int rank = 0; rank < draft->size; rank++)
+        draft_read(draft, rank == draft->rank ? INPUT(shard) : PEER_SLOT(rank, shard));
+    draft_write(draft, slot, output);
 }
 
 /* Peers are visited starting from the next rank, so that they do not all turn to the same one at once. */
-static int peer_at(const struct recipe_arguments *arguments, int distance)
+static int peer_at(const struct draft *draft, int distance)
 {
-    return (arguments->rank + distance + arguments->size) % arguments->size;
+    return (draft->rank + distance + draft->size) % draft->size;
 }
 
-/* Slot j gets the piece for rank j. */
-static void add_deal(const struct recipe_arguments *arguments, struct draft *draft)
+/* Slot j gets the shard for rank j. */
+static void add_scatter(struct draft *draft)
 {
-    for (int distance = 1; distance < arguments->size; distance++)
-        add_copy_in(arguments, draft, peer_at(arguments, distance), STEP_NONE, peer_at(arguments, distance));
+    for (int distance = 1; distance < draft->size; distance++)
+        add_copy(draft, 0, INPUT(peer_at(draft, distance)), OWN_SLOT(peer_at(draft, distance)), NO_OPERAND);
 }
 
-#define WRITERS_OWN_SLOT (-1)
+#define SLOT_OF_WRITER (-1) /* rank j wrote its slot j */
 
-/* Piece j comes from rank j. */
-static void add_collect(const struct recipe_arguments *arguments, struct draft *draft, int lag, int slot)
+/* Shard j comes from rank j. */
+static void add_gather(struct draft *draft, int lag, int slot)
 {
-    for (int distance = 1; distance < arguments->size; distance++) {
-        int writer = peer_at(arguments, -distance);
-        add_copy_out(draft, lag, writer, slot == WRITERS_OWN_SLOT ? writer : slot, writer);
+    for (int distance = 1; distance < draft->size; distance++) {
+        int writer = peer_at(draft, -distance);
+        add_copy(draft, lag, PEER_SLOT(writer, slot == SLOT_OF_WRITER ? writer : slot), NO_OPERAND,
+                 OUTPUT(writer));
     }
 }
 
-static bool is_root(const struct recipe_arguments *arguments)
+static bool is_root(const struct draft *draft)
 {
-    return arguments->rank == arguments->root;
+    return draft->rank == draft->root;
 }
 
 /* ---- oneshot: all write, all read ---- */
 
-static void oneshot_all_reduce(const struct recipe_arguments *arguments, struct draft *draft)
+static void oneshot_all_reduce(struct draft *draft)
 {
-    add_copy_in(arguments, draft, 0, STEP_NONE, 0);
-    add_reduction(arguments, draft, 0, 0, STEP_NONE);
+    add_copy(draft, 0, INPUT(0), OWN_SLOT(0), NO_OPERAND);
+    add_reduction(draft, 0, NO_OPERAND, OUTPUT(0));
 }
 
-static void oneshot_reduce(const struct recipe_arguments *arguments, struct draft *draft)
+static void oneshot_reduce(struct draft *draft)
 {
-    if (is_root(arguments))
-        add_reduction(arguments, draft, 0, 0, STEP_NONE);
+    if (is_root(draft))
+        add_reduction(draft, 0, NO_OPERAND, OUTPUT(0));
     else
-        add_copy_in(arguments, draft, 0, STEP_NONE, 0);
+        add_copy(draft, 0, INPUT(0), OWN_SLOT(0), NO_OPERAND);
 }
 
 /* ---- direct: each byte is written once, and read by whoever needs it ---- */
 
-static void direct_all_reduce(const struct recipe_arguments *arguments, struct draft *draft)
+static void direct_all_reduce(struct draft *draft)
 {
-    add_deal(arguments, draft);
-    add_reduction(arguments, draft, arguments->rank, arguments->rank, arguments->rank);
-    add_collect(arguments, draft, 2, WRITERS_OWN_SLOT);
+    add_scatter(draft);
+    add_reduction(draft, draft->rank, OWN_SLOT(draft->rank), OUTPUT(draft->rank));
+    add_gather(draft, 2, SLOT_OF_WRITER);
 }
 
-static void direct_reduce(const struct recipe_arguments *arguments, struct draft *draft)
+static void direct_reduce(struct draft *draft)
 {
-    add_deal(arguments, draft);
-    add_reduction(arguments, draft, arguments->rank, is_root(arguments) ? arguments->rank : STEP_NONE,
-                  arguments->rank);
-    if (is_root(arguments))
-        add_collect(arguments, draft, 2, WRITERS_OWN_SLOT);
+    add_scatter(draft);
+    add_reduction(draft, draft->rank, OWN_SLOT(draft->rank),
+                  is_root(draft) ? OUTPUT(draft->rank) : NO_OPERAND);
+    if (is_root(draft))
+        add_gather(draft, 2, SLOT_OF_WRITER);
 }
 
-static void direct_reduce_scatter(const struct recipe_arguments *arguments, struct draft *draft)
+static void direct_reduce_scatter(struct draft *draft)
 {
-    add_deal(arguments, draft);
-    add_reduction(arguments, draft, arguments->rank, arguments->rank, STEP_NONE);
+    add_scatter(draft);
+    add_reduction(draft, draft->rank, NO_OPERAND, OUTPUT(draft->rank));
 }
 
-static void direct_broadcast(const struct recipe_arguments *arguments, struct draft *draft)
+static void direct_broadcast(struct draft *draft)
 {
-    if (is_root(arguments))
-        add_copy_in(arguments, draft, 0, 0, 0);
+    if (is_root(draft))
+        add_copy(draft, 0, INPUT(0), OWN_SLOT(0), OUTPUT(0));
     else
-        add_copy_out(draft, 0, arguments->root, 0, 0);
+        add_copy(draft, 0, PEER_SLOT(draft->root, 0), NO_OPERAND, OUTPUT(0));
 }
 
-static void direct_all_gather(const struct recipe_arguments *arguments, struct draft *draft)
+static void direct_all_gather(struct draft *draft)
 {
-    add_copy_in(arguments, draft, arguments->rank, arguments->rank, 0);
-    add_collect(arguments, draft, 1, 0);
+    add_copy(draft, 0, INPUT(draft->rank), OWN_SLOT(0), OUTPUT(draft->rank));
+    add_gather(draft, 1, 0);
 }
 
-static void direct_gather(const struct recipe_arguments *arguments, struct draft *draft)
+static void direct_gather(struct draft *draft)
 {
-    add_copy_in(arguments, draft, arguments->rank, is_root(arguments) ? arguments->rank : STEP_NONE, 0);
-    if (is_root(arguments))
-        add_collect(arguments, draft, 0, 0);
+    add_copy(draft, 0, INPUT(draft->rank), OWN_SLOT(0), is_root(draft) ? OUTPUT(draft->rank) : NO_OPERAND);
+    if (is_root(draft))
+        add_gather(draft, 0, 0);
 }
 
-static void direct_scatter(const struct recipe_arguments *arguments, struct draft *draft)
+static void direct_scatter(struct draft *draft)
 {
-    if (is_root(arguments)) {
-        add_deal(arguments, draft);
-        add_copy_in(arguments, draft, arguments->rank, arguments->rank, STEP_NONE);
-    } else {
-        add_copy_out(draft, 0, arguments->root, arguments->rank, arguments->rank);
-    }
+    if (is_root(draft))
+        add_scatter(draft);
+    add_copy(draft, 0, is_root(draft) ? INPUT(draft->rank) : PEER_SLOT(draft->root, draft->rank), NO_OPERAND,
+             OUTPUT(draft->rank));
 }
 
-static void direct_all_to_all(const struct recipe_arguments *arguments, struct draft *draft)
+static void direct_all_to_all(struct draft *draft)
 {
-    add_deal(arguments, draft);
-    add_copy_in(arguments, draft, arguments->rank, arguments->rank, STEP_NONE);
-    add_collect(arguments, draft, 1, arguments->rank);
+    add_scatter(draft);
+    add_copy(draft, 0, INPUT(draft->rank), NO_OPERAND, OUTPUT(draft->rank));
+    add_gather(draft, 1, draft->rank);
 }
 
 /* ---- ring: neighbour to neighbour ---- */
 
-static int ring_place(const struct recipe_arguments *arguments, int rank)
+/* The rank that comes `hops` before this one in the ring. */
+static int ring_before(const struct draft *draft, int hops)
 {
     int place = 0;
-    while (arguments->ring[place] != rank)
+    while (draft->ring[place] != draft->rank)
         place++;
-    return place;
-}
-
-/* The rank that sits `hops` before this one. */
-static int ring_before(const struct recipe_arguments *arguments, int hops)
-{
-    return arguments
-        ->ring[(ring_place(arguments, arguments->rank) + 2 * arguments->size - hops) % arguments->size];
+    return draft->ring[(place + 2 * draft->size - hops) % draft->size];
 }
 
 /*
- * A piece sets out from the rank after its owner. At hop size - 1 it is home and complete, and by hop
- * 2 size - 2 it has been round again. The three ring collectives are stretches of that journey.
+ * A shard starts at the rank after its owner. At hop size - 1 it reaches its owner and is complete, and by
+ * hop 2 size - 2 every rank has a copy. Reduce-scatter is the first part of that, and all-gather the second.
  */
-static void add_journey(const struct recipe_arguments *arguments, struct draft *draft, int first_hop,
-                        int last_hop, bool reduces)
+static void add_ring_hops(struct draft *draft, int first_hop, int last_hop, bool reduces)
 {
-    int home = arguments->size - 1;
+    int owner_hop = draft->size - 1;
     for (int hop = first_hop; hop <= last_hop; hop++) {
-        int piece = ring_before(arguments, hop + 1);
+        int shard = ring_before(draft, hop + 1);
         int slot = hop - first_hop;
-        struct draft_step *step = step_at(draft, slot);
+        struct step *step = draft_step(draft, slot, hop <= owner_hop ? INPUT(shard) : OUTPUT(shard));
         if (hop > first_hop)
-            from_slot(step, rank_bit(ring_before(arguments, 1)), slot - 1);
-        if (hop <= home)
-            from_input(step, arguments, piece);
-        to(step, hop >= home ? piece : STEP_NONE, slot);
-        step->step.finishes = reduces && hop == home;
-        step->step.reduces = step->step.finishes || (hop > first_hop && hop < home);
+            draft_read(draft, PEER_SLOT(ring_before(draft, 1), slot - 1));
+        if (hop <= owner_hop)
+            draft_read(draft, INPUT(shard));
+        draft_write(draft, OWN_SLOT(slot), hop >= owner_hop ? OUTPUT(shard) : NO_OPERAND);
+        step->finishes = reduces && hop == owner_hop;
+        step->reduces = step->finishes || step->source_count > 1;
     }
 }
 
-static void ring_all_reduce(const struct recipe_arguments *arguments, struct draft *draft)
+static void ring_all_reduce(struct draft *draft)
 {
-    add_journey(arguments, draft, 0, 2 * arguments->size - 2, true);
+    add_ring_hops(draft, 0, 2 * draft->size - 2, true);
 }
 
-static void ring_reduce_scatter(const struct recipe_arguments *arguments, struct draft *draft)
+static void ring_reduce_scatter(struct draft *draft)
 {
-    add_journey(arguments, draft, 0, arguments->size - 1, true);
+    add_ring_hops(draft, 0, draft->size - 1, true);
 }
 
-static void ring_all_gather(const struct recipe_arguments *arguments, struct draft *draft)
+static void ring_all_gather(struct draft *draft)
 {
-    add_journey(arguments, draft, arguments->size - 1, 2 * arguments->size - 2, false);
+    add_ring_hops(draft, draft->size - 1, 2 * draft->size - 2, false);
 }
 
 /* A chain that starts at the root. */
-static void ring_broadcast(const struct recipe_arguments *arguments, struct draft *draft)
+static void ring_broadcast(struct draft *draft)
 {
-    struct draft_step *step = step_at(draft, 0);
-    if (is_root(arguments))
-        from_input(step, arguments, 0);
-    else
-        from_slot(step, rank_bit(ring_before(arguments, 1)), 0);
-    to(step, 0, 0);
+    add_copy(draft, 0, is_root(draft) ? INPUT(0) : PEER_SLOT(ring_before(draft, 1), 0), OWN_SLOT(0),
+             OUTPUT(0));
 }
 
 /* A chain that ends at the root. */
-static void ring_reduce(const struct recipe_arguments *arguments, struct draft *draft)
+static void ring_reduce(struct draft *draft)
 {
-    struct draft_step *step = step_at(draft, 0);
-    bool is_first = ring_before(arguments, 1) == arguments->root;
-    if (!is_first)
-        from_slot(step, rank_bit(ring_before(arguments, 1)), 0);
-    from_input(step, arguments, 0);
-    to(step, is_root(arguments) ? 0 : STEP_NONE, 0);
-    step->step.finishes = is_root(arguments);
-    step->step.reduces = is_root(arguments) || !is_first;
+    struct step *step = draft_step(draft, 0, INPUT(0));
+    if (ring_before(draft, 1) != draft->root)
+        draft_read(draft, PEER_SLOT(ring_before(draft, 1), 0));
+    draft_read(draft, INPUT(0));
+    draft_write(draft, OWN_SLOT(0), is_root(draft) ? OUTPUT(0) : NO_OPERAND);
+    step->finishes = is_root(draft);
+    step->reduces = step->finishes || step->source_count > 1;
 }
 
 /* ---- cpu: a GPU uploads each byte once and downloads it once ---- */
 
-static void cpu_all_reduce(const struct recipe_arguments *arguments, struct draft *draft)
+static void cpu_all_reduce(struct draft *draft)
 {
-    if (arguments->rank >= arguments->size) {
-        int piece = arguments->rank - arguments->size;
-        struct draft_step *step = step_at(draft, 1);
-        from_slot(step, all_ranks(arguments->size), piece);
-        to(step, STEP_NONE, 0);
-        step->step.input = piece; /* for its length: a reducer is not among its own sources */
-        step->step.reduces = step->step.finishes = true;
+    if (draft->rank >= draft->size) {
+        add_reduction(draft, draft->rank - draft->size, OWN_SLOT(0), NO_OPERAND);
         return;
     }
-    for (int distance = 0; distance < arguments->size; distance++)
-        add_copy_in(arguments, draft, peer_at(arguments, distance), STEP_NONE, peer_at(arguments, distance));
-    for (int distance = 0; distance < arguments->size; distance++)
-        add_copy_out(draft, 2, arguments->size + peer_at(arguments, -distance), 0,
-                     peer_at(arguments, -distance));
+    add_copy(draft, 0, INPUT(draft->rank), OWN_SLOT(draft->rank), NO_OPERAND);
+    add_scatter(draft);
+    for (int distance = 0; distance < draft->size; distance++) {
+        int shard = peer_at(draft, -distance);
+        add_copy(draft, 2, PEER_SLOT(draft->size + shard, 0), NO_OPERAND, OUTPUT(shard));
+    }
 }
+
+#define SWAP .two_rank_placement = PLACEMENT_SWAP
+#define RING_COPY .uses_neighbours_only = true
+#define RING_SUM RING_COPY, .forms_partial_sums = true
 
 const struct recipe *recipe_find(enum collective collective, enum algorithm algorithm, int size)
 {
     static const struct recipe recipes[COLLECTIVE_COUNT][ALGORITHM_COUNT] = {
-        [COLLECTIVE_ALL_REDUCE][ALGORITHM_RING] = {ring_all_reduce, .cuts = true},
-        [COLLECTIVE_ALL_REDUCE][ALGORITHM_DIRECT] = {direct_all_reduce, .cuts = true},
-        [COLLECTIVE_ALL_REDUCE][ALGORITHM_ONESHOT] = {oneshot_all_reduce, .cuts = false},
-        [COLLECTIVE_ALL_REDUCE][ALGORITHM_CPU] = {cpu_all_reduce, .cuts = true, .has_reducers = true},
-        [COLLECTIVE_REDUCE][ALGORITHM_RING] = {ring_reduce, .cuts = false},
-        [COLLECTIVE_REDUCE][ALGORITHM_DIRECT] = {direct_reduce, .cuts = true},
-        [COLLECTIVE_REDUCE][ALGORITHM_ONESHOT] = {oneshot_reduce, .cuts = false},
-        [COLLECTIVE_BROADCAST][ALGORITHM_RING] = {ring_broadcast, .cuts = false},
-        [COLLECTIVE_BROADCAST][ALGORITHM_DIRECT] = {direct_broadcast, .cuts = false},
-        [COLLECTIVE_ALL_GATHER][ALGORITHM_RING] = {ring_all_gather, .cuts = false},
-        [COLLECTIVE_ALL_GATHER][ALGORITHM_DIRECT] = {direct_all_gather, .cuts = false},
-        [COLLECTIVE_REDUCE_SCATTER][ALGORITHM_RING] = {ring_reduce_scatter, .cuts = false},
-        [COLLECTIVE_REDUCE_SCATTER][ALGORITHM_DIRECT] = {direct_reduce_scatter, .cuts = false},
-        [COLLECTIVE_GATHER][ALGORITHM_DIRECT] = {direct_gather, .cuts = false},
-        [COLLECTIVE_SCATTER][ALGORITHM_DIRECT] = {direct_scatter, .cuts = false},
-        [COLLECTIVE_ALL_TO_ALL][ALGORITHM_DIRECT] = {direct_all_to_all, .cuts = false},
+        [COLLECTIVE_ALL_REDUCE][ALGORITHM_RING] = {ring_all_reduce, .splits_buffer = true, RING_SUM},
+        [COLLECTIVE_ALL_REDUCE][ALGORITHM_DIRECT] = {direct_all_reduce, .splits_buffer = true,
+                                                     .two_rank_placement = PLACEMENT_REPLY},
+        [COLLECTIVE_ALL_REDUCE][ALGORITHM_ONESHOT] = {oneshot_all_reduce, SWAP},
+        [COLLECTIVE_ALL_REDUCE][ALGORITHM_CPU] = {cpu_all_reduce, .splits_buffer = true,
+                                                  .has_reducers = true},
+        [COLLECTIVE_REDUCE][ALGORITHM_RING] = {ring_reduce, RING_SUM},
+        [COLLECTIVE_REDUCE][ALGORITHM_DIRECT] = {direct_reduce, .splits_buffer = true},
+        [COLLECTIVE_REDUCE][ALGORITHM_ONESHOT] = {.write = oneshot_reduce},
+        [COLLECTIVE_BROADCAST][ALGORITHM_RING] = {ring_broadcast, RING_COPY},
+        [COLLECTIVE_BROADCAST][ALGORITHM_DIRECT] = {.write = direct_broadcast},
+        [COLLECTIVE_ALL_GATHER][ALGORITHM_RING] = {ring_all_gather, RING_COPY},
+        [COLLECTIVE_ALL_GATHER][ALGORITHM_DIRECT] = {direct_all_gather, SWAP},
+        [COLLECTIVE_REDUCE_SCATTER][ALGORITHM_RING] = {ring_reduce_scatter, RING_SUM},
+        [COLLECTIVE_REDUCE_SCATTER][ALGORITHM_DIRECT] = {direct_reduce_scatter, SWAP},
+        [COLLECTIVE_GATHER][ALGORITHM_DIRECT] = {.write = direct_gather},
+        [COLLECTIVE_SCATTER][ALGORITHM_DIRECT] = {.write = direct_scatter},
+        [COLLECTIVE_ALL_TO_ALL][ALGORITHM_DIRECT] = {direct_all_to_all, SWAP},
     };
     const struct recipe *recipe = &recipes[collective][algorithm];
     return recipe->write && (!recipe->has_reducers || size <= SHMCCL_MAX_GPU_RANKS) ? recipe : NULL;

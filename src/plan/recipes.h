@@ -1,28 +1,16 @@
-/* Every collective and algorithm, as a list of steps that does not yet know who reads what it writes. */
+/* A recipe is one algorithm for one collective. The planner and the executors go by its properties. */
 #pragma once
 
-#include "plan/schedule.h"
+#include "plan/draft.h"
 #include "plan/signature.h"
 
-struct recipe_arguments {
-    int rank;
-    int size;
-    int root;
-    const uint8_t *ring; /* the ranks in ring order */
-};
-
-struct draft {
-    int count;
-    struct draft_step {
-        struct step step;
-        uint64_t sources; /* a mask of ranks */
-    } steps[MOST_STEPS(SHMCCL_MAX_RANKS)];
-};
-
 struct recipe {
-    void (*write)(const struct recipe_arguments *arguments, struct draft *draft);
-    bool cuts;
-    bool has_reducers; /* rank r has a CPU thread, which takes part as rank size + r. For GPUs only */
+    void (*write)(struct draft *draft);
+    bool splits_buffer;      /* a buffer that is one whole to the caller is cut into a shard for each rank */
+    bool forms_partial_sums; /* so it does not reduce in rank order, and rounds at each hop */
+    bool uses_neighbours_only; /* in the ring, so it needs P2P only between those */
+    bool has_reducers;         /* rank r has a CPU thread, which takes part as rank size + r. For GPUs only */
+    enum placement two_rank_placement;
 };
 
 /* NULL if the algorithm cannot serve the collective, or so many ranks. */

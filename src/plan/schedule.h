@@ -1,49 +1,71 @@
 /*
  * A schedule is one rank's list of steps for one round. A collective repeats the round over its buffer.
  *
- * There is one kind of step: wait for the source slots and for room in the destination slot; combine the
- * sources in rank order; write the result to the slot, to a piece of the output, or to both; signal. In each
- * tick every step runs once, on round (tick - lag).
+ * There is one kind of step: wait for the source slots and for room in the destination slot; copy the one
+ * source, or reduce the sources in rank order; write the result to each destination; signal. In each tick
+ * every step runs once, on round (tick - lag).
  */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#define STEP_NONE 0xff
 #define MOST_STEPS(ranks) (2 * (ranks))
-#define MOST_DEPENDENCIES(ranks) (6 * (ranks))
+#define MOST_OPERANDS(ranks) (8 * (ranks))
 
-/* A rank's progress counts this much for a tick, and one for each step within it. */
+/* A rank's progress counter advances by this much for a tick, and by one for each step within it. */
 #define TICK_POSITIONS 256
 
-/* Ties a step to a peer's step. A source that is this rank itself stands for its input. */
-struct link {
-    uint16_t rank;
-    uint16_t position; /* the peer's progress once that step is done, counted from the start of the round */
+enum operand_kind {
+    OPERAND_NONE,
+    OPERAND_INPUT,  /* a shard of the caller's input; only a source */
+    OPERAND_OUTPUT, /* a shard of the caller's output; only a destination */
+    OPERAND_SLOT    /* staging memory that one rank writes and others read */
 };
 
+/* How a slot stores its elements. */
+enum slot_format {
+    FORMAT_EXACT /* as the caller's buffers do */
+};
+
+struct operand {
+    uint8_t kind;
+    uint8_t rank;      /* the writer of a source slot, or a reader of a destination slot; else this rank */
+    uint8_t index;     /* of the shard, or of the slot among its writer's */
+    uint8_t format;    /* of a slot */
+    uint16_t position; /* that peer's progress after its own step on the slot, from the start of the round */
+};
+
+/* Its operands are its sources, then its one slot once for each reader, and then its one shard of output. */
 struct step {
-    uint8_t lag;
-    uint8_t input;      /* the piece that is read, or STEP_NONE */
-    uint8_t output;     /* the piece that is written, or STEP_NONE */
-    uint8_t read_slot;  /* in the outbox of every peer among the sources */
-    uint8_t write_slot; /* in this rank's outbox, or STEP_NONE */
+    struct operand length; /* the shard whose length it moves, which it need not read or write */
+    uint16_t first_operand;
     uint8_t source_count;
-    uint8_t reader_count;
-    bool reduces;        /* else it copies its one source */
-    bool finishes;       /* the result is complete, so an average is divided here */
-    uint16_t first_link; /* its sources, and then the readers of its slot */
+    uint8_t destination_count;
+    uint8_t lag;
+    bool reduces;
+    bool finishes; /* the result is complete, so an average is divided here */
+};
+
+/* Where two host ranks put their slots; see placement.h. */
+enum placement {
+    PLACEMENT_OUTBOX, /* in the writer's outbox, as everywhere else */
+    PLACEMENT_SWAP,   /* both ranks write one slot a round, and trade a frame each time that it is reused */
+    PLACEMENT_REPLY,  /* a sum overwrites the chunk that it was made from, and the next chunk the sum */
 };
 
 struct schedule {
     const struct step *steps;
-    const struct link *links;
+    const struct operand *operands;
     uint16_t step_count;
-    uint16_t link_count;
+    uint16_t operand_count;
     uint8_t rank;
     uint8_t size;
     uint8_t last_lag;
-    uint8_t width; /* a frame is cut into this many slots; no step has more sources. The same on all ranks */
-    bool cuts;     /* a buffer that is one whole to the caller is cut into a piece for each rank */
+    uint8_t width;      /* a frame has this many slots, and no step more sources. The same on all ranks */
+    bool rereads_input; /* several steps read one shard of the input */
+    /* As its recipe declares them. */
+    bool splits_buffer;
+    bool has_reducers;
+    uint8_t two_rank_placement;
 };

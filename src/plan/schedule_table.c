@@ -1,5 +1,7 @@
+/* Runs a recipe for every rank, and so learns who writes and who reads each slot that this rank uses. */
 #include "plan/schedule_table.h"
 
+#include "base/error.h"
 #include "base/numbers.h"
 #include "plan/recipes.h"
 
@@ -8,96 +10,97 @@
 
 #define MOST_SLOTS MOST_STEPS(SHMCCL_MAX_RANKS)
 
-/* What the peers do, as one rank needs to know it. A position of 0 means never. */
-struct survey {
+/* The positions at which each rank writes its slots, and reads the schedule's rank's. 0 means never. */
+struct builder {
     uint16_t writes_at[SHMCCL_MAX_RANKS][MOST_SLOTS];
     uint16_t reads_mine_at[SHMCCL_MAX_RANKS][MOST_SLOTS];
-    int width;
+    int participants; /* the ranks, and their reducers if the recipe has any */
     struct draft draft;
 };
 
-static void draft_for(const struct recipe *recipe, struct recipe_arguments arguments, int rank,
-                      struct draft *draft)
+static void write_draft(const struct recipe *recipe, int rank, struct draft *draft)
 {
-    arguments.rank = rank;
-    draft->count = 0;
-    recipe->write(&arguments, draft);
+    draft->rank = rank;
+    draft->step_count = draft->operand_count = 0;
+    recipe->write(draft);
 }
 
-static int party_size(const struct recipe *recipe, const struct recipe_arguments *arguments)
+/* Notes the slots that the draft uses, and widens the schedule to hold them. */
+static void note_slots(struct builder *builder, struct schedule *schedule)
 {
-    return recipe->has_reducers ? 2 * arguments->size : arguments->size;
-}
-
-static void survey_ranks(const struct recipe *recipe, const struct recipe_arguments *arguments,
-                         struct survey *survey)
-{
-    int party = party_size(recipe, arguments);
-    memset(survey->writes_at, 0, party * sizeof *survey->writes_at);
-    memset(survey->reads_mine_at, 0, party * sizeof *survey->reads_mine_at);
-    survey->width = 1;
-    for (int rank = 0; rank < party; rank++) {
-        draft_for(recipe, *arguments, rank, &survey->draft);
-        for (int index = 0; index < survey->draft.count; index++) {
-            const struct step *step = &survey->draft.steps[index].step;
-            uint64_t sources = survey->draft.steps[index].sources;
-            uint64_t writers = sources & ~rank_bit(rank);
-            uint16_t position = step->lag * TICK_POSITIONS + index + 1;
-            if (step->write_slot != STEP_NONE)
-                survey->writes_at[rank][step->write_slot] = position;
-            if (writers & rank_bit(arguments->rank))
-                survey->reads_mine_at[rank][step->read_slot] = position;
-            if (writers)
-                survey->width =
-                    larger(survey->width, larger(step->read_slot + 1, __builtin_popcountll(sources)));
+    const struct draft *draft = &builder->draft;
+    for (int index = 0; index < draft->step_count; index++) {
+        const struct step *step = &draft->steps[index];
+        const struct operand *operand = &draft->operands[step->first_operand];
+        uint16_t position = step->lag * TICK_POSITIONS + index + 1;
+        for (int source = 0; source < step->source_count; source++, operand++) {
+            if (operand->kind != OPERAND_SLOT)
+                continue;
+            if (operand->rank == schedule->rank)
+                builder->reads_mine_at[draft->rank][operand->index] = position;
+            schedule->width = larger(schedule->width, larger(operand->index + 1, step->source_count));
         }
+        if (operand->kind == OPERAND_SLOT)
+            builder->writes_at[draft->rank][operand->index] = position;
     }
 }
 
-/* Returns how many links it added. A slot that nobody reads is not written. */
-static int link_step(const struct survey *survey, int size, uint64_t sources, struct step *step,
-                     struct link *links)
+/* Gives a drafted step its final operands. `inputs_read` is a mask of the shards read so far. */
+static void link_step(const struct builder *builder, struct step *step, struct operand *operands,
+                      struct schedule *schedule, uint64_t *inputs_read)
 {
-    int count = 0;
-    for (int rank = 0; rank < size; rank++)
-        if (sources & rank_bit(rank))
-            links[count++] = (struct link){rank, survey->writes_at[rank][step->read_slot]};
-    step->source_count = count;
-    for (int rank = 0; rank < size && step->write_slot != STEP_NONE; rank++)
-        if (survey->reads_mine_at[rank][step->write_slot])
-            links[count++] = (struct link){rank, survey->reads_mine_at[rank][step->write_slot]};
-    step->reader_count = count - step->source_count;
-    if (step->reader_count == 0)
-        step->write_slot = STEP_NONE;
-    return count;
+    const struct operand *drafted = &builder->draft.operands[step->first_operand];
+    step->first_operand = schedule->operand_count;
+    for (int source = 0; source < step->source_count; source++) {
+        struct operand operand = *drafted++;
+        if (operand.kind == OPERAND_SLOT) {
+            operand.position = builder->writes_at[operand.rank][operand.index];
+        } else {
+            schedule->rereads_input |= (*inputs_read & rank_bit(operand.index)) != 0;
+            *inputs_read |= rank_bit(operand.index);
+        }
+        operands[schedule->operand_count++] = operand;
+    }
+    struct operand slot = drafted[0];
+    for (slot.rank = 0; slot.kind == OPERAND_SLOT && slot.rank < builder->participants; slot.rank++) {
+        slot.position = builder->reads_mine_at[slot.rank][slot.index];
+        if (slot.position)
+            operands[schedule->operand_count++] = slot;
+    }
+    if (drafted[1].kind == OPERAND_OUTPUT)
+        operands[schedule->operand_count++] = drafted[1];
+    step->destination_count = schedule->operand_count - step->first_operand - step->source_count;
+    schedule->last_lag = larger(schedule->last_lag, step->lag);
 }
 
-static bool write_schedule(const struct recipe *recipe, const struct recipe_arguments *arguments,
-                           struct survey *survey, struct schedule *schedule)
+static bool build_schedule(const struct recipe *recipe, int rank, struct builder *builder,
+                           struct schedule *schedule)
 {
-    survey_ranks(recipe, arguments, survey);
-    draft_for(recipe, *arguments, arguments->rank, &survey->draft);
-    int step_count = survey->draft.count;
+    struct draft *draft = &builder->draft;
+    *schedule = (struct schedule){.rank = rank,
+                                  .size = draft->size,
+                                  .width = 1,
+                                  .splits_buffer = recipe->splits_buffer,
+                                  .has_reducers = recipe->has_reducers,
+                                  .two_rank_placement = recipe->two_rank_placement};
+    builder->participants = recipe->has_reducers ? 2 * draft->size : draft->size;
+    memset(builder->writes_at, 0, builder->participants * sizeof *builder->writes_at);
+    memset(builder->reads_mine_at, 0, builder->participants * sizeof *builder->reads_mine_at);
+    for (int other = 0; other < builder->participants; other++) {
+        write_draft(recipe, other, draft);
+        note_slots(builder, schedule);
+    }
+    write_draft(recipe, rank, draft);
     struct step *steps =
-        malloc(step_count * sizeof *steps + MOST_DEPENDENCIES(arguments->size) * sizeof(struct link));
+        malloc(draft->step_count * sizeof *steps + MOST_OPERANDS(draft->size) * sizeof(struct operand));
     if (!steps)
         return false;
-    struct link *links = (struct link *)(steps + step_count);
-    *schedule = (struct schedule){.steps = steps,
-                                  .links = links,
-                                  .step_count = step_count,
-                                  .rank = arguments->rank,
-                                  .size = arguments->size,
-                                  .width = survey->width,
-                                  .cuts = recipe->cuts};
-    for (int index = 0; index < step_count; index++) {
-        steps[index] = survey->draft.steps[index].step;
-        steps[index].first_link = schedule->link_count;
-        schedule->link_count +=
-            link_step(survey, party_size(recipe, arguments), survey->draft.steps[index].sources,
-                      &steps[index], links + schedule->link_count);
-        schedule->last_lag = larger(schedule->last_lag, steps[index].lag);
-    }
+    struct operand *operands = (struct operand *)(steps + draft->step_count);
+    schedule->steps = memcpy(steps, draft->steps, draft->step_count * sizeof *steps);
+    schedule->operands = operands;
+    uint64_t inputs_read = 0;
+    while (schedule->step_count < draft->step_count)
+        link_step(builder, &steps[schedule->step_count++], operands, schedule, &inputs_read);
     return true;
 }
 
@@ -106,50 +109,51 @@ static int root_count(enum collective collective, int size)
     return collective_has_root(collective) ? size : 1;
 }
 
-static bool build_schedules(struct recipe_arguments arguments, struct survey *survey,
-                            struct schedule_table *schedules)
+static bool build_entry(enum collective collective, enum algorithm algorithm, int rank,
+                        struct builder *builder, struct schedule_table *table)
 {
-    for (int collective = 0; collective < COLLECTIVE_COUNT; collective++) {
-        for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++) {
-            const struct recipe *recipe = recipe_find(collective, algorithm, arguments.size);
-            if (!recipe)
-                continue;
-            struct schedule *by_root = calloc(root_count(collective, arguments.size), sizeof *by_root);
-            schedules->schedules[collective][algorithm] = by_root;
-            for (arguments.root = 0; arguments.root < root_count(collective, arguments.size);
-                 arguments.root++)
-                if (!by_root || !write_schedule(recipe, &arguments, survey, &by_root[arguments.root]))
-                    return false;
-        }
+    const struct recipe *recipe = recipe_find(collective, algorithm, table->size);
+    if (!recipe)
+        return true;
+    struct schedule(*entry)[2] = calloc(root_count(collective, table->size), sizeof *entry);
+    table->entries[collective][algorithm] = entry;
+    for (int root = 0; root < root_count(collective, table->size); root++) {
+        builder->draft.root = root;
+        if (!entry || !build_schedule(recipe, rank, builder, &entry[root][0]) ||
+            (recipe->has_reducers && !build_schedule(recipe, table->size + rank, builder, &entry[root][1])))
+            return false;
     }
-    const struct recipe *cpu = recipe_find(COLLECTIVE_ALL_REDUCE, ALGORITHM_CPU, arguments.size);
-    arguments.rank += arguments.size;
-    return !cpu || write_schedule(cpu, &arguments, survey, &schedules->reducer);
+    return true;
 }
 
-shmccl_status schedule_table_build(int rank, int size, const uint8_t *ring, struct schedule_table *schedules)
+shmccl_status schedule_table_build(int rank, int size, const uint8_t *ring, struct schedule_table *table)
 {
     uint8_t in_order[SHMCCL_MAX_RANKS];
     for (int place = 0; place < size; place++)
         in_order[place] = place;
-    *schedules = (struct schedule_table){.size = size};
-    struct recipe_arguments arguments = {.rank = rank, .size = size, .ring = ring ? ring : in_order};
-    struct survey *survey = malloc(sizeof *survey);
-    bool is_written = survey && build_schedules(arguments, survey, schedules);
-    free(survey);
-    return is_written ? SHMCCL_OK : error_set(SHMCCL_ERR_SYSTEM, "out of memory for the schedules");
+    *table = (struct schedule_table){.size = size};
+    struct builder *builder = malloc(sizeof *builder);
+    bool is_built = builder != NULL;
+    if (builder) {
+        builder->draft.size = size;
+        builder->draft.ring = ring ? ring : in_order;
+    }
+    for (int collective = 0; collective < COLLECTIVE_COUNT; collective++)
+        for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++)
+            is_built = is_built && build_entry(collective, algorithm, rank, builder, table);
+    free(builder);
+    return is_built ? SHMCCL_OK : error_set(SHMCCL_ERR_SYSTEM, "out of memory for the schedules");
 }
 
-void schedule_table_free(struct schedule_table *schedules)
+void schedule_table_free(struct schedule_table *table)
 {
     for (int collective = 0; collective < COLLECTIVE_COUNT; collective++) {
         for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++) {
-            struct schedule *by_root = schedules->schedules[collective][algorithm];
-            for (int root = 0; by_root && root < root_count(collective, schedules->size); root++)
-                free((void *)by_root[root].steps);
-            free(by_root);
+            struct schedule(*entry)[2] = table->entries[collective][algorithm];
+            for (int index = 0; entry && index < 2 * root_count(collective, table->size); index++)
+                free((void *)entry[index / 2][index % 2].steps);
+            free(entry);
         }
     }
-    free((void *)schedules->reducer.steps);
-    *schedules = (struct schedule_table){0};
+    *table = (struct schedule_table){0};
 }

@@ -5,19 +5,18 @@
 #include "plan/signature.h"
 
 struct schedule_table {
-    /* One schedule a root, or just one; NULL where there is no recipe. */
-    struct schedule *schedules[COLLECTIVE_COUNT][ALGORITHM_COUNT];
-    struct schedule reducer; /* of this rank's CPU thread in the `cpu` all-reduce */
+    /* For each root, the rank's schedule and then its reducer's. NULL where there is no recipe. */
+    struct schedule (*entries[COLLECTIVE_COUNT][ALGORITHM_COUNT])[2];
     int size;
 };
 
 /* `ring` lists the ranks in ring order; NULL means 0, 1, 2... */
-shmccl_status schedule_table_build(int rank, int size, const uint8_t *ring, struct schedule_table *schedules);
-void schedule_table_free(
-    struct schedule_table *schedules); /* also one that is zeroed, or that schedule_table_build failed on */
+shmccl_status schedule_table_build(int rank, int size, const uint8_t *ring, struct schedule_table *table);
+/* Safe on a table that is zeroed or partly built. */
+void schedule_table_free(struct schedule_table *table);
 
-static inline const struct schedule *schedule_find(const struct schedule_table *schedules,
-                                                   union call_kind kind)
+/* If it has reducers, the schedule of this rank's reducer follows it in memory. */
+static inline const struct schedule *schedule_find(const struct schedule_table *table, struct call_kind kind)
 {
-    return &schedules->schedules[kind.is.collective][kind.is.algorithm][kind.is.root];
+    return table->entries[kind.collective][kind.algorithm][kind.root];
 }

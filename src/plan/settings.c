@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/parse.h"
-#include "plan/tuning.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -13,8 +12,6 @@
 #define PREFIX "SHMCCL_"
 #define FIELD(name) .offset = offsetof(struct settings, name)
 
-const char *const algorithm_names[] = {"auto", "ring", "direct", "oneshot", "cpu", NULL};
-const char *const route_names[] = {"auto", "p2p", "mapped", "memcpy", "staged", NULL};
 const char *const simd_names[] = {"auto", "portable", "avx2", "avx512", NULL};
 static const char *const on_failure_names[] = {"drain", "stop", NULL};
 static const char *const log_names[] = {"off", "warn", "info", "debug", NULL};
@@ -56,7 +53,10 @@ const size_t setting_count = LENGTH_OF(setting_table);
 struct shmccl_config {
     struct given_value {
         bool is_given;
-        uint64_t value;
+        union value {
+            uint64_t word;
+            struct tuning tuning;
+        } value;
     } values[LENGTH_OF(setting_table)], defaults[LENGTH_OF(setting_table)];
 };
 
@@ -67,60 +67,41 @@ static bool takes_auto(const struct setting *setting)
 
 struct phrase setting_takes(const struct setting *setting)
 {
+    if (setting->kind == SETTING_DURATION)
+        return phrase_format("seconds above 0, or a time such as 500ms, 10min or 2h");
+    if (setting->kind == SETTING_SIZE)
+        return phrase_format("%sa size of %s or more, such as 4M or 4 MiB",
+                             takes_auto(setting) ? "auto, or " : "", phrase_bytes(setting->least).text);
+    if (setting->kind == SETTING_TUNING)
+        return phrase_format("auto, or up to %d ranges SIZE:ALGO:ROUTE[:PIECE] in rising order and powers of "
+                             "two, such as 64K:oneshot:mapped,max:direct:memcpy:1M",
+                             TUNING_RANGES);
+    if (setting->kind == SETTING_SWITCH)
+        return phrase_format("on or off");
     struct phrase phrase;
     struct text text = text_over(phrase.text, sizeof phrase.text);
-    switch (setting->kind) {
-    case SETTING_DURATION:
-        text_add(&text, "seconds above 0, or a time such as 500ms, 10min or 2h");
-        break;
-    case SETTING_SIZE:
-        text_add(&text, "%sa size of %s or more, such as 4M or 4 MiB", takes_auto(setting) ? "auto, or " : "",
-                 phrase_bytes(setting->least).text);
-        break;
-    case SETTING_TUNING:
-        text_add(
-            &text,
-            "auto, or up to %d ranges SIZE:ALGO:ROUTE[:PIECE] in rising order and powers of two, such as "
-            "64K:oneshot:mapped,max:direct:memcpy:1M",
-            TUNING_RANGES);
-        break;
-    case SETTING_SWITCH:
-        text_add(&text, "on or off");
-        break;
-    case SETTING_CHOICE:
-        for (const char *const *choice = setting->choices; *choice; choice++)
-            text_add(&text, "%s%s", choice == setting->choices ? "" : choice[1] ? ", " : " or ", *choice);
-        break;
-    }
+    for (const char *const *choice = setting->choices; *choice; choice++)
+        text_add(&text, "%s%s", choice == setting->choices ? "" : choice[1] ? ", " : " or ", *choice);
     return phrase;
-}
-
-uint64_t setting_value(const struct setting *setting, const struct settings *settings)
-{
-    uint64_t value;
-    memcpy(&value, (const char *)settings + setting->offset, sizeof value);
-    return value;
 }
 
 struct phrase setting_show(const struct setting *setting, const struct settings *settings)
 {
-    uint64_t value = setting_value(setting, settings);
-    struct phrase phrase;
-    struct text text = text_over(phrase.text, sizeof phrase.text);
+    if (setting->kind == SETTING_TUNING)
+        return tuning_show(&settings->tuning);
+    uint64_t value;
+    memcpy(&value, (const char *)settings + setting->offset, sizeof value);
     if (setting->kind == SETTING_DURATION)
-        text_add(&text, "%.9g", (double)value * 1e-9);
-    else if (setting->kind == SETTING_TUNING)
-        return tuning_show(value);
-    else if (setting->kind == SETTING_SWITCH)
-        text_add(&text, "%s", value ? "on" : "off");
-    else if (setting->kind == SETTING_SIZE && value > 0)
-        text_add(&text, "%" PRIu64, value);
-    else if (setting->kind == SETTING_SIZE)
-        text_add(&text, "auto");
-    else
-        for (uint64_t index = 0; setting->choices[index]; index++)
-            text_add(&text, "%s", index == value ? setting->choices[index] : "");
-    return phrase;
+        return phrase_format("%.9g", (double)value * 1e-9);
+    if (setting->kind == SETTING_SWITCH)
+        return phrase_format("%s", value ? "on" : "off");
+    if (setting->kind == SETTING_SIZE)
+        return value > 0 ? phrase_format("%" PRIu64, value) : phrase_format("auto");
+    /* A peer's value comes out of shared memory, and is not trusted as an index. */
+    uint64_t index = 0;
+    while (index < value && setting->choices[index])
+        index++;
+    return phrase_format("%s", setting->choices[index] ? setting->choices[index] : "");
 }
 
 static bool parse_word(const struct setting *setting, const char *text, uint64_t *value)
@@ -138,10 +119,10 @@ static bool parse_word(const struct setting *setting, const char *text, uint64_t
     return true;
 }
 
-static bool parse_value(const struct setting *setting, const char *text, uint64_t *value)
+static bool parse_value(const struct setting *setting, const char *text, union value *parsed)
 {
     bool on = false;
-    *value = 0;
+    uint64_t *value = &parsed->word;
     switch (setting->kind) {
     case SETTING_DURATION:
         return parse_duration(text, value) && *value > 0;
@@ -157,7 +138,7 @@ static bool parse_value(const struct setting *setting, const char *text, uint64_
     case SETTING_CHOICE:
         return parse_word(setting, text, value);
     case SETTING_TUNING:
-        return tuning_parse(text, value);
+        return tuning_parse(text, &parsed->tuning);
     }
     return false;
 }
@@ -242,7 +223,8 @@ shmccl_status settings_resolve(const shmccl_config *config, struct settings *set
             given = config->defaults[index];
         if (!given.is_given)
             TRY(read_value(setting, setting->fallback, &given));
-        memcpy((char *)settings + setting->offset, &given.value, sizeof given.value);
+        memcpy((char *)settings + setting->offset, &given.value,
+               setting->kind == SETTING_TUNING ? sizeof given.value.tuning : sizeof given.value.word);
     }
     return SHMCCL_OK;
 }

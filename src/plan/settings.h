@@ -1,28 +1,12 @@
 /* The one table of settings. It serves shmccl_config, the SHMCCL_* variables, --help and the docs. */
 #pragma once
 
-#include "base/text.h"
+#include "plan/tuning.h"
 
 #include <stdbool.h>
 #include <stdint.h>
 
 /* The values of the settings that are a choice, in the order of their words in the table. */
-enum algorithm {
-    ALGORITHM_AUTO,
-    ALGORITHM_RING,
-    ALGORITHM_DIRECT,
-    ALGORITHM_ONESHOT,
-    ALGORITHM_CPU,
-    ALGORITHM_COUNT
-};
-enum route {
-    ROUTE_AUTO,
-    ROUTE_P2P,
-    ROUTE_MAPPED,
-    ROUTE_MEMCPY,
-    ROUTE_STAGED,
-    ROUTE_COUNT
-};
 enum sharing {
     SHARING_GATED,
     SHARING_SPIN
@@ -39,12 +23,9 @@ enum simd {
     SIMD_COUNT
 };
 
-extern const char *const algorithm_names[];
-extern const char *const route_names[];
 extern const char *const simd_names[];
 
-/* Every value is one word: a duration in nanoseconds, a size in bytes, a switch as 0 or 1, a choice's index.
- */
+/* A word is a duration in nanoseconds, a size in bytes, a switch as 0 or 1, or a choice's index. */
 struct settings {
     uint64_t timeout;
     uint64_t log; /* enum log_level */
@@ -53,8 +34,8 @@ struct settings {
     uint64_t p2p;
     uint64_t sharing;
     uint64_t memory;
-    uint64_t piece;  /* 0 leaves it to the library */
-    uint64_t tuning; /* see tuning.h */
+    uint64_t piece; /* 0 leaves it to the library */
+    struct tuning tuning;
     uint64_t simd;
     uint64_t on_failure;
 };
@@ -85,7 +66,6 @@ extern const size_t setting_count;
 struct phrase setting_takes(const struct setting *setting);
 /* Its value in `settings`, as a user would type it. */
 struct phrase setting_show(const struct setting *setting, const struct settings *settings);
-uint64_t setting_value(const struct setting *setting, const struct settings *settings);
 
 /* Takes each value from `config` (which may be NULL), else from the environment, else from the default. */
 shmccl_status settings_resolve(const shmccl_config *config, struct settings *settings);

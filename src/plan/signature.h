@@ -1,8 +1,9 @@
-/* What a collective is, in the few words that ranks compare. */
+/* A collective's arguments, in the form in which the ranks compare them. */
 #pragma once
 
+#include "base/text.h"
 #include "base/types.h"
-#include "plan/settings.h"
+#include "plan/choices.h"
 
 enum collective {
     COLLECTIVE_ALL_REDUCE,
@@ -20,7 +21,7 @@ enum collective {
 /* One of a collective's two buffers. */
 struct buffer_traits {
     bool root_only;
-    bool per_rank; /* it has a piece for each rank */
+    bool per_rank; /* it has a shard for each rank */
 };
 
 struct collective_traits {
@@ -28,6 +29,20 @@ struct collective_traits {
     bool reduces;
     struct buffer_traits input;
     struct buffer_traits output;
+};
+
+/* The start of a barrier's name goes with its header, as whole words that a monitor may read at any time. */
+#define LABEL_WORDS 16
+
+struct call_kind {
+    enum collective collective;
+    shmccl_dtype dtype;
+    shmccl_op op;
+    int root;
+    bool is_uneven;
+    enum algorithm algorithm;
+    enum route route;
+    bool is_captured;
 };
 
 #ifndef __cplusplus
@@ -48,36 +63,43 @@ static inline bool collective_has_root(enum collective collective)
 {
     return collective_traits[collective].input.root_only || collective_traits[collective].output.root_only;
 }
+
+/* In a header the kind is one word: X(field, first bit, bits). The bits from 40 up are free. */
+#define EACH_KIND_FIELD(X) \
+    X(collective, 0, 6)    \
+    X(dtype, 6, 6)         \
+    X(op, 12, 6) X(root, 18, 8) X(is_uneven, 26, 1) X(algorithm, 27, 6) X(route, 33, 6) X(is_captured, 39, 1)
+
+static inline uint64_t kind_encode(struct call_kind kind)
+{
+#define KIND_ENCODE(field, first, bits) | (uint64_t)kind.field << (first)
+    return 0 EACH_KIND_FIELD(KIND_ENCODE);
+}
+
+static inline struct call_kind kind_decode(uint64_t word)
+{
+#define KIND_DECODE(field, first, bits) .field = word >> (first) & ((1 << (bits)) - 1),
+    return (struct call_kind){EACH_KIND_FIELD(KIND_DECODE)};
+}
 #endif
 
-/* The start of a barrier's name goes with its header, as whole words that a monitor may read at any time. */
-#define LABEL_WORDS 16
-
-union call_kind {
-    uint64_t bits;
-    struct {
-        uint8_t collective;
-        uint8_t dtype;
-        uint8_t op;
-        uint8_t root;
-        uint8_t is_uneven;
-        uint8_t algorithm;
-        uint8_t route; /* ROUTE_AUTO on the host */
-        uint8_t is_captured;
-    } is;
-};
+/* Only in an uneven all-to-all do the ranks not know each other's longest shard. */
+static inline bool kind_has_common_length(struct call_kind kind)
+{
+    return !kind.is_uneven || kind.collective != COLLECTIVE_ALL_TO_ALL;
+}
 
 /*
- * Calls match if they have the same kind and count, and their balances add up to zero over all ranks. The
- * balance is a digest of what does not fit here: uneven counts, or a barrier's name.
+ * Calls match if they have the same kind and count, and their checksums add up to zero over all ranks. The
+ * checksum covers the arguments that do not fit here: uneven counts, or a barrier's name.
  */
 struct signature {
-    union call_kind kind;
+    struct call_kind kind;
     uint64_t count;
     uint64_t checksum;
 };
 
-/* The balance by which all ranks check that they hold the same digest. */
+/* The checksum by which all ranks check that they hold the same digest. */
 static inline uint64_t checksum_of_equals(uint64_t digest, int rank, int size)
 {
     return rank == 0 ? digest * (uint64_t)(1 - size) : digest;

@@ -1,6 +1,6 @@
 /*
  * Walks a schedule over a call's buffers, and says what each move must wait for. Every executor and the
- * checker use these functions, so what the checker proves is what runs.
+ * checker use these functions and those of operands.h, so what the checker proves is what runs.
  *
  * A channel is an independent pipeline: the host and the copy engines have one, and each block of a kernel is
  * one. In a channel each rank has an outbox of FRAME_COUNT frames, one for each round in flight, and a
@@ -9,8 +9,9 @@
  *
  * Why no slot is overwritten early:
  *  - Within a call, a write waits for the readers of the same slot, FRAME_COUNT rounds before.
- *  - Calls start alternately in frames 0 and 2. A frame that the previous call used waits until every peer
- * has ended that call. After a call of one or two rounds, the next one can therefore start without waiting.
+ *  - Calls start alternately in frames 0 and 2. A write to a frame that the previous call used waits until
+ * every peer has ended that call. After a call of one or two rounds, the next can therefore start without
+ * waiting.
  *  - Any older call is over everywhere: the previous call ended here only after every peer had begun it.
  */
 #pragma once
@@ -18,14 +19,15 @@
 #include "base/numbers.h"
 #include "plan/schedule.h"
 
+/* A kernel has this few blocks, so that the backward pass keeps the GPU. */
+#define CHANNEL_COUNT 8
 #define FRAME_COUNT 4
 #define CALL_POSITIONS ((uint64_t)1 << 40)
 
-/* Counters start shortly before they wrap, so that every program crosses the wrap, not only a rare long one.
- */
+/* Counters start shortly before they wrap, so that every program crosses the wrap, not only a long one. */
 #define FIRST_BASE (0 - 16 * CALL_POSITIONS)
 
-/* A piece of a buffer, in bytes. */
+/* A shard of a buffer, in bytes. */
 struct span {
     uint64_t offset;
     uint64_t bytes;
@@ -37,10 +39,10 @@ struct channel {
     uint64_t previous_rounds;
 };
 
-/* How a call is spread over rounds and channels. */
+/* How a call is divided among rounds and channels. */
 struct chunking {
-    uint64_t longest; /* the bytes of this rank's longest piece */
-    uint32_t chunk;   /* the bytes that a step moves, and the distance between slots */
+    uint64_t longest; /* the bytes of this rank's longest shard */
+    uint32_t chunk;   /* the bytes of a shard that a step moves */
     uint32_t channel_count;
 };
 
@@ -49,10 +51,10 @@ struct walk {
     const struct span *inputs;
     const struct span *outputs;
     struct channel channel;
-    uint64_t start;  /* where in each piece this channel's first chunk lies */
-    uint64_t stride; /* and how far on its next */
+    uint64_t stride; /* from one of this channel's chunks in a shard to its next */
     uint64_t rounds;
     uint32_t chunk;
+    uint32_t channel_index;
     uint64_t position; /* tick * TICK_POSITIONS + index, of the next step to consider */
 };
 
@@ -60,12 +62,12 @@ struct walk {
 struct move {
     const struct step *step;
     uint64_t round;
-    uint64_t offset; /* within the step's pieces */
-    uint32_t bytes;
+    uint64_t offset; /* within the step's shards */
+    uint32_t bytes;  /* of a shard */
     uint32_t frame;
 };
 
-/* A move may begin once `rank` has got this far. */
+/* A move may begin once `rank` has progressed to `target`. A wait for this rank itself is always met. */
 struct wait_target {
     int rank;
     uint64_t target;
@@ -75,23 +77,11 @@ HOST_DEVICE struct walk walk_begin(struct schedule schedule, const struct span *
                                    const struct span *outputs, struct chunking chunking,
                                    uint32_t channel_index, struct channel channel)
 {
-    struct walk walk;
-    walk.schedule = schedule;
-    walk.inputs = inputs;
-    walk.outputs = outputs;
-    walk.channel = channel;
-    walk.start = (uint64_t)chunking.chunk * channel_index;
-    walk.stride = (uint64_t)chunking.chunk * chunking.channel_count;
-    walk.rounds = chunking.longest > walk.start ? divide_up(chunking.longest - walk.start, walk.stride) : 0;
-    walk.chunk = chunking.chunk;
-    walk.position = 0;
+    uint64_t start = (uint64_t)chunking.chunk * channel_index;
+    uint64_t stride = (uint64_t)chunking.chunk * chunking.channel_count;
+    uint64_t rounds = chunking.longest > start ? divide_up(chunking.longest - start, stride) : 0;
+    struct walk walk = {schedule, inputs, outputs, channel, stride, rounds, chunking.chunk, channel_index, 0};
     return walk;
-}
-
-/* The position after the last tick. */
-HOST_DEVICE uint64_t walk_length(const struct walk *walk)
-{
-    return walk->rounds ? (walk->rounds + walk->schedule.last_lag) * TICK_POSITIONS : 0;
 }
 
 HOST_DEVICE uint32_t walk_frame(const struct walk *walk, uint64_t round)
@@ -99,10 +89,17 @@ HOST_DEVICE uint32_t walk_frame(const struct walk *walk, uint64_t round)
     return (walk->channel.base / CALL_POSITIONS * (FRAME_COUNT / 2) + round) % FRAME_COUNT;
 }
 
+/* For an operand that is no slot. */
+HOST_DEVICE struct span walk_shard(const struct walk *walk, struct operand operand)
+{
+    return (operand.kind == OPERAND_INPUT ? walk->inputs : walk->outputs)[operand.index];
+}
+
 /* Goes to the next step that has bytes to move, which may be the present one. False at the end. */
 HOST_DEVICE bool walk_find(struct walk *walk, struct move *move)
 {
-    for (; walk->position < walk_length(walk); walk->position++) {
+    uint64_t end = walk->rounds ? (walk->rounds + walk->schedule.last_lag) * TICK_POSITIONS : 0;
+    for (; walk->position < end; walk->position++) {
         uint32_t index = walk->position % TICK_POSITIONS;
         if (index >= walk->schedule.step_count) {
             walk->position |= TICK_POSITIONS - 1;
@@ -112,15 +109,14 @@ HOST_DEVICE bool walk_find(struct walk *walk, struct move *move)
         uint64_t round = walk->position / TICK_POSITIONS - step->lag;
         if (round >= walk->rounds)
             continue;
-        uint64_t piece =
-            step->input != STEP_NONE ? walk->inputs[step->input].bytes : walk->outputs[step->output].bytes;
-        uint64_t offset = walk->start + round * walk->stride;
-        if (offset >= piece)
+        uint64_t length = walk_shard(walk, step->length).bytes;
+        uint64_t offset = (uint64_t)walk->chunk * walk->channel_index + round * walk->stride;
+        if (offset >= length)
             continue;
         move->step = step;
         move->round = round;
         move->offset = offset;
-        move->bytes = (uint32_t)smaller(walk->chunk, piece - offset);
+        move->bytes = (uint32_t)smaller(walk->chunk, length - offset);
         move->frame = walk_frame(walk, round);
         return true;
     }
@@ -140,72 +136,40 @@ HOST_DEVICE struct channel walk_end(const struct walk *walk)
     return next;
 }
 
-HOST_DEVICE struct link walk_source(const struct walk *walk, const struct move *move, int index)
+HOST_DEVICE struct operand walk_operand(const struct walk *walk, const struct move *move, int index)
 {
-    return walk->schedule.links[move->step->first_link + index];
+    return walk->schedule.operands[move->step->first_operand + index];
 }
 
-HOST_DEVICE struct link walk_reader(const struct walk *walk, const struct move *move, int index)
+/* A move's first source_count waits are for data. The others are for room in its slot. */
+HOST_DEVICE int walk_wait_count(const struct walk *walk, const struct move *move)
 {
-    return walk_source(walk, move, move->step->source_count + index);
-}
-
-/* A move has source_count needs for data. One that names this rank itself is already met. */
-HOST_DEVICE struct wait_target walk_data_need(const struct walk *walk, const struct move *move, int index)
-{
-    struct link link = walk_source(walk, move, index);
-    struct wait_target need = {link.rank, walk->channel.base + move->round * TICK_POSITIONS + link.position};
-    return need;
-}
-
-/* It also has this many needs for room in its slot. Again, one that names this rank is met. */
-HOST_DEVICE int walk_room_need_count(const struct walk *walk, const struct move *move)
-{
-    if (move->step->write_slot == STEP_NONE)
-        return 0;
+    const struct step *step = move->step;
+    if (step->destination_count == 0 || walk_operand(walk, move, step->source_count).kind != OPERAND_SLOT)
+        return step->source_count;
     if (move->round >= FRAME_COUNT)
-        return move->step->reader_count;
+        return step->source_count + step->destination_count;
     bool was_used = (move->round + FRAME_COUNT / 2) % FRAME_COUNT < walk->channel.previous_rounds;
-    return was_used ? walk->schedule.size : 0;
+    return step->source_count + (was_used ? walk->schedule.size : 0);
 }
 
-HOST_DEVICE struct wait_target walk_room_need(const struct walk *walk, const struct move *move, int index)
+HOST_DEVICE struct wait_target walk_wait(const struct walk *walk, const struct move *move, int index)
 {
-    struct wait_target need = {index, walk->channel.base};
-    if (move->round >= FRAME_COUNT) {
-        struct link link = walk_reader(walk, move, index);
-        need.rank = link.rank;
-        need.target += (move->round - FRAME_COUNT) * TICK_POSITIONS + link.position;
+    bool is_for_data = index < move->step->source_count;
+    struct wait_target wait = {index - move->step->source_count, walk->channel.base};
+    if (is_for_data || move->round >= FRAME_COUNT) {
+        struct operand operand = walk_operand(walk, move, index);
+        wait.rank = operand.rank;
+        wait.target += (move->round - (is_for_data ? 0 : FRAME_COUNT)) * TICK_POSITIONS + operand.position;
     }
-    return need;
+    return wait;
 }
 
-/* Both kinds in one list, for executors that signal both with one counter. */
-HOST_DEVICE int walk_need_count(const struct walk *walk, const struct move *move)
+/* Lists them all, and returns how many they are: at most twice the ranks, and one. */
+HOST_DEVICE int walk_list_waits(const struct walk *walk, const struct move *move, struct wait_target *waits)
 {
-    return move->step->source_count + walk_room_need_count(walk, move);
-}
-
-HOST_DEVICE struct wait_target walk_need(const struct walk *walk, const struct move *move, int index)
-{
-    int sources = move->step->source_count;
-    return index < sources ? walk_data_need(walk, move, index) : walk_room_need(walk, move, index - sources);
-}
-
-/* Offsets into the caller's buffers, and into a channel's outbox. */
-
-HOST_DEVICE uint64_t walk_input_offset(const struct walk *walk, const struct move *move)
-{
-    return walk->inputs[move->step->input].offset + move->offset;
-}
-
-HOST_DEVICE uint64_t walk_output_offset(const struct walk *walk, const struct move *move)
-{
-    return walk->outputs[move->step->output].offset + move->offset;
-}
-
-HOST_DEVICE uint64_t walk_slot_offset(const struct walk *walk, const struct move *move, int slot,
-                                      uint64_t frame_bytes)
-{
-    return move->frame * frame_bytes + (uint64_t)slot * walk->chunk;
+    int count = walk_wait_count(walk, move);
+    for (int index = 0; index < count; index++)
+        waits[index] = walk_wait(walk, move, index);
+    return count;
 }

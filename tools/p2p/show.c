@@ -208,7 +208,7 @@ static json_t *matrix_json(const struct link_matrices *links, const struct matri
                      has_enqueue_times(links, matrix->kind) ? cells_json(links, matrix, true) : NULL);
 }
 
-static json_t *location_json(struct location location)
+static json_t *location_json(struct transfer_end location)
 {
     if (location.is_host)
         return json_string("host");

@@ -132,7 +132,7 @@ static shmccl_status find_fabric(struct topo_report *report, const struct settin
 static struct plan plan_for(const struct topo_report *report, const struct settings *settings, uint64_t count)
 {
     struct signature signature = {
-        .kind.is = {.collective = COLLECTIVE_ALL_REDUCE, .dtype = report->request.dtype, .op = SHMCCL_SUM},
+        .kind = {.collective = COLLECTIVE_ALL_REDUCE, .dtype = report->request.dtype, .op = SHMCCL_SUM},
         .count = count,
     };
     return plan_choose(&signature, report->plan_ranks, report->plans_for_host ? NULL : &report->fabric,

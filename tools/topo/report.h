@@ -1,7 +1,7 @@
 /* All that `shmccl topo` shows: found by report.c, and printed by text.c or json.c. */
 #pragma once
 
-#include "plan/choose.h"
+#include "plan/planner.h"
 #include "topo/machine.h"
 
 #include <jansson.h>

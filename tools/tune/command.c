@@ -49,7 +49,8 @@ static shmccl_status open_with(struct tuner *tuner, struct tuned_range candidate
     shmccl_config *config;
     double seconds;
     TRY(shmccl_config_create(&config));
-    shmccl_status status = shmccl_config_set(config, "tune", tuning_show(tuning_with(0, 0, candidate)).text);
+    shmccl_status status =
+        shmccl_config_set(config, "tune", tuning_show(&(struct tuning){1, {candidate}}).text);
     for (size_t index = 0; index < LENGTH_OF(values) && status == SHMCCL_OK; index++)
         status = shmccl_config_set(config, values[index][0], values[index][1]);
     if (status == SHMCCL_OK)
@@ -66,12 +67,11 @@ static void consider(struct tuner *tuner, const shmccl_comm *comm, struct tuned_
 {
     struct scores *scores = &tuner->scores;
     struct settings settings = comm->team.settings;
-    settings.tuning = tuning_with(0, 0, candidate);
+    settings.tuning = (struct tuning){1, {candidate}};
     bool serves_any = false;
     for (int size = 0; size < scores->size_count; size++) {
-        struct signature signature = {
-            .kind.is = {.collective = COLLECTIVE_ALL_REDUCE, .dtype = SHMCCL_FLOAT32},
-            .count = scores->sizes[size] / sizeof(float)};
+        struct signature signature = {.kind = {.collective = COLLECTIVE_ALL_REDUCE, .dtype = SHMCCL_FLOAT32},
+                                      .count = scores->sizes[size] / sizeof(float)};
         struct plan plan =
             plan_choose(&signature, comm->team.size, comm->gpu ? gpu_fabric(comm->gpu) : NULL, &settings);
         bool serves = candidate.algorithm == ALGORITHM_AUTO ||
@@ -178,13 +178,13 @@ static int report(const struct tuner *tuner)
     const struct scores *scores = &tuner->scores;
     const struct session *session = &tuner->session;
     int picks[MOST_TUNED_SIZES];
-    uint64_t tuning = pick_ranges(scores, picks);
+    struct tuning tuning = pick_ranges(scores, picks);
     output_progress("%s", "");
     if (tuner->wants_json) {
         json_t *sizes = json_array();
         for (int size = 0; size < scores->size_count; size++)
             json_array_append_new(sizes, size_json(scores, size, picks[size]));
-        return output_json(json_pack("{ss si ss sb so}", "SHMCCL_TUNE", tuning_show(tuning).text, "ranks",
+        return output_json(json_pack("{ss si ss sb so}", "SHMCCL_TUNE", tuning_show(&tuning).text, "ranks",
                                      session->launch.size, "buffers", tuner->start.wants_gpu ? "gpu" : "host",
                                      "simulated", session->memory.is_simulated, "sizes", sizes));
     }
@@ -199,9 +199,9 @@ static int report(const struct tuner *tuner)
     }
     fprintf(stderr, "\n%s\n",
             session->memory.is_simulated ? SIMULATION_WARNING
-            : tuning                     ? "Export this for jobs of as many ranks on this machine:"
+            : tuning.count               ? "Export this for jobs of as many ranks on this machine:"
                                          : "Nothing beats the default here, so there is no need to set it:");
-    printf("SHMCCL_TUNE=%s\n", tuning_show(tuning).text);
+    printf("SHMCCL_TUNE=%s\n", tuning_show(&tuning).text);
     return EXIT_SUCCESS;
 }
 

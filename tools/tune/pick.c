@@ -45,11 +45,10 @@ static struct picking pick_from(const struct scores *scores, int first, int rang
     return best;
 }
 
-uint64_t pick_ranges(const struct scores *scores, int picks[MOST_TUNED_SIZES])
+struct tuning pick_ranges(const struct scores *scores, int picks[MOST_TUNED_SIZES])
 {
     struct picking best = pick_from(scores, 0, TUNING_RANGES);
-    uint64_t tuning = 0;
-    int count = 0;
+    struct tuning tuning = {0};
     for (int size = 0; size < scores->size_count; size++) {
         picks[size] = best.picks[size];
         bool is_last = size + 1 == scores->size_count;
@@ -59,7 +58,7 @@ uint64_t pick_ranges(const struct scores *scores, int picks[MOST_TUNED_SIZES])
         struct tuned_range range = scores->candidates[picks[size]];
         range.most_bytes =
             is_last && scores->sizes[size] >= LARGE_BYTES ? UINT64_MAX : 2 * scores->sizes[size];
-        tuning = tuning_with(tuning, count++, range);
+        tuning.ranges[tuning.count++] = range;
     }
     return tuning;
 }

@@ -19,4 +19,4 @@ struct scores {
  * sizes weigh the same. A gain that could be noise neither replaces the default nor splits a range. The first
  * candidate must have a time for every size.
  */
-uint64_t pick_ranges(const struct scores *scores, int picks[MOST_TUNED_SIZES]);
+struct tuning pick_ranges(const struct scores *scores, int picks[MOST_TUNED_SIZES]);

@@ -4,30 +4,18 @@
 #include "host/collective/ll.h"
 #include "host/collective/moves.h"
 
-enum task_state host_block(struct task *task, int rank, const shared_word *counter, uint64_t target)
-{
-    struct host *host = task->executor;
-    if (team_has_failed(host->team))
-        return task_end(task, team_status(host->team));
-    task->awaited = (struct awaited){.counter = counter,
-                                     .target = target,
-                                     .bell = host_bell(host, rank),
-                                     .failure = &host->team->control->failure,
-                                     .is_crowded = host->team->is_crowded};
-    return TASK_BLOCKED;
-}
-
-/* The bell must be notified before any long wait. */
+/* The caller must notify the bell before it waits for long. */
 static inline void publish(struct host *host, const struct call *call)
 {
     host->sequence++;
     host->headers = (char *)lane_header(host->lane, 0, host->sequence);
+    host->kind_word = kind_encode(call->signature.kind);
     host->matched = 0;
     host->checksum = call->signature.checksum;
-    if (call->is_ll)
+    if (call->plan.is_ll)
         ll_post(host, call);
     struct header *header = host_header(host, host->rank);
-    word_store(&header->kind, call->signature.kind.bits);
+    word_store(&header->kind, host->kind_word);
     word_store(&header->count, call->signature.count);
     word_store(&header->checksum, call->signature.checksum);
     word_store(&header->factor, call->factor.bits);
@@ -40,16 +28,15 @@ enum match {
     MATCH_NOT,
 };
 
-static inline enum match match_headers(struct host *host, const struct call *call, int looks)
+static inline enum match match_headers(struct host *host, const struct call *call, int polls)
 {
     for (; host->matched < host->size; host->matched++) {
         const struct header *header = host_header(host, host->matched);
         if (host->matched == host->rank)
             continue;
-        if (!wait_briefly(&header->sequence, host->sequence, looks))
+        if (!wait_briefly(&header->sequence, host->sequence, polls))
             return MATCH_LATE;
-        if (word_load(&header->sequence) != host->sequence ||
-            word_load(&header->kind) != call->signature.kind.bits ||
+        if (word_load(&header->sequence) != host->sequence || word_load(&header->kind) != host->kind_word ||
             word_load(&header->count) != call->signature.count)
             return MATCH_NOT;
         host->checksum += word_load(&header->checksum);
@@ -59,7 +46,7 @@ static inline enum match match_headers(struct host *host, const struct call *cal
 
 static inline shmccl_status finish(struct host *host, const struct call *call)
 {
-    if (call->is_ll)
+    if (call->plan.is_ll)
         ll_take(host, call);
     word_store(host->finished, host->sequence);
     return SHMCCL_OK;
@@ -72,7 +59,7 @@ void host_begin(struct task *task)
     task->has_started = true;
     publish(host, call);
     bell_notify(host->bell);
-    if (!call->is_ll)
+    if (!call->plan.is_ll)
         moves_begin(host, call);
 }
 
@@ -101,7 +88,7 @@ void host_prepare(struct host *host, struct call *call, struct task *task)
     *task = (struct task){.advance = advance, .executor = host, .work = call};
 }
 
-__attribute__((noinline)) static shmccl_status go_on_as_task(struct host *host, struct call *call)
+__attribute__((noinline)) static shmccl_status continue_as_task(struct host *host, struct call *call)
 {
     struct task task;
     host_prepare(host, call, &task);
@@ -123,13 +110,12 @@ __attribute__((flatten)) shmccl_status host_run_ll(struct host *host, struct cal
 {
     publish(host, call);
     enum match match = match_headers(host, call, host->team->is_crowded ? 1 : POLLS_PER_CLOCK_READ);
-    /* The next header's line comes back from its readers meanwhile. Beside a longer payload that gains
-     * nothing. */
+    /* Takes the next header's line back from its readers early. Longer payloads gain nothing by it. */
     if (call->bytes <= INLINE_PAYLOAD_BYTES)
         prefetch_to_write((char *)lane_header(host->lane, host->rank, host->sequence + 1));
-    /* Only now, when the stores have drained and its fence costs little. */
+    /* The bell comes last, when the stores have drained and its fence costs little. */
     bell_notify(host->bell);
     if (match != MATCH_ALL)
-        return go_on_as_task(host, call);
+        return continue_as_task(host, call);
     return finish(host, call);
 }

@@ -1,13 +1,13 @@
 /*
- * Tiny calls: each rank posts what its peers need before its header, and takes what it needs after theirs.
+ * LL calls: each rank writes what its peers need before its header, and reads what it needs after theirs.
  *
- * A payload of a few words shares the header's cache line. A longer one has two rooms, like the header. Two
- * ranks trade theirs after every call, for the reason in plan/placement.h: the room that a rank writes in
+ * A payload of a few words shares the header's cache line. A longer one has two buffers, like the header. Two
+ * ranks trade theirs after every call, for the reason in plan/placement.h: the buffer that a rank writes in
  * call n + 1 is the one that it has itself finished reading in call n. So a rank never reads its own payload.
  */
 #pragma once
 
-#include "host/collective/reduce.h"
+#include "host/collective/state.h"
 
 #include <string.h>
 
@@ -24,12 +24,12 @@ static inline char *ll_payload(const struct host *host, int writer, size_t bytes
 
 static inline void ll_post(const struct host *host, const struct call *call)
 {
-    enum collective collective = call->signature.kind.is.collective;
+    enum collective collective = call->signature.kind.collective;
     if (!call->input) {
         for (int word = 0; collective == COLLECTIVE_BARRIER && call->bytes > 0 && word < LABEL_WORDS; word++)
             word_store(watch_label(host->lane, host->rank, host->sequence) + word, call->label[word]);
     } else if (collective_traits[collective].input.per_rank) {
-        /* The pieces in order, without this rank's own. */
+        /* The shards in order, without this rank's own. */
         size_t before = host->rank * call->bytes;
         size_t bytes = (host->size - 1) * call->bytes;
         char *payload = ll_payload(host, host->rank, bytes);
@@ -43,7 +43,7 @@ static inline void ll_post(const struct host *host, const struct call *call)
 /* What `writer` has for this rank. */
 static inline const char *ll_source(const struct host *host, const struct call *call, int writer)
 {
-    bool is_per_rank = collective_traits[call->signature.kind.is.collective].input.per_rank;
+    bool is_per_rank = collective_traits[call->signature.kind.collective].input.per_rank;
     if (writer == host->rank)
         return call->input + (is_per_rank ? writer * call->bytes : 0);
     if (!is_per_rank)
@@ -60,21 +60,26 @@ static inline void ll_copy(char *output, const char *source, size_t bytes)
 
 static inline void ll_take(const struct host *host, const struct call *call)
 {
-    const struct collective_traits *traits = &collective_traits[call->signature.kind.is.collective];
+    struct call_kind kind = call->signature.kind;
+    const struct collective_traits *traits = &collective_traits[kind.collective];
     if (!call->output)
         return;
     if (traits->reduces) {
         const void *sources[SHMCCL_MAX_RANKS];
+        union factor factors[SHMCCL_MAX_RANKS];
         for (int rank = 0; rank < host->size; rank++) {
             sources[rank] = ll_source(host, call, rank);
-            /* The arithmetic would let the CPU run only a few lines ahead, and each is a long way off. */
+            if (kind.op == OP_SCALED_SUM)
+                factors[rank].bits = word_load(&host_header(host, rank)->factor);
+            /* The reduction alone would have only a few of the peers' lines in flight at a time. */
             for (size_t offset = 0; rank != host->rank && offset < call->bytes; offset += CPU_LINE_BYTES)
                 __builtin_prefetch((const char *)sources[rank] + offset);
         }
-        host_combine(host, call, all_ranks(host->size), call->bytes,
-                     &(struct reduction){sources, host->size, call->output, .divisor = host->size});
+        reduce_run(host->reduce_table, kind.dtype, kind.op,
+                   &(struct reduction){sources, host->size, call->output, NULL, call->signature.count,
+                                       host->size, factors});
     } else if (traits->input.root_only) {
-        ll_copy(call->output, ll_source(host, call, call->signature.kind.is.root), call->bytes);
+        ll_copy(call->output, ll_source(host, call, kind.root), call->bytes);
     } else {
         for (int rank = 0; rank < host->size; rank++)
             ll_copy(call->output + rank * call->bytes, ll_source(host, call, rank), call->bytes);

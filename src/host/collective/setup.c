@@ -1,16 +1,10 @@
 #include "host/collective/executor.h"
 
-#include "plan/choose.h"
-#include "plan/tuning.h"
+#include "plan/chunking.h"
+#include "plan/planner.h"
 
-/* docs/performance.md explains these. */
-#define PIECE_BYTES (128 * KIB)
-#define BROADCAST_PIECE_BYTES (512 * KIB)
-#define LEAST_PIECE_BYTES (16 * KIB)
-#define ROUND_COUNT 2
 #define FRAME_UNIT_BYTES (4 * KIB)
 #define LEAST_FRAME_UNITS 8
-#define MOST_FRAME_PIECES 8
 #define ACTIVITY "the set-up of host collectives"
 
 _Static_assert(LEAST_FRAME_UNITS *FRAME_UNIT_BYTES >= LEAST_FRAME_BYTES(SHMCCL_MAX_RANKS), "every slot fits");
@@ -38,33 +32,22 @@ static void release(void *subject)
 static shmccl_status map_lane(struct host *host, enum lane_kind kind)
 {
     struct team *team = host->team;
-    size_t piece = team->settings.piece ? team->settings.piece : PIECE_BYTES;
-    size_t largest_piece =
-        smaller(larger(piece, tuning_largest_piece(team->settings.tuning, true)), 64 * MIB);
-    size_t broadcast_piece =
-        team->settings.piece || team->size == 1 ? smaller(piece, largest_piece) : BROADCAST_PIECE_BYTES;
-    size_t frame_bytes = larger(largest_piece * smaller(team->size, MOST_FRAME_PIECES), broadcast_piece);
     host->lane = (struct lane){.header_bytes = round_up(LINE_BYTES + HOST_LL_BYTES + LABEL_BYTES, LINE_BYTES),
                                .counter_count = HOST_COUNTER_COUNT};
     struct region_request request = {
         .fixed = region_round(team->size * lane_rank_bytes(host->lane)),
         .unit = FRAME_UNIT_BYTES * FRAME_COUNT * team->size,
         .least_units = LEAST_FRAME_UNITS,
-        .most_units = frame_bytes / FRAME_UNIT_BYTES,
+        .most_units = host_frame_bytes(team->size, &team->settings) / FRAME_UNIT_BYTES,
     };
     struct extent extent;
     size_t units;
     TRY(team_reserve(team, ACTIVITY, &request, &extent, &units));
     TRY(region_map(team->file, extent, (void **)&host->lane.start));
     watch_open(&host->watch, team, kind, host->lane, extent.offset);
-    host->outboxes = host->lane.start + request.fixed;
-    host->capacity = (struct capacity){.frame_bytes = units * FRAME_UNIT_BYTES,
-                                       .piece = piece,
-                                       .least_piece = team->settings.piece ? piece : LEAST_PIECE_BYTES,
-                                       .channel_count = 1,
-                                       .round_count = ROUND_COUNT};
-    host->broadcast_capacity = host->capacity;
-    host->broadcast_capacity.piece = broadcast_piece;
+    size_t frame_bytes = units * FRAME_UNIT_BYTES;
+    host->map.outboxes =
+        (struct outboxes){host->lane.start + request.fixed, FRAME_COUNT * frame_bytes, frame_bytes};
     return SHMCCL_OK;
 }
 

@@ -1,5 +1,5 @@
 /* The reductions for AVX2 with F16C. The build enables those instructions for this file alone. */
-#include "host/reduce/variants.h"
+#include "host/reduce/reduce.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>

@@ -1,5 +1,5 @@
 /* The reductions in the vectors that every 64-bit CPU has, such as SSE2 and NEON. */
-#include "host/reduce/variants.h"
+#include "host/reduce/reduce.h"
 
 #define VECTOR_BYTES 16
 #include "host/reduce/template.h"

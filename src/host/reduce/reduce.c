@@ -1,7 +1,5 @@
 #include "host/reduce/reduce.h"
 
-#include "host/reduce/variants.h"
-
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <xmmintrin.h>
@@ -24,8 +22,7 @@ static const struct reduce_table *find_wide(enum simd simd)
     return NULL;
 }
 
-/* MXCSR: the low six bits only record exceptions. By default all traps are masked, and nothing else is set.
- */
+/* The low six bits of MXCSR only record exceptions. The default masks all traps and sets nothing else. */
 static bool float_mode_is_default(void)
 {
     return (_mm_getcsr() & ~(unsigned)_MM_EXCEPT_MASK) == _MM_MASK_MASK;

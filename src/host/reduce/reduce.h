@@ -40,3 +40,8 @@ const struct reduce_table *reduce_table_find(enum simd simd);
 
 void reduce_run(const struct reduce_table *reduce_table, shmccl_dtype dtype, shmccl_op op,
                 const struct reduction *reduction);
+
+/* The builds of template.h. Only reduce_table_find knows which of them this CPU can run. */
+extern const struct reduce_table reduce_table_portable;
+extern const struct reduce_table reduce_table_avx2;
+extern const struct reduce_table reduce_table_avx512;

@@ -9,6 +9,13 @@ static struct settings resolve(const shmccl_config *config)
     return settings;
 }
 
+/* Of the tuning, this is the number of ranges. */
+static uint64_t setting_value(const struct setting *setting, const struct settings *settings)
+{
+    return setting->kind == SETTING_TUNING ? (uint64_t)settings->tuning.count
+                                           : *(const uint64_t *)((const char *)settings + setting->offset);
+}
+
 /* A refusal names the setting and changes nothing. What is accepted can be shown, and read back. */
 static void try_value(shmccl_config *config, const struct setting *setting, const char *text)
 {
@@ -17,7 +24,9 @@ static void try_value(shmccl_config *config, const struct setting *setting, cons
     struct settings after = resolve(config);
     if (status != SHMCCL_OK) {
         REQUIRE(status == SHMCCL_ERR_ARGUMENT && strstr(shmccl_last_error(), setting->name));
-        REQUIRE(memcmp(&before, &after, sizeof after) == 0);
+        for (size_t index = 0; index < setting_count; index++)
+            REQUIRE(strcmp(setting_show(&setting_table[index], &before).text,
+                           setting_show(&setting_table[index], &after).text) == 0);
         return;
     }
     uint64_t value = setting_value(setting, &after);
@@ -26,9 +35,11 @@ static void try_value(shmccl_config *config, const struct setting *setting, cons
     /* A duration is shown to nine digits, and a size is read through a double. */
     if (setting->kind == SETTING_DURATION || value >= UINT64_C(1) << 52)
         return;
-    REQUIRE(shmccl_config_set(config, setting->name, setting_show(setting, &after).text) == SHMCCL_OK);
+    struct phrase shown = setting_show(setting, &after);
+    REQUIRE(shmccl_config_set(config, setting->name, shown.text) == SHMCCL_OK);
     after = resolve(config);
-    REQUIRE(setting_value(setting, &after) == value);
+    REQUIRE(setting_value(setting, &after) == value &&
+            strcmp(setting_show(setting, &after).text, shown.text) == 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -222,6 +222,7 @@ GPU_TEST(errors, a_dead_peer_is_an_asynchronous_remote_error, "2x4090")
 static void abort_a_pending_call(struct rank *rank)
 {
     ncclComm_t comm = nccl_join(rank);
+    ranks_barrier(); /* or the abort might fail the peer's init */
     if (rank->index == 0)
         CHECK_NCCL(nccl_issue(trial_prepare(rank, SOME_SUM), SOME_SUM, comm, rank->stream));
     else
@@ -245,6 +246,7 @@ static void *watchdog(void *comm)
 static void abort_under_a_group(struct rank *rank)
 {
     ncclComm_t comm = nccl_join(rank);
+    ranks_barrier(); /* or the abort might fail the peer's init */
     if (rank->index == 1) {
         CHECK_RESULT(nccl_await_change(comm, ncclSuccess), ncclRemoteError, "abort");
         CHECK_NCCL(ncclCommAbort(comm));

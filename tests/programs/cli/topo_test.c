@@ -1,4 +1,4 @@
-#include "plan/choose.h"
+#include "plan/planner.h"
 #include "support/shell.h"
 
 #include <criterion/criterion.h>
@@ -82,7 +82,7 @@ static void expect_plan(const json_t *range, uint64_t bytes)
 {
     struct settings settings;
     cr_assert_eq(settings_resolve(NULL, &settings), SHMCCL_OK);
-    struct signature signature = {.kind.is = {.collective = COLLECTIVE_ALL_REDUCE, .dtype = SHMCCL_BFLOAT16},
+    struct signature signature = {.kind = {.collective = COLLECTIVE_ALL_REDUCE, .dtype = SHMCCL_BFLOAT16},
                                   .count = bytes / 2};
     struct plan plan = plan_choose(&signature, 6, &(struct fabric){.has_stream_waits = true}, &settings);
     struct phrase reason = plan_describe(&plan);

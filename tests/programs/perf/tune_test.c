@@ -1,6 +1,6 @@
 /* SHMCCL_TUNE, and the command that finds it. */
-#include "plan/call.h"
-#include "plan/choose.h"
+#include "plan/chunking.h"
+#include "plan/planner.h"
 #include "support/shell.h"
 #include "tools/tune/pick.h"
 
@@ -9,20 +9,24 @@
 
 TestSuite(tune, .timeout = 120);
 
-static uint64_t tuning_of(const char *text)
+static struct tuning tuning_of(const char *text)
 {
-    uint64_t tuning = 0;
+    struct tuning tuning = {0};
     cr_assert(tuning_parse(text, &tuning), "%s", text);
     return tuning;
 }
 
+static struct phrase show(struct tuning tuning)
+{
+    return tuning_show(&tuning);
+}
+
 Test(tune, the_setting_is_read_as_people_type_it_and_shown_in_one_way)
 {
-    cr_expect_eq(tuning_of(" Auto "), 0);
-    cr_expect_str_eq(tuning_show(0).text, "auto");
+    cr_expect_eq(tuning_of(" Auto ").count, 0);
+    cr_expect_str_eq(show((struct tuning){0}).text, "auto");
     cr_expect_str_eq(
-        tuning_show(tuning_of("2:auto:auto, 65536 : Ring : P2P : 128, 1 GiB:cpu:memcpy:64mb,MAX:direct:host"))
-            .text,
+        show(tuning_of("2:auto:auto, 65536 : Ring : P2P : 128, 1 GiB:cpu:memcpy:64mb,MAX:direct:host")).text,
         "2:auto:auto,64K:ring:p2p:128,1G:cpu:memcpy:64M,max:direct:host");
 }
 
@@ -42,7 +46,7 @@ Test(tune, a_malformed_or_unreachable_range_is_refused)
                                         "1M:ring:p2p,1M:direct:p2p",
                                         "max:ring:host,1M:direct:host",
                                         "2:auto:auto,4:auto:auto,8:auto:auto,16:auto:auto,32:auto:auto"};
-    uint64_t tuning;
+    struct tuning tuning;
     for (size_t index = 0; index < LENGTH_OF(texts); index++)
         cr_expect_not(tuning_parse(texts[index], &tuning), "%s", texts[index]);
     shell_expect_error("SHMCCL_TUNE=ring shmccl settings", 1,
@@ -54,7 +58,7 @@ static const struct fabric four_gpus = {.ring = {0, 1, 2, 3}, .has_stream_waits 
 static struct plan plan_of(struct settings settings, const struct fabric *fabric, shmccl_dtype dtype,
                            uint64_t bytes)
 {
-    struct signature signature = {.kind.is.dtype = dtype, .count = bytes / shmccl_dtype_size(dtype)};
+    struct signature signature = {.kind.dtype = dtype, .count = bytes / shmccl_dtype_size(dtype)};
     settings.tuning = tuning_of("1M:ring:host:32K,64K:direct:memcpy,4M:ring:mapped:4K");
     return plan_choose(&signature, 4, fabric, &settings);
 }
@@ -63,7 +67,9 @@ static void expect_plan(struct plan plan, const char *start, size_t piece)
 {
     struct phrase words = plan_describe(&plan);
     cr_expect_eq(strncmp(words.text, start, strlen(start)), 0, "%s", words.text);
-    cr_expect_eq(plan.piece, piece, "%s", words.text);
+    struct chunk_limits usual = chunk_limits_for(plan.route, COLLECTIVE_ALL_REDUCE, 0);
+    cr_expect_eq(plan.chunks.most, piece ? piece : usual.most, "%s", words.text);
+    cr_expect_eq(plan.chunks.least, piece ? piece : usual.least, "%s", words.text);
 }
 
 Test(tune, a_call_takes_the_first_range_for_its_buffers_that_holds_it)
@@ -81,7 +87,8 @@ Test(tune, a_call_takes_the_first_range_for_its_buffers_that_holds_it)
 Test(tune, forced_settings_win_and_halves_are_still_rounded_once)
 {
     struct settings forced = {.algorithm = ALGORITHM_ONESHOT, .route = ROUTE_MEMCPY, .piece = KIB};
-    expect_plan(plan_of(forced, &four_gpus, SHMCCL_INT8, MIB), "oneshot over memcpy, because SHMCCL_ALGO", 0);
+    expect_plan(plan_of(forced, &four_gpus, SHMCCL_INT8, MIB), "oneshot over memcpy, because SHMCCL_ALGO",
+                KIB);
     expect_plan(plan_of((struct settings){0}, &four_gpus, SHMCCL_BFLOAT16, MIB), "direct over ", 0);
 }
 
@@ -89,11 +96,10 @@ Test(tune, a_plan_s_piece_sets_the_chunking_within_the_frames)
 {
     static struct call call = {.bytes = 8 * MIB};
     const struct schedule schedule = {.size = 2, .width = 2};
-    const struct capacity capacity = {MIB, 64 * KIB, 16 * KIB, .channel_count = 1, .round_count = 2};
-    const size_t chunks[][2] = {{0, 64 * KIB}, {KIB, KIB}, {256 * KIB, 256 * KIB}, {4 * MIB, MIB / 2}};
+    const size_t chunks[][2] = {{0, 128 * KIB}, {KIB, KIB}, {256 * KIB, 256 * KIB}, {4 * MIB, MIB / 2}};
     for (size_t index = 0; index < LENGTH_OF(chunks); index++) {
-        call.piece = chunks[index][0];
-        cr_expect_eq(call_chunking(&call, &schedule, &capacity).chunk, chunks[index][1]);
+        call.plan.chunks = chunk_limits_for(ROUTE_AUTO, COLLECTIVE_ALL_REDUCE, chunks[index][0]);
+        cr_expect_eq(call_chunking(&call, &schedule, MIB).chunk, chunks[index][1]);
     }
 }
 
@@ -115,7 +121,7 @@ static struct phrase picked(const double times[3][6])
         scores.candidates[candidate] = (struct tuned_range){.algorithm = candidate, .is_on_host = true};
         memcpy(scores.seconds[candidate], times[candidate], sizeof times[candidate]);
     }
-    return tuning_show(pick_ranges(&scores, picks));
+    return show(pick_ranges(&scores, picks));
 }
 
 Test(tune, a_gain_within_the_noise_keeps_the_default)

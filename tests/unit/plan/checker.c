@@ -1,6 +1,7 @@
 #include "unit/plan/checker.h"
 
-#include "plan/placement.h"
+#include "plan/chunking.h"
+#include "plan/recipes.h"
 
 #include <criterion/criterion.h>
 #include <stdlib.h>
@@ -37,7 +38,10 @@ struct pipeline {
     int size;    /* the ranks, and then their reducers where they can have any */
     int walking; /* how many of those take part in this call */
     size_t frame_bytes;
-    struct placement_state places[SHMCCL_MAX_RANKS];
+    char *addresses;
+    struct inboxes inboxes[SHMCCL_MAX_RANKS];
+    struct memory_map maps[SHMCCL_MAX_RANKS];
+    size_t cell_count;
     bool keeps_order; /* of all of a rank's moves */
     struct stream streams[CLOCK_LENGTH];
     struct walk walks[SHMCCL_MAX_RANKS];
@@ -45,6 +49,9 @@ struct pipeline {
     uint32_t *read_at;
     const char *flaw;
 };
+
+/* What the addresses of every rank's own buffers point into. */
+static char buffer_addresses[16 * MIB];
 
 static void *resize(void *block, size_t bytes)
 {
@@ -98,51 +105,73 @@ static void signal_value(struct pipeline *pipeline, int rank, enum side side, ui
     stream->clock[stream_index(rank, side)]++;
 }
 
-/* False if the need is not met yet. Else the waiter learns what the signaller knew, and no more. */
-static bool await(struct pipeline *pipeline, int rank, enum side side, struct wait_target need)
+/* False if the wait is not met yet. Else the waiter learns what the signaller knew, and no more. */
+static bool await(struct pipeline *pipeline, int rank, enum side side, struct wait_target wait)
 {
-    if (need.rank == rank)
+    if (wait.rank == rank)
         return true;
-    const struct stream *peer = stream_of(pipeline, need.rank, side == READING ? WRITING : READING);
+    const struct stream *peer = stream_of(pipeline, wait.rank, side == READING ? WRITING : READING);
     size_t first = peer->signal_count;
-    while (first > 0 && counter_reached(peer->signals[first - 1], need.target))
+    while (first > 0 && counter_reached(peer->signals[first - 1], wait.target))
         first--;
     if (first == peer->signal_count)
         return false;
     /* An executor with one counter could pass such a target earlier than one with two. */
-    if (peer->signals[first] != need.target)
+    if (peer->signals[first] != wait.target)
         report(pipeline, "a move waits for a step that the peer does not make");
     join(pipeline, stream_of(pipeline, rank, side)->clock,
          peer->signal_clocks + first * SIDE_COUNT * pipeline->size);
     return true;
 }
 
-static bool await_needs(struct pipeline *pipeline, int rank, const struct move *move)
+static bool await_move(struct pipeline *pipeline, int rank, const struct move *move)
 {
     const struct walk *walk = &pipeline->walks[rank];
-    for (int index = 0; index < walk_need_count(walk, move); index++)
+    for (int index = 0; index < walk_wait_count(walk, move); index++)
         if (!await(pipeline, rank, index < move->step->source_count ? READING : WRITING,
-                   walk_need(walk, move, index)))
+                   walk_wait(walk, move, index)))
             return false;
     return true;
 }
 
 /* ---- Memory ---- */
 
-static size_t find_slot_cell(struct pipeline *pipeline, int writer, int rank, const struct move *move,
-                             int slot, size_t cell)
+/*
+ * Addresses only stand for cells, and are never dereferenced. The staging memory has every participant's
+ * outbox, and then an inbox for each reader and writer.
+ */
+static struct memory_map map_memory(const struct checker *checker, struct pipeline *pipeline, int rank)
 {
-    size_t frame_bytes = pipeline->frame_bytes;
-    struct slot_place place =
-        place_slot(pipeline->places[rank], &pipeline->walks[rank], move, writer, slot, frame_bytes);
-    uint64_t offset = place.offset + cell * CELL_BYTES;
-    uint64_t frame = offset / frame_bytes;
-    if ((frame != move->frame && pipeline->places[rank].placement != PLACEMENT_REPLY) ||
-        frame >= FRAME_COUNT) {
+    size_t box_bytes = FRAME_COUNT * pipeline->frame_bytes;
+    char *first =
+        pipeline->addresses + (MOST_CHANNELS - pipeline->index) * box_bytes; /* less the channel's offset */
+    struct inboxes *inboxes = &pipeline->inboxes[rank];
+    inboxes->peers = checker->calls[0].signature.kind.route == ROUTE_P2P ? checker->p2p[rank] : 0;
+    for (int peer = 0; inboxes->peers && peer < checker->size; peer++) {
+        inboxes->local[peer] = first + (pipeline->size + rank * checker->size + peer) * box_bytes;
+        inboxes->remote[peer] = first + (pipeline->size + peer * checker->size + rank) * box_bytes;
+    }
+    const struct memory *memory = &checker->memories[rank];
+    return (struct memory_map){buffer_addresses + memory->input * CELL_BYTES,
+                               buffer_addresses + memory->output * CELL_BYTES,
+                               {first, box_bytes, pipeline->frame_bytes},
+                               {first + checker->size * box_bytes, box_bytes, pipeline->frame_bytes},
+                               inboxes,
+                               pipeline->maps[rank].placement};
+}
+
+static size_t find_slot_cell(struct pipeline *pipeline, int rank, const struct move *move,
+                             const struct location *slot, size_t cell)
+{
+    size_t offset = slot->address - pipeline->addresses -
+                    MOST_CHANNELS * FRAME_COUNT * pipeline->frame_bytes + cell * CELL_BYTES;
+    bool is_in_frame = offset / pipeline->frame_bytes % FRAME_COUNT == move->frame ||
+                       pipeline->maps[rank].placement.placement == PLACEMENT_REPLY;
+    if (!is_in_frame || offset / CELL_BYTES >= pipeline->cell_count) {
         report(pipeline, "a slot lies outside its frame");
         return 0;
     }
-    return ((size_t)place.outbox * FRAME_COUNT * frame_bytes + offset) / CELL_BYTES;
+    return offset / CELL_BYTES;
 }
 
 static bool knows_of_write(const uint32_t *clock, const struct slot_cell *cell)
@@ -150,10 +179,10 @@ static bool knows_of_write(const uint32_t *clock, const struct slot_cell *cell)
     return cell->written_at <= clock[stream_index(cell->writer, WRITING)];
 }
 
-static struct symbol read_slot(struct pipeline *pipeline, int writer, int rank, const struct move *move,
-                               size_t cell)
+static struct symbol read_slot(struct pipeline *pipeline, int rank, const struct move *move,
+                               const struct location *slot, size_t cell)
 {
-    size_t index = find_slot_cell(pipeline, writer, rank, move, move->step->read_slot, cell);
+    size_t index = find_slot_cell(pipeline, rank, move, slot, cell);
     const uint32_t *clock = stream_of(pipeline, rank, READING)->clock;
     if (!knows_of_write(clock, &pipeline->cells[index]))
         report(pipeline, "a slot may be read before it is written");
@@ -162,10 +191,10 @@ static struct symbol read_slot(struct pipeline *pipeline, int writer, int rank, 
     return pipeline->cells[index].symbol;
 }
 
-static void write_slot(struct pipeline *pipeline, int rank, const struct move *move, size_t cell,
-                       struct symbol symbol)
+static void write_slot(struct pipeline *pipeline, int rank, const struct move *move,
+                       const struct location *slot, size_t cell, struct symbol symbol)
 {
-    size_t index = find_slot_cell(pipeline, rank, rank, move, move->step->write_slot, cell);
+    size_t index = find_slot_cell(pipeline, rank, move, slot, cell);
     const uint32_t *clock = stream_of(pipeline, rank, WRITING)->clock;
     for (uint64_t readers = pipeline->cells[index].readers; readers; readers &= readers - 1) {
         int reader = __builtin_ctzll(readers);
@@ -191,17 +220,20 @@ static struct symbol *touch(struct pipeline *pipeline, struct memory *memory, si
     return &memory->cells[index];
 }
 
-static struct symbol combine_sources(struct pipeline *pipeline, int rank, struct memory *memory,
-                                     const struct move *move, size_t cell)
+static struct symbol *buffer_cell(struct pipeline *pipeline, struct memory *memory,
+                                  const struct location *shard, size_t cell)
 {
-    const struct walk *walk = &pipeline->walks[rank];
+    return touch(pipeline, memory, (shard->address - buffer_addresses) / CELL_BYTES + cell);
+}
+
+static struct symbol combine_sources(struct pipeline *pipeline, int rank, struct memory *memory,
+                                     const struct move *move, const struct locations *locations, size_t cell)
+{
     struct symbol sum = {0};
-    for (int index = 0; index < (move->step->reduces ? move->step->source_count : 1); index++) {
-        int source = walk_source(walk, move, index).rank;
-        struct symbol next =
-            source == rank
-                ? *touch(pipeline, memory, memory->input + walk_input_offset(walk, move) / CELL_BYTES + cell)
-                : read_slot(pipeline, source, rank, move, cell);
+    for (int index = 0; index < (move->step->reduces ? locations->source_count : 1); index++) {
+        const struct location *source = &locations->sources[index];
+        struct symbol next = source->kind == OPERAND_SLOT ? read_slot(pipeline, rank, move, source, cell)
+                                                          : *buffer_cell(pipeline, memory, source, cell);
         if (index > 0)
             report(pipeline, symbol_combine(&sum, next));
         else
@@ -215,9 +247,10 @@ static struct symbol combine_sources(struct pipeline *pipeline, int rank, struct
 static void make_move(struct pipeline *pipeline, int rank, struct memory *memory, const struct move *move)
 {
     struct walk *walk = &pipeline->walks[rank];
-    const struct step *step = move->step;
-    bool reads = step->source_count > 1 || walk_source(walk, move, 0).rank != rank;
-    bool writes = step->write_slot != STEP_NONE;
+    struct locations locations;
+    move_resolve(walk, move, &pipeline->maps[rank], &locations);
+    bool reads = location_find(locations.sources, locations.source_count, OPERAND_SLOT);
+    bool writes = location_find(locations.destinations, locations.destination_count, OPERAND_SLOT);
     uint32_t *reading = stream_of(pipeline, rank, READING)->clock;
     uint32_t *writing = stream_of(pipeline, rank, WRITING)->clock;
     if (reads && writes)
@@ -225,12 +258,14 @@ static void make_move(struct pipeline *pipeline, int rank, struct memory *memory
     else if (pipeline->keeps_order && writes)
         join(pipeline, writing, stream_of(pipeline, rank, READING)->past);
     for (size_t cell = 0; cell < move->bytes / CELL_BYTES; cell++) {
-        struct symbol result = combine_sources(pipeline, rank, memory, move, cell);
-        if (writes)
-            write_slot(pipeline, rank, move, cell, result);
-        if (step->output != STEP_NONE)
-            *touch(pipeline, memory, memory->output + walk_output_offset(walk, move) / CELL_BYTES + cell) =
-                result;
+        struct symbol result = combine_sources(pipeline, rank, memory, move, &locations, cell);
+        for (int index = 0; index < locations.destination_count; index++) {
+            const struct location *to = &locations.destinations[index];
+            if (to->kind == OPERAND_SLOT)
+                write_slot(pipeline, rank, move, to, cell, result);
+            else
+                *buffer_cell(pipeline, memory, to, cell) = result;
+        }
     }
     uint64_t progress = walk_pass(walk);
     if (reads)
@@ -249,7 +284,7 @@ static void walk_all(struct pipeline *pipeline, struct memory *memories)
             struct move move;
             bool has_more;
             while ((has_more = walk_find(&pipeline->walks[rank], &move)) &&
-                   await_needs(pipeline, rank, &move)) {
+                   await_move(pipeline, rank, &move)) {
                 make_move(pipeline, rank, &memories[rank], &move);
                 has_moved = true;
             }
@@ -283,6 +318,7 @@ static void leave_call(struct pipeline *pipeline, int rank, const uint32_t *begu
 
 static void run_channel(struct checker *checker, struct pipeline *pipeline, const struct chunking *chunkings)
 {
+    struct call_kind kind = checker->calls[0].signature.kind;
     uint32_t begun[CLOCK_LENGTH] = {0};
     for (int rank = 0; rank < checker->size && !checker->ignores_headers; rank++)
         for (enum side side = READING; side < SIDE_COUNT; side++)
@@ -296,16 +332,19 @@ static void run_channel(struct checker *checker, struct pipeline *pipeline, cons
         pipeline->walks[rank] =
             walk_begin(*schedule_find(&checker->schedules[rank], call->signature.kind), call->inputs,
                        call->outputs, chunkings[rank], pipeline->index, channels[rank]);
+        pipeline->maps[rank] = map_memory(checker, pipeline, rank);
         if (checker->is_host)
-            pipeline->places[rank].placement = placement_of(call->signature.kind, checker->size);
+            pipeline->maps[rank].placement.placement =
+                placement_for(&pipeline->walks[rank].schedule, kind_has_common_length(kind));
         checker->most_rounds = larger(checker->most_rounds, pipeline->walks[rank].rounds);
     }
-    bool has_reducers = checker->calls[0].signature.kind.is.algorithm == ALGORITHM_CPU;
+    bool has_reducers = schedule_find(&checker->schedules[0], kind)->has_reducers;
     pipeline->keeps_order = checker->is_host && !checker->ignores_order;
     pipeline->walking = has_reducers ? pipeline->size : checker->size;
     for (int rank = 0; rank < pipeline->walking - checker->size && walks; rank++) {
         pipeline->walks[checker->size + rank] = pipeline->walks[rank];
-        pipeline->walks[checker->size + rank].schedule = checker->schedules[rank].reducer;
+        pipeline->walks[checker->size + rank].schedule = schedule_find(&checker->schedules[rank], kind)[1];
+        pipeline->maps[checker->size + rank] = pipeline->maps[rank];
     }
     if (walks)
         walk_all(pipeline, checker->memories);
@@ -314,7 +353,7 @@ static void run_channel(struct checker *checker, struct pipeline *pipeline, cons
         signal_end(pipeline, reducer, walk_end(&pipeline->walks[0]).base);
     for (int rank = 0; rank < checker->size; rank++) {
         if (walks) {
-            placement_advance(&pipeline->places[rank], &pipeline->walks[rank]);
+            placement_advance(&pipeline->maps[rank].placement, &pipeline->walks[rank]);
             channels[rank] = walk_end(&pipeline->walks[rank]);
             signal_end(pipeline, rank, channels[rank].base);
         }
@@ -322,7 +361,7 @@ static void run_channel(struct checker *checker, struct pipeline *pipeline, cons
     }
 }
 
-const char *checker_run(struct checker *checker, const struct order *order)
+const char *checker_run(struct checker *checker, const struct test_call *order)
 {
     struct chunking chunkings[SHMCCL_MAX_RANKS] = {0};
     checker->serial++;
@@ -330,32 +369,39 @@ const char *checker_run(struct checker *checker, const struct order *order)
     for (int rank = 0; rank < checker->size; rank++) {
         struct call *call = &checker->calls[rank];
         memory_prepare(&checker->memories[rank], order, checker->serial, rank, checker->size, call);
-        chunkings[rank] =
-            call_chunking(call, schedule_find(&checker->schedules[rank], order->kind), &checker->capacity);
+        call->plan.chunks = checker->capacity.chunks;
+        chunkings[rank] = call_chunking(call, schedule_find(&checker->schedules[rank], order->kind),
+                                        checker->capacity.frame_bytes);
         if (chunkings[rank].chunk != chunkings[0].chunk ||
             chunkings[rank].channel_count != chunkings[0].channel_count)
-            return "the ranks pace a call differently";
+            return "the ranks chunk a call differently";
         if (chunkings[rank].chunk == 0 || chunkings[rank].chunk % LINE_BYTES != 0)
             return "a chunk is not a number of whole lines";
     }
     const char *flaw = NULL;
-    for (int index = 0; index < checker->capacity.channel_count && !flaw; index++) {
+    for (int index = 0; index < checker->capacity.chunks.channel_count && !flaw; index++) {
         run_channel(checker, checker->pipelines[index], chunkings);
         flaw = checker->pipelines[index]->flaw;
     }
     for (int rank = 0; rank < checker->size && !flaw; rank++)
-        flaw = memory_verify(&checker->memories[rank], order->kind.is.algorithm != ALGORITHM_RING);
+        flaw = memory_verify(
+            &checker->memories[rank],
+            !recipe_find(order->kind.collective, order->kind.algorithm, checker->size)->forms_partial_sums);
     return flaw;
 }
 
 static struct pipeline *create_pipeline(struct checker *checker, int index)
 {
-    int size = checker->schedules[0].reducer.steps ? 2 * checker->size : checker->size;
-    size_t cells = size * FRAME_COUNT * checker->capacity.frame_bytes / CELL_BYTES;
+    int size = checker->size <= SHMCCL_MAX_GPU_RANKS ? 2 * checker->size : checker->size;
+    size_t box_bytes = FRAME_COUNT * checker->capacity.frame_bytes;
+    size_t inboxes = checker->size <= MOST_P2P_RANKS ? checker->size * checker->size : 0;
+    size_t cells = (size + inboxes) * box_bytes / CELL_BYTES;
     struct pipeline *pipeline = allocate(sizeof *pipeline);
     pipeline->index = index;
     pipeline->size = size;
     pipeline->frame_bytes = checker->capacity.frame_bytes;
+    pipeline->addresses = resize(NULL, cells * CELL_BYTES + (size_t)MOST_CHANNELS * box_bytes);
+    pipeline->cell_count = cells;
     pipeline->cells = allocate(cells * sizeof *pipeline->cells);
     pipeline->read_at = allocate(cells * size * sizeof *pipeline->read_at);
     for (int rank = 0; rank < size; rank++) {
@@ -372,7 +418,7 @@ struct checker *checker_create(int size, const uint8_t *ring, struct capacity ca
     checker->capacity = capacity;
     for (int rank = 0; rank < size; rank++)
         cr_assert_eq(schedule_table_build(rank, size, ring, &checker->schedules[rank]), SHMCCL_OK);
-    for (int index = 0; index < capacity.channel_count; index++)
+    for (int index = 0; index < capacity.chunks.channel_count; index++)
         checker->pipelines[index] = create_pipeline(checker, index);
     return checker;
 }
@@ -383,12 +429,13 @@ void checker_destroy(struct checker *checker)
         schedule_table_free(&checker->schedules[rank]);
         memory_free(&checker->memories[rank]);
     }
-    for (int index = 0; index < checker->capacity.channel_count; index++) {
+    for (int index = 0; index < checker->capacity.chunks.channel_count; index++) {
         struct pipeline *pipeline = checker->pipelines[index];
         for (int stream = 0; stream < CLOCK_LENGTH; stream++) {
             free(pipeline->streams[stream].signals);
             free(pipeline->streams[stream].signal_clocks);
         }
+        free(pipeline->addresses);
         free(pipeline->cells);
         free(pipeline->read_at);
         free(pipeline);

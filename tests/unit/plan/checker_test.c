@@ -1,4 +1,5 @@
 /* The checker finds each kind of flaw that it promises to find. */
+#include "plan/chunking.h"
 #include "unit/plan/checker.h"
 
 #include <criterion/criterion.h>
@@ -7,16 +8,16 @@
 #define ROUND_CELLS (SIZE * LINE_BYTES / CELL_BYTES)
 
 static struct checker *checker;
-static struct order order;
+static struct test_call order;
 
 static void set_up(void)
 {
-    struct capacity capacity = {LEAST_FRAME_BYTES(SIZE), LINE_BYTES, LINE_BYTES, .channel_count = 1,
-                                .round_count = 1};
+    struct capacity capacity = {LEAST_FRAME_BYTES(SIZE),
+                                {LINE_BYTES, LINE_BYTES, .channel_count = 1, .round_count = 1}};
     checker = checker_create(SIZE, NULL, capacity);
-    /* Steps 0 and 1 deal pieces out, step 2 reduces, and steps 3 and 4 collect. */
-    order = (struct order){.kind.is = {COLLECTIVE_ALL_REDUCE, .algorithm = ALGORITHM_DIRECT},
-                           .cells = 2 * FRAME_COUNT * ROUND_CELLS};
+    /* Steps 0 and 1 scatter shards, step 2 reduces, and steps 3 and 4 gather. */
+    order = (struct test_call){.kind = {COLLECTIVE_ALL_REDUCE, .algorithm = ALGORITHM_DIRECT},
+                               .cells = 2 * FRAME_COUNT * ROUND_CELLS};
 }
 
 static void tear_down(void)
@@ -31,10 +32,10 @@ static struct step *step_of(int rank, int index)
     return (struct step *)&schedule_find(&checker->schedules[rank], order.kind)->steps[index];
 }
 
-static struct link *links_of(int rank, int index)
+static struct operand *operands_of(int rank, int index)
 {
-    return (struct link *)schedule_find(&checker->schedules[rank], order.kind)->links +
-           step_of(rank, index)->first_link;
+    return (struct operand *)schedule_find(&checker->schedules[rank], order.kind)->operands +
+           step_of(rank, index)->first_operand;
 }
 
 static void expect_flaw(const char *flaw)
@@ -50,31 +51,30 @@ Test(checker, passes_what_the_other_tests_break)
 
 Test(checker, finds_a_missing_contribution)
 {
-    step_of(2, 4)->output = 1;
-    step_of(2, 4)->read_slot = 1;
-    links_of(2, 4)[0] = links_of(2, 3)[0];
+    operands_of(2, 4)[1].index = 1;
+    operands_of(2, 4)[0] = operands_of(2, 3)[0];
     order.cells = ROUND_CELLS;
     expect_flaw("a buffer ends with the wrong contributions");
 }
 
 Test(checker, finds_a_contribution_counted_twice)
 {
-    links_of(0, 2)[2] = links_of(0, 2)[1];
+    operands_of(0, 2)[2] = operands_of(0, 2)[1];
     expect_flaw("a contribution is counted twice");
 }
 
-Test(checker, finds_a_piece_sent_to_the_wrong_rank)
+Test(checker, finds_a_shard_sent_to_the_wrong_rank)
 {
-    step_of(0, 0)->input = 2;
+    operands_of(0, 0)[0].index = 2;
     expect_flaw("data from different places is combined");
 }
 
 Test(checker, finds_sources_out_of_rank_order)
 {
-    struct link *links = links_of(1, 2);
-    struct link first = links[0];
-    links[0] = links[2];
-    links[2] = first;
+    struct operand *operands = operands_of(1, 2);
+    struct operand first = operands[0];
+    operands[0] = operands[2];
+    operands[2] = first;
     expect_flaw("a result is not combined in rank order");
 }
 
@@ -93,20 +93,20 @@ Test(checker, finds_an_average_that_is_divided_twice)
 /* In the order in which the checker happens to run the ranks, the data is there in time. */
 Test(checker, finds_a_read_that_waits_for_too_early_a_step)
 {
-    links_of(2, 2)[0].position--;
+    operands_of(2, 2)[0].position--;
     expect_flaw("a slot may be read before it is written");
 }
 
 Test(checker, finds_a_write_that_does_not_wait_for_its_reader)
 {
-    order.kind.is.collective = COLLECTIVE_BROADCAST;
-    step_of(0, 0)->reader_count--;
+    order.kind.collective = COLLECTIVE_BROADCAST;
+    step_of(0, 0)->destination_count -= 2; /* its last reader, and its own output */
     expect_flaw("a slot may be overwritten before its last read");
 }
 
 Test(checker, finds_a_write_that_does_not_wait_for_the_previous_call)
 {
-    order.kind.is.collective = COLLECTIVE_BROADCAST;
+    order.kind.collective = COLLECTIVE_BROADCAST;
     expect_flaw("none");
     checker->channels[0][0].previous_rounds = 0;
     expect_flaw("a slot may be overwritten before its last read");
@@ -114,7 +114,7 @@ Test(checker, finds_a_write_that_does_not_wait_for_the_previous_call)
 
 Test(checker, finds_that_short_calls_are_safe_only_because_headers_are_matched)
 {
-    order = (struct order){.kind.is = {COLLECTIVE_BROADCAST, .algorithm = ALGORITHM_DIRECT}, .cells = 1};
+    order = (struct test_call){.kind = {COLLECTIVE_BROADCAST, .algorithm = ALGORITHM_DIRECT}, .cells = 1};
     checker->ignores_headers = true;
     expect_flaw("none");
     expect_flaw("none");
@@ -123,14 +123,14 @@ Test(checker, finds_that_short_calls_are_safe_only_because_headers_are_matched)
 
 Test(checker, finds_an_input_overwritten_in_place)
 {
-    order.kind.is.collective = COLLECTIVE_ALL_TO_ALL;
+    order.kind.collective = COLLECTIVE_ALL_TO_ALL;
     order.cells = 1;
-    /* Rank 0 takes in rank 2's piece before it has sent its own. */
+    /* Rank 0 takes in rank 2's shard before it has sent its own. */
     struct step sending = *step_of(0, 1);
     *step_of(0, 1) = *step_of(0, 3);
     *step_of(0, 3) = sending;
     step_of(0, 1)->lag = 0;
-    links_of(2, 4)[0].position = 4;
+    operands_of(2, 4)[0].position = 4;
     expect_flaw("none");
     order.is_in_place = true;
     expect_flaw("a buffer ends with the wrong contributions");
@@ -145,13 +145,13 @@ Test(checker, finds_a_deadlock)
 
 Test(checker, finds_a_wait_for_a_step_that_signals_nothing)
 {
-    links_of(2, 2)[0].position++;
+    operands_of(2, 2)[0].position++;
     expect_flaw("a move waits for a step that the peer does not make");
 }
 
 Test(checker, finds_a_slot_beyond_the_frame)
 {
-    step_of(0, 0)->write_slot = MOST_STEPS(SIZE);
+    operands_of(0, 0)[1].index = MOST_STEPS(SIZE);
     expect_flaw("a slot lies outside its frame");
 }
 
@@ -164,7 +164,7 @@ Test(checker, finds_that_the_places_of_the_host_are_safe_only_if_moves_keep_thei
         checker = checker_create(2, NULL, capacity);
         checker->is_host = true;
         checker->ignores_order = trial % 2;
-        order.kind.is.collective = collectives[trial / 2];
+        order.kind.collective = collectives[trial / 2];
         expect_flaw(checker->ignores_order ? "a slot may be overwritten before its last read" : "none");
     }
 }

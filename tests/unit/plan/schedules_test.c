@@ -1,4 +1,5 @@
 /* Every schedule, alone and after every other, under every interleaving. */
+#include "plan/chunking.h"
 #include "plan/recipes.h"
 #include "support/random.h"
 #include "unit/plan/checker.h"
@@ -13,15 +14,15 @@ TestSuite(schedules, .timeout = 600);
 struct trial {
     struct checker *checker;
     struct random random;
-    union call_kind plans[MOST_PLANS];
+    struct call_kind plans[MOST_PLANS];
     int plan_count;
-    struct order previous;
+    struct test_call previous;
 };
 
 static struct capacity tightest_capacity(int size)
 {
-    return (struct capacity){LEAST_FRAME_BYTES(size), LINE_BYTES, LINE_BYTES, .channel_count = 1,
-                             .round_count = 1};
+    return (struct capacity){LEAST_FRAME_BYTES(size),
+                             {LINE_BYTES, LINE_BYTES, .channel_count = 1, .round_count = 1}};
 }
 
 static void list_plans(struct trial *trial, int size)
@@ -34,8 +35,8 @@ static void list_plans(struct trial *trial, int size)
             for (int root = 0; root < (has_root ? size : 1) && recipe_find(collective, algorithm, size);
                  root++)
                 for (int is_uneven = 0; is_uneven <= has_uneven_form; is_uneven++)
-                    trial->plans[trial->plan_count++] = (union call_kind){
-                        .is = {collective, .root = root, .is_uneven = is_uneven, .algorithm = algorithm}};
+                    trial->plans[trial->plan_count++] = (struct call_kind){
+                        collective, .root = root, .is_uneven = is_uneven, .algorithm = algorithm};
     }
 }
 
@@ -61,26 +62,26 @@ static struct trial begin_host_trial(uint64_t seed, struct capacity capacity)
     trial.checker->is_host = true;
     int kept = 0;
     for (int plan = 0; plan < trial.plan_count; plan++)
-        if (trial.plans[plan].is.algorithm != ALGORITHM_CPU)
+        if (!schedule_find(&trial.checker->schedules[0], trial.plans[plan])->has_reducers)
             trial.plans[kept++] = trial.plans[plan];
     trial.plan_count = kept;
     return trial;
 }
 
-static struct phrase describe(const struct order *order)
+static struct phrase describe(const struct test_call *order)
 {
     struct phrase phrase;
     struct text text = text_over(phrase.text, sizeof phrase.text);
     struct signature signature = {.kind = order->kind};
     text_add(&text, "%s by %s, root %d, %u cells%s", signature_name(&signature).text,
-             algorithm_names[order->kind.is.algorithm], order->kind.is.root, order->cells,
+             algorithm_names[order->kind.algorithm], order->kind.root, order->cells,
              order->is_in_place ? ", in place" : "");
     return phrase;
 }
 
 static void run(struct trial *trial, int plan, uint32_t cells, bool is_in_place)
 {
-    struct order order = {trial->plans[plan], cells, random_bits(&trial->random), is_in_place};
+    struct test_call order = {trial->plans[plan], cells, random_bits(&trial->random), is_in_place};
     const char *flaw = checker_run(trial->checker, &order);
     if (flaw)
         cr_assert_fail("%s: %d ranks, call %u: %s; after %s", flaw, trial->checker->size,
@@ -88,11 +89,11 @@ static void run(struct trial *trial, int plan, uint32_t cells, bool is_in_place)
     trial->previous = order;
 }
 
-/* The cells that add one line to every piece. */
+/* The cells that add one line to every shard. */
 static uint32_t cells_per_line(const struct trial *trial, int plan)
 {
-    bool cuts = schedule_find(&trial->checker->schedules[0], trial->plans[plan])->cuts;
-    return LINE_CELLS * (cuts ? trial->checker->size : 1);
+    bool is_split = schedule_find(&trial->checker->schedules[0], trial->plans[plan])->splits_buffer;
+    return LINE_CELLS * (is_split ? trial->checker->size : 1);
 }
 
 static void run_lines(struct trial *trial, int plan, uint32_t lines)
@@ -111,7 +112,7 @@ static void check_every_length(struct trial trial)
             run(&trial, plan, cells, false);
             run(&trial, plan, cells, true);
         }
-        cr_assert(trial.plans[plan].is.is_uneven || trial.checker->most_rounds > 2 * FRAME_COUNT);
+        cr_assert(trial.plans[plan].is_uneven || trial.checker->most_rounds > 2 * FRAME_COUNT);
     }
     checker_destroy(trial.checker);
 }
@@ -173,28 +174,37 @@ static void run_at_random(int size, uint64_t seed, int calls, int most_channels)
     struct random random = {seed};
     struct capacity capacity = {
         .frame_bytes = LEAST_FRAME_BYTES(size) + random_below(&random, 2 * size) * LINE_BYTES,
-        .piece = LINE_BYTES + random_below(&random, 3 * LINE_BYTES),
-        .least_piece = (1 + random_below(&random, 2)) * LINE_BYTES,
-        .channel_count = 1 + (int)random_below(&random, most_channels),
-        .round_count = 1 + (int)random_below(&random, 3),
+        .chunks.most = LINE_BYTES + random_below(&random, 3 * LINE_BYTES),
+        .chunks.least = (1 + random_below(&random, 2)) * LINE_BYTES,
+        .chunks.channel_count = 1 + (int)random_below(&random, most_channels),
+        .chunks.round_count = 1 + (int)random_below(&random, 3),
     };
     struct trial trial = begin_trial(size, seed, capacity);
     trial.checker->idle_channels_walk = random_one_in(&random, 2);
-    uint64_t lines_per_round = capacity.channel_count * capacity.piece / LINE_BYTES;
+    /* Some pairs have P2P, so a call on that route mixes the two places of slots. */
+    for (int pair = 0; pair < size * size && size <= MOST_P2P_RANKS; pair++)
+        if (pair / size != pair % size && random_one_in(&random, 3)) {
+            trial.checker->p2p[pair / size] |= rank_bit(pair % size);
+            trial.checker->p2p[pair % size] |= rank_bit(pair / size);
+        }
+    uint64_t lines_per_round = capacity.chunks.channel_count * capacity.chunks.most / LINE_BYTES;
     for (int call = 0; call < calls; call++) {
         /* Drawn by kind first, or the many roots would crowd out the rest. */
-        int collective = (int)random_below(&random, COLLECTIVE_BARRIER);
+        enum collective collective = random_below(&random, COLLECTIVE_BARRIER);
         int plan;
         do
             plan = (int)random_below(&random, trial.plan_count);
-        while (trial.plans[plan].is.collective != collective);
+        while (trial.plans[plan].collective != collective);
+        bool may_use_p2p = size <= MOST_P2P_RANKS &&
+                           !schedule_find(&trial.checker->schedules[0], trial.plans[plan])->has_reducers;
+        trial.plans[plan].route = may_use_p2p && random_one_in(&random, 2) ? ROUTE_P2P : ROUTE_MAPPED;
         uint64_t most_rounds = random_one_in(&random, 2) ? 1 : FRAME_COUNT + 2;
         run_lines(&trial, plan, random_below(&random, most_rounds * lines_per_round + 1));
     }
     checker_destroy(trial.checker);
 }
 
-Test(schedules, any_sequence_is_right_with_any_channels_and_frames)
+Test(schedules, any_sequence_is_right_with_any_channels_frames_and_places)
 {
     for (uint64_t seed = 1; seed <= 160; seed++)
         run_at_random(1 + (int)(seed % 8), seed, 100, MOST_CHANNELS);
@@ -212,21 +222,38 @@ Test(schedules, up_to_sixty_four_ranks_are_right)
     run_at_random(SHMCCL_MAX_RANKS, 2, 100, 1);
 }
 
+/* Sources are the input or peers' slots. Destinations are one slot, for any readers, and then one output. */
+static bool is_well_formed(const struct schedule *schedule, const struct step *step)
+{
+    const struct operand *operands = &schedule->operands[step->first_operand];
+    int count = step->source_count + step->destination_count;
+    bool is_well = step->source_count >= 1 && step->source_count <= (step->reduces ? schedule->width : 1) &&
+                   step->lag <= schedule->last_lag &&
+                   step->first_operand + count <= schedule->operand_count &&
+                   (step->length.kind == OPERAND_INPUT || step->length.kind == OPERAND_OUTPUT);
+    for (int index = 0; index < count; index++) {
+        struct operand operand = operands[index];
+        bool is_source = index < step->source_count;
+        if (operand.kind == OPERAND_SLOT)
+            is_well &= operand.index < schedule->width && operand.rank != schedule->rank &&
+                       operand.position > 0 &&
+                       (is_source || operand.index == operands[step->source_count].index);
+        else
+            is_well &= is_source ? operand.kind == OPERAND_INPUT
+                                 : operand.kind == OPERAND_OUTPUT && index == count - 1;
+    }
+    return is_well;
+}
+
 static bool is_within_bounds(const struct schedule *schedule)
 {
     int size = schedule->size;
     bool is_within = schedule->step_count >= 1 && schedule->step_count <= MOST_STEPS(size) &&
                      schedule->step_count < TICK_POSITIONS &&
-                     schedule->link_count <= MOST_DEPENDENCIES(size) &&
+                     schedule->operand_count <= MOST_OPERANDS(size) &&
                      schedule->width * LINE_BYTES <= LEAST_FRAME_BYTES(size);
-    for (int index = 0; index < schedule->step_count; index++) {
-        const struct step *step = &schedule->steps[index];
-        is_within &= step->source_count >= 1 && step->source_count <= (step->reduces ? schedule->width : 1) &&
-                     step->read_slot < schedule->width && step->lag <= schedule->last_lag &&
-                     (step->write_slot == STEP_NONE || step->write_slot < schedule->width) &&
-                     (step->input != STEP_NONE || step->output != STEP_NONE) &&
-                     step->first_link + step->source_count + step->reader_count <= schedule->link_count;
-    }
+    for (int index = 0; index < schedule->step_count; index++)
+        is_within &= is_well_formed(schedule, &schedule->steps[index]);
     return is_within;
 }
 
@@ -243,9 +270,26 @@ Test(schedules, every_schedule_fits_the_room_that_executors_keep_for_it)
                     schedule_find(&trial.checker->schedules[rank], trial.plans[plan]);
                 if (!is_within_bounds(schedule) || schedule->width != first->width)
                     cr_assert_fail("rank %d of %d: %s", rank, size,
-                                   describe(&(struct order){.kind = trial.plans[plan]}).text);
+                                   describe(&(struct test_call){.kind = trial.plans[plan]}).text);
             }
         }
         checker_destroy(trial.checker);
     }
+}
+
+/* The checker holds every recipe to rank order unless it declares partial sums. This is the other property.
+ */
+Test(schedules, a_recipe_that_declares_so_uses_only_its_neighbours_in_the_ring)
+{
+    struct trial trial = begin_trial(SMALL_SIZES, 0, tightest_capacity(SMALL_SIZES));
+    for (int plan = 0; plan < trial.plan_count * SMALL_SIZES; plan++) {
+        struct call_kind kind = trial.plans[plan / SMALL_SIZES];
+        const struct schedule *schedule = schedule_find(&trial.checker->schedules[plan % SMALL_SIZES], kind);
+        for (int index = 0; index < schedule->operand_count; index++) {
+            int distance = abs(schedule->operands[index].rank - schedule->rank);
+            cr_assert(distance <= 1 || distance == SMALL_SIZES - 1 ||
+                      !recipe_find(kind.collective, kind.algorithm, SMALL_SIZES)->uses_neighbours_only);
+        }
+    }
+    checker_destroy(trial.checker);
 }

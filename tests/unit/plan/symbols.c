@@ -6,13 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The cells that rank `from` sends toward rank `to`. A third of uneven pieces is empty, and a third is full.
+/* The cells that rank `from` sends toward rank `to`. A third of uneven shards is empty, and a third is full.
  */
-static uint32_t count_between(const struct order *order, int from, int to)
+static uint32_t count_between(const struct test_call *order, int from, int to)
 {
-    if (!order->kind.is.is_uneven)
+    if (!order->kind.is_uneven)
         return order->cells;
-    const struct collective_traits *traits = &collective_traits[order->kind.is.collective];
+    const struct collective_traits *traits = &collective_traits[order->kind.collective];
     uint64_t a = traits->output.per_rank ? from : to;
     uint64_t b = traits->input.per_rank ? to : from;
     uint64_t pair = order->is_in_place ? smaller(a, b) << 8 | larger(a, b) : a << 8 | b;
@@ -20,10 +20,10 @@ static uint32_t count_between(const struct order *order, int from, int to)
     return draw % 3 == 0 ? 0 : draw % 3 == 1 ? order->cells : draw / 3 % (order->cells + 1);
 }
 
-/* Lays pieces back to back, in bytes. Returns the cells of the whole buffer. */
-static size_t lay_out(const struct order *order, bool is_input, int rank, int size, struct span *spans)
+/* Lays shards back to back, in bytes. Returns the cells of the whole buffer. */
+static size_t lay_out(const struct test_call *order, bool is_input, int rank, int size, struct span *spans)
 {
-    const struct collective_traits *traits = &collective_traits[order->kind.is.collective];
+    const struct collective_traits *traits = &collective_traits[order->kind.collective];
     bool per_rank = is_input ? traits->input.per_rank : traits->output.per_rank;
     size_t cells = 0;
     for (int peer = 0; peer < size; peer++) {
@@ -35,32 +35,32 @@ static size_t lay_out(const struct order *order, bool is_input, int rank, int si
     return cells;
 }
 
-static void fill_input(struct memory *memory, const struct order *order, uint32_t serial, int rank, int size,
-                       const struct span *spans)
+static void fill_input(struct memory *memory, const struct test_call *order, uint32_t serial, int rank,
+                       int size, const struct span *spans)
 {
-    struct buffer_traits traits = collective_traits[order->kind.is.collective].input;
-    for (int piece = 0; piece < size && (!traits.root_only || rank == order->kind.is.root); piece++) {
-        struct symbol *start = memory->cells + memory->input + spans[piece].offset / CELL_BYTES;
-        for (size_t cell = 0; cell < spans[piece].bytes / CELL_BYTES; cell++)
-            start[cell] = (struct symbol){rank_bit(rank), serial, cell, .piece = traits.per_rank ? piece : 0};
+    struct buffer_traits traits = collective_traits[order->kind.collective].input;
+    for (int shard = 0; shard < size && (!traits.root_only || rank == order->kind.root); shard++) {
+        struct symbol *start = memory->cells + memory->input + spans[shard].offset / CELL_BYTES;
+        for (size_t cell = 0; cell < spans[shard].bytes / CELL_BYTES; cell++)
+            start[cell] = (struct symbol){rank_bit(rank), serial, cell, .shard = traits.per_rank ? shard : 0};
     }
 }
 
-static void foretell_output(struct memory *memory, const struct order *order, uint32_t serial, int rank,
+static void foretell_output(struct memory *memory, const struct test_call *order, uint32_t serial, int rank,
                             int size, const struct span *spans)
 {
-    const struct collective_traits *traits = &collective_traits[order->kind.is.collective];
-    int root = order->kind.is.root;
-    for (int piece = 0; piece < size && (!traits->output.root_only || rank == root); piece++) {
-        uint64_t ranks = traits->reduces ? all_ranks(size) : rank_bit(traits->input.root_only ? root : piece);
-        struct symbol *start = memory->wanted + memory->output + spans[piece].offset / CELL_BYTES;
-        for (size_t cell = 0; cell < spans[piece].bytes / CELL_BYTES; cell++)
-            start[cell] = (struct symbol){ranks, serial, cell, .piece = traits->input.per_rank ? rank : 0,
+    const struct collective_traits *traits = &collective_traits[order->kind.collective];
+    int root = order->kind.root;
+    for (int shard = 0; shard < size && (!traits->output.root_only || rank == root); shard++) {
+        uint64_t ranks = traits->reduces ? all_ranks(size) : rank_bit(traits->input.root_only ? root : shard);
+        struct symbol *start = memory->wanted + memory->output + spans[shard].offset / CELL_BYTES;
+        for (size_t cell = 0; cell < spans[shard].bytes / CELL_BYTES; cell++)
+            start[cell] = (struct symbol){ranks, serial, cell, .shard = traits->input.per_rank ? rank : 0,
                                           .finishes = traits->reduces};
     }
 }
 
-void memory_prepare(struct memory *memory, const struct order *order, uint32_t serial, int rank, int size,
+void memory_prepare(struct memory *memory, const struct test_call *order, uint32_t serial, int rank, int size,
                     struct call *call)
 {
     size_t input_cells = lay_out(order, true, rank, size, call->inputs);
@@ -96,7 +96,7 @@ void memory_free(struct memory *memory)
 
 static bool have_same_place(struct symbol a, struct symbol b)
 {
-    return a.call == b.call && a.piece == b.piece && a.cell == b.cell;
+    return a.call == b.call && a.shard == b.shard && a.cell == b.cell;
 }
 
 const char *memory_verify(const struct memory *memory, bool needs_rank_order)

@@ -63,7 +63,7 @@ shmccl_status transfers_set_peer_access(int rank, int peer, bool is_enabled)
     return CUDA_CHECK(cudaDeviceDisablePeerAccess(gpus[peer].device));
 }
 
-static struct buffer_pair *buffers_at(struct location location)
+static struct buffer_pair *buffers_at(struct transfer_end location)
 {
     return location.is_host ? &gpus[location.rank].on_host : &gpus[location.rank].on_gpu;
 }

@@ -9,14 +9,14 @@
 #define MOST_HOST_TRANSFER_BYTES (32 * MIB)
 
 /* A rank's GPU, or its pinned memory. */
-struct location {
+struct transfer_end {
     int rank;
     bool is_host;
 };
 
 struct timed_transfer {
     int issuer; /* the rank whose stream copies; it may issue two transfers at once */
-    struct location from, to;
+    struct transfer_end from, to;
     bool by_kernel;
     bool via_host; /* for ranks on one GPU, as if they had no P2P */
 

@@ -20,8 +20,8 @@ static void plan_pair(struct link_matrices *links, struct batch *batch)
 {
     struct cell_index where = links->current;
     struct matrix *matrix = &links->matrices[where.matrix];
-    struct location row = {.rank = where.row};
-    struct location column = {.rank = where.column};
+    struct transfer_end row = {.rank = where.row};
+    struct transfer_end column = {.rank = where.column};
     bool uses_p2p = links_uses_p2p(links, where);
     struct timed_transfer transfer = {.issuer = where.row,
                                       .from = matrix->kind.reads ? column : row,
@@ -44,8 +44,8 @@ static void plan_host_link(struct link_matrices *links, int rank, struct batch *
     struct cell_index where = links->current;
     enum direction direction = where.column % DIRECTION_COUNT;
     bool by_kernel = where.column >= DIRECTION_COUNT;
-    struct location gpu = {rank, .is_host = false};
-    struct location host = {rank, .is_host = true};
+    struct transfer_end gpu = {rank, .is_host = false};
+    struct transfer_end host = {rank, .is_host = true};
     batch->cells[batch->cell_count++] = &links->matrices[where.matrix].cells[rank][where.column];
     if (direction != DOWN)
         batch->transfers[batch->transfer_count++] =

@@ -62,8 +62,8 @@ shmccl_status cell_measure_in_shared_memory(struct link_matrices *links)
     TRY(spawn_run(&(struct spawn){.size = size, .work = run_pair, .data = &pair}));
 
     if (pair.timing.wrong)
-        links_add_corruption(links, (struct location){.rank = where.row},
-                             (struct location){.rank = where.column}, pair.timing.wrong,
+        links_add_corruption(links, (struct transfer_end){.rank = where.row},
+                             (struct transfer_end){.rank = where.column}, pair.timing.wrong,
                              pair.operation.count * size * size);
     /* As on a GPU, a local copy counts twice. */
     double gigabytes = (double)bytes * (quantity == BOTH_WAYS || size == 1 ? 2 : 1) / 1e9;

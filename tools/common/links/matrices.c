@@ -39,7 +39,7 @@ bool links_uses_p2p(const struct link_matrices *links, struct cell_index where)
            links_driver_claims_p2p(links, where.column, where.row);
 }
 
-static bool is_same_location(struct location a, struct location b)
+static bool is_same_location(struct transfer_end a, struct transfer_end b)
 {
     return a.rank == b.rank && a.is_host == b.is_host;
 }
@@ -54,7 +54,7 @@ void links_add_fault(struct link_matrices *links, const struct fault *fault)
         links->faults[links->fault_count++] = *fault;
 }
 
-void links_add_corruption(struct link_matrices *links, struct location from, struct location to,
+void links_add_corruption(struct link_matrices *links, struct transfer_end from, struct transfer_end to,
                           uint64_t wrong, uint64_t words)
 {
     struct fault fault = {CORRUPT, from, to, .uses_p2p = links_uses_p2p(links, links->current)};
@@ -63,7 +63,7 @@ void links_add_corruption(struct link_matrices *links, struct location from, str
     links_add_fault(links, &fault);
 }
 
-static void add_location(struct text *text, const struct link_matrices *links, struct location location)
+static void add_location(struct text *text, const struct link_matrices *links, struct transfer_end location)
 {
     if (location.is_host)
         text_add(text, "the host");

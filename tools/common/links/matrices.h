@@ -76,7 +76,7 @@ struct cell_index {
 /* One for each link and verdict. */
 struct fault {
     enum verdict verdict;
-    struct location from, to;
+    struct transfer_end from, to;
     bool uses_p2p;
     struct phrase detail;
 };
@@ -117,5 +117,5 @@ bool links_uses_p2p(const struct link_matrices *links, struct cell_index where);
 /* Records a fault, unless the same one is known already. */
 void links_add_fault(struct link_matrices *links, const struct fault *fault);
 /* Records that `wrong` of `words` arrived damaged in the current cell. */
-void links_add_corruption(struct link_matrices *links, struct location from, struct location to,
+void links_add_corruption(struct link_matrices *links, struct transfer_end from, struct transfer_end to,
                           uint64_t wrong, uint64_t words);

@@ -65,8 +65,8 @@ static void give_up_link(struct link_matrices *links, enum verdict verdict)
     struct cell_index at = links->current;
     struct matrix_kind kind = links->matrices[at.matrix].kind;
     bool is_shared = kind.quantity == HOST_LINK_TOGETHER && links_rows(links, kind) > 1;
-    struct location own = {.rank = is_shared ? UNKNOWN_RANK : at.row};
-    struct location other = {is_host_link(kind) ? own.rank : at.column, is_host_link(kind)};
+    struct transfer_end own = {.rank = is_shared ? UNKNOWN_RANK : at.row};
+    struct transfer_end other = {is_host_link(kind) ? own.rank : at.column, is_host_link(kind)};
     bool is_inward = is_host_link(kind) ? at.column % DIRECTION_COUNT == DOWN : kind.reads;
     struct fault fault = {verdict, is_inward ? other : own, is_inward ? own : other,
                           .uses_p2p = links_uses_p2p(links, at)};

@@ -1,12 +1,12 @@
 /* The rules of the choice of plan, each over all collectives, types, sizes, fabrics and forced settings. */
-#include "plan/choose.h"
+#include "plan/planner.h"
 #include "plan/recipes.h"
 #include "plan/tuning.h"
 
 #include <criterion/criterion.h>
 #include <string.h>
 
-TestSuite(choose, .timeout = 120);
+TestSuite(planner, .timeout = 120);
 
 enum wiring {
     WIRING_HOST,
@@ -65,11 +65,12 @@ static bool make_choice(uint64_t number, struct choice *choice)
     static const uint64_t counts[] = {0, 1, 1000, 5000, 100000, (uint64_t)5 << 30};
     static const shmccl_dtype dtypes[] = {SHMCCL_INT8, SHMCCL_FLOAT16, SHMCCL_BFLOAT16, SHMCCL_FLOAT32};
     *choice = (struct choice){0};
-    choice->signature.kind.is.collective = digit(&number, COLLECTIVE_BARRIER);
-    choice->signature.kind.is.dtype = dtypes[digit(&number, LENGTH_OF(dtypes))];
-    choice->signature.kind.is.op = digit(&number, 2) ? OP_SCALED_SUM : SHMCCL_SUM;
-    choice->signature.kind.is.is_uneven = digit(&number, 2);
-    choice->signature.kind.is.is_captured = digit(&number, 2);
+    choice->signature.kind.collective = digit(&number, COLLECTIVE_BARRIER);
+    choice->signature.kind.dtype = dtypes[digit(&number, LENGTH_OF(dtypes))];
+    bool reduces = collective_traits[choice->signature.kind.collective].reduces;
+    choice->signature.kind.op = digit(&number, 2) && reduces ? OP_SCALED_SUM : SHMCCL_SUM;
+    choice->signature.kind.is_uneven = digit(&number, 2);
+    choice->signature.kind.is_captured = digit(&number, 2);
     choice->signature.count = counts[digit(&number, LENGTH_OF(counts))];
     choice->size = sizes[digit(&number, LENGTH_OF(sizes))];
     choice->wiring = digit(&number, WIRING_COUNT);
@@ -92,41 +93,41 @@ static void expect_always(bool (*rule)(const struct choice *choice))
 
 static bool can_serve(const struct choice *choice, enum algorithm algorithm)
 {
-    union call_kind kind = choice->signature.kind;
-    bool has_copy_engines = choice->wiring != WIRING_HOST && !kind.is.is_captured &&
+    struct call_kind kind = choice->signature.kind;
+    bool has_copy_engines = choice->wiring != WIRING_HOST && !kind.is_captured &&
                             (choice->settings.route == ROUTE_AUTO || choice->settings.route == ROUTE_MEMCPY);
-    return recipe_find(kind.is.collective, algorithm, choice->size) &&
+    return recipe_find(kind.collective, algorithm, choice->size) &&
            (algorithm != ALGORITHM_CPU || has_copy_engines) &&
-           (algorithm != ALGORITHM_RING || kind.is.op != OP_SCALED_SUM);
+           (algorithm != ALGORITHM_RING || kind.op != OP_SCALED_SUM);
 }
 
 static bool can_run(const struct choice *choice)
 {
-    union call_kind kind = choice->signature.kind;
+    struct call_kind kind = choice->signature.kind;
     bool is_on_host = choice->wiring == WIRING_HOST;
     if (is_on_host != (choice->plan.route == ROUTE_AUTO) || !choice->plan.algorithm_reason)
         return false;
     if (!choice->plan.is_ll)
         return can_serve(choice, choice->plan.algorithm);
-    uint64_t bytes = choice->signature.count * shmccl_dtype_size(kind.is.dtype) *
-                     (collective_traits[kind.is.collective].input.per_rank ? choice->size : 1);
-    return !kind.is.is_uneven && bytes <= (is_on_host ? HOST_LL_BYTES : GPU_LL_BYTES);
+    uint64_t bytes = choice->signature.count * shmccl_dtype_size(kind.dtype) *
+                     (collective_traits[kind.collective].input.per_rank ? choice->size : 1);
+    return !kind.is_uneven && bytes <= (is_on_host ? HOST_LL_BYTES : GPU_LL_BYTES);
 }
 
-Test(choose, every_plan_can_run_and_has_a_reason)
+Test(planner, every_plan_can_run_and_has_a_reason)
 {
     expect_always(can_run);
 }
 
 static bool rounds_once(const struct choice *choice)
 {
-    union call_kind kind = choice->signature.kind;
-    bool is_half = kind.is.dtype == SHMCCL_FLOAT16 || kind.is.dtype == SHMCCL_BFLOAT16;
-    return !is_half || !collective_traits[kind.is.collective].reduces || choice->size <= 2 ||
+    struct call_kind kind = choice->signature.kind;
+    bool is_half = kind.dtype == SHMCCL_FLOAT16 || kind.dtype == SHMCCL_BFLOAT16;
+    return !is_half || !collective_traits[kind.collective].reduces || choice->size <= 2 ||
            choice->settings.algorithm == ALGORITHM_RING || choice->plan.algorithm != ALGORITHM_RING;
 }
 
-Test(choose, halves_are_never_reduced_in_a_ring_unless_asked)
+Test(planner, halves_are_never_reduced_in_a_ring_unless_asked)
 {
     expect_always(rounds_once);
 }
@@ -137,7 +138,7 @@ static bool obeys_algorithm(const struct choice *choice)
            choice->plan.algorithm == choice->settings.algorithm;
 }
 
-Test(choose, a_forced_algorithm_applies_wherever_it_can_serve)
+Test(planner, a_forced_algorithm_applies_wherever_it_can_serve)
 {
     expect_always(obeys_algorithm);
 }
@@ -160,7 +161,7 @@ static bool trusts_only_proven_pairs(const struct choice *choice)
     return choice->plan.route != ROUTE_P2P || has_proven_pairs(choice);
 }
 
-Test(choose, p2p_needs_every_pair_of_the_plan_proven)
+Test(planner, p2p_needs_every_pair_of_the_plan_proven)
 {
     expect_always(trusts_only_proven_pairs);
 }
@@ -169,11 +170,11 @@ static bool obeys_route(const struct choice *choice)
 {
     enum route forced = choice->settings.route;
     bool can = forced == ROUTE_MAPPED || (forced == ROUTE_P2P && has_proven_pairs(choice)) ||
-               (forced == ROUTE_MEMCPY && !choice->signature.kind.is.is_captured);
+               (forced == ROUTE_MEMCPY && !choice->signature.kind.is_captured);
     return choice->wiring == WIRING_HOST || !can || choice->plan.route == forced;
 }
 
-Test(choose, a_forced_route_applies_wherever_it_can_serve)
+Test(planner, a_forced_route_applies_wherever_it_can_serve)
 {
     expect_always(obeys_route);
 }
@@ -182,10 +183,10 @@ static bool can_chunking_its_copies(const struct choice *choice)
 {
     bool lacks_waits = !choice->fabric.has_stream_waits && choice->settings.route != ROUTE_MEMCPY &&
                        choice->settings.algorithm != ALGORITHM_CPU;
-    return choice->plan.route != ROUTE_MEMCPY || !(choice->signature.kind.is.is_captured || lacks_waits);
+    return choice->plan.route != ROUTE_MEMCPY || !(choice->signature.kind.is_captured || lacks_waits);
 }
 
-Test(choose, copy_engines_serve_no_graph_and_by_default_need_stream_waits)
+Test(planner, copy_engines_serve_no_graph_and_by_default_need_stream_waits)
 {
     expect_always(can_chunking_its_copies);
 }
@@ -193,13 +194,13 @@ Test(choose, copy_engines_serve_no_graph_and_by_default_need_stream_waits)
 static void expect_default(enum wiring wiring, int size, uint64_t count, const char *start)
 {
     struct choice choice = {
-        .signature = {.kind.is.dtype = SHMCCL_FLOAT32, .count = count}, .size = size, .wiring = wiring};
+        .signature = {.kind.dtype = SHMCCL_FLOAT32, .count = count}, .size = size, .wiring = wiring};
     choose(&choice);
     struct phrase found = plan_describe(&choice.plan);
     cr_expect(strncmp(found.text, start, strlen(start)) == 0, "wanted %s, got %s", start, found.text);
 }
 
-Test(choose, each_algorithm_is_the_default_where_it_wins)
+Test(planner, each_algorithm_is_the_default_where_it_wins)
 {
     expect_default(WIRING_ALL, 4, 8 * MIB, "ring over p2p, because");
     expect_default(WIRING_RING, 4, 8 * MIB, "ring over p2p, because");
@@ -218,7 +219,7 @@ static void expect_ll_below(int size, struct settings settings, size_t wanted)
     for (int collective = 0; collective < COLLECTIVE_COUNT; collective++) {
         size_t pieces = collective_traits[collective].input.per_rank ? size : 1;
         for (shmccl_dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
-            struct signature signature = {.kind.is = {.collective = collective, .dtype = dtype}};
+            struct signature signature = {.kind = {.collective = collective, .dtype = dtype}};
             for (; signature.count * dtype_size(dtype) * pieces < wanted; signature.count++) {
                 struct plan plan = plan_choose(&signature, size, NULL, &settings);
                 if (!plan.is_ll || plan.algorithm != ALGORITHM_ONESHOT || plan.route != ROUTE_AUTO)
@@ -235,7 +236,7 @@ static struct settings tuned(const char *text)
     return settings;
 }
 
-Test(choose, the_shortcut_for_ll_calls_takes_only_those_that_the_plan_would)
+Test(planner, the_shortcut_for_ll_calls_takes_only_those_that_the_plan_would)
 {
     expect_ll_below(2, (struct settings){0}, 8 * KIB + 1);
     expect_ll_below(7, (struct settings){0}, 4 * KIB + 1);

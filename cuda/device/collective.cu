@@ -1,4 +1,7 @@
-#include "cuda/device/collective.cuh"
+#include "cuda/device/ll.cuh"
+#include "cuda/device/moves.cuh"
+
+static_assert(sizeof(kernel_call) <= 4096, "every GPU takes the arguments");
 
 static __device__ __noinline__ void transfer_in_block(const Transfer &transfer)
 {
@@ -27,7 +30,7 @@ static __device__ bool run_walk(const kernel_call &call, uint64_t sequence, Tran
         begin_walk(call, cursor);
     for (;;) {
         __syncthreads();
-        if (thread == 0 && cursor.has_news)
+        if (thread == 0 && cursor.must_signal)
             release_progress(call, cursor);
         if (!cursor.has_move)
             return true;
@@ -37,9 +40,9 @@ static __device__ bool run_walk(const kernel_call &call, uint64_t sequence, Tran
         if (!__syncthreads_and(is_well))
             return false;
         transfer_in_block(transfer);
-        /* While the stores are on their way, which the release has to wait for anyhow. */
+        /* The next move is found while the stores drain, which the release has to wait for anyhow. */
         if (thread == 0)
-            pass_move(call, cursor);
+            pass_move(call, cursor, transfer.operands);
     }
 }
 
@@ -90,16 +93,13 @@ static __global__ void __launch_bounds__(MOST_THREADS)
     uint32_t start = smaller(blockIdx.x * share, local.bytes);
     int index = threadIdx.x;
     if (index < local.source_count) {
-        transfer.sources[index] = local.sources[index] + start;
+        int rank = local.ranks[index];
+        transfer.set_source(index, local.sources[index] + start, OPERAND_INPUT, rank);
         if (local.arithmetic.reduces && local.arithmetic.op == OP_SCALED_SUM)
-            transfer.factors[index].bits =
-                read_factor(local.self, local.ranks[index], local.self.state->sequence + 1);
+            transfer.factors[rank].bits = read_factor(local.self, rank, local.self.state->sequence + 1);
     }
     if (index == 0) {
-        transfer.targets[0] = local.target + start;
-        transfer.slot_sources = transfer.slot_targets = 0;
-        transfer.source_count = local.source_count;
-        transfer.target_count = 1;
+        transfer.set_output(local.target + start, local.source_count);
         transfer.bytes = smaller(share, local.bytes - start);
         transfer.arithmetic = local.arithmetic;
     }

@@ -1,0 +1,80 @@
+#include "plan/chunking.h"
+
+/* docs/performance.md explains these. */
+static const struct chunk_limits on_host = {128 * KIB, 16 * KIB, .channel_count = 1, .round_count = 2};
+static const struct chunk_limits broadcast_on_host = {512 * KIB, 16 * KIB, .channel_count = 1,
+                                                      .round_count = 2};
+static const struct chunk_limits in_kernel = {64 * KIB, 8 * KIB, CHANNEL_COUNT, .round_count = 1};
+static const struct chunk_limits on_copy_engines = {64 * KIB * COPY_SCALE, 512 * KIB, .channel_count = 1,
+                                                    .round_count = 4};
+
+#define MOST_CHUNKS_IN_HOST_FRAME 8
+
+struct chunk_limits chunk_limits_for(enum route route, enum collective collective, size_t piece)
+{
+    struct chunk_limits limits = collective == COLLECTIVE_BROADCAST ? broadcast_on_host : on_host;
+    if (route == ROUTE_P2P || route == ROUTE_MAPPED)
+        limits = in_kernel;
+    if (route == ROUTE_MEMCPY)
+        limits = on_copy_engines;
+    if (piece)
+        limits.most = limits.least = piece;
+    return limits;
+}
+
+static size_t largest_chunk(const struct settings *settings, bool is_on_host, size_t usual)
+{
+    size_t largest = settings->piece ? smaller(settings->piece, LARGEST_PIECE) : usual;
+    for (int index = 0; index < settings->tuning.count; index++)
+        if (settings->tuning.ranges[index].is_on_host == is_on_host)
+            largest = larger(largest, settings->tuning.ranges[index].piece);
+    return largest;
+}
+
+size_t host_frame_bytes(int size, const struct settings *settings)
+{
+    size_t bytes = largest_chunk(settings, true, on_host.most) * smaller(size, MOST_CHUNKS_IN_HOST_FRAME);
+    return settings->piece || size == 1 ? bytes : larger(bytes, broadcast_on_host.most);
+}
+
+/* A frame has a chunk for each rank. A large chunk that was asked for is the copy engines'. */
+size_t kernel_frame_bytes(int size, const struct settings *settings)
+{
+    size_t chunk = largest_chunk(settings, false, in_kernel.most);
+    return larger(smaller(chunk, in_kernel.most), chunk / COPY_SCALE) * size;
+}
+
+static void cut_evenly(size_t bytes, const struct schedule *schedule, bool is_per_rank, struct span *spans)
+{
+    size_t share = round_up(divide_up(bytes, schedule->size), LINE_BYTES);
+    for (int shard = 0; shard < schedule->size; shard++) {
+        size_t start = smaller(shard * share, bytes);
+        if (schedule->splits_buffer)
+            spans[shard] = (struct span){start, smaller(share, bytes - start)};
+        else
+            spans[shard] = (struct span){is_per_rank ? shard * bytes : 0, bytes};
+    }
+}
+
+struct chunking call_chunking(struct call *call, const struct schedule *schedule, size_t frame_bytes)
+{
+    struct call_kind kind = call->signature.kind;
+    const struct chunk_limits *limits = &call->plan.chunks;
+    const struct collective_traits *traits = &collective_traits[kind.collective];
+    if (!kind.is_uneven) {
+        cut_evenly(call->bytes, schedule, traits->input.per_rank, call->inputs);
+        cut_evenly(call->bytes, schedule, traits->output.per_rank, call->outputs);
+    }
+    size_t most = round_down(smaller(frame_bytes / schedule->width, limits->most), LINE_BYTES);
+    struct chunking chunking = {.chunk = most, .channel_count = limits->channel_count};
+    for (int shard = 0; shard < schedule->size; shard++)
+        chunking.longest =
+            larger(chunking.longest, larger(call->inputs[shard].bytes, call->outputs[shard].bytes));
+    if (!kind_has_common_length(kind))
+        return chunking;
+    size_t share = divide_up(chunking.longest, (size_t)limits->channel_count * limits->round_count);
+    chunking.chunk = smaller(most, round_up(larger(share, limits->least), LINE_BYTES));
+    chunking.channel_count =
+        larger(1, smaller(limits->channel_count, divide_up(chunking.longest, chunking.chunk)));
+    return chunking;
+}

@@ -1,0 +1,20 @@
+/* How a call is cut into shards and chunks, and how large the frames must be for that. */
+#pragma once
+
+#include "plan/call.h"
+#include "plan/settings.h"
+
+/* A copy costs a few runtime calls whatever its size, so the copy engines' frames and chunks are larger. */
+#define COPY_SCALE 32
+
+#define LEAST_FRAME_BYTES(ranks) (MOST_STEPS(ranks) * LINE_BYTES)
+
+/* `piece` is what SHMCCL_PIECE or SHMCCL_TUNE asks for, or 0. */
+struct chunk_limits chunk_limits_for(enum route route, enum collective collective, size_t piece);
+
+/* The frames that would hold the largest chunks of every plan. With less memory, chunks get smaller. */
+size_t host_frame_bytes(int size, const struct settings *settings);
+size_t kernel_frame_bytes(int size, const struct settings *settings);
+
+/* Fills in the call's shards, and picks a chunk and a channel count that are the same on all ranks. */
+struct chunking call_chunking(struct call *call, const struct schedule *schedule, size_t frame_bytes);

@@ -1,0 +1,33 @@
+/* The ranks' GPUs and the routes between them, as all ranks agreed at attach. */
+#pragma once
+
+#include "plan/plan.h"
+#include "plan/settings.h"
+
+struct fabric {
+    uint64_t p2p[SHMCCL_MAX_GPU_RANKS]; /* for each rank, the peers with which P2P is proven both ways */
+    uint8_t ring[SHMCCL_MAX_GPU_RANKS]; /* the ranks in ring order */
+    uint64_t watchdogs;                 /* the ranks whose GPU drives a display, and kills a long kernel */
+    bool has_shared_gpu;
+    bool has_blocking_launches; /* on any rank, by CUDA_LAUNCH_BLOCKING */
+    bool has_stream_waits;
+    bool is_short_of_memory; /* the copy engines' chunks would be too small to be worth a copy each */
+    bool is_staged;          /* every stream call takes the staged route */
+    struct phrase faults[ROUTE_COUNT]; /* why the mapped or the memcpy route was dropped; else empty */
+};
+
+static inline bool fabric_has_dropped(const struct fabric *fabric, enum route route)
+{
+    return fabric->faults[route].text[0] != '\0';
+}
+
+/* "the mapped route is dropped, because ...", for each route that was. Empty if none was. */
+void fabric_describe_faults(const struct fabric *fabric, struct text *text);
+
+/* Why every such call must wait on the host, or NULL. A captured call that must is refused. */
+const char *fabric_gating_reason(const struct fabric *fabric, int size, const struct settings *settings,
+                                 bool is_captured);
+
+/* How a collective on this route waits. */
+struct waiting fabric_choose_waiting(const struct fabric *fabric, int size, const struct settings *settings,
+                                     enum route route, bool is_captured);
