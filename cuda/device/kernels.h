@@ -1,7 +1,7 @@
 /* The collective kernels, and their arguments. All pointers here are device addresses. */
 #pragma once
 
-#include "bootstrap/lane.h"
+#include "monitor/lane.h"
 #include "plan/operands.h"
 
 #include <cuda_runtime_api.h>

@@ -1,10 +1,10 @@
 /* What the parts of an attached device share. Calls change only `order` and `copy_base`. */
 #pragma once
 
-#include "bootstrap/team.h"
 #include "cuda/device/kernels.h"
 #include "cuda/runtime/call_order.h"
 #include "cuda/runtime/stream_ops.h"
+#include "monitor/team.h"
 #include "plan/chunking.h"
 #include "plan/fabric.h"
 #include "plan/schedule_table.h"

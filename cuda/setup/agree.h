@@ -1,6 +1,7 @@
 /* The collective steps that all parts of attach use. */
 #pragma once
 
+#include "bootstrap/setup.h"
 #include "cuda/runtime/context.h"
 
 #define ATTACH_ACTIVITY "comm_attach_device"

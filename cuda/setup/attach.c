@@ -1,4 +1,5 @@
 /* Attach allocates, registers and loads everything, so that no collective has to. Detach undoes it. */
+#include "bootstrap/join.h"
 #include "cuda/setup/agree.h"
 #include "cuda/setup/parts.h"
 

@@ -1,6 +1,8 @@
+#include "bootstrap/join.h"
+
 #include "base/self.h"
 #include "bootstrap/rendezvous.h"
-#include "bootstrap/team.h"
+#include "bootstrap/setup.h"
 
 #include <fcntl.h>
 #include <sched.h>

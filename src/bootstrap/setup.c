@@ -1,4 +1,5 @@
-#include "bootstrap/team.h"
+#include "bootstrap/setup.h"
+
 #include "monitor/stall.h"
 
 #include <string.h>

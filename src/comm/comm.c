@@ -2,6 +2,7 @@
 #include "comm/comm.h"
 
 #include "base/launch.h"
+#include "bootstrap/join.h"
 #include "comm/group.h"
 #include "cuda/nvtx.h"
 

@@ -1,4 +1,5 @@
 /* Subgroups. They live in the parent's file, so they need no name in /dev/shm. */
+#include "bootstrap/join.h"
 #include "comm/comm.h"
 #include "comm/group.h"
 

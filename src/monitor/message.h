@@ -1,7 +1,7 @@
 /* A send or a receive whose arguments have been checked, as the executors take it. */
 #pragma once
 
-#include "bootstrap/team.h"
+#include "monitor/team.h"
 
 struct message {
     bool is_send;

@@ -1,8 +1,8 @@
 /* Reads the call that a rank has published in its header of a lane, or of a copy of a lane. */
 #pragma once
 
-#include "bootstrap/lane.h"
-#include "bootstrap/status_record.h"
+#include "monitor/lane.h"
+#include "monitor/status_record.h"
 #include "plan/signature.h"
 
 /* A barrier's name follows the room for a payload, so the monitor's reads race with no plain store. */

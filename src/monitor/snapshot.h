@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "bootstrap/control_block.h"
+#include "monitor/control_block.h"
 
 /* One communicator at one moment. */
 struct snapshot {

@@ -1,7 +1,7 @@
 /* Times one wait: warns once if it is long, and fails the communicator on a timeout or an interrupt. */
 #pragma once
 
-#include "bootstrap/team.h"
+#include "monitor/team.h"
 
 struct stall {
     double seconds;

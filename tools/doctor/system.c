@@ -1,6 +1,6 @@
 /* The checks that read what Linux knows. */
 #include "base/numbers.h"
-#include "bootstrap/region.h"
+#include "base/region.h"
 #include "tools/doctor/checks.h"
 
 #include <endian.h>

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "bootstrap/monitor_thread.h"
+#include "monitor/thread.h"
 #include "tools/common/output.h"
 
 #include <stdlib.h>

@@ -1,5 +1,6 @@
 #include "host/collective/executor.h"
 
+#include "bootstrap/setup.h"
 #include "plan/chunking.h"
 #include "plan/planner.h"
 

@@ -1,6 +1,7 @@
 #include "host/sendrecv/sendrecv.h"
 
 #include "base/self.h"
+#include "bootstrap/setup.h"
 
 #include <stdlib.h>
 

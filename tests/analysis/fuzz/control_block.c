@@ -1,5 +1,5 @@
 /* A valid control block with any damage, in a file of any length. The input says what to write where. */
-#include "bootstrap/control_block.h"
+#include "monitor/control_block.h"
 #include "analysis/fuzz/fuzz.h"
 #include "base/numbers.h"
 #include "monitor/snapshot.h"

@@ -1,7 +1,9 @@
 /* The list of free extents, and what a team puts on it. */
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "bootstrap/team.h"
+#include "bootstrap/join.h"
+#include "bootstrap/setup.h"
+#include "monitor/team.h"
 #include "support/gvisor.h"
 #include "support/random.h"
 

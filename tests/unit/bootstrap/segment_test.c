@@ -1,7 +1,7 @@
 /* What a rank finds under its job's name: leftovers, other people's files, and damaged or foreign headers. */
 #include "base/clock.h"
-#include "bootstrap/control_block.h"
 #include "bootstrap/rendezvous.h"
+#include "monitor/control_block.h"
 #include "support/injected_fault.h"
 #include "support/sandbox.h"
 

@@ -1,4 +1,4 @@
-#include "bootstrap/status_record.h"
+#include "monitor/status_record.h"
 
 #include "base/numbers.h"
 

@@ -1,4 +1,4 @@
-#include "bootstrap/team.h"
+#include "monitor/team.h"
 
 #include <sched.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "bootstrap/free_list.h"
+#include "base/free_list.h"
 
 /* An entry has the offset above the length, as 32 bits each of these units. No page is smaller. */
 #define UNIT_BYTES 4096

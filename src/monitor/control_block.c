@@ -1,4 +1,4 @@
-#include "bootstrap/control_block.h"
+#include "monitor/control_block.h"
 
 #include "base/clock.h"
 #include "base/hash.h"

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "bootstrap/region.h"
+#include "base/region.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>

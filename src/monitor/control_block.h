@@ -2,10 +2,10 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/free_list.h"
+#include "base/region.h"
 #include "base/wait.h"
-#include "bootstrap/free_list.h"
-#include "bootstrap/region.h"
-#include "bootstrap/status_record.h"
+#include "monitor/status_record.h"
 
 #include <pthread.h>
 #include <stdalign.h>

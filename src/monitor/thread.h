@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "bootstrap/control_block.h"
+#include "monitor/control_block.h"
 
 #include <semaphore.h>
 

@@ -1,4 +1,4 @@
-#include "bootstrap/monitor_thread.h"
+#include "monitor/thread.h"
 
 #include "base/self.h"
 

@@ -1,4 +1,4 @@
-#include "bootstrap/region.h"
+#include "base/region.h"
 
 #include "base/numbers.h"
 #include "base/self.h"
