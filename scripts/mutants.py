@@ -22,18 +22,21 @@ PROGRAMS = ["gpu_tests", "ddp_gpu_tests"]
 # A mutant must fail a test of the first row that matches its name. All are regular expressions.
 TESTS = [
     (r"^(shmccl_|post_words)", r"ordering/"),
-    (r"^queue\.c", r"stream/a_bucket|step/gradients_start"),
+    (r"side_stream\.c", r"stream/a_bucket|step/gradients_start"),
     (r"launch_last", r"stop/holds_a_display"),
+    (r"await_stream_or_hold", r"stop/turns|slow_stream/spoils"),
     (r"reducer_has_room", r"cpu_algorithm/lets_the_caller"),
-    (r"end gate_hold_stream", r"watchdog/spares_a_display"),
-    (r"^probe\.c .* done", r"bad_boxes/p2p_that_hangs_fails_all_ranks_with"),
+    (r"end counters_wait_in_stream", r"watchdog/spares_a_display"),
+    (r"probe\.c .* done", r"bad_boxes/p2p_that_hangs_fails_all_ranks_with"),
     (r"run_wait .* done", r"routes/a_stream_wait_that_never_ends"),
     (r"stream_ops_find", r"ordering/the_host_paces"),
-    (r"follow_stream cudaMemcpy", r"device_factor/scales"),
-    (r"^(attach|probe\w*|staging)\.c|_open cudaStream|abandon", r"slow_stream/(fails_no|has_no)|ordering/(slots|p2p)"),
-    (r"^staged", r"slow_stream/.*staged"),
+    (r"staged\.c begin cudaMemcpy", r"device_factor/scales"),
+    (r"^setup/|_open |abandon|staged\.c join .* 1 ", r"slow_stream/(fails_no|has_no)|ordering/(slots|p2p)"),
+    (r"staged\.c|stage_move", r"slow_stream/.*staged|ordering/local"),
     (r"", r"slow_stream/(spoils|does_not)|ordering/(a_gated|a_signal|local)|sharing/gated_threads"),
 ]
+# In these a rank is late on purpose, so they keep the library's usual timeout.
+SLOW_TESTS = r"watchdog/|routes/|bad_boxes/"
 
 # ---- Mutants of the PTX ----
 
@@ -57,11 +60,11 @@ PTX_KINDS = {
 # ---- Mutants of the sources ----
 
 WAITS = (
-    r"cudaStreamWaitEvent|cuda(Event|Stream)Synchronize|chain_(begin|hand_over)|gate_hold_stream"
-    r"|stream_ops_wait|outwait_\w+|copier_end"
+    r"cudaStreamWaitEvent|cuda(Event|Stream)Synchronize|call_order_begin|(call_order_)?hand_over"
+    r"|counters_wait_in_stream|stream_ops_wait|outwait_\w+"
 )
-SIGNALS = r"cudaEventRecord\w*|chain_end|gate_signal|gate_store|stream_ops_write"
-COPIES = r"cudaMem(cpy|set)Async|(\w+_)?copy(_\w+)?|pass_move"
+SIGNALS = r"cudaEventRecord\w*|call_order_end|counter_signal|counter_store|stream_ops_write"
+COPIES = r"cudaMem(cpy|set)Async|(\w+_)?copy(_\w+)?"
 PRELUDE = "static inline int mutant_give(int result, ...) { return result; }\n"
 
 # Faults of the kernels' sources: a name, a pattern that must occur once, and its replacement.
@@ -72,28 +75,30 @@ KERNEL_EDITS = [
 
 # Mutants that no test can fail, each with the reason. The first kind changes no result anywhere.
 EQUIVALENT = {
-    "exchange.c join cuda_poll_stream 1 done": "the turn that found all moves made has asked already",
-    "probe.c copy_and_wait cudaStreamSynchronize 1 removed": (
+    "sendrecv/host_driven.c end cuda_poll_stream 1 done": "the turn that found all moves made has queried the stream already",
+    "setup/probe.c copy_and_wait cudaStreamSynchronize 1 removed": (
         "a copy to pageable memory has ended on return, and what follows one from there is in its stream"
     ),
-    "probe.c exchange_patterns copy_and_wait 1 short": "that byte only clears output that is written next",
-    "queue.c dispose cudaStreamSynchronize 1 removed": "cudaFree waits for earlier work itself",
-    "stream_ops.c stream_ops_find cudaStreamSynchronize 1 removed": "the next steps wait for that stream",
+    "setup/probe.c exchange_patterns copy_and_wait 1 short": "that byte only clears output that is written next",
+    "runtime/side_stream.c dispose cudaStreamSynchronize 1 removed": "cudaFree waits for earlier work itself",
+    "runtime/stream_ops.c stream_ops_find cudaStreamSynchronize 1 removed": "the next steps wait for that stream",
 }
 # The second is a real fault, or may be one, that cannot show in the simulator.
 OWN_MEMORY = "an acquire at device scope serves a card's own memory, whoever wrote it"
+ANY_QUERY = "a query of any stream starts the work of all"
 GIVING_UP = "another block would have to give up between the first loads of this block's warps"
 OUT_OF_REACH = {
-    "attach.c create_streams cudaEventRecord 1 removed": "a graph may wait for an event that has no record",
-    "copier.c copier_advance gate_signal 1 removed": "the counter would be misread only after 2^23 calls",
-    "executor.c nudge cuda_poll_stream 1 done": "a query of any stream starts the work of all",
-    "probe.c check_patterns copy_and_wait 1 short": "no box loses the flags of a link and none of its data",
-    "staging.c reset_channels cudaMemsetAsync 1 short": "new device memory never holds an earlier job's flags",
+    "runtime/call_order.c call_order_open cudaEventRecord 1 removed": "a graph may wait for an event that has no record",
+    "collective/copy_engines.c advance counter_signal 1 removed": "the counter would be misread only after 2^23 calls",
+    "collective/copy_engines.c flush cuda_poll_stream 1 done": ANY_QUERY,
+    "collective/copy_engines.c flush cuda_poll_stream 2 done": ANY_QUERY,
+    "setup/probe.c check_patterns copy_and_wait 1 short": "no box loses the flags of a link and none of its data",
+    "setup/p2p.c p2p_reset_flags cudaMemsetAsync 1 short": "new device memory never holds an earlier job's flags",
     "shmccl_collective acquire 2 narrowed": OWN_MEMORY,
     "shmccl_collective acquire 3 narrowed": OWN_MEMORY,
     "shmccl_collective barrier 1 removed": GIVING_UP,
-    "shmccl_exchange acquire 2 narrowed": OWN_MEMORY,
-    "shmccl_exchange barrier 1 removed": GIVING_UP,
+    "shmccl_sendrecv acquire 2 narrowed": OWN_MEMORY,
+    "shmccl_sendrecv barrier 1 removed": GIVING_UP,
 }
 
 
@@ -151,11 +156,11 @@ def edit_call(name: str, arguments: list[str]) -> Iterator[tuple[str, str]]:
 
     if re.fullmatch(f"{WAITS}|{SIGNALS}", name):
         yield "removed", f"mutant_give(0, {','.join(arguments)})"
-    if re.fullmatch(r"gate_is_open\w*|reducer_has_room", name):
+    if re.fullmatch(r"counters_are_reached|cpu_reducer_has_room", name):
         yield "open", f"mutant_give(1, {','.join(arguments)})"
     if re.fullmatch(r"cuda_poll_(event|stream)", name):
         yield "done", f"mutant_give(0, *({arguments[-1]}) = true)"
-    if re.fullmatch(r"gate_signal|gate_store", name):
+    if re.fullmatch(r"counter_signal|counter_store", name):
         yield "early", with_argument(1, "cudaStreamPerThread")
     lengths = [index for index, argument in enumerate(arguments) if re.search(r"bytes|size", argument)]
     if re.fullmatch(COPIES, name) and lengths:
@@ -177,7 +182,7 @@ def call_mutants(file: Path) -> Iterator[Mutant]:
         if text[text.rfind("\n", 0, call.start()) + 1] != " ":
             caller = call[1]
             continue
-        place = f"{file.name} {caller} {call[1]}"
+        place = f"{file.parent.name}/{file.name} {caller} {call[1]}"
         numbers[place] += 1
         arguments, end = read_arguments(code, call.end())
         line = text.count("\n", 0, call.start()) + 1
@@ -261,7 +266,7 @@ class Bench:
         """Says how the test fails, if it does."""
         limit = 5 + 4 * self.seconds.get(test, 60)
         command = ["timeout", str(limit), f"bin/{self.programs[test]}", "--filter", test, "--color=never"]
-        environment = {**os.environ, "TEST_MODE": f"seed={seed}", "SHMCCL_TIMEOUT": LIBRARY_TIMEOUT, **variables}
+        environment = {**os.environ, "TEST_MODE": f"seed={seed}", "SHMCCL_TIMEOUT": "" if re.match(SLOW_TESTS, test) else LIBRARY_TIMEOUT, **variables}
         result = subprocess.run(command, cwd=self.build, env=environment, text=True, capture_output=True, check=False)
         if "VIOLATION" in result.stderr and "GPUSIM_PTX" in variables:
             sys.exit(f"mutate: the simulator refused the PTX:\n{result.stderr}")
@@ -315,7 +320,7 @@ def main(build: Path, pattern: str, scratch: Path) -> bool:
         else:
             outcome, verdict = "survived", "SURVIVES"
         counts[outcome] += 1
-        print(f"{mutant.name:66} {mutant.file.name + ':' + str(mutant.line):22} {verdict}", flush=True)
+        print(f"{mutant.name:80} {mutant.file.name + ':' + str(mutant.line):22} {verdict}", flush=True)
     print(", ".join(f"{counts[each]} {each}" for each in ("killed", "equivalent", "out of reach", "survived")))
     return bool(chosen) and not counts["survived"]
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static bool prints_table(const struct report *report)
@@ -46,11 +47,11 @@ shmccl_status report_begin(const struct session *session, const struct request *
 
 static void print_heading(const char *collective)
 {
-    printf("#\n# %-62s %-32s %s\n", collective, "out-of-place", "in-place");
-    printf("#%11s  %12s  %11s  %6s  %6s", "size", "count", "type", "redop", "root");
+    printf("#\n# %-59s %-32s %s\n", collective, "out-of-place", "in-place");
+    printf("#%11s  %12s  %8s  %6s  %6s", "size", "count", "type", "redop", "root");
     for (int half = 0; half < PLACEMENT_COUNT; half++)
         printf("  %7s  %6s  %6s  %6s", "time", "algbw", "busbw", "#wrong");
-    printf("\n#%11s  %12s  %27s", "(B)", "(elements)", "");
+    printf("\n#%11s  %12s  %24s", "(B)", "(elements)", "");
     for (int half = 0; half < PLACEMENT_COUNT; half++)
         printf("%*s  %7s  %6s  %6s", half ? 8 : 0, "", "(us)", "(GB/s)", "(GB/s)");
     putchar('\n');
@@ -108,7 +109,8 @@ void report_row(struct report *report, const struct row *row)
     if (prints_table(report)) {
         if (report->last_collective != (int)operation->collective)
             print_heading(traits->name);
-        printf("%12" PRIu64 "  %12zu  %11s  %6s  %6d", bytes, operation->count, type, op, root);
+        printf("%12" PRIu64 "  %*zu  %8s  %6s  %6d", bytes, 20 - (int)larger(8, strlen(type)),
+               operation->count, type, op, root);
     }
     report->last_collective = operation->collective;
 
