@@ -119,7 +119,7 @@ shmccl_status shmccl_comm_init_all(int size, const int *devices, const shmccl_co
  * gives SHMCCL_NO_COLOR gets NULL. It has no device, and the parent's settings unless `config` is given.
  */
 shmccl_status shmccl_comm_split(shmccl_comm *comm, int color, int key, const shmccl_config *config,
-                                shmccl_comm **part);
+                                shmccl_comm **subgroup);
 
 /* Collective; before any stream call. Several ranks may share a device. */
 shmccl_status shmccl_comm_attach_device(shmccl_comm *comm, int device);

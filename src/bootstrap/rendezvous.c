@@ -77,7 +77,7 @@ static struct text set_file_name_prefix(struct rendezvous_file *rendezvous)
     return name;
 }
 
-static void remove_leftovers(void)
+static void remove_stale_files(void)
 {
     struct rendezvous_file rendezvous;
     size_t prefix = set_file_name_prefix(&rendezvous).length - 1;
@@ -106,7 +106,7 @@ static void set_file_name(const char *job, struct rendezvous_file *rendezvous)
     text_add(&name, ".%016" PRIx64, hash_text(0, job));
 }
 
-/* Sets `is_usable` unless the name has been removed meanwhile, or led to a leftover, which it removes. */
+/* Sets `is_usable` unless the name has been removed meanwhile, or led to a stale file, which it removes. */
 static shmccl_status lock_open_file(struct rendezvous_file *rendezvous, double deadline, bool *is_usable)
 {
     struct stat info;
@@ -135,7 +135,7 @@ static shmccl_status lock_open_file(struct rendezvous_file *rendezvous, double d
 shmccl_status rendezvous_lock(const char *job, double timeout, struct rendezvous_file *rendezvous)
 {
     double deadline = clock_now() + timeout;
-    remove_leftovers();
+    remove_stale_files();
     set_file_name(job, rendezvous);
     for (;;) {
         rendezvous->file = shm_open(rendezvous->name, O_RDWR | O_CREAT | O_NONBLOCK, S_IRUSR | S_IWUSR);

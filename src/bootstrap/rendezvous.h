@@ -3,7 +3,7 @@
  *
  * It has two byte-range locks, and the kernel drops both when a process dies. The exclusive lock is held to
  * create, examine, join or unlink the file. The presence lock is shared, and held by every rank that waits
- * there. So a file whose presence lock is free, seen under the exclusive lock, is a leftover of a dead job.
+ * there. So a file whose presence lock is free, seen under the exclusive lock, is a stale file of a dead job.
  * Only a holder of the exclusive lock unlinks, and only while the name still leads to the locked file.
  */
 #pragma once
@@ -16,7 +16,7 @@ struct rendezvous_file {
     size_t bytes; /* its size when it was locked; 0 if it is new */
 };
 
-/* Opens or creates the job's file, and takes the exclusive lock. Removes all of this user's leftovers. */
+/* Opens or creates the job's file, and takes the exclusive lock. Removes all of this user's stale files. */
 shmccl_status rendezvous_lock(const char *job, double timeout, struct rendezvous_file *rendezvous);
 /* Takes the presence lock. */
 shmccl_status rendezvous_enter(const struct rendezvous_file *rendezvous);

@@ -10,8 +10,8 @@
 static void announce(shmccl_comm *comm, const struct call *call, const struct plan *plan)
 {
     const struct logger *logger = &comm->team.logger;
-    uint8_t *announced = &comm->announced[call->signature.kind.collective][plan->route];
-    uint8_t bit = 1 << (plan->is_ll ? ALGORITHM_AUTO : plan->algorithm);
+    uint64_t *announced = &comm->announced[call->signature.kind.collective][plan->route];
+    uint64_t bit = UINT64_C(1) << (plan->is_ll ? ALGORITHM_AUTO : plan->algorithm);
     bool is_new = logger->rank == 0 && !(*announced & bit);
     *announced |= bit;
     log_write(logger, is_new ? LOG_INFO : LOG_DEBUG, "%s of %s: %s", signature_name(&call->signature).text,

@@ -15,7 +15,7 @@ struct shmccl_comm {
     struct scaled_sums scaled_sums;
     size_t shortcut_below; /* host calls with less input go straight to LL; 0 if they are logged or traced */
     /* For each collective and route, the algorithms that the log has announced. */
-    uint8_t announced[COLLECTIVE_COUNT][ROUTE_COUNT];
+    uint64_t announced[COLLECTIVE_COUNT][ROUTE_COUNT];
 };
 
 shmccl_status comm_allocate(shmccl_comm **comm);

@@ -61,12 +61,13 @@ static shmccl_status join_subgroups(shmccl_comm *comm, struct color_key color_ke
 }
 
 shmccl_status shmccl_comm_split(shmccl_comm *comm, int color, int key, const shmccl_config *config,
-                                shmccl_comm **part)
+                                shmccl_comm **subgroup)
 {
     TRY(comm_check(comm, "comm_split"));
     TRY(group_refuse("comm_split"));
-    if (!part)
-        return error_set(SHMCCL_ERR_ARGUMENT, "comm_split: part is NULL, so there is nowhere to return it");
+    if (!subgroup)
+        return error_set(SHMCCL_ERR_ARGUMENT,
+                         "comm_split: subgroup is NULL, so there is nowhere to return it");
     if (color < 0 && color != SHMCCL_NO_COLOR)
         return error_set(SHMCCL_ERR_ARGUMENT,
                          "comm_split: color is %d, but must be 0 or more, or SHMCCL_NO_COLOR", color);
@@ -79,5 +80,5 @@ shmccl_status shmccl_comm_split(shmccl_comm *comm, int color, int key, const shm
         team_propagate(&comm->team, join_subgroups(comm, (struct color_key){color, key}, &settings, &made));
     if (status == SHMCCL_OK && made)
         status = team_handshake(&made->team);
-    return comm_finish_setup(made, status, part);
+    return comm_finish_setup(made, status, subgroup);
 }

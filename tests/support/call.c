@@ -67,11 +67,12 @@ void call_recv_layout(const struct call *call, int size, int rank, struct layout
 static double float_input(const struct call *call, int size, int from, uint64_t bits)
 {
     double sign = bits >> 63 ? -1 : 1;
+    bool is_float8 = shmccl_dtype_size(call->dtype) == 1;
     if (call->is_rough)
         return sign * ldexp(1 + (double)(bits >> 11 & 0xfffffffffffff) * 0x1p-52, (int)(bits % 5) - 2);
     if (call->op == SHMCCL_PROD)
-        return sign * (from < 12 ? ldexp(1, (int)(bits % 3) - 1) : 1);
-    return sign * (double)(1 + bits % (uint64_t)((shmccl_dtype_size(call->dtype) == 1 ? 8 : 256) / size));
+        return sign * (from < (is_float8 ? 6 : 12) ? ldexp(1, (int)(bits % 3) - 1) : 1);
+    return sign * (double)(1 + bits % (uint64_t)(is_float8 ? (size < 8 ? 8 / size : 1) : 256 / size));
 }
 
 /* Inputs are skewed so that the result is not always the same, however many ranks there are. */

@@ -77,7 +77,7 @@ static uint64_t half_from_number(struct format format, double number)
     return (uint64_t)fmin((exponent - least) * one + steps, infinity) + (signbit(number) ? 0x8000 : 0);
 }
 
-/* An 8-bit float is worked out from its definition, and a number is rounded by a search through all values.
+/* An 8-bit float is worked out from its definition, and a number is rounded by a bisection of all values.
  */
 static double float8_to_number(shmccl_dtype dtype, uint64_t bits)
 {
@@ -94,11 +94,10 @@ static uint64_t float8_from_number(shmccl_dtype dtype, double number)
     if (isnan(number))
         return 0x7f;
     uint64_t bits = 0;
-    for (; isfinite(float8_to_number(dtype, bits + 1)); bits++) {
-        double midpoint = (float8_to_number(dtype, bits) + float8_to_number(dtype, bits + 1)) / 2;
-        if (fabs(number) < midpoint || (fabs(number) == midpoint && bits % 2 == 0))
-            break;
-    }
+    for (uint64_t step = 0x40; step > 0; step /= 2)
+        bits += float8_to_number(dtype, bits + step) <= fmin(fabs(number), 1e9) ? step : 0;
+    double midpoint = (float8_to_number(dtype, bits) + float8_to_number(dtype, bits + 1)) / 2;
+    bits += isfinite(midpoint) && (fabs(number) > midpoint || (fabs(number) == midpoint && bits % 2));
     return bits + (signbit(number) ? 0x80 : 0);
 }
 

@@ -1,12 +1,12 @@
 /*
  * The rendezvous (src/bootstrap/rendezvous.c and join.c), one system call a step.
  *
- * Three ranks race for one name, at which there may be a leftover. Beside them runs one of these:
+ * Three ranks race for one name, at which there may be a stale file. Beside them runs one of these:
  *  - a death of any rank between any two steps, and then a new process for that rank;
- *  - the init of another job, which removes leftovers;
+ *  - the init of another job, which removes stale files;
  *  - nothing, but each rank destroys its communicator and comes again.
  *
- * Checked: no rank registers twice or in a leftover; ranks that succeed share a file with all ranks and no
+ * Checked: no rank registers twice or in a stale file; ranks that succeed share a file with all ranks and no
  * name; a rank times out or fails only after a death; and without a death no name is left.
  */
 #define RANKS 3
@@ -155,7 +155,7 @@ proctype member(byte self; byte rank; byte turns) {
     running = running & ~SELF_BIT
 }
 
-proctype leftover_remover(byte self) {
+proctype stale_file_remover(byte self) {
     opened[self] = name;
     if
     :: opened[self] != NONE -> unlink_if_unused()
@@ -177,7 +177,7 @@ init {
     fi;
     if
     :: start_ranks(2)
-    :: atomic { start_ranks(1); running = running | (1 << EXTRA); run leftover_remover(EXTRA) }
+    :: atomic { start_ranks(1); running = running | (1 << EXTRA); run stale_file_remover(EXTRA) }
     :: atomic { start_ranks(1); select (victim : 0 .. RANKS - 1) }
         d_step { has_death = 1; is_killed[victim] = 1 }
         atomic { !(running & (1 << victim)) -> running = running | (1 << EXTRA); run member(EXTRA, victim, 1) }

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-const char *const algorithms[] = {"ring", "direct", "oneshot"};
 #if ON_GPU
 const char *const routes[] = {"p2p", "mapped", "memcpy", "staged"};
 #else
@@ -61,8 +60,8 @@ void run_on_asynchronous_routes(struct team team, rank_function *body, const voi
 
 void run_on_every_plan(struct team team, rank_function *body, const void *argument)
 {
-    for (int algorithm = 0; algorithm < ALGORITHMS; algorithm++)
-        run_on_every_route(algorithms[algorithm], team, body, argument);
+    for (int algorithm = 0; algorithm < algorithm_count(); algorithm++)
+        run_on_every_route(algorithm_name(algorithm), team, body, argument);
 }
 
 void expect_plan(const struct outcome *outcome, const char *collective, const char *words)

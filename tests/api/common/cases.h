@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/numbers.h"
+#include "support/algorithms.h"
 #include "support/box.h"
 #include "support/trial.h"
 
@@ -23,8 +24,6 @@
 
 #define REFUSED(call, argument) CHECK_ERROR(call, SHMCCL_ERR_ARGUMENT, argument)
 
-#define ALGORITHMS 3
-extern const char *const algorithms[ALGORITHMS];
 /*
  * "host" alone, or the GPUs' four. On all but the last of those, a call can return before its peers have made
  * theirs.

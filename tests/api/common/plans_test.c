@@ -22,12 +22,12 @@ static void all_reduces_and_broadcasts(struct rank *rank)
 static void check_plans(int size)
 {
     struct team team = {.size = size, .settings = SMALL_CHUNKS " log=info"};
-    for (int algorithm = 0; algorithm < ALGORITHMS; algorithm++)
+    for (int algorithm = 0; algorithm < algorithm_count(); algorithm++)
         for (int route = 0; route < ROUTES; route++) {
             const struct outcome *outcome =
-                run_plan(algorithms[algorithm], routes[route], team, all_reduces_and_broadcasts, NULL);
+                run_plan(algorithm_name(algorithm), routes[route], team, all_reduces_and_broadcasts, NULL);
             char plan[64];
-            snprintf(plan, sizeof plan, ": %s over %s", algorithms[algorithm], routes[route]);
+            snprintf(plan, sizeof plan, ": %s over %s", algorithm_name(algorithm), routes[route]);
             if (size > 1) /* a rank alone only copies */
                 expect_plan(outcome, "all_reduce", plan);
             if (size > 1 && algorithm == 0)

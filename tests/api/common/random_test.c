@@ -66,14 +66,15 @@ static void check_drawn_jobs(int job_count, uint64_t salt)
     static const char *const chunk_sizes[] = {"piece=128", "piece=256", "piece=1000", "piece=auto"};
     struct random random = {hash_word(first_seed(), salt)};
     for (int job = 0; job < job_count; job++) {
-        size_t algorithm = random_below(&random, ALGORITHMS + 1), route = random_below(&random, ROUTES + 1);
+        int algorithm = (int)random_below(&random, algorithm_count() + 1);
+        size_t route = random_below(&random, ROUTES + 1);
         struct team team = {.size = 1 + (int)random_below(&random, ON_GPU ? 5 : 9)};
         team.settings = chunk_sizes[random_below(&random, LENGTH_OF(chunk_sizes))];
         team.as_threads = random_one_in(&random, 3);
-        bool is_in_rank_order = algorithm < ALGORITHMS && strcmp(algorithms[algorithm], "ring") != 0;
+        bool is_in_rank_order = algorithm < algorithm_count() && algorithm_keeps_rank_order(algorithm);
         struct draws draws = {random_bits(&random), ON_GPU ? 25 : 60, ON_GPU ? 4 * KIB : 16 * KIB,
                               is_in_rank_order, 10};
-        run_plan(algorithm < ALGORITHMS ? algorithms[algorithm] : "auto",
+        run_plan(algorithm < algorithm_count() ? algorithm_name(algorithm) : "auto",
                  route < ROUTES ? routes[route] : "auto", team, drawn_calls, &draws);
     }
 }

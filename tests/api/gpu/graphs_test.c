@@ -17,7 +17,7 @@ GPU_TEST(graphs, every_collective_replays_with_new_data_between_eager_calls, "4x
 {
     struct team team = {.size = 3, .settings = CAPTURING SMALL_CHUNKS};
     for (int route = 0; route < ASYNCHRONOUS_ROUTES; route++)
-        run_plan(algorithms[route], routes[route], team, replays_of_each_collective, NULL);
+        run_plan(algorithm_name(route), routes[route], team, replays_of_each_collective, NULL);
     run_plan("auto", "auto", (struct team){.size = 1}, replays_of_each_collective, NULL);
 }
 

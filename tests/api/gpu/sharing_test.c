@@ -11,7 +11,7 @@ static void share_one_gpu(const char *sharing, bool as_threads)
     snprintf(settings, sizeof settings, SMALL_CHUNKS " log=info shared_gpu=%s", sharing);
     struct team team = {.size = 3, .settings = settings, .as_threads = as_threads, .gpu_limit = 1};
     for (int route = 0; route < ROUTES; route++) {
-        const char *algorithm = algorithms[(route + as_threads) % ALGORITHMS];
+        const char *algorithm = algorithm_name((route + as_threads) % algorithm_count());
         snprintf(words, sizeof words, "%s over %s", algorithm, routes[route]);
         expect_plan(run_plan(algorithm, routes[route], team, check_each_collective, NULL), "all_reduce",
                     words);

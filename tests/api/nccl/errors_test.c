@@ -277,6 +277,7 @@ static void abort_an_init(struct rank *rank)
     if (rank->index == 1) {
         comm = nccl_join(rank);
         nccl_issue(trial_prepare(rank, SOME_SUM), SOME_SUM, comm, rank->stream);
+        CHECK_RESULT(nccl_await_change(comm, ncclSuccess), ncclRemoteError, "rank 0");
         CHECK_RESULT(ncclCommDestroy(comm), ncclRemoteError, "rank 0");
     }
     ranks_barrier();

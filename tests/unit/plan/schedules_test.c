@@ -6,7 +6,7 @@
 
 #include <criterion/criterion.h>
 
-#define MOST_PLANS (8 * SHMCCL_MAX_RANKS)
+#define MOST_PLANS (COLLECTIVE_COUNT * ALGORITHM_COUNT * SHMCCL_MAX_RANKS)
 #define LINE_CELLS (LINE_BYTES / CELL_BYTES)
 
 TestSuite(schedules, .timeout = 600);
