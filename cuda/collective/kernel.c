@@ -41,7 +41,7 @@ static void describe_launch(const struct gpu_context *context, struct call *call
                                    .chunking.channel_count = 1};
     if (call->plan.is_ll)
         launch->chunking = (struct chunking){call->bytes, round_up(call->bytes, 16), 1};
-    else if (call->plan.route != ROUTE_MEMCPY)
+    else if (call->plan.route == ROUTE_P2P || call->plan.route == ROUTE_MAPPED)
         describe_walk(context, call, launch);
 }
 

@@ -96,9 +96,9 @@ static bool can_serve(const struct choice *choice, enum algorithm algorithm)
     struct call_kind kind = choice->signature.kind;
     bool has_copy_engines = choice->wiring != WIRING_HOST && !kind.is_captured &&
                             (choice->settings.route == ROUTE_AUTO || choice->settings.route == ROUTE_MEMCPY);
-    return recipe_find(kind.collective, algorithm, choice->size) &&
-           (algorithm != ALGORITHM_CPU || has_copy_engines) &&
-           (algorithm != ALGORITHM_RING || kind.op != OP_SCALED_SUM);
+    const struct recipe *recipe = recipe_find(kind.collective, algorithm, choice->size);
+    return recipe && (!recipe->has_reducers || has_copy_engines) &&
+           (!recipe->forms_partial_sums || kind.op != OP_SCALED_SUM);
 }
 
 static bool can_run(const struct choice *choice)
