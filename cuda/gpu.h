@@ -32,8 +32,9 @@ void gpu_prepare(struct gpu *gpu, struct call *call, struct task *task);
  */
 void gpu_hold_stream(struct gpu *gpu, shmccl_stream stream);
 /*
- * To be called before an abort or a destroy releases this communicator's streams. It fails the communicators
- * whose calls may be queued behind its own, since those calls would send wrong data to healthy peers.
+ * To be called before an abort or a destroy releases this communicator's streams. Waits until its calls end
+ * or fail. Then it fails the communicators whose calls may be queued behind them, and would pass on wrong
+ * data.
  */
 void gpu_fail_dependents(struct gpu *gpu);
 

@@ -75,25 +75,39 @@ KERNEL_EDITS = [
 
 # Mutants that no test can fail, each with the reason. The first kind changes no result anywhere.
 EQUIVALENT = {
-    "sendrecv/host_driven.c end cuda_poll_stream 1 done": "the turn that found all moves made has queried the stream already",
+    "sendrecv/host_driven.c end cuda_poll_stream 1 done": (
+        "the turn that found all moves made has queried the stream already"
+    ),
     "setup/probe.c copy_and_wait cudaStreamSynchronize 1 removed": (
         "a copy to pageable memory has ended on return, and what follows one from there is in its stream"
     ),
-    "setup/probe.c exchange_patterns copy_and_wait 1 short": "that byte only clears output that is written next",
+    "setup/probe.c exchange_patterns copy_and_wait 1 short": (
+        "that byte only clears output that is written next"
+    ),
     "runtime/side_stream.c dispose cudaStreamSynchronize 1 removed": "cudaFree waits for earlier work itself",
-    "runtime/stream_ops.c stream_ops_find cudaStreamSynchronize 1 removed": "the next steps wait for that stream",
+    "runtime/stream_ops.c stream_ops_find cudaStreamSynchronize 1 removed": (
+        "the next steps wait for that stream"
+    ),
 }
 # The second is a real fault, or may be one, that cannot show in the simulator.
 OWN_MEMORY = "an acquire at device scope serves a card's own memory, whoever wrote it"
 ANY_QUERY = "a query of any stream starts the work of all"
 GIVING_UP = "another block would have to give up between the first loads of this block's warps"
 OUT_OF_REACH = {
-    "runtime/call_order.c call_order_open cudaEventRecord 1 removed": "a graph may wait for an event that has no record",
-    "collective/copy_engines.c advance counter_signal 1 removed": "the counter would be misread only after 2^23 calls",
+    "runtime/call_order.c call_order_open cudaEventRecord 1 removed": (
+        "a graph may wait for an event that has no record"
+    ),
+    "collective/copy_engines.c advance counter_signal 1 removed": (
+        "the counter would be misread only after 2^23 calls"
+    ),
     "collective/copy_engines.c flush cuda_poll_stream 1 done": ANY_QUERY,
     "collective/copy_engines.c flush cuda_poll_stream 2 done": ANY_QUERY,
-    "setup/probe.c check_patterns copy_and_wait 1 short": "no box loses the flags of a link and none of its data",
-    "setup/p2p.c p2p_reset_flags cudaMemsetAsync 1 short": "new device memory never holds an earlier job's flags",
+    "setup/probe.c check_patterns copy_and_wait 1 short": (
+        "no box loses the flags of a link and none of its data"
+    ),
+    "setup/p2p.c p2p_reset_flags cudaMemsetAsync 1 short": (
+        "new device memory never holds an earlier job's flags"
+    ),
     "shmccl_collective acquire 2 narrowed": OWN_MEMORY,
     "shmccl_collective acquire 3 narrowed": OWN_MEMORY,
     "shmccl_collective barrier 1 removed": GIVING_UP,
@@ -266,8 +280,15 @@ class Bench:
         """Says how the test fails, if it does."""
         limit = 5 + 4 * self.seconds.get(test, 60)
         command = ["timeout", str(limit), f"bin/{self.programs[test]}", "--filter", test, "--color=never"]
-        environment = {**os.environ, "TEST_MODE": f"seed={seed}", "SHMCCL_TIMEOUT": "" if re.match(SLOW_TESTS, test) else LIBRARY_TIMEOUT, **variables}
-        result = subprocess.run(command, cwd=self.build, env=environment, text=True, capture_output=True, check=False)
+        environment = {
+            **os.environ,
+            "TEST_MODE": f"seed={seed}",
+            "SHMCCL_TIMEOUT": "" if re.match(SLOW_TESTS, test) else LIBRARY_TIMEOUT,
+            **variables,
+        }
+        result = subprocess.run(
+            command, cwd=self.build, env=environment, text=True, capture_output=True, check=False
+        )
         if "VIOLATION" in result.stderr and "GPUSIM_PTX" in variables:
             sys.exit(f"mutate: the simulator refused the PTX:\n{result.stderr}")
         if result.returncode == 124:
@@ -321,7 +342,9 @@ def main(build: Path, pattern: str, scratch: Path) -> bool:
             outcome, verdict = "survived", "SURVIVES"
         counts[outcome] += 1
         print(f"{mutant.name:80} {mutant.file.name + ':' + str(mutant.line):22} {verdict}", flush=True)
-    print(", ".join(f"{counts[each]} {each}" for each in ("killed", "equivalent", "out of reach", "survived")))
+    print(
+        ", ".join(f"{counts[each]} {each}" for each in ("killed", "equivalent", "out of reach", "survived"))
+    )
     return bool(chosen) and not counts["survived"]
 
 

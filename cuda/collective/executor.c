@@ -16,13 +16,19 @@ struct binding {
 
 static struct binding bind_route(struct gpu_collectives *collectives, enum route route)
 {
-    const struct binding bindings[ROUTE_COUNT] = {
-        [ROUTE_P2P] = {&kernel_transport, &collectives->kernel},
-        [ROUTE_MAPPED] = {&kernel_transport, &collectives->kernel},
-        [ROUTE_MEMCPY] = {&copy_transport, &collectives->copy},
-        [ROUTE_STAGED] = {&staged_transport, &collectives->staged},
-    };
-    return bindings[route];
+    switch (route) {
+    case ROUTE_MEMCPY:
+        return (struct binding){&copy_transport, &collectives->copy};
+    case ROUTE_STAGED:
+        return (struct binding){&staged_transport, &collectives->staged};
+    case ROUTE_P2P:
+    case ROUTE_MAPPED:
+        return (struct binding){&kernel_transport, &collectives->kernel};
+    case ROUTE_AUTO:
+    case ROUTE_COUNT:
+        break;
+    }
+    __builtin_unreachable();
 }
 
 /* Goes through as many phases as can be ended now. */

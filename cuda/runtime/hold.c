@@ -107,7 +107,7 @@ void hold_close(struct hold *hold)
     self_unlock();
 }
 
-/* ---- The monitor ---- */
+/* ---- Ending waits ---- */
 
 /* A stream wait cannot be cancelled, so its counter is set far ahead. What then runs is garbage. */
 void hold_end_waits(const struct hold *hold)
@@ -133,29 +133,6 @@ static void set_stop_words(const struct hold *hold)
                                        &(uint64_t){STOP_NONE}, STOP_HOLD);
 }
 
-/* An interrupt counts as the program's own abort, unless a stream was already held for another cause. */
-static bool is_interrupted(const struct hold *hold)
-{
-    double interrupt = stall_last_interrupt();
-    return interrupt > hold->since - INTERRUPT_SECONDS &&
-           (interrupt < hold->since || team_status(hold->context->team) == SHMCCL_ERR_ABORTED);
-}
-
-/* Every rank's stop word is set before any counter, so the kernel behind a wait that was ended sees it. */
-void hold_watch(struct hold *hold)
-{
-    set_stop_words(hold);
-    hold_end_waits(hold);
-    if (!is_holding(hold))
-        return;
-    if (hold->since == 0)
-        hold->since = clock_now();
-    if (is_interrupted(hold))
-        team_abandon(hold->context->team);
-    else if (clock_now() - hold->since > GRACE_SECONDS)
-        end_process(hold, "has neither aborted nor destroyed the communicator within ten seconds");
-}
-
 /* ---- Other communicators on the same device ---- */
 
 static void fail_behind(const struct hold *hold)
@@ -179,15 +156,29 @@ static bool is_neighbour(const struct hold *hold, const struct hold *other)
            !team_has_failed(other->context->team);
 }
 
+/* Without CUDA, which the monitor may not call, every neighbour is taken to have unfinished calls. */
+static void fail_neighbours(const struct hold *hold, bool may_call_cuda)
+{
+    self_lock();
+    for (struct hold *other = first_stopping(); other; other = other->next) {
+        if (!is_neighbour(hold, other))
+            continue;
+        if (may_call_cuda && !is_holding(hold) && is_idle(hold))
+            break;
+        if (!may_call_cuda || !is_idle(other))
+            fail_behind(other);
+    }
+    self_unlock();
+}
+
+/* A call that fails after the release is not held, so the calls are awaited first. */
 void hold_fail_dependents(const struct hold *hold)
 {
     if (!hold_is_in_force(hold))
         return;
-    self_lock();
-    for (struct hold *other = first_stopping(); other; other = other->next)
-        if (is_neighbour(hold, other) && (is_holding(hold) || !is_idle(hold)) && !is_idle(other))
-            fail_behind(other);
-    self_unlock();
+    for (; !team_has_failed(hold->context->team) && !is_idle(hold); clock_sleep(POLL_SECONDS))
+        hold_fail_if_blocked(hold);
+    fail_neighbours(hold, true);
 }
 
 void hold_fail_if_blocked(const struct hold *hold)
@@ -198,6 +189,33 @@ void hold_fail_if_blocked(const struct hold *hold)
             clock_now() - other->since > BLOCKED_SECONDS)
             fail_behind(hold);
     self_unlock();
+}
+
+/* ---- The monitor ---- */
+
+/* An interrupt counts as the program's own abort, unless a stream was already held for another cause. */
+static bool is_interrupted(const struct hold *hold)
+{
+    double interrupt = stall_last_interrupt();
+    return interrupt > hold->since - INTERRUPT_SECONDS &&
+           (interrupt < hold->since || team_status(hold->context->team) == SHMCCL_ERR_ABORTED);
+}
+
+/* Every rank's stop word is set before any counter, so the kernel behind a wait that was ended sees it. */
+void hold_watch(struct hold *hold)
+{
+    set_stop_words(hold);
+    hold_end_waits(hold);
+    if (!is_holding(hold))
+        return;
+    if (hold->since == 0)
+        hold->since = clock_now();
+    if (is_interrupted(hold)) {
+        fail_neighbours(hold, false);
+        team_abandon(hold->context->team);
+    } else if (clock_now() - hold->since > GRACE_SECONDS) {
+        end_process(hold, "has neither aborted nor destroyed the communicator within ten seconds");
+    }
 }
 
 /* ---- Calls that fail on the host ---- */

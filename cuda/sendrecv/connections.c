@@ -64,10 +64,11 @@ shmccl_status connections_copy_states(const struct connections *connections, enu
                                       cudaStream_t stream)
 {
     void *host = host_states(connections->context);
-    size_t bytes = states_bytes(connections->context->team->size);
+    int size = connections->context->team->size;
     bool is_to_host = direction == cudaMemcpyDeviceToHost;
     return CUDA_CHECK(cudaMemcpyAsync(is_to_host ? host : connections->states,
-                                      is_to_host ? connections->states : host, bytes, direction, stream));
+                                      is_to_host ? connections->states : host, states_bytes(size), direction,
+                                      stream));
 }
 
 /* ---- Opening ---- */

@@ -57,7 +57,7 @@ static shmccl_status give_up(const struct probe *probe)
 {
     probe->prober->is_wedged = true;
     return fail_route(probe, SHMCCL_ERR_TIMEOUT,
-                      phrase_format(" within %.0f s, and a GPU cannot take one back", PROBE_SECONDS));
+                      phrase_format(" within %.0f s, and it cannot be cancelled", PROBE_SECONDS));
 }
 
 /* For the status of a CUDA call. A display's watchdog ends a transfer that hangs before the deadline does. */

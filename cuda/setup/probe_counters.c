@@ -88,8 +88,8 @@ static shmccl_status run_wait(struct prober *prober, uint64_t target)
     prober->is_wedged = true;
     return team_fail(
         context->team, SHMCCL_ERR_TIMEOUT,
-        "%s: a stream wait did not end within %.0f s of its counter being reached, and a GPU cannot "
-        "take one back; set SHMCCL_ROUTE=staged, and see shmccl doctor",
+        "%s: a stream wait did not end within %.0f s of its counter being reached, and it cannot "
+        "be cancelled; set SHMCCL_ROUTE=staged, and see shmccl doctor",
         team_name_rank(context->team, context->team->rank).text, PROBE_SECONDS);
 }
 

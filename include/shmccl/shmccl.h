@@ -67,8 +67,7 @@ typedef enum shmccl_dtype {
 } shmccl_dtype;
 
 typedef enum shmccl_op {
-    SHMCCL_SUM =
-        0, /* integers wrap; float16 and bfloat16 are summed in float32 and rounded once; OR on bool */
+    SHMCCL_SUM = 0,  /* integers wrap; 8- and 16-bit floats are summed in float32, rounded once; OR on bool */
     SHMCCL_PROD = 1, /* AND on bool */
     SHMCCL_MIN = 2,  /* NaN if any rank has one */
     SHMCCL_MAX = 3,

@@ -231,8 +231,7 @@ void shmccl_comm_destroy(shmccl_comm *comm)
         return;
     group_forget(comm);
     if (comm->gpu) {
-        if (team_has_failed(&comm->team))
-            gpu_fail_dependents(comm->gpu);
+        gpu_fail_dependents(comm->gpu);
         team_abandon(&comm->team);
         gpu_run_past_holds(free_comm, comm);
     } else {

@@ -83,7 +83,7 @@ static ncclResult_t finish(const char *name, ncclComm_t comm, bool should_close)
     if (!comm)
         return ncclSuccess;
     NCCL_TRY(handle_acquire(name, comm));
-    bool was_aware = result_has_reported_failure();
+    bool was_aware = result_count_failures() != comm->earlier_failures;
     int is_idle = 1;
     ncclResult_t result = await_calls(name, comm, &is_idle);
     /* Closing releases held streams, so not for a program that has seen no failure and may ignore this. */
@@ -112,7 +112,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
     bool is_in_use = close_between_queries(comm) > 1;
     if (handle_outcome(__func__, comm, false) == ncclSuccess) {
         int is_idle = 0;
-        /* After a failure no CUDA call is made, since it might wait for a stream that is held. */
+        /* After a failure the query is left out, since CUDA might wait for a stream that is held. */
         if (!is_in_use && shmccl_comm_status(comm->inner) == SHMCCL_OK)
             shmccl_comm_query(comm->inner, &is_idle);
         if (!is_idle)

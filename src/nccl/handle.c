@@ -22,7 +22,7 @@ ncclComm_t handle_create(bool is_blocking, shmccl_comm *inner)
     ncclComm_t comm = malloc(sizeof *comm);
     if (!comm)
         return NULL;
-    *comm = (struct ncclComm){is_blocking, inner, .references = 1,
+    *comm = (struct ncclComm){is_blocking, inner, result_count_failures(), .references = 1,
                               .outcome = inner ? ncclSuccess : ncclInProgress};
     pthread_mutex_lock(&lock);
     comm->next = open_handles;

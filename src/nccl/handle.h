@@ -10,7 +10,8 @@
 
 struct ncclComm {
     bool is_blocking;
-    shmccl_comm *inner; /* once handle_outcome has given ncclSuccess */
+    shmccl_comm *inner;        /* once handle_outcome has given ncclSuccess */
+    unsigned earlier_failures; /* those reported before it was made, which say nothing of it */
 
     /* The rest is private, and under one lock. */
     int references;

@@ -11,6 +11,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char last_cause[CAUSE_BYTES];
 static char last_logged[CAUSE_BYTES];
+static _Atomic unsigned failure_count;
 
 /* Accepts the same spellings as the library. */
 static bool is_log_off(void)
@@ -45,16 +46,14 @@ ncclResult_t result_fail(const char *name, ncclResult_t result, const char *form
 void result_note_logged(void)
 {
     pthread_mutex_lock(&lock);
+    failure_count++;
     snprintf(last_logged, sizeof last_logged, "%s", shmccl_last_error());
     pthread_mutex_unlock(&lock);
 }
 
-bool result_has_reported_failure(void)
+unsigned result_count_failures(void)
 {
-    pthread_mutex_lock(&lock);
-    bool has_reported = *last_logged;
-    pthread_mutex_unlock(&lock);
-    return has_reported;
+    return failure_count;
 }
 
 ncclResult_t result_of(shmccl_status status)

@@ -18,8 +18,8 @@ ncclResult_t result_fail(const char *name, ncclResult_t result, const char *form
 /* Says that this thread's last error is the failure of a communicator, which shmccl logs itself. */
 void result_note_logged(void);
 
-/* Whether any call has returned such a failure to the program. */
-bool result_has_reported_failure(void);
+/* How often a call has returned such a failure to the program. */
+unsigned result_count_failures(void);
 
 ncclResult_t result_of(shmccl_status status);
 

@@ -100,6 +100,7 @@ HOST_DEVICE void move_resolve(const struct walk *walk, const struct move *move, 
                               struct locations *locations)
 {
     const struct step *step = move->step;
+    locations->source_count = step->source_count;
     for (int index = 0; index < step->source_count; index++)
         locations->sources[index] = operand_resolve(walk, move, map, index);
     int count = 0;
@@ -111,7 +112,6 @@ HOST_DEVICE void move_resolve(const struct walk *walk, const struct move *move, 
             locations->destinations[count++] = next;
         has_outbox |= is_outbox;
     }
-    locations->source_count = step->source_count;
     locations->destination_count = count;
 }
 

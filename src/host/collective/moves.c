@@ -100,12 +100,11 @@ enum task_state moves_advance(struct task *task)
 {
     struct host *host = task->executor;
     struct move move;
-    struct locations locations;
     for (bool has_moved = false; walk_find(&host->walk, &move); has_moved = true) {
         if (team_has_failed(host->team))
             return task_end(task, team_status(host->team));
-        move_resolve(&host->walk, &move, &host->map, &locations);
-        enum task_state state = try_move(task, &move, &locations, true);
+        move_resolve(&host->walk, &move, &host->map, &host->locations);
+        enum task_state state = try_move(task, &move, &host->locations, true);
         if (state != TASK_MOVED)
             return state == TASK_BLOCKED && has_moved ? TASK_MOVED : state;
     }

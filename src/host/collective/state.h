@@ -37,6 +37,7 @@ struct host {
     char *headers; /* rank 0's; the others follow at header_stride */
     uint64_t kind_word;
     struct walk walk;
+    struct locations locations; /* of the current move */
     bool is_walking;
     int matched; /* the ranks whose headers have been checked */
     uint64_t checksum;

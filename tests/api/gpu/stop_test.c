@@ -292,6 +292,8 @@ enum discovery {
     BY_ABORT,
     BY_QUERY,
     BY_GROUP,
+    BY_DESTROY,
+    BY_INTERRUPT,
     DISCOVERIES
 };
 
@@ -312,8 +314,15 @@ static void call_behind_a_failed_call(struct rank *rank)
     shmccl_comm *doomed = split_without(rank, 2);
     shmccl_comm *healthy = split_without(rank, VICTIM);
     ranks_barrier();
-    if (rank->index == VICTIM)
+    if (rank->index == VICTIM && discovery == BY_INTERRUPT) {
+        await_failure(doomed);
+        shmccl_comm_destroy(doomed);
+        return;
+    }
+    if (rank->index == VICTIM) {
+        clock_sleep(discovery == BY_DESTROY ? 0.5 : 0);
         raise(SIGKILL);
+    }
     if (doomed && discovery == BY_GROUP) {
         CHECK_ERROR(shmccl_barrier(doomed), SHMCCL_ERR_PEER_LOST, "rank 1");
         CHECK_OK(shmccl_group_start());
@@ -324,14 +333,21 @@ static void call_behind_a_failed_call(struct rank *rank)
     if (doomed && discovery == BY_GROUP)
         CHECK_ERROR(shmccl_group_end(), SHMCCL_ERR_PEER_LOST, "none of the group's calls ran");
     enqueue_marker(marker, rank->stream);
-    if (doomed) {
+    if (doomed && discovery == BY_DESTROY) {
+        shmccl_comm_destroy(doomed);
+        doomed = NULL;
+    } else if (doomed && discovery == BY_INTERRUPT) {
+        for (; shmccl_comm_status(doomed) == SHMCCL_OK; clock_sleep(0.3))
+            shmccl_interrupt();
+    } else if (doomed) {
         await_failure(doomed);
         for (int is_idle; discovery == BY_QUERY && shmccl_comm_query(healthy, &is_idle) == SHMCCL_OK;)
             clock_sleep(1e-2);
         shmccl_comm_abort(doomed);
     }
     await_failure(healthy);
-    check_held(marker, rank->stream, A_WHILE);
+    if (!doomed || discovery != BY_INTERRUPT) /* which releases all of that rank's streams */
+        check_held(marker, rank->stream, A_WHILE);
     shmccl_comm_destroy(healthy);
     shmccl_comm_destroy(doomed);
     check_released(marker, rank->stream);

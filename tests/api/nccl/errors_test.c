@@ -142,6 +142,16 @@ GPU_TEST(errors, a_group_does_not_wait_for_a_split_whose_other_rank_gave_a_bad_c
 
 static void disagree(struct rank *rank)
 {
+    /* A failure that the program has recovered from does not make it aware of the next. */
+    ncclComm_t earlier = nccl_join(rank);
+    ranks_barrier();
+    if (rank->index == 0)
+        CHECK_NCCL(nccl_issue(trial_prepare(rank, SOME_SUM), SOME_SUM, earlier, rank->stream));
+    else
+        CHECK_RESULT(nccl_await_change(earlier, ncclSuccess), ncclRemoteError, "abort");
+    CHECK_NCCL(ncclCommAbort(earlier));
+    ranks_barrier();
+
     ncclComm_t comm = nccl_join(rank);
     struct call call = {ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 50 + rank->index};
     CHECK_NCCL(nccl_issue(trial_prepare(rank, call), call, comm, rank->stream));
