@@ -33,9 +33,9 @@ static __device__ void publish_header(const kernel_call &call, uint64_t sequence
 
 /*
  * For thread `rank`, which gives that rank's checksum. On a header that differs it goes on waiting: the
- * monitor sees the header too, writes the error text, and stops the kernel. The thread of this rank itself
- * checks for a failure instead, since a failure also ends the stream waits of the copy engines, which then
- * move garbage.
+ * monitor sees the header too, writes the error text, and stops the kernel. The stop word is read after the
+ * header, in one trip with its fields: a failure releases a peer's held stream and the copy engines' waits,
+ * and what they move then is garbage.
  */
 static __device__ bool await_header(const kernel_call &call, int rank, uint64_t sequence, uint64_t &checksum)
 {
@@ -48,8 +48,9 @@ static __device__ bool await_header(const kernel_call &call, int rank, uint64_t 
             uint64_t kind = load_relaxed(&theirs->kind);
             uint64_t count = load_relaxed(&theirs->count);
             checksum = load_relaxed(&theirs->checksum);
-            if (kind == call.kind && count == call.count)
-                return spin.has_ended_well();
+            bool has_failed = load_stop(call.self) != STOP_NONE;
+            if (has_failed || (kind == call.kind && count == call.count))
+                return !has_failed;
         }
         if (!spin.goes_on())
             return false;

@@ -50,10 +50,9 @@ static __device__ bool take_turn(const kernel_sendrecv &sendrecv, endpoint_curso
     return true;
 }
 
-/* Gives thread 0 the stop word: as it was at the start, or when the block stopped waiting. */
+/* Gives thread 0 the stop word as it is after the last move, whose sender a failure may have released. */
 static __device__ uint64_t run_sendrecv(const kernel_sendrecv &sendrecv)
 {
-    uint64_t stop = threadIdx.x == 0 ? load_stop(sendrecv.self) : STOP_NONE;
     __shared__ endpoint_cursor cursors[MOST_ENDPOINTS];
     endpoint_cursor *cursor =
         static_cast<int>(threadIdx.x) < sendrecv.endpoint_count ? &cursors[threadIdx.x] : nullptr;
@@ -69,14 +68,12 @@ static __device__ uint64_t run_sendrecv(const kernel_sendrecv &sendrecv)
             continue;
         }
         bool may_poll = sendrecv.poll_limit == ENDLESS_POLLS || polls++ < sendrecv.poll_limit;
-        if (__syncthreads_and(may_poll && (threadIdx.x > 0 || spin.goes_on())))
-            continue;
-        stop = threadIdx.x == 0 ? load_stop(sendrecv.self) : STOP_NONE;
-        break;
+        if (!__syncthreads_and(may_poll && (threadIdx.x > 0 || spin.goes_on())))
+            break;
     }
     if (cursor)
         endpoint_close(cursor);
-    return stop;
+    return threadIdx.x == 0 ? load_stop(sendrecv.self) : STOP_NONE;
 }
 
 /* With a limit on its polls the host follows the batch, and it is the host that holds the streams. */

@@ -79,12 +79,6 @@ class Spin
         return polls % POLLS_PER_STOP_CHECK != 0 || load_relaxed(stop) == STOP_NONE;
     }
 
-    /* For a wait that has ended. A peer that was held may have sent wrong data since its release. */
-    __device__ bool has_ended_well() const
-    {
-        return polls < EAGER_POLLS || load_relaxed(stop) == STOP_NONE;
-    }
-
   private:
     static constexpr unsigned EAGER_POLLS = 64;
     static constexpr unsigned POLLS_PER_STOP_CHECK = 8;

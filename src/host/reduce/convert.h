@@ -46,6 +46,7 @@ FOLDED vector narrow_bfloat16(struct widened values)
 }
 
 /* Compilers vectorise these loops, but not once they are inlined into the unrolled reductions. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `type` names a type
 #define DEFINE_CONVERTERS(NAME, name, type, widen, narrow)                                                   \
     static __attribute__((noinline, unused)) void widen_##NAME(const void *restrict from, void *restrict to) \
     {                                                                                                        \
@@ -62,6 +63,7 @@ FOLDED vector narrow_bfloat16(struct widened values)
         for (size_t lane = 0; lane < WIDENED_LANES; lane++)                                                  \
             ((stored *)to)[lane] = narrow(((const bits *)from)[lane]);                                       \
     }
+// NOLINTEND(bugprone-macro-parentheses)
 EACH_NARROW_TYPE(DEFINE_CONVERTERS)
 
 /* From the stored form to the accumulator's. */

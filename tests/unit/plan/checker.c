@@ -230,7 +230,7 @@ static struct symbol combine_sources(struct pipeline *pipeline, int rank, struct
                                      const struct move *move, const struct locations *locations, size_t cell)
 {
     struct symbol sum = {0};
-    for (int index = 0; index < (move->step->reduces ? locations->source_count : 1); index++) {
+    for (int index = 0; index < locations->source_count && (index == 0 || move->step->reduces); index++) {
         const struct location *source = &locations->sources[index];
         struct symbol next = source->kind == OPERAND_SLOT ? read_slot(pipeline, rank, move, source, cell)
                                                           : *buffer_cell(pipeline, memory, source, cell);
