@@ -97,7 +97,7 @@ HOST_DEVICE struct location operand_resolve(const struct walk *walk, const struc
 
 /* Leaves out the destinations that need no write: the outbox for a second reader, and a copy onto itself. */
 HOST_DEVICE void move_resolve(const struct walk *walk, const struct move *move, const struct memory_map *map,
-                              struct locations *locations)
+                              struct locations *__restrict__ locations)
 {
     const struct step *step = move->step;
     locations->source_count = step->source_count;

@@ -96,15 +96,17 @@ enum task_state moves_try(struct task *task, const struct move *move, const stru
     return try_move(task, move, locations, false);
 }
 
-enum task_state moves_advance(struct task *task)
+__attribute__((flatten)) enum task_state moves_advance(struct task *task)
 {
     struct host *host = task->executor;
     struct move move;
     for (bool has_moved = false; walk_find(&host->walk, &move); has_moved = true) {
         if (team_has_failed(host->team))
             return task_end(task, team_status(host->team));
-        move_resolve(&host->walk, &move, &host->map, &host->locations);
+        if (!host->is_resolved)
+            move_resolve(&host->walk, &move, &host->map, &host->locations);
         enum task_state state = try_move(task, &move, &host->locations, true);
+        host->is_resolved = state == TASK_BLOCKED;
         if (state != TASK_MOVED)
             return state == TASK_BLOCKED && has_moved ? TASK_MOVED : state;
     }
@@ -124,6 +126,7 @@ void moves_begin(struct host *host, struct call *call)
     host->map.output = call->output;
     host->map.placement.placement = placement_for(schedule, kind_has_common_length(call->signature.kind));
     host->is_walking = true;
+    host->is_resolved = false;
     /* A value read many calls ago could pass for one after the wrap. */
     for (int rank = 0; rank < host->size; rank++)
         host->seen[rank] = host->channel.base - CALL_POSITIONS;

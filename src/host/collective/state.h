@@ -38,6 +38,7 @@ struct host {
     uint64_t kind_word;
     struct walk walk;
     struct locations locations; /* of the current move */
+    bool is_resolved;           /* `locations` was filled before that move had to wait */
     bool is_walking;
     int matched; /* the ranks whose headers have been checked */
     uint64_t checksum;
