@@ -1,7 +1,14 @@
-/* One line on stderr for each message, written whole so that ranks do not interleave. */
+/*
+ * One line on stderr for each message, written whole so that ranks do not interleave.
+ *
+ * stderr may be a pipe that nobody reads, and a warning must not keep a failure from being found or returned.
+ * So a thread of its own writes warnings. Other lines were asked for, and their caller writes them.
+ */
 #pragma once
 
 #include "base/error.h"
+
+#include <stdbool.h>
 
 enum log_level {
     LOG_OFF,
@@ -15,4 +22,9 @@ struct logger {
     int rank;
 };
 
+/* Ends with log_flush(). */
 void log_write(const struct logger *logger, enum log_level level, const char *format, ...) PRINTF_LIKE(3);
+/* Waits until all warnings are written, unless stderr takes no more or this thread must not wait. */
+void log_flush(void);
+/* Says whether the calling thread may wait in log_flush, as each may at first. */
+void log_allow_waiting(bool is_allowed);

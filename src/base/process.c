@@ -16,6 +16,7 @@ enum {
     FIELD_STATE = 3,
     FIELD_PARENT = 4,
     FIELD_FLAGS = 9,
+    FIELD_THREADS = 20,
     FIELD_START_TIME = 22
 };
 
@@ -51,6 +52,11 @@ static uint64_t stat_field(pid_t process, int wanted)
 pid_t process_parent(pid_t process)
 {
     return (pid_t)stat_field(process, FIELD_PARENT);
+}
+
+int process_thread_count(pid_t process)
+{
+    return (int)stat_field(process, FIELD_THREADS);
 }
 
 bool process_is_dying(pid_t process)

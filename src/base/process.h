@@ -10,6 +10,8 @@
 /* 0 if the process is gone, or its parent is outside the namespace. */
 pid_t process_parent(pid_t process);
 
+int process_thread_count(pid_t process); /* 0 if it is gone */
+
 /* Whether it has begun to exit or to dump its core. */
 bool process_is_dying(pid_t process);
 

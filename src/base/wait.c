@@ -1,6 +1,7 @@
 #include "base/wait.h"
 
 #include "base/clock.h"
+#include "base/self.h"
 
 #include <limits.h>
 #include <linux/futex.h>
@@ -24,7 +25,9 @@ void bell_ring(struct bell *bell)
 void bell_sleep(struct bell *bell, uint32_t rings, double seconds)
 {
     struct timespec span = clock_timespec(seconds);
+    self_count_asleep(1);
     syscall(SYS_futex, &bell->rings, FUTEX_WAIT, rings, &span, NULL, 0);
+    self_count_asleep(-1);
 }
 
 void wait_asleep(const struct awaited *awaited)
