@@ -14,6 +14,8 @@ enum record_kind {
 
 struct unexpected_message {
     TAILQ_ENTRY(unexpected_message) link;
+    struct table_entry by_tag;
+    struct table_entry by_serial;
     struct record record;
     char payload[];
 };
@@ -52,17 +54,46 @@ shmccl_status transfer_outcome(const struct transfer *transfer)
                      transfer->error_text ? transfer->error_text : shmccl_status_name(transfer->status));
 }
 
-static void leave_background(struct connection *connection)
+static void enter_state(struct connection *connection, struct transfer *transfer, enum transfer_state state)
 {
-    if (--connection->background_count == 0)
+    transfer->state = state;
+    TAILQ_INSERT_TAIL(&connection->queues[state], transfer, link);
+    if (state == TRANSFER_RECV_POSTED)
+        table_add(&connection->receives_by_tag, &transfer->entry, transfer->message.tag);
+    else if (state == TRANSFER_RTS_SENT)
+        table_add(&connection->sends_by_serial, &transfer->entry, transfer->serial);
+}
+
+static void leave_state(struct connection *connection, struct transfer *transfer)
+{
+    TAILQ_REMOVE(&connection->queues[transfer->state], transfer, link);
+    if (transfer->state == TRANSFER_RECV_POSTED)
+        table_remove(&connection->receives_by_tag, &transfer->entry);
+    else if (transfer->state == TRANSFER_RTS_SENT)
+        table_remove(&connection->sends_by_serial, &transfer->entry);
+}
+
+static void enter_background(struct connection *connection, struct transfer *transfer)
+{
+    if (TAILQ_EMPTY(&connection->background))
+        atomic_fetch_or(connection->background_peers, rank_bit(connection->peer));
+    TAILQ_INSERT_TAIL(&connection->background, transfer, wait_link);
+}
+
+static void leave_background(struct connection *connection, struct transfer *transfer)
+{
+    TAILQ_REMOVE(&connection->background, transfer, wait_link);
+    if (TAILQ_EMPTY(&connection->background))
         atomic_fetch_and(connection->background_peers, ~rank_bit(connection->peer));
 }
 
 static void end(struct connection *connection, struct transfer *transfer, shmccl_status status)
 {
-    TAILQ_REMOVE(&connection->queues[transfer->state], transfer, link);
-    if (!transfer->remaining)
-        leave_background(connection);
+    leave_state(connection, transfer);
+    if (transfer->remaining)
+        TAILQ_REMOVE(&connection->waited, transfer, wait_link);
+    else
+        leave_background(connection, transfer);
     transfer_end(transfer, status);
 }
 
@@ -73,9 +104,8 @@ static struct transfer *first_in(const struct connection *connection, enum trans
 
 static void set_state(struct connection *connection, struct transfer *transfer, enum transfer_state state)
 {
-    TAILQ_REMOVE(&connection->queues[transfer->state], transfer, link);
-    transfer->state = state;
-    TAILQ_INSERT_TAIL(&connection->queues[state], transfer, link);
+    leave_state(connection, transfer);
+    enter_state(connection, transfer, state);
 }
 
 static void count_data(struct connection *connection, struct transfer *transfer, uint64_t bytes)
@@ -84,6 +114,30 @@ static void count_data(struct connection *connection, struct transfer *transfer,
     transfer->done += bytes;
     if (transfer->done == transfer->message.bytes)
         end(connection, transfer, SHMCCL_OK);
+}
+
+/* ---- Unexpected messages ---- */
+
+static void keep_unexpected(struct connection *connection, struct unexpected_message *unexpected)
+{
+    TAILQ_INSERT_TAIL(&connection->unexpected_queue, unexpected, link);
+    table_add(&connection->unexpected_by_tag, &unexpected->by_tag, unexpected->record.tag);
+    if (connection->peer == connection->team->rank)
+        table_add(&connection->unexpected_by_serial, &unexpected->by_serial, unexpected->record.serial);
+}
+
+static struct unexpected_message *find_unexpected(struct connection *connection, int tag)
+{
+    return TABLE_FIND(&connection->unexpected_by_tag, tag, struct unexpected_message, by_tag);
+}
+
+static void drop_unexpected(struct connection *connection, struct unexpected_message *unexpected)
+{
+    TAILQ_REMOVE(&connection->unexpected_queue, unexpected, link);
+    table_remove(&connection->unexpected_by_tag, &unexpected->by_tag);
+    if (connection->peer == connection->team->rank)
+        table_remove(&connection->unexpected_by_serial, &unexpected->by_serial);
+    free(unexpected);
 }
 
 /* ---- Reading ---- */
@@ -121,9 +175,7 @@ static void match(struct connection *connection, struct transfer *receive, const
 
 static shmccl_status read_eager_or_rts(struct connection *connection, const struct record *record)
 {
-    struct transfer *receive = first_in(connection, TRANSFER_RECV_POSTED);
-    while (receive && receive->message.tag != record->tag)
-        receive = TAILQ_NEXT(receive, link);
+    struct transfer *receive = TABLE_FIND(&connection->receives_by_tag, record->tag, struct transfer, entry);
     if (receive) {
         TRY(check_match(connection, receive, record));
         pipe_take(&connection->in, record, receive->message.buffer);
@@ -136,15 +188,13 @@ static shmccl_status read_eager_or_rts(struct connection *connection, const stru
                               error_system("cannot keep a message from rank %d", connection->peer));
     unexpected->record = *record;
     pipe_take(&connection->in, record, unexpected->payload);
-    TAILQ_INSERT_TAIL(&connection->unexpected_queue, unexpected, link);
+    keep_unexpected(connection, unexpected);
     return SHMCCL_OK;
 }
 
 static shmccl_status read_cts(struct connection *connection, const struct record *record)
 {
-    struct transfer *send = first_in(connection, TRANSFER_RTS_SENT);
-    while (send && send->serial != record->serial)
-        send = TAILQ_NEXT(send, link);
+    struct transfer *send = TABLE_FIND(&connection->sends_by_serial, record->serial, struct transfer, entry);
     if (!send || record->bytes > 0)
         return fail_damaged(connection);
     pipe_take(&connection->in, record, NULL);
@@ -180,14 +230,6 @@ static shmccl_status read_records(struct connection *connection)
     return SHMCCL_OK;
 }
 
-static struct unexpected_message *find_unexpected(const struct connection *connection, int tag)
-{
-    struct unexpected_message *unexpected = TAILQ_FIRST(&connection->unexpected_queue);
-    while (unexpected && unexpected->record.tag != tag)
-        unexpected = TAILQ_NEXT(unexpected, link);
-    return unexpected;
-}
-
 static void match_unexpected(struct connection *connection, struct transfer *receive)
 {
     struct unexpected_message *unexpected = find_unexpected(connection, receive->message.tag);
@@ -196,8 +238,7 @@ static void match_unexpected(struct connection *connection, struct transfer *rec
     if (unexpected->record.bytes > 0)
         memcpy(receive->message.buffer, unexpected->payload, unexpected->record.bytes);
     match(connection, receive, &unexpected->record);
-    TAILQ_REMOVE(&connection->unexpected_queue, unexpected, link);
-    free(unexpected);
+    drop_unexpected(connection, unexpected);
 }
 
 /* ---- Writing. Each function tells whether it wrote a record. ---- */
@@ -295,12 +336,14 @@ bool connection_progress(struct connection *connection)
 static void post(struct connection *connection, struct transfer *transfer)
 {
     /* Set first, so that the progress thread knows this peer before any event that progress() misses. */
-    if (!transfer->remaining && connection->background_count++ == 0)
-        atomic_fetch_or(connection->background_peers, rank_bit(connection->peer));
+    if (!transfer->remaining)
+        enter_background(connection, transfer);
+    else
+        TAILQ_INSERT_TAIL(&connection->waited, transfer, wait_link);
     transfer->is_posted = true;
     transfer->serial = ++connection->serial;
-    transfer->state = transfer->message.is_send ? TRANSFER_SEND_POSTED : TRANSFER_RECV_POSTED;
-    TAILQ_INSERT_TAIL(&connection->queues[transfer->state], transfer, link);
+    enter_state(connection, transfer,
+                transfer->message.is_send ? TRANSFER_SEND_POSTED : TRANSFER_RECV_POSTED);
     if (!transfer->message.is_send)
         match_unexpected(connection, transfer);
     progress(connection);
@@ -329,7 +372,8 @@ void connection_begin_wait(struct connection *connection, struct transfer *trans
     if (!atomic_load(&transfer->has_ended)) {
         atomic_store(remaining, 1);
         transfer->remaining = remaining;
-        leave_background(connection);
+        leave_background(connection, transfer);
+        TAILQ_INSERT_TAIL(&connection->waited, transfer, wait_link);
     }
     unlock(connection);
 }
@@ -338,38 +382,32 @@ void connection_begin_wait(struct connection *connection, struct transfer *trans
 
 static void withdraw_rts(struct connection *connection, const struct transfer *send)
 {
-    struct unexpected_message *unexpected = TAILQ_FIRST(&connection->unexpected_queue);
-    while (unexpected->record.serial != send->serial)
-        unexpected = TAILQ_NEXT(unexpected, link);
-    TAILQ_REMOVE(&connection->unexpected_queue, unexpected, link);
-    free(unexpected);
+    drop_unexpected(connection, TABLE_FIND(&connection->unexpected_by_serial, send->serial,
+                                           struct unexpected_message, by_serial));
 }
 
 void connection_refuse_unmatched(struct connection *connection, const _Atomic size_t *remaining)
 {
     lock(connection);
     bool is_idle = !progress(connection);
-    for (int state = TRANSFER_RTS_SENT; state <= TRANSFER_RECV_POSTED && is_idle; state++) {
-        for (struct transfer *transfer = first_in(connection, state), *next; transfer; transfer = next) {
-            next = TAILQ_NEXT(transfer, link);
-            if (transfer->is_request || transfer->remaining != remaining)
-                continue;
-            if (state == TRANSFER_RTS_SENT)
-                withdraw_rts(connection, transfer);
-            end(connection, transfer, message_refuse_unmatched(&transfer->message));
-        }
+    for (struct transfer *transfer = TAILQ_FIRST(&connection->waited), *next; transfer && is_idle;
+         transfer = next) {
+        next = TAILQ_NEXT(transfer, wait_link);
+        bool is_unmatched = transfer->state == TRANSFER_RTS_SENT || transfer->state == TRANSFER_RECV_POSTED;
+        if (!is_unmatched || transfer->is_request || transfer->remaining != remaining)
+            continue;
+        if (transfer->state == TRANSFER_RTS_SENT)
+            withdraw_rts(connection, transfer);
+        end(connection, transfer, message_refuse_unmatched(&transfer->message));
     }
     unlock(connection);
 }
 
+/* The transfer that has been waited for the longest, or else the oldest in the background. */
 static const struct transfer *find_oldest(const struct connection *connection, bool must_have_waiter)
 {
-    const struct transfer *oldest = NULL;
-    for (int state = 0; state < TRANSFER_STATE_COUNT; state++)
-        for (const struct transfer *each = first_in(connection, state); each; each = TAILQ_NEXT(each, link))
-            if ((each->remaining || !must_have_waiter) && (!oldest || each->serial < oldest->serial))
-                oldest = each;
-    return oldest;
+    const struct transfer *waited = TAILQ_FIRST(&connection->waited);
+    return waited || must_have_waiter ? waited : TAILQ_FIRST(&connection->background);
 }
 
 /* Only a transfer with a waiter times out. While it is unmatched, other tags' traffic is no progress. */
@@ -405,6 +443,8 @@ void connection_open(struct connection *connection)
     pthread_mutex_init(&connection->lock, NULL);
     for (int state = 0; state < TRANSFER_STATE_COUNT; state++)
         TAILQ_INIT(&connection->queues[state]);
+    TAILQ_INIT(&connection->waited);
+    TAILQ_INIT(&connection->background);
     TAILQ_INIT(&connection->unexpected_queue);
 }
 
@@ -420,6 +460,6 @@ void connection_close(struct connection *connection)
     for (struct unexpected_message *unexpected = TAILQ_FIRST(&connection->unexpected_queue), *next;
          unexpected; unexpected = next) {
         next = TAILQ_NEXT(unexpected, link);
-        free(unexpected);
+        drop_unexpected(connection, unexpected);
     }
 }

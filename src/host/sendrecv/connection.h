@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "base/table.h"
 #include "host/sendrecv/pipe.h"
 #include "monitor/message.h"
 #include "monitor/stall.h"
@@ -41,9 +42,11 @@ struct transfer {
     _Atomic size_t *remaining;
     enum transfer_state state;
     uint64_t serial;
-    uint64_t rts_serial; /* of a receive: the serial of the send that it has matched */
-    uint64_t done;       /* bytes */
-    TAILQ_ENTRY(transfer) link;
+    uint64_t rts_serial;             /* of a receive: the serial of the send that it has matched */
+    uint64_t done;                   /* bytes */
+    TAILQ_ENTRY(transfer) link;      /* in the queue of its state */
+    TAILQ_ENTRY(transfer) wait_link; /* in `waited` or in `background` */
+    struct table_entry entry;        /* in receives_by_tag or in sends_by_serial */
 };
 
 /* Ends a transfer that is on no connection. A failure takes its text from this thread's last error. */
@@ -56,13 +59,18 @@ struct connection {
     int peer;
     struct pipe out;
     struct pipe in;
-    _Atomic uint64_t *background_peers; /* has this peer's bit while background_count is not 0 */
+    _Atomic uint64_t *background_peers; /* has this peer's bit while `background` is not empty */
 
     pthread_mutex_t turnstile;
     pthread_mutex_t lock;
     TAILQ_HEAD(, transfer) queues[TRANSFER_STATE_COUNT];
+    TAILQ_HEAD(, transfer) waited;                     /* transfers with a waiter, the longest wait first */
+    TAILQ_HEAD(, transfer) background;                 /* the others, the oldest first */
+    struct table receives_by_tag;                      /* those in TRANSFER_RECV_POSTED */
+    struct table sends_by_serial;                      /* those in TRANSFER_RTS_SENT */
     TAILQ_HEAD(, unexpected_message) unexpected_queue; /* eager and RTS records without a receive */
-    size_t background_count;
+    struct table unexpected_by_tag;
+    struct table unexpected_by_serial; /* only from this rank itself, whose sends can be withdrawn */
     uint64_t serial;
     uint64_t credit_spent;
     uint64_t credit_seen;
