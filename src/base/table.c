@@ -29,7 +29,7 @@ static void grow(struct table *table)
 {
     struct table grown = {.bucket_count = 4 * (table->buckets ? table->bucket_count : KEYS_IN_ONLY_BUCKET),
                           .key_count = table->key_count};
-    grown.buckets = (struct table_entry **)calloc(grown.bucket_count, sizeof *grown.buckets);
+    grown.buckets = (struct table_entry **)calloc(grown.bucket_count, sizeof(struct table_entry *));
     if (!grown.buckets)
         return;
     move_chain(table->only_bucket, &grown);
