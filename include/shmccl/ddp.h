@@ -15,6 +15,10 @@
  *
  * All ranks make the calls marked "collective", in the same order. One thread at a time may use a handle.
  * After a failure shmccl_last_error() has the full message. A world of one sends nothing and never waits.
+ *
+ * Calls that need their own collectives' results give SHMCCL_ERR_UNSUPPORTED after shmccl_group_start, and
+ * change nothing: init, on_primary, broadcast, wrap, set_weight and finish, and on a GPU also mark_ready and
+ * the broadcasts of a model.
  */
 #ifndef SHMCCL_DDP_H
 #define SHMCCL_DDP_H

@@ -22,7 +22,8 @@ void *group_find_or_record(const shmccl_comm *comm, const struct task *task, siz
  */
 shmccl_status group_note(shmccl_status status);
 
-/* For calls that cannot be deferred: an error if a group is open. */
+/* For calls that use a collective's result themselves, and so cannot be deferred: an error in an open group.
+ */
 shmccl_status group_refuse(const char *name);
 
 /* The communicator is being destroyed. If the open group has calls on it, the group fails. */

@@ -53,6 +53,7 @@ static shmccl_status choose_device(shmccl_ddp_backend backend, const struct laun
 shmccl_status shmccl_ddp_init(shmccl_ddp_backend backend, const shmccl_config *config, shmccl_ddp **ddp)
 {
     REFUSE_NULL(ddp);
+    TRY(group_refuse(__func__));
     if (backend != SHMCCL_DDP_AUTO && backend != SHMCCL_DDP_CPU && backend != SHMCCL_DDP_GPU)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: there is no backend %d", __func__, (int)backend);
     struct launch launch;
@@ -168,6 +169,7 @@ shmccl_status shmccl_ddp_on_primary(shmccl_ddp *ddp, shmccl_ddp_task *task, void
 {
     REFUSE_NULL(ddp);
     REFUSE_NULL(task);
+    TRY(group_refuse(__func__));
     const char *reason = shmccl_ddp_is_primary(ddp) ? task(context) : NULL;
     return job_agree(ddp->comm,
                      reason ? error_set(SHMCCL_ERR_ABORTED, "on the primary: %s", reason) : SHMCCL_OK);
@@ -193,6 +195,7 @@ shmccl_status shmccl_ddp_broadcast(shmccl_ddp *ddp, void **bytes, size_t *length
     REFUSE_NULL(ddp);
     REFUSE_NULL(bytes);
     REFUSE_NULL(length);
+    TRY(group_refuse(__func__));
     bool primary = shmccl_ddp_is_primary(ddp);
     uint64_t count = primary ? *length : 0;
     TRY(shmccl_broadcast(&count, &count, 1, SHMCCL_UINT64, PRIMARY, ddp->comm, SHMCCL_HOST));

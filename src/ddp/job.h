@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "comm/group.h"
 
 #include <shmccl/ddp.h>
 
@@ -29,7 +30,7 @@ struct shmccl_ddp {
 
 /*
  * Collective. Each rank gives the status of something that it did alone. If any failed, all return the status
- * and message of the lowest such rank, and the communicator stays usable.
+ * and message of the lowest such rank, and the communicator stays usable. No group may be open.
  */
 shmccl_status job_agree(shmccl_comm *comm, shmccl_status own);
 

@@ -65,6 +65,9 @@ shmccl_status shmccl_ddp_mark_ready(shmccl_ddp_model *model, int parameter)
                          "%s: the gradient of \"%s\" was marked twice in one backward pass; mark a shared "
                          "parameter after its last use, and end each pass with shmccl_ddp_finish",
                          __func__, model->parameters.items[parameter].name);
+    /* On the host the worker makes the calls, and its thread is in no group. */
+    if (training->side_stream && !training->no_sync)
+        TRY(group_refuse(__func__));
     training->in_pass = true;
     training->marked[parameter] = true;
     training->used[parameter] = true;
@@ -118,6 +121,8 @@ shmccl_status shmccl_ddp_finish(shmccl_ddp_model *model)
 {
     TRY(model_check(model, MODEL_WRAPPED, __func__));
     struct training *training = model->training;
+    if (!training->no_sync)
+        TRY(group_refuse(__func__));
     training->in_pass = false;
     memset(training->marked, 0, model->parameters.count * sizeof *training->marked);
     if (training->no_sync)
@@ -150,6 +155,7 @@ shmccl_status shmccl_ddp_no_sync(shmccl_ddp_model *model, bool on)
 shmccl_status shmccl_ddp_set_weight(shmccl_ddp_model *model, double weight)
 {
     TRY(model_check(model, MODEL_IDLE, __func__));
+    TRY(group_refuse(__func__));
     struct training *training = model->training;
     double weights[SHMCCL_MAX_RANKS] = {weight};
     if (training->comm)

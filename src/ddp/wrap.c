@@ -70,6 +70,7 @@ shmccl_status shmccl_ddp_wrap(shmccl_ddp_model *model)
     REFUSE_NULL(model);
     if (model->training)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: the model is wrapped already", __func__);
+    TRY(group_refuse(__func__));
     TRY(model_compare(model));
     if (model->parameters.count == 0)
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: the model has no parameters", __func__);
@@ -79,8 +80,11 @@ shmccl_status shmccl_ddp_wrap(shmccl_ddp_model *model)
     return status;
 }
 
-static shmccl_status broadcast_list(const struct training *training, const struct tensor_list *list)
+static shmccl_status broadcast_list(const struct training *training, const struct tensor_list *list,
+                                    const char *call)
 {
+    if (training->side_stream)
+        TRY(group_refuse(call));
     if (!training->comm)
         return SHMCCL_OK;
     shmccl_stream stream = SHMCCL_HOST;
@@ -101,11 +105,11 @@ static shmccl_status broadcast_list(const struct training *training, const struc
 shmccl_status shmccl_ddp_broadcast_parameters(shmccl_ddp_model *model)
 {
     TRY(model_check(model, MODEL_IDLE, __func__));
-    return broadcast_list(model->training, &model->parameters);
+    return broadcast_list(model->training, &model->parameters, __func__);
 }
 
 shmccl_status shmccl_ddp_broadcast_buffers(shmccl_ddp_model *model)
 {
     TRY(model_check(model, MODEL_IDLE, __func__));
-    return broadcast_list(model->training, &model->buffers);
+    return broadcast_list(model->training, &model->buffers, __func__);
 }

@@ -250,3 +250,47 @@ CASE_ON(step, an_abort_ends_the_waits_of_the_job_and_of_all_its_models, "2x4090"
 {
     ranks_run((struct team){.size = 2, .on_gpu = ON_GPU}, aborts_from_a_thread, NULL);
 }
+
+#define REFUSED_IN_GROUP(call) CHECK_ERROR(call, SHMCCL_ERR_UNSUPPORTED, "cannot be part of a group")
+
+static const char *must_not_run(void *context)
+{
+    CHECK(context, "the task ran");
+    return NULL;
+}
+
+TOY_TEST(step, a_group_refuses_the_calls_that_need_their_own_results)
+{
+    struct toy toy = toy_describe(rank, toy_layers);
+    CHECK_OK(shmccl_group_start());
+    REFUSED_IN_GROUP(shmccl_ddp_init(SHMCCL_DDP_CPU, NULL, &(shmccl_ddp *){NULL}));
+    REFUSED_IN_GROUP(shmccl_ddp_on_primary(toy.ddp, must_not_run, NULL));
+    REFUSED_IN_GROUP(shmccl_ddp_broadcast(toy.ddp, &(void *){NULL}, &(size_t){0}));
+    REFUSED_IN_GROUP(shmccl_ddp_wrap(toy.model));
+    CHECK_OK(shmccl_group_end());
+    CHECK_OK(shmccl_ddp_wrap(toy.model));
+
+    double loss = 1;
+    uint64_t tokens = 1;
+    toy_write(&toy, 0, shmccl_ddp_gradient(toy.model, 0), 2 * rank->index + 1);
+    CHECK_OK(shmccl_group_start());
+    CHECK_OK(shmccl_ddp_totals(toy.ddp, &loss, &tokens));
+    REFUSED_IN_GROUP(shmccl_ddp_set_weight(toy.model, 1));
+    if (ON_GPU) {
+        REFUSED_IN_GROUP(shmccl_ddp_broadcast_parameters(toy.model));
+        REFUSED_IN_GROUP(shmccl_ddp_broadcast_buffers(toy.model));
+        REFUSED_IN_GROUP(shmccl_ddp_mark_ready(toy.model, 0));
+    } else {
+        CHECK_OK(shmccl_ddp_broadcast_parameters(toy.model));
+        CHECK_OK(shmccl_ddp_mark_ready(toy.model, 0));
+    }
+    REFUSED_IN_GROUP(shmccl_ddp_finish(toy.model));
+    CHECK_OK(shmccl_group_end());
+    CHECK(loss == rank->size && tokens == (uint64_t)rank->size, "the totals are wrong");
+    if (ON_GPU)
+        CHECK_OK(shmccl_ddp_mark_ready(toy.model, 0));
+    CHECK_OK(shmccl_ddp_finish(toy.model));
+    CHECK_GRADIENT(&toy, 0, rank->size);
+    CHECK(shmccl_ddp_was_used(toy.model, 0), "the mark is lost");
+    toy_destroy(&toy);
+}
