@@ -32,7 +32,8 @@ int run_command(int argc, char **argv)
         .operands = "PROGRAM [ARGUMENT]...",
         .description =
             "Starts the ranks of a program with torchrun's variables (RANK, WORLD_SIZE, LOCAL_RANK, "
-            "MASTER_PORT and the rest), each on its own cores near its GPU. Signals are passed on. "
+            "MASTER_PORT and the rest), each on an equal share of the cores, near its GPU. Signals are "
+            "passed on. "
             "When a rank fails, the others are ended and its exit status is returned.",
         .example = "shmccl run -n 2 --tag python train.py --epochs 3",
         .options = options,

@@ -14,9 +14,9 @@ struct share {
 };
 
 /*
- * Gives each rank an even share of the `allowed` CPUs among those that it prefers: whole neighbouring cores
- * if there are enough, else hardware threads. Ranks that outnumber even those share them all. `preferred` is
- * NULL or has a set for each rank. It is ignored unless it leaves every rank a CPU of its own.
+ * Hands out all `allowed` CPUs, so that each rank gets an even share of each kind of core: whole neighbouring
+ * cores if the kind has enough, else hardware threads. Ranks that outnumber even those share the whole kind.
+ * `preferred` is NULL or has a set for each rank, which decides where a share lies but never how large it is.
  */
 void binding_divide(hwloc_topology_t machine, const cpu_set_t *allowed, const cpu_set_t *preferred, int size,
                     struct share *shares);

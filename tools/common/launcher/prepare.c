@@ -42,7 +42,8 @@ static int fit_to_machine(struct job *job, hwloc_topology_t topology, bool binds
 {
     /* Starting CUDA takes a while, so it is asked only if its answer matters. */
     static struct gpus gpus;
-    gpus.needs_topology = binds && hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE) > 1;
+    gpus.needs_topology =
+        binds && job->size != 1 && hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE) > 1;
     if ((job->size == 0 || gpus.needs_topology) && isolate("the search for GPUs", SECONDS_TO_START_CUDA,
                                                            look_for_gpus, &gpus, sizeof gpus) != SHMCCL_OK) {
         if (job->size == 0 && gpus.count == 0)
