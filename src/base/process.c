@@ -59,10 +59,23 @@ int process_thread_count(pid_t process)
     return (int)stat_field(process, FIELD_THREADS);
 }
 
+bool process_is_dumping_core(pid_t process)
+{
+    FILE *file = fopen(proc_path(process, "status").text, "re");
+    if (!file)
+        return false;
+    bool is_dumping = false;
+    for (char line[256]; !is_dumping && fgets(line, sizeof line, file);)
+        is_dumping = strcmp(line, "CoreDumping:\t1\n") == 0;
+    fclose(file);
+    return is_dumping;
+}
+
 bool process_is_dying(pid_t process)
 {
-    /* gVisor shows no flags. */
-    return (stat_field(process, FIELD_FLAGS) & FLAGS_DYING) || stat_field(process, FIELD_STATE) == 'Z';
+    /* gVisor shows no flags. Linux shows those of the main thread, which need not be the one that dumps. */
+    return (stat_field(process, FIELD_FLAGS) & FLAGS_DYING) || stat_field(process, FIELD_STATE) == 'Z' ||
+           process_is_dumping_core(process);
 }
 
 /* Parses the link's text, "pid:[4026531836]". Under gVisor each stat() of it gives a new inode. */

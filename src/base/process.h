@@ -12,6 +12,8 @@ pid_t process_parent(pid_t process);
 
 int process_thread_count(pid_t process); /* 0 if it is gone */
 
+bool process_is_dumping_core(pid_t process);
+
 /* Whether it has begun to exit or to dump its core. */
 bool process_is_dying(pid_t process);
 
