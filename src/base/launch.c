@@ -321,6 +321,10 @@ static shmccl_status read_numbers(const struct family *family, struct launch *la
         if (names[SIZE] != family->variables[SIZE])
             names[LOCAL_SIZE] = "SLURM_TASKS_PER_NODE";
     }
+    if (family == &torch && !variable(names[LOCAL_SIZE]) && variable("LOCAL_SIZE")) {
+        names[LOCAL_SIZE] = "LOCAL_SIZE";
+        launch->launcher = "DeepSpeed";
+    }
     TRY(require(family, names[RANK]));
     TRY(require(family, names[SIZE]));
     TRY(read_number(names[RANK], 0, &launch->rank));
@@ -364,6 +368,20 @@ static shmccl_status name_job(const struct family *family, struct launch *launch
     return SHMCCL_OK;
 }
 
+static const char *find_hint(const struct family *family)
+{
+    const struct family *original = family == &torch ? find_original() : family;
+    if (original == &srun && variable("SLURM_PTY_PORT"))
+        return "The rank and size come from `srun --pty`. If that started a shell, only task 0 runs what you "
+               "type: start the program with `shmccl run`, or ask srun for one task (-n 1).";
+    struct launch outer = {0};
+    if (original && original != family && read_numbers(original, &outer) == SHMCCL_OK &&
+        outer.local_size < outer.size)
+        return "RANK and WORLD_SIZE seem to be copied from a launcher that has spread its ranks over several "
+               "nodes; shmccl supports one node only.";
+    return NULL;
+}
+
 shmccl_status launch_read(struct launch *launch)
 {
     struct launch read = {.size = 1, .local_size = 1};
@@ -373,10 +391,19 @@ shmccl_status launch_read(struct launch *launch)
         read.launcher = family->launcher;
         TRY(read_numbers(family, &read));
         TRY(name_job(family, &read));
+        read.hint = find_hint(family);
     } else {
         struct text job = text_over(read.job, sizeof read.job);
         text_add(&job, "alone-%016" PRIx64, hash_word(process_identity(PROCESS_SELF), (uint64_t)getpid()));
     }
     *launch = read;
     return SHMCCL_OK;
+}
+
+shmccl_status launch_explain(const struct launch *launch, shmccl_status status)
+{
+    if (status != SHMCCL_ERR_TIMEOUT || !launch->hint)
+        return status;
+    int room = ERROR_TEXT_BYTES - (int)strlen(launch->hint) - 2;
+    return error_set(status, "%.*s\n%s", room, shmccl_last_error(), launch->hint);
 }

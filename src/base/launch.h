@@ -11,9 +11,14 @@ struct launch {
     int rank;
     int size;
     int local_rank;
-    int local_size; /* below `size` if the job spans nodes */
-    char job[256];  /* the same on all ranks of this job, and unlike that of any other running job */
+    int local_size;   /* below `size` if the job spans nodes */
+    char job[256];    /* the same on all ranks of this job, and unlike that of any other running job */
+    const char *hint; /* why the variables may promise ranks that never come; NULL if nothing suggests that */
 };
 
 /* Fails with SHMCCL_ERR_ARGUMENT, naming the variables that are missing, malformed or contradictory. */
 shmccl_status launch_read(struct launch *launch);
+
+/* Passes on the status of an init with these variables. After a timeout it adds the hint to the last error.
+ */
+shmccl_status launch_explain(const struct launch *launch, shmccl_status status);

@@ -105,7 +105,8 @@ shmccl_status shmccl_comm_init_env(const shmccl_config *config, shmccl_comm **co
         return error_set(SHMCCL_ERR_UNSUPPORTED,
                          "%s started %d ranks, but only %d on this machine; shmccl supports one node only",
                          launch.launcher, launch.size, launch.local_size);
-    return shmccl_comm_init(launch.size > 1 ? launch.job : "alone", launch.rank, launch.size, config, comm);
+    const char *job = launch.size > 1 ? launch.job : "alone";
+    return launch_explain(&launch, shmccl_comm_init(job, launch.rank, launch.size, config, comm));
 }
 
 shmccl_status shmccl_comm_attach_device(shmccl_comm *comm, int device)

@@ -3,6 +3,7 @@
 
 #include <criterion/criterion.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #define SHMCCL_RUN "shmccl run -n 2 "
@@ -115,4 +116,26 @@ Test(launchers, sums_are_right_alone_and_with_more_ranks_than_cores)
 Test(launchers, a_bad_variable_fails_the_init_by_name)
 {
     shell_expect_error("RANK=2 WORLD_SIZE=2 print_sum", 1, "RANK is 2, but it must be below WORLD_SIZE");
+}
+
+Test(launchers, a_deepspeed_job_on_several_nodes_is_refused)
+{
+    shell_expect_error("RANK=2 WORLD_SIZE=4 LOCAL_RANK=0 LOCAL_SIZE=2 print_sum", 1,
+                       "DeepSpeed started 4 ranks, but only 2 on this machine");
+    shell_expect("LOCAL_SIZE=1 " SHMCCL_RUN "print_sum", 0, "3\n3\n");
+    shell_expect(SHMCCL_RUN "env -u LOCAL_WORLD_SIZE LOCAL_SIZE=2 print_sum", 0, "3\n3\n");
+}
+
+#define FIRST_TASK                                                                       \
+    "SHMCCL_TIMEOUT=0.1 SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_LOCALID=0 " \
+    "SLURM_STEP_NUM_TASKS=4 "
+
+Test(launchers, a_timeout_says_why_the_launcher_may_have_promised_too_many_ranks)
+{
+    shell_expect_error(FIRST_TASK "SLURM_PTY_PORT=1 print_sum", 1, "come from `srun --pty`");
+    shell_expect_error(FIRST_TASK "SLURM_PTY_PORT=1 shmccl bench --host", 1, "come from `srun --pty`");
+    shell_expect(FIRST_TASK "SLURM_PTY_PORT=1 SHMCCL_TIMEOUT=60 " SHMCCL_RUN "print_sum", 0, "3\n3\n");
+    shell_expect_error(FIRST_TASK "SLURM_STEP_TASKS_PER_NODE='2(x2)' RANK=0 WORLD_SIZE=4 print_sum", 1,
+                       "spread its ranks over several nodes");
+    cr_expect_null(strstr(shell_expect(FIRST_TASK "print_sum", 1, "")->err, "--pty"));
 }

@@ -12,7 +12,7 @@ static shmccl_status open_control(struct session *session)
     if (status == SHMCCL_OK)
         status = shmccl_comm_init(launch->job, launch->rank, launch->size, config, &session->control);
     shmccl_config_destroy(config);
-    return status;
+    return launch_explain(launch, status);
 }
 
 shmccl_status session_open(struct session *session, bool uses_gpu)
