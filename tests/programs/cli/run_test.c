@@ -1,4 +1,6 @@
 #include "base/clock.h"
+#include "base/numbers.h"
+#include "base/text.h"
 #include "support/gvisor.h"
 #include "support/shell.h"
 
@@ -112,6 +114,43 @@ Test(run, tagged_lines_stay_whole)
     cr_assert_str_eq(both->err, "[0] err\n");
 }
 
+Test(run, a_tagged_progress_bar_is_shown_as_it_is_drawn)
+{
+    struct shell *shell = shell_start("exec shmccl run -n 1 --tag sh -c 'printf \"one\\r\"; read x; "
+                                      "printf \"two\\rthree\"; read x; printf \" done\\r\"; read x; echo'");
+    const char *const stages[] = {"[0] one\r", "[0] three", " done\r"};
+    for (size_t stage = 0; stage < LENGTH_OF(stages); stage++) {
+        shell_await(shell, stages[stage]);
+        shell_type(shell, "\n");
+    }
+    cr_assert_str_eq(shell_finish(shell)->out, "[0] one\r[0] two\r[0] three done\r\n");
+}
+
+Test(run, a_line_that_comes_amid_a_progress_bar_is_not_mixed_with_it)
+{
+    struct shell *shell = shell_start("exec shmccl run -n 1 --tag sh -c 'printf \"\\rbar\" >&2; read x; "
+                                      "echo line; read x; echo \" done\" >&2' 2>&1");
+    shell_await(shell, "bar");
+    shell_type(shell, "\n");
+    shell_await(shell, "line");
+    shell_type(shell, "\n");
+    cr_assert_str_eq(shell_finish(shell)->out, "[0] \r[0] bar\n[0] line\n[0] bar done\n");
+}
+
+Test(run, a_rank_that_dies_of_a_pipe_of_its_own_is_named)
+{
+    shell_expect_error("shmccl run -n 2 sh -c '[ $RANK = 1 ] && kill -PIPE $$; exec " LINGER "'",
+                       128 + SIGPIPE, "was killed by signal 13 (Broken pipe); ended rank 0");
+    cr_assert_str_empty(shell_expect("shmccl run -n 1 yes | head -n 1", 0, "y\n")->err);
+}
+
+Test(run, a_lack_of_descriptors_is_named_whichever_call_meets_it)
+{
+    for (int files = 20; files < 24; files++)
+        shell_expect_error(phrase_format("ulimit -n %d; shmccl run -n 64 --tag true || exit 1", files).text,
+                           1, "Too many open files");
+}
+
 Test(run, the_job_ends_when_its_output_has_nowhere_to_go)
 {
     cr_assert_str_empty(shell_expect("shmccl run -n 1 --tag yes | head -n 1", 0, "[0] y\n")->err);
@@ -156,6 +195,24 @@ Test(run, the_first_failure_is_the_cause)
 Test(run, a_crash_that_was_under_way_outranks_an_exit_status)
 {
     shell_expect_error(BOTH_END("exit 1", "kill -KILL $$"), 137, "(Killed); then rank 1 failed too");
+}
+
+/* Rank 0 seems to dump its core, and outlasts SIGTERM as such a process does. Rank 1 fails meanwhile. */
+Test(run, a_rank_that_dumps_its_core_is_named_at_once_and_may_finish)
+{
+    if (shell_run("unshare -rm sh -c 'mount --bind /dev/null /proc/$$/status'")->status != 0)
+        cr_skip_test("no namespace for a /proc of its own");
+    struct shell *shell = shell_start(
+        "cd $(mktemp -d) && trap 'rm -r $PWD' EXIT && printf 'CoreDumping:\\t1\\n' >status && mkfifo go && "
+        "unshare -rm shmccl run -n 2 --grace 0 sh -c 'if [ $RANK = 1 ]; then read x <go; exit 1; fi; "
+        "trap \"echo asked\" TERM; mount --bind status /proc/$$/status; read x; echo >go; "
+        "until read x; do :; done; ulimit -c 0; kill -ABRT $$' 2>&1");
+    shell_await(shell, "has crashed, and is dumping its core");
+    shell_type(shell, "\n");
+    shell_await(shell, "asked");
+    shell_type(shell, "\n");
+    cr_expect_eq(shell_finish(shell)->status, 128 + SIGABRT, "%s", shell->out);
+    cr_expect(strstr(shell->out, "); then rank 1 failed too"), "%s", shell->out);
 }
 
 Test(run, a_rank_that_ignores_the_request_is_killed_after_the_grace)

@@ -67,7 +67,7 @@ shmccl_status job_export_variables(const struct job *job)
 
 static bool redirect(int from, int to)
 {
-    return from == to || dup2(from, to) == to;
+    return from >= 0 && (from == to || dup2(from, to) == to);
 }
 
 /* In the new process. Returns only if it failed, with errno set. */

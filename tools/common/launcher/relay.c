@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -48,11 +49,26 @@ static bool write_all(int target, struct iovec *parts, int count)
     return true;
 }
 
-static bool write_line(struct relay *relay, int index, char *line, size_t length)
+/* What is written of a pipe's text, from the last \n or \r on. */
+enum piece {
+    PIECE_LINE,     /* all of a line, which gets its newline */
+    PIECE_REPLACED, /* up to a \r that more text follows */
+    PIECE_SO_FAR,   /* what has come of a line that has had a \r */
+};
+
+static bool write_piece(struct relay *relay, int index, enum piece piece, char *text, size_t length)
 {
+    struct relay_pipe *from = &relay->pipes[index];
+    struct relay_pipe **open = &relay->open_lines[relay->has_one_target ? 0 : index % 2];
+    /* One rank's progress bar takes the place of another's, which is drawn again when it changes or ends. */
+    const char *gap = !*open ? "" : piece == PIECE_LINE ? "\n" : "\r";
     char tag[16];
-    int tag_length = snprintf(tag, sizeof tag, "[%d] ", index / 2);
-    struct iovec parts[] = {{tag, tag_length}, {line, length}, {"\n", 1}};
+    int tag_length = *open == from ? 0 : snprintf(tag, sizeof tag, "%s[%d] ", gap, index / 2);
+    size_t shown = *open == from ? from->shown : 0;
+    struct iovec parts[] = {{tag, tag_length}, {text + shown, length - shown}, {"\n", piece == PIECE_LINE}};
+    *open = piece == PIECE_SO_FAR ? from : NULL;
+    from->shown = length;
+    from->is_redrawn = piece != PIECE_LINE;
     if (write_all(STDOUT_FILENO + index % 2, parts, LENGTH_OF(parts)))
         return true;
     relay->failure = errno;
@@ -66,17 +82,22 @@ static bool copy_lines(struct relay *relay, int index)
     ssize_t got = read(from->source, from->pending + from->length, LONGEST_LINE - from->length);
     char *line = from->pending;
     char *end = line + from->length + (got > 0 ? got : 0);
-    for (char *newline = line + from->length; (newline = memchr(newline, '\n', end - newline));
-         line = ++newline)
-        if (!write_line(relay, index, line, newline - line))
+    for (char *at = line + from->length; at < end; at++) {
+        bool ends_line = *at == '\n';
+        if (!ends_line && (at == line || at[-1] != '\r'))
+            continue;
+        if (!write_piece(relay, index, ends_line ? PIECE_LINE : PIECE_REPLACED, line, at - line))
             return false;
-
-    from->length = end - line;
-    if (from->length == LONGEST_LINE || (got <= 0 && from->length > 0)) {
-        from->length = 0;
-        return write_line(relay, index, line, end - line) && got > 0;
+        line = at + ends_line;
     }
-    memmove(from->pending, line, from->length);
+
+    size_t length = end - line;
+    memmove(from->pending, line, length);
+    bool is_cut = length == LONGEST_LINE || got <= 0;
+    from->length = is_cut ? 0 : length;
+    if (length > 0 && (is_cut || from->is_redrawn || from->pending[length - 1] == '\r'))
+        return write_piece(relay, index, is_cut ? PIECE_LINE : PIECE_SO_FAR, from->pending, length) &&
+               got > 0;
     return got > 0;
 }
 
@@ -106,6 +127,10 @@ static void *copy_all(void *argument)
 
 shmccl_status relay_start(struct relay *relay)
 {
+    struct stat out;
+    struct stat err;
+    relay->has_one_target = fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
+                            out.st_dev == err.st_dev && out.st_ino == err.st_ino;
     errno = pthread_create(&relay->thread, NULL, copy_all, relay);
     return errno == 0 ? SHMCCL_OK : error_system("cannot start the thread that tags the output");
 }

@@ -8,6 +8,7 @@
 #include "tools/common/launcher/relay.h"
 #include "tools/common/output.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -17,6 +18,8 @@
 #define SIGNAL_FRONT_DIED SIGRTMIN
 /* Time for the other processes to print their own errors, once a rank has failed or all have finished. */
 #define SECONDS_TO_SETTLE 0.5
+/* No signal tells a parent that its child has begun to dump its core. */
+#define SECONDS_BETWEEN_LOOKS 0.1
 #define NO_RANK (-1)
 
 enum stage {
@@ -36,10 +39,12 @@ struct supervisor {
     int interruption; /* the signal that came from outside and ended the job */
 
     int culprit;
+    int first_to_dump; /* if no other rank had failed or was ending when its dump was seen */
     /* Sets of ranks. */
     uint64_t running;
     uint64_t failed;     /* not because of our signal */
     uint64_t dying;      /* were crashing already when the first failure was seen */
+    uint64_t dumping;    /* were seen to dump their cores */
     uint64_t terminated; /* were sent SIGTERM by us */
     uint64_t killed;     /* were still running after the grace period */
 };
@@ -48,6 +53,13 @@ static void enter(struct supervisor *supervisor, enum stage stage)
 {
     supervisor->stage = stage;
     supervisor->deadline = clock_now() + (stage == SETTLING ? SECONDS_TO_SETTLE : supervisor->job->grace);
+}
+
+static int poll_output(int stream)
+{
+    struct pollfd watched = {.fd = stream, .events = POLLOUT};
+    poll(&watched, 1, 0);
+    return watched.revents;
 }
 
 static int rank_of(const struct supervisor *supervisor, pid_t process)
@@ -83,24 +95,60 @@ static void signal_all(const struct supervisor *supervisor, int signal, bool fro
     free(all.ids);
 }
 
+static uint64_t find_ranks(const struct supervisor *supervisor, bool (*matches)(pid_t process))
+{
+    uint64_t found = 0;
+    for (int rank = 0; rank < supervisor->job->size; rank++)
+        if (supervisor->running & rank_bit(rank) && matches(supervisor->processes[rank]))
+            found |= rank_bit(rank);
+    return found;
+}
+
+static void announce_dumps(struct supervisor *supervisor)
+{
+    uint64_t begun = find_ranks(supervisor, process_is_dumping_core) & ~supervisor->dumping;
+    for (; begun; begun &= begun - 1) {
+        int rank = __builtin_ctzll(begun);
+        if (!supervisor->failed && !supervisor->dumping &&
+            find_ranks(supervisor, process_is_dying) == rank_bit(rank))
+            supervisor->first_to_dump = rank;
+        supervisor->dumping |= rank_bit(rank);
+        /* A reader of stderr that has stalled must not hold up the signals and deadlines. */
+        if (poll_output(STDERR_FILENO) == POLLOUT)
+            output_error("rank %d (pid %d) has crashed, and is dumping its core", rank,
+                         (int)supervisor->processes[rank]);
+    }
+}
+
 /*
  * A rank that crashes can take long to exit, with a core to dump or a GPU to release, and its peers may
  * notice and exit first. So a crash that was under way at the first exit is reported as the cause instead.
  */
 static void note_failure(struct supervisor *supervisor, int rank)
 {
+    announce_dumps(supervisor);
     supervisor->failed |= rank_bit(rank);
     if (supervisor->culprit == NO_RANK) {
         supervisor->culprit = rank;
-        for (int other = 0; other < supervisor->job->size; other++)
-            if (supervisor->running & rank_bit(other) && process_is_dying(supervisor->processes[other]))
-                supervisor->dying |= rank_bit(other);
+        supervisor->dying = find_ranks(supervisor, process_is_dying);
         return;
     }
     int wait_status = supervisor->wait_statuses[rank];
-    if (supervisor->dying & rank_bit(rank) && WIFSIGNALED(wait_status) && WTERMSIG(wait_status) != SIGABRT &&
-        WIFEXITED(supervisor->wait_statuses[supervisor->culprit]))
+    bool outranks = supervisor->dying & rank_bit(rank) && WIFSIGNALED(wait_status) &&
+                    WTERMSIG(wait_status) != SIGABRT &&
+                    WIFEXITED(supervisor->wait_statuses[supervisor->culprit]);
+    if (rank == supervisor->first_to_dump || (outranks && supervisor->first_to_dump == NO_RANK))
         supervisor->culprit = rank;
+}
+
+static bool any_descendant_dumps(void)
+{
+    struct processes all = descendants_list(NULL);
+    bool dumps = false;
+    for (size_t index = 0; index < all.count; index++)
+        dumps |= process_is_dumping_core(all.ids[index]);
+    free(all.ids);
+    return dumps;
 }
 
 static void note_exit(struct supervisor *supervisor, pid_t process, int wait_status)
@@ -151,6 +199,11 @@ static void forward_signal(struct supervisor *supervisor, int signal, bool from_
 
 static void handle_deadline(struct supervisor *supervisor)
 {
+    /* SIGKILL would cut the core file short. */
+    if (supervisor->stage == ENDING && !supervisor->interruption && any_descendant_dumps()) {
+        supervisor->deadline = clock_now() + SECONDS_BETWEEN_LOOKS;
+        return;
+    }
     if (supervisor->stage == ENDING) {
         supervisor->killed = supervisor->running;
         supervisor->stage = OVER;
@@ -165,21 +218,24 @@ static void handle_deadline(struct supervisor *supervisor)
 static void watch(struct supervisor *supervisor, const sigset_t *signals)
 {
     while (supervisor->stage != OVER) {
-        double left = supervisor->deadline - clock_now();
-        if (supervisor->stage != RUNNING && left <= 0) {
+        double left =
+            supervisor->stage == RUNNING ? SECONDS_BETWEEN_LOOKS : supervisor->deadline - clock_now();
+        if (left <= 0) {
             handle_deadline(supervisor);
             continue;
         }
-        struct timespec timeout = clock_timespec(left);
+        struct timespec timeout = clock_timespec(left < SECONDS_BETWEEN_LOOKS ? left : SECONDS_BETWEEN_LOOKS);
         siginfo_t received;
-        int signal = sigtimedwait(signals, &received, supervisor->stage == RUNNING ? NULL : &timeout);
-        if (signal == SIGCHLD)
+        int signal = sigtimedwait(signals, &received, &timeout);
+        if (signal < 0)
+            announce_dumps(supervisor);
+        else if (signal == SIGCHLD)
             reap(supervisor, received.si_pid);
         else if (signal == SIGNAL_FRONT_DIED)
             supervisor->stage = OVER;
         else if (signal == SIGNAL_MESSAGE)
             forward_signal(supervisor, abs(received.si_value.sival_int), received.si_value.sival_int < 0);
-        else if (signal > 0 && !signal_is_from_keyboard(&received)) /* else the front has it too */
+        else if (!signal_is_from_keyboard(&received)) /* else the front has it too */
             forward_signal(supervisor, signal, false);
     }
 }
@@ -231,8 +287,10 @@ static int report(const struct supervisor *supervisor)
                  phrase_ranks(supervisor->failed & ~rank_bit(supervisor->culprit)).text);
     if (supervisor->terminated & ~supervisor->failed)
         text_add(&message, "; ended %s", phrase_ranks(supervisor->terminated & ~supervisor->failed).text);
-    /* Like a shell, say nothing of the user's own signal, or of SIGPIPE. */
-    if (signal == 0 || (signal != supervisor->interruption && signal != SIGPIPE))
+    /* Like a shell, say nothing of the user's own signal, or of a reader such as `head` that has had enough.
+     */
+    bool reader_has_left = (poll_output(STDOUT_FILENO) | poll_output(STDERR_FILENO)) & (POLLERR | POLLHUP);
+    if (signal == 0 || (signal != supervisor->interruption && (signal != SIGPIPE || !reader_has_left)))
         output_error("%s", buffer);
     return signal ? EXIT_SIGNALLED + signal : WEXITSTATUS(wait_status);
 }
@@ -273,7 +331,8 @@ int supervisor_run(const struct job *job, pid_t front, sigset_t signals)
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP}, NULL);
 
     static struct relay relay;
-    struct supervisor supervisor = {.job = job, .group = getpgrp(), .culprit = NO_RANK};
+    struct supervisor supervisor = {
+        .job = job, .group = getpgrp(), .culprit = NO_RANK, .first_to_dump = NO_RANK};
     int status = start_ranks(&supervisor, job->tags_output ? &relay : NULL);
     setpgid(0, 0);
     if (status == 0)
