@@ -261,10 +261,13 @@ shmccl_status shmccl_worker_create(shmccl_worker **worker);
 /* Returns when the job has run. With none ahead of it, it runs on this thread, and wakes no other. */
 shmccl_status shmccl_worker_run(shmccl_worker *worker, shmccl_job *run, void *argument);
 /*
- * Returns at once. `then`, unless it is NULL, is called after `run`, and is no part of the job: it may give
- * the worker more jobs, and for those this call too returns only when they have run.
+ * Returns at once. `then`, unless it is NULL, is called after `run`, and may give the worker more jobs. These
+ * run at once, and the queued ones wait until it returns, so the order does not depend on timing. If it gives
+ * none for ten seconds the queued ones go on, and its later jobs are refused with SHMCCL_ERR_TIMEOUT.
  */
 shmccl_status shmccl_worker_post(shmccl_worker *worker, shmccl_job *run, shmccl_job *then, void *argument);
+/* Returns when all jobs given so far have run. A `then` that calls it can give no job afterwards. */
+shmccl_status shmccl_worker_drain(shmccl_worker *worker);
 /* Waits for the jobs that were posted. */
 void shmccl_worker_destroy(shmccl_worker *worker);
 

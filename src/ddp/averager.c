@@ -76,11 +76,6 @@ static void run_queued(void *argument)
         keep_failure(queued->averager, run(queued->averager, &queued->average));
 }
 
-static void do_nothing(void *argument)
-{
-    (void)argument;
-}
-
 /* A forked child must leave its parent's GPU alone. */
 static bool is_inherited(const struct averager *averager)
 {
@@ -133,7 +128,7 @@ shmccl_status averager_wait(struct averager *averager)
         keep_failure(averager,
                      shmccl_comm_synchronize(averager->comm, side_stream_handle(averager->side_stream)));
     else
-        TRY(shmccl_worker_run(averager->worker, do_nothing, NULL));
+        TRY(shmccl_worker_drain(averager->worker));
     averager->started = 0;
     return report_failure(averager);
 }

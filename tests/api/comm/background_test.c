@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <unistd.h>
 
 #define JOBS 200
@@ -82,6 +83,130 @@ static void post_before_the_peer(struct rank *rank)
 Test(worker, does_not_hold_up_its_caller_and_lets_a_callback_post)
 {
     ranks_run((struct team){.size = 2}, post_before_the_peer, NULL);
+}
+
+/* Each job writes its letter into the log. The first waits until the test has queued the others. */
+static struct {
+    shmccl_worker *worker;
+    char log[8];
+    atomic_bool has_queued;
+    atomic_bool is_in_callback;
+    atomic_bool has_run_later_job;
+} story;
+
+static void await_flag(const atomic_bool *flag)
+{
+    while (!*flag)
+        clock_sleep(0.001);
+}
+
+static void write_letter(void *letter)
+{
+    await_flag(&story.has_queued);
+    story.log[strlen(story.log)] = *(const char *)letter;
+}
+
+static void give_two_jobs(void *unused)
+{
+    (void)unused;
+    story.is_in_callback = true;
+    clock_sleep(0.05); /* a chance for the queued jobs to overtake */
+    CHECK_OK(shmccl_worker_post(story.worker, write_letter, NULL, "b"));
+    CHECK_OK(shmccl_worker_run(story.worker, write_letter, "c"));
+}
+
+static void outlast_the_queue(void *unused)
+{
+    (void)unused;
+    story.is_in_callback = true;
+    await_flag(&story.has_run_later_job);
+    CHECK_ERROR(shmccl_worker_post(story.worker, write_letter, NULL, "b"), SHMCCL_ERR_TIMEOUT, "overtaken");
+}
+
+static void drain_the_queue(void *unused)
+{
+    (void)unused;
+    CHECK_OK(shmccl_worker_drain(story.worker));
+    CHECK(strcmp(story.log, "ax") == 0, "the drain ended after %s", story.log);
+    story.is_in_callback = true;
+}
+
+struct plot {
+    shmccl_job *callback;
+    const char *log;
+};
+
+static void tell_story(struct rank *rank)
+{
+    const struct plot *plot = rank->argument;
+    CHECK_OK(shmccl_worker_create(&story.worker));
+    CHECK_OK(shmccl_worker_post(story.worker, write_letter, plot->callback, "a"));
+    CHECK_OK(shmccl_worker_post(story.worker, write_letter, NULL, "x"));
+    story.has_queued = true;
+    await_flag(&story.is_in_callback);
+    CHECK_OK(shmccl_worker_run(story.worker, write_letter, "y"));
+    story.has_run_later_job = true;
+    shmccl_worker_destroy(story.worker);
+    CHECK(strcmp(story.log, plot->log) == 0, "the order was %s", story.log);
+}
+
+Test(worker, runs_the_jobs_of_a_callback_before_those_that_are_queued)
+{
+    ranks_run((struct team){.size = 1}, tell_story, &(struct plot){give_two_jobs, "abcxy"});
+}
+
+Test(worker, goes_on_past_a_callback_that_waits_for_it_and_refuses_its_jobs)
+{
+    ranks_run((struct team){.size = 1}, tell_story, &(struct plot){outlast_the_queue, "axy"});
+}
+
+Test(worker, can_be_drained_by_a_callback)
+{
+    ranks_run((struct team){.size = 1}, tell_story, &(struct plot){drain_the_queue, "axy"});
+}
+
+static void count_down(void *left)
+{
+    --*(int *)left;
+}
+
+static void post_next(void *left)
+{
+    if (*(int *)left > 0)
+        CHECK_OK(shmccl_worker_post(story.worker, count_down, post_next, left));
+}
+
+static void run_chain(struct rank *rank)
+{
+    (void)rank;
+    int left = 1000000;
+    CHECK_OK(shmccl_worker_create(&story.worker));
+    post_next(&left);
+    shmccl_worker_destroy(story.worker);
+    CHECK(left == 0, "%d jobs have not run", left);
+}
+
+Test(worker, runs_a_chain_of_any_length)
+{
+    ranks_run((struct team){.size = 1}, run_chain, NULL);
+}
+
+static void wait_in_a_group(struct rank *rank)
+{
+    struct sum sum = {rank, .value = 1};
+    CHECK_OK(shmccl_worker_create(&sum.worker));
+    CHECK_OK(shmccl_group_start());
+    CHECK_OK(shmccl_worker_post(sum.worker, add_up, keep_result, &sum));
+    CHECK_ERROR(shmccl_worker_run(sum.worker, add_up, &sum), SHMCCL_ERR_UNSUPPORTED, "part of a group");
+    CHECK_ERROR(shmccl_worker_drain(sum.worker), SHMCCL_ERR_UNSUPPORTED, "part of a group");
+    CHECK_OK(shmccl_group_end());
+    shmccl_worker_destroy(sum.worker);
+    CHECK(sum.result == 2, "the sum is %d", sum.result);
+}
+
+Test(worker, is_not_waited_for_in_a_group)
+{
+    ranks_run((struct team){.size = 2}, wait_in_a_group, NULL);
 }
 
 static void shorten_the_timeout(struct rank *rank)
