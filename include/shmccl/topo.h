@@ -24,7 +24,7 @@ typedef enum shmccl_path {
 } shmccl_path;
 
 typedef enum shmccl_link {
-    SHMCCL_LINK_PRESENT = 0,  /* right now; an idle card lowers its generation */
+    SHMCCL_LINK_PRESENT = 0,  /* right now; an idle card lowers its generation, and maybe its width */
     SHMCCL_LINK_POSSIBLE = 1, /* the most that card and slot can do together */
     SHMCCL_LINK_CARD = 2,     /* the most that the card can do */
 } shmccl_link;

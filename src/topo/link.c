@@ -49,12 +49,30 @@ void link_read(const char *root, const char *bus_id, const char *port, struct pc
                                         limited(link->device.width, slot.width)};
 }
 
+void link_read_again(const char *root, const char *bus_id, struct pcie_link *link)
+{
+    struct pcie_mode present = read_mode(root, bus_id, "current");
+    if (link_rate(present) > 0)
+        link->present = present;
+}
+
+int link_rate(struct pcie_mode mode)
+{
+    return mode.generation > 0 ? mode.width << (mode.generation - 1) : 0;
+}
+
+bool link_is_lowered(const struct pcie_link *link)
+{
+    return link_rate(link->present) > 0 && link_rate(link->present) < link_rate(link->possible);
+}
+
 struct phrase link_describe(const struct pcie_link *link)
 {
     struct phrase phrase;
     struct text text = text_over(phrase.text, sizeof phrase.text);
-    /* An idle card lowers its generation but not its width, so the present width is the real one. */
-    int width = link->present.width ? link->present.width : link->possible.width;
+    /* An idle card lowers its generation, and then perhaps its width too. */
+    bool is_idle = link->present.generation > 0 && link->present.generation < link->possible.generation;
+    int width = link->present.width && !is_idle ? link->present.width : link->possible.width;
     if (link->possible.generation == 0 || width == 0) {
         if (link->gigabytes > 0)
             text_add(&text, "%.1f GB/s", link->gigabytes);
@@ -63,7 +81,11 @@ struct phrase link_describe(const struct pcie_link *link)
     text_add(&text, "PCIe %d.0 x%d", link->possible.generation, width);
     if (width < link->device.width || link->possible.generation < link->device.generation)
         text_add(&text, " (it can do %d.0 x%d)", link->device.generation, link->device.width);
-    if (link->present.generation > 0 && link->present.generation < link->possible.generation)
-        text_add(&text, ", now at %d.0 as when idle", link->present.generation);
+    if (!is_idle)
+        return phrase;
+    text_add(&text, ", now at %d.0", link->present.generation);
+    if (link->present.width > 0 && link->present.width < width)
+        text_add(&text, " x%d", link->present.width);
+    text_add(&text, " as when idle");
     return phrase;
 }

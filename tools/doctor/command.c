@@ -26,6 +26,7 @@ static void run_checks(struct doctor *doctor)
     if (doctor->inventory.count > 0) {
         check_pinned_memory(doctor);
         check_modes(doctor);
+        load_links(doctor, load_by_copies);
         check_links(doctor);
     }
     if (doctor->inventory.count > 1) {

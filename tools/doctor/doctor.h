@@ -22,6 +22,7 @@ struct doctor {
     struct settings settings;
     struct inventory inventory;
     struct machine machine;
+    uint64_t loaded;                            /* the GPUs whose links were read under load */
     uint64_t working_p2p[SHMCCL_MAX_GPU_RANKS]; /* claimed both ways, and no transfer has failed */
     bool has_p2p_claims;
     bool has_p2p_faults;

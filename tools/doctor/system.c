@@ -13,6 +13,8 @@
 #include <unistd.h>
 
 #define DEVICES "/sys/bus/pci/devices"
+#define ASK_THE_HOST \
+    "If P2P fails, run `sudo shmccl doctor` on the host, outside any container or virtual machine."
 
 /* From the PCI Express specification. */
 #define CONFIG_BYTES 4096
@@ -42,62 +44,21 @@ static void find_folder(const struct doctor *doctor, int gpu, char folder[PATH_M
         *folder = '\0';
 }
 
-static bool check_width(struct doctor *doctor, int gpu)
+bool system_is_guest(const struct doctor *doctor)
 {
-    const struct pcie_link *link = &machine_gpu(&doctor->machine, gpu)->link;
-    int width = link->present.width ? link->present.width : link->possible.width;
-    if (width < link->possible.width)
-        doctor_add(
-            doctor, LEVEL_WARNING, "links",
-            "Reseat the card and its riser. See in the board's manual whether the slot shares its lanes "
-            "with another slot or an M.2 drive.",
-            "GPU %d has only %d of the %d PCIe lanes that it and its slot offer.", gpu, width,
-            link->possible.width);
-    else if (width < link->device.width || link->possible.generation < link->device.generation)
-        doctor_add(
-            doctor, width * 2 < link->device.width ? LEVEL_WARNING : LEVEL_NOTE, "links",
-            "The slowest link sets the pace of all ranks. If there is a faster slot, move the card there.",
-            "The slot of GPU %d gives it PCIe %d.0 x%d, and the card can do %d.0 x%d.", gpu,
-            link->possible.generation, width, link->device.generation, link->device.width);
-    else
-        return true;
+    static const char *const signs[][2] = {
+        {"proc/cpuinfo", " hypervisor"},
+        {"sys/hypervisor/type", "xen"},
+        {"sys/class/dmi/id/sys_vendor", "QEMU"},
+        {"sys/class/dmi/id/product_name", "Virtual"},
+    };
+    for (size_t index = 0; index < LENGTH_OF(signs); index++) {
+        char text[8 * KIB] = "";
+        read_file(doctor->root, signs[index][0], text, sizeof text - 1);
+        if (strstr(text, signs[index][1]))
+            return true;
+    }
     return false;
-}
-
-static void check_uplinks(struct doctor *doctor)
-{
-    const struct machine *machine = &doctor->machine;
-    uint64_t named = 0;
-    for (int gpu = 0; gpu < machine->gpu_count; gpu++) {
-        const struct part *outermost = machine_above(machine, gpu, PART_SWITCH);
-        uint64_t below = outermost ? machine_gpus_below(machine, (int)(outermost - machine->parts)) : 0;
-        if (__builtin_popcountll(below) > 1 && !(named & below))
-            doctor_add(doctor, LEVEL_NOTE, "links", "`shmccl p2p` shows what each gets with all GPUs busy.",
-                       "%s share one link to the CPU, through the PCIe switch at %s.",
-                       phrase_gpus(below).text, outermost->bus_id);
-        named |= below;
-    }
-}
-
-void check_links(struct doctor *doctor)
-{
-    uint64_t full = 0;
-    uint64_t unknown = 0;
-    for (int gpu = 0; gpu < doctor->machine.gpu_count; gpu++) {
-        if (machine_gpu(&doctor->machine, gpu)->link.device.width == 0)
-            unknown |= rank_bit(gpu);
-        else if (check_width(doctor, gpu))
-            full |= rank_bit(gpu);
-    }
-    if (full)
-        doctor_add(doctor, LEVEL_OK, "links", NULL, "Nothing narrows the PCIe link of %s.",
-                   phrase_gpus(full).text);
-    if (unknown)
-        doctor_add(
-            doctor, LEVEL_NOTE, "links", "`shmccl p2p` measures the links.",
-            "The system does not show the PCIe link of %s, as is usual in a virtual machine or under WSL2.",
-            phrase_gpus(unknown).text);
-    check_uplinks(doctor);
 }
 
 void check_iommu(struct doctor *doctor)
@@ -121,15 +82,17 @@ void check_iommu(struct doctor *doctor)
                    "way, and it "
                    "can corrupt data without an error.",
                    phrase_gpus(translated).text);
+    else if (visible && system_is_guest(doctor))
+        doctor_add(
+            doctor, LEVEL_NOTE, "iommu", ASK_THE_HOST,
+            "This is a virtual machine, so the host's IOMMU and ACS, which can break P2P, cannot be seen.");
     else if (translated)
         doctor_add(doctor, LEVEL_OK, "iommu", NULL, "The IOMMU is on, which does no harm without P2P.");
     else if (visible)
         doctor_add(doctor, LEVEL_OK, "iommu", NULL, "No IOMMU translates the GPUs' addresses.");
     else if (doctor->has_p2p_claims)
-        doctor_add(
-            doctor, LEVEL_NOTE, "iommu",
-            "If P2P fails, run `sudo shmccl doctor` on the host, outside any container or virtual machine.",
-            "The IOMMU and ACS, which can break P2P, cannot be seen from here.");
+        doctor_add(doctor, LEVEL_NOTE, "iommu", ASK_THE_HOST,
+                   "The IOMMU and ACS, which can break P2P, cannot be seen from here.");
 }
 
 static bool redirects_p2p(const uint32_t config[CONFIG_BYTES / 4])
@@ -170,6 +133,9 @@ static void read_bridges_above(char *folder, struct bridges *bridges, struct tex
 
 void check_acs(struct doctor *doctor)
 {
+    /* A guest's bridges are emulated. */
+    if (system_is_guest(doctor))
+        return;
     struct bridges bridges = {0};
     struct text redirecting = text_over(bridges.redirecting, sizeof bridges.redirecting);
     for (int gpu = 0; gpu < doctor->machine.gpu_count && doctor->has_p2p_claims; gpu++) {

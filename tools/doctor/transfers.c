@@ -7,10 +7,21 @@
 #include "tools/common/output.h"
 #include "tools/doctor/checks.h"
 
+#define LOAD_BYTES (4 * MIB)
 #define P2P_BYTES (4 * MIB)
 #define SIMULATED_P2P_BYTES (16 * KIB)
 #define MOST_NAMED_FAULTS 4
 #define CAUSES "The usual causes are the IOMMU, ACS and a patched driver."
+
+shmccl_status load_by_copies(int gpu)
+{
+    static uint64_t added;
+    if (!(added & rank_bit(gpu)))
+        TRY(transfers_add_rank(gpu, gpu, LOAD_BYTES));
+    added |= rank_bit(gpu);
+    struct timed_transfer down = {gpu, {gpu, .is_host = true}, {gpu, .is_host = false}, .by_kernel = false};
+    return transfers_run(&down, 1, LOAD_BYTES, 1);
+}
 
 static int count_pairs(const uint64_t *masks, int size)
 {

@@ -121,6 +121,24 @@ Test(doctor, what_only_slows_a_job_is_no_problem)
                     REDUCES(2));
 }
 
+/* A copy of /sys that has the box's card, with half of its lanes up. */
+#define WITH_HALF_A_LINK                                                                                    \
+    "export HWLOC_FSROOT=$(mktemp -d) && trap 'rm -r $HWLOC_FSROOT' EXIT && cd $HWLOC_FSROOT && "           \
+    "card=sys/bus/pci/devices/0000:01:00.0 && mkdir -p $card && cd $card && head -c 64 /dev/zero >config "  \
+    "&& "                                                                                                   \
+    "echo 0x030000 >class && echo 0x10de >vendor && echo 16 GT/s | tee max_link_speed >current_link_speed " \
+    "&& "                                                                                                   \
+    "echo 16 >max_link_width && echo 8 >current_link_width && cd $HWLOC_FSROOT && "
+
+Test(doctor, lanes_count_as_lost_only_if_copies_do_not_bring_them_up)
+{
+    shell_expect(WITH_HALF_A_LINK DOCTOR("1x4090") UNWRAPPED " | grep -c 'only 8 of the 16 .* under load'", 0,
+                 "1\n");
+    shell_expect(WITH_HALF_A_LINK DOCTOR("1x4090 --set pinned_limit=1M") UNWRAPPED
+                 " | grep -oE 'Reseat|could not be read under load'",
+                 0, "could not be read under load\n");
+}
+
 Test(doctor, an_unusable_driver_is_a_problem)
 {
     expect_findings("2x4090 --set driver_version=11040", 1,

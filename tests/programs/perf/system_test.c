@@ -53,23 +53,71 @@ static void expect_finding(void (*check)(struct doctor *), const char *level, co
     cr_expect(json_is_string(remedy) || strcmp(level, "ok") == 0, "no remedy for \"%s\"", finding);
 }
 
+/* The link is as given while the card is idle. The command runs in its folder when the card is loaded. */
+static const char *under_load = "true";
+
+static shmccl_status load(int gpu)
+{
+    (void)gpu;
+    static bool is_loaded;
+    if (!is_loaded)
+        is_loaded = shell_run(phrase_format("cd %s/" GPU " && %s", root, under_load).text)->status == 0;
+    return is_loaded ? SHMCCL_OK : SHMCCL_ERR_CUDA;
+}
+
 static void expect_link(struct pcie_link link, const char *level, const char *start)
 {
-    doctor.machine.parts[1].link = link;
+    doctor.machine.parts[doctor.machine.gpus[0]].link = link;
+    load_links(&doctor, load);
     expect_finding(check_links, level, start);
 }
 
-Test(system, an_idle_card_s_low_generation_raises_no_alarm)
+#define RISES_TO(speed, width) \
+    "echo " #speed " GT/s >current_link_speed && echo " #width " >current_link_width"
+
+Test(system, a_link_is_judged_by_what_it_does_under_load)
 {
-    expect_link((struct pcie_link){.present = {1, 16}, {4, 16}, {4, 16}, 0}, "ok",
-                "Nothing narrows the PCIe link of GPU 0.");
+    struct pcie_link idle = {.present = {1, 8}, {4, 16}, {4, 16}, 0};
+    under_load = RISES_TO(16, 16);
+    expect_link(idle, "ok", "Nothing narrows the PCIe link of GPU 0.");
+    under_load = RISES_TO(16, 8);
+    expect_link(idle, "warning", "GPU 0 has only 8 of the 16 PCIe lanes");
+    under_load = RISES_TO(8, 16);
+    expect_link(idle, "warning", "GPU 0 stays at PCIe 3.0 under load");
+    under_load = "false";
+    expect_link(idle, "note", "The PCIe link of GPU 0 is lowered, as when a card is idle, and could not");
 }
 
-Test(system, lost_lanes_and_narrow_slots_are_told_apart)
+Test(system, the_narrowest_link_on_the_way_to_the_cpu_is_named)
 {
-    expect_link((struct pcie_link){{1, 8}, {4, 16}, {4, 16}, 0}, "warning",
-                "GPU 0 has only 8 of the 16 PCIe lanes");
-    expect_link((struct pcie_link){{1, 4}, {3, 4}, {4, 16}, 0}, "warning",
+    struct part *parts = doctor.machine.parts;
+    parts[3] = parts[1];
+    parts[1] = (struct part){PART_SWITCH, 0, .bus_id = "0000:0a:00.0", .link = {{4, 4}, {4, 4}, {4, 4}, 0}};
+    parts[2] = (struct part){PART_SWITCH, 1, .bus_id = "0000:0c:00.0", .link = {{4, 8}, {4, 8}, {4, 8}, 0}};
+    parts[3].parent = 2;
+    doctor.machine.gpus[0] = 3;
+    doctor.machine.part_count = 4;
+    expect_link(
+        (struct pcie_link){{4, 16}, {4, 16}, {4, 16}, 0}, "warning",
+        "GPU 0 has PCIe 4.0 x16, but reaches the CPU through 4.0 x4, the uplink of the switch or chipset "
+        "at 0000:0a:00.0.");
+    expect_link((struct pcie_link){{3, 8}, {3, 8}, {3, 8}, 0}, "ok", "Nothing narrows");
+}
+
+Test(system, a_guest_does_not_vouch_for_what_only_its_host_can_see)
+{
+    in_root("mkdir proc && echo 'flags : fpu hypervisor avx' >proc/cpuinfo && head -c 4096 /dev/zero >" PORT
+            "/config");
+    expect_finding(check_iommu, "note", "This is a virtual machine, so the host's IOMMU and ACS");
+    check_acs(&doctor);
+    cr_expect_eq(json_array_size(doctor.findings), 1);
+    expect_link((struct pcie_link){{4, 16}, {4, 16}, {4, 16}, 0}, "note",
+                "Nothing narrows the PCIe link of GPU 0 in this virtual machine, but");
+}
+
+Test(system, a_narrow_slot_is_told_from_lost_lanes)
+{
+    expect_link((struct pcie_link){{3, 4}, {3, 4}, {4, 16}, 0}, "warning",
                 "The slot of GPU 0 gives it PCIe 3.0 x4, and the card can do 4.0 x16.");
     expect_link((struct pcie_link){{4, 8}, {4, 8}, {4, 16}, 0}, "note",
                 "The slot of GPU 0 gives it PCIe 4.0 x8");

@@ -91,6 +91,9 @@ Test(sysfs, an_idle_card_is_shown_at_the_speed_that_it_will_reach)
     expect_link((struct link_files){GENERATION_5, "16\n", GENERATION_1, "16\n"},
                 (struct link_files){GENERATION_4, "16\n", GENERATION_1, "16\n"},
                 "PCIe 4.0 x16, now at 1.0 as when idle");
+    expect_link((struct link_files){GENERATION_5, "16\n", GENERATION_1, "8\n"},
+                (struct link_files){GENERATION_4, "16\n", GENERATION_1, "8\n"},
+                "PCIe 4.0 x16, now at 1.0 x8 as when idle");
 }
 
 Test(sysfs, a_slow_or_narrow_slot_shows)
