@@ -20,7 +20,7 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 find_package(Threads REQUIRED)
 include(cmake/packages.cmake)
-shmccl_require_package(HWLOC hwloc libhwloc-dev)
+shmccl_require_package(HWLOC "hwloc>=2.5" libhwloc-dev)
 
 add_subdirectory(src)
 if(SHMCCL_COMMAND)
