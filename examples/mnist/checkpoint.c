@@ -1,9 +1,9 @@
 #include "checkpoint.h"
 
+#include "draft.h"
 #include "fail.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -88,7 +88,7 @@ const char *checkpoint_read(struct checkpoint *checkpoint, bool *found)
 }
 
 /* If it fails, errno says why. */
-static bool write_file(const char *path, const struct checkpoint *checkpoint)
+static bool write_file(FILE *file, const struct checkpoint *checkpoint)
 {
     struct header header = {.version = VERSION, .classes = CLASSES, .step = checkpoint->step};
     memcpy(header.magic, MAGIC, sizeof header.magic);
@@ -97,23 +97,20 @@ static bool write_file(const char *path, const struct checkpoint *checkpoint)
     uint32_t checksum =
         crc32_z(crc32_z(0, (const Bytef *)&header, sizeof header), state->start, state->length);
 
-    FILE *file = fopen(path, "wb");
-    if (!file)
-        return false;
-    bool written =
-        fwrite(&header, sizeof header, 1, file) == 1 && fwrite(state->start, state->length, 1, file) == 1 &&
-        fwrite(&checksum, sizeof checksum, 1, file) == 1 && fflush(file) == 0 && fsync(fileno(file)) == 0;
-    return fclose(file) == 0 && written;
+    return fwrite(&header, sizeof header, 1, file) == 1 &&
+           fwrite(state->start, state->length, 1, file) == 1 &&
+           fwrite(&checksum, sizeof checksum, 1, file) == 1 && fflush(file) == 0 && fsync(fileno(file)) == 0;
 }
 
 const char *checkpoint_write(const struct checkpoint *checkpoint)
 {
     char draft[PATH_MAX];
-    if (snprintf(draft, sizeof draft, "%s.%d.draft", checkpoint->path, (int)getpid()) >= PATH_MAX)
-        return problem("the path of the checkpoint is too long");
-    if (write_file(draft, checkpoint) && rename(draft, checkpoint->path) == 0)
-        return NULL;
-    const char *wrong = problem("cannot write %s: %s", checkpoint->path, strerror(errno));
-    unlink(draft);
+    FILE *file = draft_open(checkpoint->path, draft);
+    bool is_saved = file && write_file(file, checkpoint) && rename(draft, checkpoint->path) == 0;
+    const char *wrong = is_saved ? NULL : problem("cannot write %s: %s", checkpoint->path, strerror(errno));
+    if (file && !is_saved)
+        unlink(draft);
+    if (file)
+        fclose(file);
     return wrong;
 }

@@ -120,6 +120,8 @@ def build_once(path: Path) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if path.exists():
             return
+        for left_by_a_kill in path.parent.glob(f"{path.stem}.*.partial"):
+            left_by_a_kill.unlink(missing_ok=True)
         print(f"shmccl: compiling its adapter for PyTorch {torch.__version__}, this once", file=sys.stderr)
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode != 0:

@@ -148,7 +148,8 @@ static void print_json(FILE *file)
 /* Replaces the file atomically and syncs it, since the next step may crash the machine. */
 static bool replace(const char *path, void (*print)(FILE *))
 {
-    const char *draft = formatted("%s.%d.draft", path, getpid());
+    const char *draft = formatted("%s.draft", path);
+    unlink(draft); /* if a killed check has left it */
     FILE *file = fopen(draft, "wxe");
     if (!file)
         return false;

@@ -64,6 +64,15 @@ def test_a_missing_or_failing_compiler_gets_the_fix(
     assert not list(tmp_path.glob("*.so"))
 
 
+def test_a_build_removes_what_a_killed_one_has_left(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("CXX", "false")
+    (tmp_path / "adapter.1.partial").touch()
+    (tmp_path / "other.1.partial").touch()
+    with pytest.raises(compiler.BuildError):
+        compiler.build_once(tmp_path / "adapter.so")
+    assert [left.name for left in tmp_path.glob("*.partial")] == ["other.1.partial"]
+
+
 def test_missing_python_headers_get_the_fix(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(sysconfig, "get_path", lambda _: str(tmp_path))
     with pytest.raises(compiler.BuildError, match=r"apt install python3\.\d+-dev"):

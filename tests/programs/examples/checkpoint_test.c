@@ -66,6 +66,23 @@ Test(checkpoint, a_write_that_fails_halfway_keeps_the_old_one)
     cr_expect_str_eq(in_folder("cmp saved before && ls saved*")->out, "saved\n");
 }
 
+Test(checkpoint, a_save_removes_the_drafts_of_killed_runs_and_no_other_file)
+{
+    PREPARE(
+        "mkdir in && cd in && touch saved.1.draft saved.2.draft saved.my.draft saved.3.drafts other.4.draft");
+    PREPARE("ulimit -c 0; ulimit -f 2048; ! " ON_CPU "--checkpoint in/saved --hidden 4096");
+    cr_expect_str_eq(in_folder("find in -name 'saved.*.draft' -size +0 | wc -l")->out, "1\n");
+    PREPARE("flock in/saved.2.draft " ON_CPU "--checkpoint in/saved --steps 1");
+    cr_expect_str_eq(in_folder("ls in | xargs")->out,
+                     "other.4.draft saved saved.2.draft saved.3.drafts saved.my.draft\n");
+}
+
+Test(checkpoint, closed_streams_and_a_strict_umask_change_nothing)
+{
+    PREPARE(SAVING "&& mv saved usual");
+    PREPARE("umask 277; " SAVING "<&- >&- 2>&- && cmp saved usual");
+}
+
 /* Version 1 as the documentation gives it. Every later release must pass this test as it stands. */
 struct version_1 {
     char magic[8];
