@@ -1,3 +1,4 @@
+#include "base/descriptors.h"
 #include "base/numbers.h"
 #include "tools/commands.h"
 #include "tools/common/options.h"
@@ -63,6 +64,8 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+    /* For good, since CUDA opens files whenever it likes. */
+    descriptors_reserve_standard();
     int status = dispatch(argc - 1, argv + 1);
     if (fflush(stdout) != 0 || ferror(stdout))
         return output_error("cannot write the output: %s", strerror(errno));

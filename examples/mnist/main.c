@@ -12,6 +12,7 @@
 
 #include <shmccl/ddp.h>
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -253,8 +254,17 @@ static void test(struct trainer *trainer)
         printf("test loss: %.4f\ntest accuracy: %.4f\n", score.loss / rows, (double)score.correct / rows);
 }
 
+/* If a standard stream is closed, a file of CUDA or the checkpoint would take its number, and its output. */
+static void fill_standard_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            fail("cannot open /dev/null");
+}
+
 int main(int argc, char **argv)
 {
+    fill_standard_streams();
     setlinebuf(stdout);
     struct trainer trainer = {.options = options_parse(argc, argv)};
     check(shmccl_ddp_init(trainer.options.backend, NULL, &trainer.ddp));

@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "base/descriptors.h"
 #include "base/numbers.h"
 #include "base/parse.h"
 #include "gpu_check/report.h"
@@ -12,6 +13,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define EXIT_USAGE 2
@@ -189,6 +191,8 @@ static void clean_environment(void)
 
 static void prepare(void)
 {
+    descriptors_reserve_standard();
+    umask(umask(0) & (S_IRWXG | S_IRWXO)); /* the scratch folder must be writable */
     char *program = realpath("/proc/self/exe", NULL);
     if (!program)
         err(EXIT_FAILURE, "cannot find this program's own file in /proc");

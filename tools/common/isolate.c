@@ -73,6 +73,8 @@ shmccl_status isolate(const char *what, double seconds, shmccl_status (*probe)(v
     memcpy(outcome->data, data, bytes);
     allow(outcome, seconds);
 
+    /* If we were started with it ignored, the child's status would be lost. */
+    signal(SIGCHLD, SIG_DFL);
     fflush(NULL);
     pid_t child = fork();
     if (child == 0) {

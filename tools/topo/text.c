@@ -27,7 +27,11 @@ static const struct tree_glyphs *choose_glyphs(void)
 {
     static const struct tree_glyphs plain = {{"|- ", "`- "}, {"|  ", "   "}};
     static const struct tree_glyphs drawn = {{"\u251c\u2500 ", "\u2514\u2500 "}, {"\u2502  ", "   "}};
-    return setlocale(LC_CTYPE, "") && strcmp(nl_langinfo(CODESET), "UTF-8") == 0 ? &drawn : &plain;
+    locale_t users = newlocale(LC_CTYPE_MASK, "", NULL);
+    bool has_unicode = users && strcmp(nl_langinfo_l(CODESET, users), "UTF-8") == 0;
+    if (users)
+        freelocale(users);
+    return has_unicode ? &drawn : &plain;
 }
 
 static const char *plural(int count)

@@ -109,6 +109,7 @@ Test(command, an_isolated_probe_returns_its_results_however_it_ends)
     cr_assert_str_eq(shmccl_last_error(), "no luck");
 
     trial = (struct trial){.ending = CRASHES};
+    signal(SIGCHLD, SIG_IGN);
     cr_assert_eq(isolate("the probe", 60, probe, &trial, sizeof trial), SHMCCL_ERR_SYSTEM);
     cr_assert_str_eq(shmccl_last_error(), "the probe crashed (Killed)");
     cr_assert_gt(trial.process, 0);

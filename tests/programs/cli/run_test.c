@@ -73,6 +73,14 @@ Test(run, only_rank_0_reads_the_input)
 Test(run, standard_streams_may_be_closed)
 {
     shell_expect_error("shmccl run -n 2 --tag sh -c 'cat; echo out; echo err >&2' <&- >&-", 0, "[1] err\n");
+    shell_expect_error("shmccl run -n 1 sh -c 'echo $(readlink /proc/$$/fd/[01]) >&2' <&- >&-", 0,
+                       "/dev/null /dev/null\n");
+}
+
+Test(run, the_grace_may_be_centuries)
+{
+    shell_expect_error("shmccl run -n 2 --grace 100000days sh -c '[ $RANK = 0 ] && exit 3; exec " LINGER "'",
+                       3, "exited with status 3; ended rank 1");
 }
 
 Test(run, without_gpus_there_is_one_rank)
@@ -260,9 +268,13 @@ Test(run, a_signal_reaches_a_program_behind_a_shell_and_spares_other_jobs)
 Test(run, a_signal_that_was_ignored_stays_ignored)
 {
     struct shell *shell =
-        start_two_ranks("trap '' HUP; exec shmccl run -n 2 --grace 0 sh -c 'echo ready $RANK; sleep 0.5'");
+        start_two_ranks("trap '' HUP; exec shmccl run -n 2 --grace 0 sh -c 'trap \"echo user; exit 0\" USR1; "
+                        "echo ready $RANK; while :; do sleep 0.05; done'");
+    /* Signals are forwarded in order, and without a grace the first would kill the ranks. */
     kill(shell->process, SIGHUP);
+    kill(shell->process, SIGUSR1);
     cr_assert_eq(shell_finish(shell)->status, 0);
+    cr_assert_eq(occurrences(shell->out, "user"), 2);
 }
 
 Test(run, control_c_ends_the_job_and_the_launcher_dies_of_it)

@@ -37,7 +37,9 @@ static void expect_findings(const char *box, int status, const char *first, cons
 {
     char command[512];
     char ending[32];
-    snprintf(command, sizeof command, "echo; " WITH_STATUS(DOCTOR("%s") "--timeout 5") "%s", box, UNWRAPPED);
+    /* Only a transfer that never ends is given a short time. */
+    snprintf(command, sizeof command, "echo; " WITH_STATUS(DOCTOR("%s") "--timeout %s") "%s", box,
+             strstr(box, "hanging") ? "5" : "100000days", UNWRAPPED);
     snprintf(ending, sizeof ending, "status %d", status);
     const char *out = shell_run(command)->out;
     const char *starts[] = {first, second, ending};

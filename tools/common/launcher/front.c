@@ -31,14 +31,17 @@ static sigset_t block_signals(sigset_t *previous)
     return signals;
 }
 
-/* A standard stream that is closed would give its number to one of our pipes. */
+/* A standard stream that is closed, or only reserved, would give its number to a file of each rank. */
 static void fill_standard_streams(void)
 {
-    int filler;
-    while ((filler = open("/dev/null", O_RDWR)) >= 0 && filler <= STDERR_FILENO)
-        continue;
-    if (filler >= 0)
-        close(filler);
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++) {
+        int flags = fcntl(stream, F_GETFL);
+        int filler = flags < 0 || flags & O_PATH ? open("/dev/null", O_RDWR) : stream;
+        if (filler >= 0 && filler != stream) {
+            dup2(filler, stream);
+            close(filler);
+        }
+    }
 }
 
 /* Returns the supervisor's wait status. `last` is the last value that was forwarded, other than 0. */
