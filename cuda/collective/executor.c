@@ -110,8 +110,6 @@ static bool writes_to_buffers_of(const struct call *writer, const struct call *o
  */
 static bool follows(const struct task *task, const struct task *earlier)
 {
-    if (earlier->advance != advance)
-        return false;
     const struct gpu_context *context = ((struct gpu_collectives *)earlier->executor)->context;
     const struct call *call = task->work;
     const struct call *earlier_call = earlier->work;
@@ -129,6 +127,11 @@ static void hold_streams(const struct task *task)
 
 void collectives_prepare(struct gpu_collectives *collectives, struct call *call, struct task *task)
 {
-    *task = (struct task){advance,     follows, hold_streams,
-                          collectives, call,    .queue = collectives->context->device + 1};
+    *task = (struct task){advance,
+                          follows,
+                          hold_streams,
+                          collectives,
+                          call,
+                          .queue = collectives->context->device + 1,
+                          .stream = call->stream};
 }

@@ -15,12 +15,14 @@
 #define POLL_SECONDS 200e-6
 
 /* The communicators in mode `stop`, under self_lock. A forked child has the list, but not their memory. */
-static struct hold *stopping;
+static LIST_HEAD(, hold) stopping;
 static uint64_t process_of_list;
+/* How many of them have `since` set. While it is 0, which is almost always, no poll need search the list. */
+static atomic_int seen_holding;
 
 static struct hold *first_stopping(void)
 {
-    return process_of_list == self_token_now ? stopping : NULL;
+    return process_of_list == self_token_now ? LIST_FIRST(&stopping) : NULL;
 }
 
 bool hold_is_in_force(const struct hold *hold)
@@ -40,7 +42,7 @@ static struct hold *find(bool (*matches)(const struct hold *))
 {
     struct hold *hold = first_stopping();
     while (hold && !matches(hold))
-        hold = hold->next;
+        hold = LIST_NEXT(hold, link);
     return hold;
 }
 
@@ -89,8 +91,9 @@ void hold_open(struct hold *hold)
     self_lock();
     has_exit_handler = has_exit_handler || on_exit(refuse_clean_exit, NULL) == 0;
     hold->id = ++last_id;
-    hold->next = first_stopping();
-    stopping = hold;
+    if (!first_stopping())
+        LIST_INIT(&stopping);
+    LIST_INSERT_HEAD(&stopping, hold, link);
     process_of_list = self_token_now;
     self_unlock();
 }
@@ -100,10 +103,8 @@ void hold_close(struct hold *hold)
     if (!hold->id)
         return;
     self_lock();
-    struct hold **link = &stopping;
-    while (*link != hold)
-        link = &(*link)->next;
-    *link = hold->next;
+    LIST_REMOVE(hold, link);
+    seen_holding -= hold->since > 0;
     self_unlock();
 }
 
@@ -160,7 +161,7 @@ static bool is_neighbour(const struct hold *hold, const struct hold *other)
 static void fail_neighbours(const struct hold *hold, bool may_call_cuda)
 {
     self_lock();
-    for (struct hold *other = first_stopping(); other; other = other->next) {
+    for (struct hold *other = first_stopping(); other; other = LIST_NEXT(other, link)) {
         if (!is_neighbour(hold, other))
             continue;
         if (may_call_cuda && !is_holding(hold) && is_idle(hold))
@@ -183,8 +184,10 @@ void hold_fail_dependents(const struct hold *hold)
 
 void hold_fail_if_blocked(const struct hold *hold)
 {
+    if (seen_holding == 0)
+        return;
     self_lock();
-    for (const struct hold *other = first_stopping(); other; other = other->next)
+    for (const struct hold *other = first_stopping(); other; other = LIST_NEXT(other, link))
         if (is_neighbour(other, hold) && is_holding(other) && other->since > 0 &&
             clock_now() - other->since > BLOCKED_SECONDS)
             fail_behind(hold);
@@ -208,8 +211,10 @@ void hold_watch(struct hold *hold)
     hold_end_waits(hold);
     if (!is_holding(hold))
         return;
-    if (hold->since == 0)
+    if (hold->since == 0) {
+        seen_holding++;
         hold->since = clock_now();
+    }
     if (is_interrupted(hold)) {
         fail_neighbours(hold, false);
         team_abandon(hold->context->team);
@@ -227,7 +232,7 @@ static void await_release(void *id)
         self_lock();
         const struct hold *hold = first_stopping();
         while (hold && hold->id != (uintptr_t)id)
-            hold = hold->next;
+            hold = LIST_NEXT(hold, link);
         bool is_held = hold && hold_is_in_force(hold);
         self_unlock();
         if (!is_held)
@@ -264,6 +269,11 @@ struct teardown {
 
 static atomic_int unattended_teardowns;
 
+static bool is_any_seen_holding(void)
+{
+    return seen_holding > 0 && any(is_holding);
+}
+
 static void *run_teardown(void *argument)
 {
     struct teardown *teardown = argument;
@@ -287,7 +297,7 @@ static bool run_until_held(void (*work)(void *), void *argument)
         free(teardown);
         return false;
     }
-    while (!teardown->has_ended && !any(is_holding))
+    while (!teardown->has_ended && !is_any_seen_holding())
         clock_sleep(POLL_SECONDS);
     if (!teardown->has_ended && !atomic_flag_test_and_set(&teardown->is_left)) {
         unattended_teardowns++;
@@ -303,6 +313,6 @@ void gpu_run_past_holds(void (*work)(void *), void *argument)
 {
     if (!any(hold_is_in_force) || !run_until_held(work, argument))
         work(argument);
-    while (unattended_teardowns > 0 && !any(is_holding))
+    while (unattended_teardowns > 0 && !is_any_seen_holding())
         clock_sleep(POLL_SECONDS);
 }

@@ -17,7 +17,7 @@
 struct hold {
     const struct gpu_context *context;
     _Atomic uintptr_t id; /* 0 unless the communicator is attached and its mode is `stop` */
-    struct hold *next;
+    LIST_ENTRY(hold) link;
     atomic_bool is_seen_on_host; /* the host knows of a failed call; a kernel sets STREAM_HELD instead */
     _Atomic double since;        /* when the monitor first saw a stream held; else 0 */
 };

@@ -68,14 +68,23 @@ void table_remove(struct table *table, struct table_entry *entry)
         return;
     }
     *link = entry->chain;
-    if (--table->key_count == 0) {
-        free((void *)table->buckets);
-        *table = (struct table){0};
-    }
+    if (--table->key_count == 0)
+        table_clear(table);
+}
+
+void table_clear(struct table *table)
+{
+    free((void *)table->buckets);
+    *table = (struct table){0};
 }
 
 void *table_find(struct table *table, uint64_t key, size_t entry_offset)
 {
     struct table_entry *entry = *find_link(table, key);
     return entry ? (char *)entry - entry_offset : NULL;
+}
+
+void *table_older(struct table *table, struct table_entry *entry, size_t entry_offset)
+{
+    return *find_link(table, entry->key) == entry ? NULL : (char *)entry->older - entry_offset;
 }

@@ -24,7 +24,13 @@ struct table {
 
 void table_add(struct table *table, struct table_entry *entry, uint64_t key);
 void table_remove(struct table *table, struct table_entry *entry);
+/* Forgets all entries, without touching them. */
+void table_clear(struct table *table);
 
 /* The owner of the oldest entry with this key, or NULL. */
 #define TABLE_FIND(table, key, type, member) ((type *)table_find(table, key, offsetof(type, member)))
 void *table_find(struct table *table, uint64_t key, size_t entry_offset);
+/* The owner of the entry with the same key that was added last before this one, or NULL. */
+#define TABLE_OLDER(table, owner, type, member) \
+    ((type *)table_older(table, &(owner)->member, offsetof(type, member)))
+void *table_older(struct table *table, struct table_entry *entry, size_t entry_offset);

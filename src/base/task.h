@@ -2,7 +2,10 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/table.h"
 #include "base/wait.h"
+
+#include <sys/queue.h>
 
 enum task_state {
     TASK_BLOCKED, /* nothing could be done; `awaited` says why */
@@ -12,13 +15,14 @@ enum task_state {
 
 struct task {
     enum task_state (*advance)(struct task *task);
-    /* Whether it must also wait for this earlier task of another executor. May be NULL. */
+    /* Whether it must also wait for this earlier one, which has the same queue and stream. May be NULL. */
     bool (*follows)(const struct task *task, const struct task *earlier);
     /* To be called once it has ended, or will not run. Holds its streams after a failure. May be NULL. */
     void (*hold_streams)(const struct task *task);
     void *executor; /* tasks with the same one run in the order of the list */
     void *work;
-    int queue; /* which GPU it enqueues work for, counted from 1; 0 for none */
+    int queue;            /* which GPU it enqueues work for, counted from 1; 0 for none */
+    shmccl_stream stream; /* only with `follows` */
     bool has_started;
     bool has_ended;
     shmccl_status status;
@@ -26,9 +30,14 @@ struct task {
     struct task *next;
 
     /* For task_run_all. */
-    const struct task *predecessor; /* the earlier task that it was last found to wait for */
-    int place;                      /* how many earlier tasks have the same queue */
-    bool is_waiting;                /* at its last turn, for a peer or for its predecessor */
+    size_t index;    /* in the list */
+    size_t place;    /* how many earlier tasks have the same queue */
+    bool is_blocked; /* at its last turn */
+    struct table_entry by_executor;
+    struct table_entry by_stream;
+    TAILQ_ENTRY(task) ready_link;
+    struct task *first_waiter; /* the tasks that are parked until this one has ended */
+    struct task *next_waiter;
 };
 
 static inline enum task_state task_end(struct task *task, shmccl_status status)

@@ -7,7 +7,8 @@
 
 struct entry {
     struct task task; /* first, so that the list of tasks is the list of entries */
-    const shmccl_comm *comm;
+    struct table_entry by_comm;
+    struct table_entry by_executor; /* only of a batch */
     shmccl_status (*conclude)(void *work);
     max_align_t work[];
 };
@@ -16,6 +17,8 @@ static _Thread_local struct group {
     int depth;
     struct task *first;
     struct task *last;
+    struct table by_comm;
+    struct table batches;
     shmccl_status refusal;
     char *refusal_text;
 } group;
@@ -32,7 +35,8 @@ static struct entry *make_entry(const shmccl_comm *comm, const struct task *task
         error_record_errno("cannot record a call in the group");
         return NULL;
     }
-    *entry = (struct entry){.task = *task, .comm = comm};
+    *entry = (struct entry){.task = *task};
+    table_add(&group.by_comm, &entry->by_comm, (uintptr_t)comm);
     entry->task.work = memcpy(entry->work, task->work, work_bytes);
     return entry;
 }
@@ -50,12 +54,13 @@ shmccl_status group_record(const shmccl_comm *comm, const struct task *task, siz
 void *group_find_or_record(const shmccl_comm *comm, const struct task *task, size_t work_bytes,
                            shmccl_status (*conclude)(void *work))
 {
-    for (const struct task *other = group.first; other; other = other->next)
-        if (other->advance == task->advance && other->executor == task->executor)
-            return other->work;
-    struct entry *entry = make_entry(comm, task, work_bytes);
+    struct entry *entry = TABLE_FIND(&group.batches, (uintptr_t)task->executor, struct entry, by_executor);
+    if (entry)
+        return entry->work;
+    entry = make_entry(comm, task, work_bytes);
     if (!entry)
         return NULL;
+    table_add(&group.batches, &entry->by_executor, (uintptr_t)task->executor);
     entry->conclude = conclude;
     entry->task.next = group.first;
     group.first = &entry->task;
@@ -82,11 +87,10 @@ shmccl_status group_refuse(const char *name)
 
 void group_forget(const shmccl_comm *comm)
 {
-    for (struct task *task = group.first; task; task = task->next) {
-        if (((const struct entry *)task)->comm != comm)
-            continue;
+    for (struct entry *entry; (entry = TABLE_FIND(&group.by_comm, (uintptr_t)comm, struct entry, by_comm));) {
+        table_remove(&group.by_comm, &entry->by_comm);
         group_note(error_set(SHMCCL_ERR_ARGUMENT, "a comm with calls in the group was destroyed"));
-        task->hold_streams = NULL;
+        entry->task.hold_streams = NULL;
     }
 }
 
@@ -102,6 +106,8 @@ shmccl_status shmccl_group_end(void)
         return error_set(SHMCCL_ERR_ARGUMENT, "group_end: this thread has no open group");
     if (--group.depth > 0)
         return SHMCCL_OK;
+    table_clear(&group.by_comm);
+    table_clear(&group.batches);
     struct group ended = group;
     group = (struct group){0};
     shmccl_status status = ended.refusal;

@@ -9,7 +9,7 @@ bool group_is_open(void);
 shmccl_status group_record(const shmccl_comm *comm, const struct task *task, size_t work_bytes);
 
 /*
- * For a batch of several calls. Returns the work of the recorded task with the same function and executor as
+ * For a batch of several calls. Returns the work of the recorded task with the same executor as
  * `task`. If there is none it records `task`, ahead of all others, or returns NULL with an error. `conclude`
  * is called on that work after all the group's tasks, whether they ran or not.
  */

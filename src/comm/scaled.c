@@ -16,6 +16,7 @@ struct scaled_sum {
     double real;
     const void *on_device; /* if not NULL, the factor is there instead, as a `dtype` */
     shmccl_dtype dtype;
+    int next_unused; /* as first_unused */
 };
 
 /* Assumes a little-endian machine, as CUDA does. */
@@ -37,20 +38,22 @@ static struct scaled_sum read_factor(const void *factor, shmccl_dtype dtype)
     return (struct scaled_sum){true, true, extended, .real = (double)(int64_t)extended};
 }
 
-/* Returns the index of an unused entry, or -1. */
-static int make_room(struct scaled_sums *sums)
+/* Takes an unused entry and returns its index, or -1. */
+static int take_unused(struct scaled_sums *sums)
 {
-    for (int index = 0; index < sums->capacity; index++)
-        if (!sums->entries[index].is_used)
-            return index;
-    int old = sums->capacity;
-    struct scaled_sum *entries = realloc(sums->entries, (2 * old + 4) * sizeof *entries);
-    if (!entries)
-        return -1;
-    sums->entries = entries;
-    sums->capacity = 2 * old + 4;
-    memset(entries + old, 0, (sums->capacity - old) * sizeof *entries);
-    return old;
+    int index = sums->first_unused;
+    if (index == sums->capacity) {
+        int capacity = 2 * index + 4;
+        struct scaled_sum *entries = realloc(sums->entries, capacity * sizeof *entries);
+        if (!entries)
+            return -1;
+        for (int added = index; added < capacity; added++)
+            entries[added] = (struct scaled_sum){.next_unused = added + 1};
+        sums->entries = entries;
+        sums->capacity = capacity;
+    }
+    sums->first_unused = sums->entries[index].next_unused;
+    return index;
 }
 
 shmccl_status scaled_sums_add(struct scaled_sums *sums, const char *name, const void *factor,
@@ -63,7 +66,7 @@ shmccl_status scaled_sums_add(struct scaled_sums *sums, const char *name, const 
                          (int)dtype);
     struct scaled_sum sum = {.is_used = true, .on_device = factor, .dtype = dtype};
     pthread_mutex_lock(&sums->lock);
-    int index = make_room(sums);
+    int index = take_unused(sums);
     if (index >= 0)
         sums->entries[index] = is_on_device ? sum : read_factor(factor, dtype);
     pthread_mutex_unlock(&sums->lock);
@@ -79,9 +82,11 @@ static shmccl_status look_up(struct scaled_sums *sums, const char *name, shmccl_
     unsigned index = (unsigned)op - FIRST_CREATED_OP;
     pthread_mutex_lock(&sums->lock);
     bool exists = index < (unsigned)sums->capacity && sums->entries[index].is_used;
-    if (exists) {
+    if (exists)
         *sum = sums->entries[index];
-        sums->entries[index].is_used = !should_remove;
+    if (exists && should_remove) {
+        sums->entries[index] = (struct scaled_sum){.next_unused = sums->first_unused};
+        sums->first_unused = (int)index;
     }
     pthread_mutex_unlock(&sums->lock);
     if (!exists)

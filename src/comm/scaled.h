@@ -9,6 +9,7 @@ struct scaled_sums {
     pthread_mutex_t lock;
     struct scaled_sum *entries;
     int capacity;
+    int first_unused; /* the index that starts a list of them; the capacity ends it */
 };
 
 /* `name` is that of the public call, for errors. */

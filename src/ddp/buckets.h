@@ -14,6 +14,7 @@ struct tensor {
 struct tensor_list {
     struct tensor *items;
     int count;
+    size_t capacity;
     size_t bytes; /* of all their values */
 };
 

@@ -101,8 +101,8 @@ void shmccl_ddp_close(shmccl_ddp *ddp)
 shmccl_status job_add_model_comm(shmccl_ddp *ddp, struct model_comm *model_comm, shmccl_comm *comm)
 {
     self_lock();
-    *model_comm = (struct model_comm){comm, ddp->model_comms};
-    ddp->model_comms = model_comm;
+    model_comm->comm = comm;
+    LIST_INSERT_HEAD(&ddp->model_comms, model_comm, link);
     self_unlock();
     /* An abort that came before this entry was listed has failed the job's communicator. */
     shmccl_status status = shmccl_comm_status(ddp->comm);
@@ -111,15 +111,12 @@ shmccl_status job_add_model_comm(shmccl_ddp *ddp, struct model_comm *model_comm,
     return status;
 }
 
-void job_remove_model_comm(shmccl_ddp *ddp, const struct model_comm *model_comm)
+void job_remove_model_comm(struct model_comm *model_comm)
 {
     if (!model_comm->comm)
         return;
     self_lock();
-    struct model_comm **link = &ddp->model_comms;
-    while (*link != model_comm)
-        link = &(*link)->next;
-    *link = model_comm->next;
+    LIST_REMOVE(model_comm, link);
     self_unlock();
 }
 
@@ -129,8 +126,8 @@ void shmccl_ddp_abort(shmccl_ddp *ddp)
         return;
     shmccl_comm_abort(ddp->comm);
     self_lock();
-    for (const struct model_comm *model_comm = ddp->model_comms; model_comm; model_comm = model_comm->next)
-        shmccl_comm_abort(model_comm->comm);
+    for (const struct model_comm *each = LIST_FIRST(&ddp->model_comms); each; each = LIST_NEXT(each, link))
+        shmccl_comm_abort(each->comm);
     self_unlock();
 }
 

@@ -6,19 +6,21 @@
 
 #include <shmccl/ddp.h>
 
+#include <sys/queue.h>
+
 #define PRIMARY 0
 
 /* A model's own communicator, on the list that shmccl_ddp_abort walks. */
 struct model_comm {
     shmccl_comm *comm;
-    struct model_comm *next;
+    LIST_ENTRY(model_comm) link;
 };
 
 struct shmccl_ddp {
     shmccl_comm *comm;
     bool owns_comm;
-    int device;                     /* -1 on the CPU */
-    struct model_comm *model_comms; /* under self_lock */
+    int device;                          /* -1 on the CPU */
+    LIST_HEAD(, model_comm) model_comms; /* under self_lock */
 };
 
 /* Leaves a public call with an error that names the argument. */
@@ -36,4 +38,4 @@ shmccl_status job_agree(shmccl_comm *comm, shmccl_status own);
 
 /* The caller owns `model_comm`. Removing one that was never added does nothing. */
 shmccl_status job_add_model_comm(shmccl_ddp *ddp, struct model_comm *model_comm, shmccl_comm *comm);
-void job_remove_model_comm(shmccl_ddp *ddp, const struct model_comm *model_comm);
+void job_remove_model_comm(struct model_comm *model_comm);

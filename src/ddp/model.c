@@ -33,7 +33,7 @@ void model_unwrap(shmccl_ddp_model *model)
     if (!training)
         return;
     averager_destroy(training->averager);
-    job_remove_model_comm(model->ddp, &training->model_comm);
+    job_remove_model_comm(&training->model_comm);
     shmccl_comm_destroy(training->comm);
     memory_free(training->side_stream, training->narrowed);
     memory_free(training->side_stream, training->gradients);
@@ -97,10 +97,14 @@ static shmccl_status append(struct tensor_list *list, const char *name, struct t
                             const char *call)
 {
     TRY(check_tensor(list, name, &tensor, call));
-    struct tensor *items = reallocarray(list->items, list->count + 1, sizeof *items);
-    if (!items)
-        return error_system("%s", call);
-    list->items = items;
+    if ((size_t)list->count == list->capacity) {
+        size_t capacity = larger(4, 2 * list->capacity);
+        struct tensor *items = reallocarray(list->items, capacity, sizeof *items);
+        if (!items)
+            return error_system("%s", call);
+        list->items = items;
+        list->capacity = capacity;
+    }
     tensor.name = strdup(name);
     if (!tensor.name)
         return error_system("%s", call);

@@ -5,7 +5,7 @@ set(header ${PROJECT_SOURCE_DIR}/include/shmccl/nccl/nccl.h)
 configure_file(${header} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${home}/include/nccl.h COPYONLY)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_library(shmccl_nccl SHARED ${sources})
+add_library(shmccl_nccl SHARED ${sources} ../base/table.c)
 add_library(shmccl::nccl ALIAS shmccl_nccl)
 target_include_directories(shmccl_nccl PRIVATE ..
                            PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/shmccl/nccl>)

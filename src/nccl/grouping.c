@@ -6,11 +6,13 @@
 struct member {
     ncclComm_t comm;
     struct member *next;
+    struct table_entry by_comm;
 };
 
 static _Thread_local struct grouping {
     int depth;
     struct member *members;
+    struct table by_comm;
     ncclResult_t refusal;
     char cause[CAUSE_BYTES];
 } grouping;
@@ -22,16 +24,14 @@ bool grouping_is_open(void)
 
 ncclResult_t grouping_include(const char *name, ncclComm_t comm)
 {
-    if (!grouping_is_open())
+    if (!grouping_is_open() || TABLE_FIND(&grouping.by_comm, (uintptr_t)comm, struct member, by_comm))
         return ncclSuccess;
-    for (const struct member *member = grouping.members; member; member = member->next)
-        if (member->comm == comm)
-            return ncclSuccess;
     struct member *member = malloc(sizeof *member);
     if (!member)
         return result_fail(name, ncclSystemError, "out of memory");
     handle_retain(comm);
-    *member = (struct member){comm, grouping.members};
+    *member = (struct member){comm, .next = grouping.members};
+    table_add(&grouping.by_comm, &member->by_comm, (uintptr_t)comm);
     grouping.members = member;
     return ncclSuccess;
 }
@@ -56,6 +56,7 @@ ncclResult_t ncclGroupStart(void)
 /* Returns the first failure, or else whether a set-up is still in progress. */
 static ncclResult_t release_members(const char *name, ncclResult_t result)
 {
+    table_clear(&grouping.by_comm);
     while (grouping.members) {
         struct member *member = grouping.members;
         grouping.members = member->next;

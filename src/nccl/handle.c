@@ -1,20 +1,15 @@
 #include "nccl/handle.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-static struct ncclComm *open_handles;
+static struct table open_handles;
 
-/* The link that points to `comm`, or the one that ends the list. */
-static struct ncclComm **find(ncclComm_t comm)
+/* `comm` may be any pointer, and is not read. */
+static bool is_listed(ncclComm_t comm)
 {
-    struct ncclComm **link = &open_handles;
-    while (*link && *link != comm)
-        link = &(*link)->next;
-    return link;
+    return TABLE_FIND(&open_handles, (uintptr_t)comm, struct ncclComm, by_address) != NULL;
 }
 
 ncclComm_t handle_create(bool is_blocking, shmccl_comm *inner)
@@ -22,11 +17,15 @@ ncclComm_t handle_create(bool is_blocking, shmccl_comm *inner)
     ncclComm_t comm = malloc(sizeof *comm);
     if (!comm)
         return NULL;
-    *comm = (struct ncclComm){is_blocking, inner, result_count_failures(), .references = 1,
-                              .outcome = inner ? ncclSuccess : ncclInProgress};
+    *comm = (struct ncclComm){is_blocking,
+                              inner,
+                              result_count_failures(),
+                              .references = 1,
+                              .outcome = inner ? ncclSuccess : ncclInProgress,
+                              .changed = PTHREAD_COND_INITIALIZER};
+    TAILQ_INIT(&comm->splits);
     pthread_mutex_lock(&lock);
-    comm->next = open_handles;
-    open_handles = comm;
+    table_add(&open_handles, &comm->by_address, (uintptr_t)comm);
     pthread_mutex_unlock(&lock);
     return comm;
 }
@@ -34,27 +33,26 @@ ncclComm_t handle_create(bool is_blocking, shmccl_comm *inner)
 static void free_handle(ncclComm_t comm)
 {
     shmccl_comm_destroy(comm->inner);
+    pthread_cond_destroy(&comm->changed);
     free(comm);
 }
 
-unsigned handle_begin_setup(ncclComm_t comm, ncclComm_t parent)
+void handle_begin_setup(ncclComm_t comm, ncclComm_t parent)
 {
-    unsigned ticket = 0;
     pthread_mutex_lock(&lock);
     comm->references++;
     if (parent) {
         parent->references++;
-        ticket = parent->splits_begun++;
+        TAILQ_INSERT_TAIL(&parent->splits, comm, split_link);
     }
     pthread_mutex_unlock(&lock);
-    return ticket;
 }
 
-void handle_await_turn(ncclComm_t parent, unsigned ticket)
+void handle_await_turn(ncclComm_t comm, ncclComm_t parent)
 {
     pthread_mutex_lock(&lock);
-    while (parent->splits_ended != ticket)
-        pthread_cond_wait(&changed, &lock);
+    while (TAILQ_FIRST(&parent->splits) != comm)
+        pthread_cond_wait(&comm->changed, &lock);
     pthread_mutex_unlock(&lock);
 }
 
@@ -68,8 +66,10 @@ void handle_end_setup(ncclComm_t comm, ncclComm_t parent, shmccl_comm *inner, sh
     bool frees_comm = --comm->references == 0;
     bool frees_parent = parent && --parent->references == 0;
     if (parent)
-        parent->splits_ended++;
-    pthread_cond_broadcast(&changed);
+        TAILQ_REMOVE(&parent->splits, comm, split_link);
+    if (parent && !TAILQ_EMPTY(&parent->splits))
+        pthread_cond_broadcast(&TAILQ_FIRST(&parent->splits)->changed);
+    pthread_cond_broadcast(&comm->changed);
     pthread_mutex_unlock(&lock);
     if (frees_comm)
         free_handle(comm);
@@ -81,7 +81,7 @@ ncclResult_t handle_outcome(const char *name, ncclComm_t comm, bool should_wait)
 {
     pthread_mutex_lock(&lock);
     while (should_wait && comm->outcome == ncclInProgress)
-        pthread_cond_wait(&changed, &lock);
+        pthread_cond_wait(&comm->changed, &lock);
     ncclResult_t outcome = comm->outcome;
     pthread_mutex_unlock(&lock);
     if (outcome == ncclSuccess || outcome == ncclInProgress)
@@ -93,7 +93,7 @@ ncclResult_t handle_acquire(const char *name, ncclComm_t comm)
 {
     REFUSE_NULL(name, comm);
     pthread_mutex_lock(&lock);
-    bool is_open = *find(comm) != NULL;
+    bool is_open = is_listed(comm);
     if (is_open)
         comm->references++;
     pthread_mutex_unlock(&lock);
@@ -134,9 +134,8 @@ void handle_release(ncclComm_t comm)
 int handle_close(ncclComm_t comm)
 {
     pthread_mutex_lock(&lock);
-    struct ncclComm **link = find(comm);
-    if (*link) {
-        *link = comm->next;
+    if (is_listed(comm)) {
+        table_remove(&open_handles, &comm->by_address);
         comm->references--;
     }
     int references = comm->references;
@@ -147,7 +146,7 @@ int handle_close(ncclComm_t comm)
 bool handle_is_splitting(ncclComm_t comm)
 {
     pthread_mutex_lock(&lock);
-    bool is_splitting = comm->splits_ended != comm->splits_begun;
+    bool is_splitting = !TAILQ_EMPTY(&comm->splits);
     pthread_mutex_unlock(&lock);
     return is_splitting;
 }

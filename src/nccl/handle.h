@@ -4,9 +4,12 @@
  */
 #pragma once
 
+#include "base/table.h"
 #include "nccl/result.h"
 
+#include <pthread.h>
 #include <stdbool.h>
+#include <sys/queue.h>
 
 struct ncclComm {
     bool is_blocking;
@@ -17,9 +20,10 @@ struct ncclComm {
     int references;
     ncclResult_t outcome; /* of the set-up */
     char cause[CAUSE_BYTES];
-    unsigned splits_begun;
-    unsigned splits_ended;
-    struct ncclComm *next;
+    pthread_cond_t changed;        /* its set-up has ended, or has its turn */
+    TAILQ_HEAD(, ncclComm) splits; /* the handles that are being split from it, in order */
+    TAILQ_ENTRY(ncclComm) split_link;
+    struct table_entry by_address; /* while it is open */
 };
 
 /* Returns NULL if memory has run out. With `inner` the handle is ready; without, it awaits its set-up. */
@@ -27,10 +31,10 @@ ncclComm_t handle_create(bool is_blocking, shmccl_comm *inner);
 
 /*
  * A set-up has a reference to the handle, and to the `parent` that it is split from, if any. Splits run on
- * threads, but all ranks must make them in the same order: so each waits for the turn of its ticket.
+ * threads, but all ranks must make them in the same order: so each waits for its turn.
  */
-unsigned handle_begin_setup(ncclComm_t comm, ncclComm_t parent);
-void handle_await_turn(ncclComm_t parent, unsigned ticket);
+void handle_begin_setup(ncclComm_t comm, ncclComm_t parent);
+void handle_await_turn(ncclComm_t comm, ncclComm_t parent);
 /* `status` is that of this thread's last call. */
 void handle_end_setup(ncclComm_t comm, ncclComm_t parent, shmccl_comm *inner, shmccl_status status);
 bool handle_is_splitting(ncclComm_t comm);

@@ -21,7 +21,6 @@ struct setup {
     int size;
     /* Or a split. */
     ncclComm_t parent;
-    unsigned ticket;
     int color;
     int key;
 };
@@ -38,7 +37,7 @@ static shmccl_status make_config(shmccl_config **config)
 static shmccl_status init_or_split(const struct setup *setup, shmccl_comm **inner)
 {
     if (setup->parent) {
-        handle_await_turn(setup->parent, setup->ticket);
+        handle_await_turn(setup->comm, setup->parent);
         return shmccl_comm_split(setup->parent->inner, setup->color, setup->key, NULL, inner);
     }
     shmccl_config *config = NULL;
@@ -84,12 +83,12 @@ static ncclResult_t start(const char *name, const struct setup *wanted)
     if (!setup)
         return result_fail(name, ncclSystemError, "out of memory");
     *setup = *wanted;
-    setup->ticket = handle_begin_setup(setup->comm, setup->parent);
+    handle_begin_setup(setup->comm, setup->parent);
     int error = start_thread(setup);
     if (error == 0)
         return ncclSuccess;
     if (setup->parent)
-        handle_await_turn(setup->parent, setup->ticket);
+        handle_await_turn(setup->comm, setup->parent);
     handle_end_setup(setup->comm, setup->parent, NULL, SHMCCL_ERR_SYSTEM);
     free(setup);
     return result_fail(name, ncclSystemError, "cannot start a thread: %s", strerror(error));

@@ -181,3 +181,33 @@ CASE(groups, a_stray_end_or_a_bad_call_inside_leaves_the_communicator_usable)
 {
     run_plan("auto", "auto", (struct team){.size = 2}, misused_groups, NULL);
 }
+
+#if !ON_GPU
+/* There are so many that a search through all of them for each one would outlast the deadline. */
+#define MANY_CALLS 30000
+
+static void drive_many_calls(struct rank *driver)
+{
+    static int32_t values[DRIVEN][MANY_CALLS];
+    struct rank ranks[DRIVEN];
+    open_all(driver, ranks);
+    CHECK_OK(shmccl_group_start());
+    for (int rank = 0; rank < DRIVEN; rank++) {
+        for (int call = 0; call < MANY_CALLS; call++) {
+            int32_t *value = &values[rank][call];
+            *value = call + rank;
+            CHECK_OK(
+                shmccl_all_reduce(value, value, 1, SHMCCL_INT32, SHMCCL_MAX, ranks[rank].comm, SHMCCL_HOST));
+        }
+    }
+    CHECK_OK(shmccl_group_end());
+    for (int call = 0; call < MANY_CALLS; call++)
+        CHECK(values[call % DRIVEN][call] == call + DRIVEN - 1, "call %d is wrong", call);
+    close_all(ranks);
+}
+
+Test(groups, take_very_many_calls)
+{
+    ranks_run((struct team){.size = 1, .without_comm = true}, drive_many_calls, NULL);
+}
+#endif

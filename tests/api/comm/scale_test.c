@@ -1,4 +1,5 @@
-/* There are so many messages that a search through all of them for each one would outlast the deadline. */
+/* There are so many messages or operations that a search through all for each one would outlast the deadline.
+ */
 #include "api/common/cases.h"
 
 #define MANY 400000
@@ -83,4 +84,26 @@ static void send_to_oneself_in_vain(struct rank *rank)
 Test(many_messages, outlive_refused_sends_to_oneself)
 {
     ranks_run((struct team){.size = 1}, send_to_oneself_in_vain, NULL);
+}
+
+static void create_many_ops(struct rank *rank)
+{
+    static shmccl_op ops[4 * MANY];
+    for (int round = 0; round < 2; round++) {
+        for (int32_t index = 0; index < 4 * MANY; index += round + 1) {
+            if (round > 0)
+                CHECK_OK(shmccl_op_destroy(ops[index], rank->comm));
+            CHECK_OK(shmccl_op_create_scaled_sum(&index, SHMCCL_INT32, rank->comm, &ops[index]));
+        }
+    }
+    for (int32_t index = 0; index < 4 * MANY; index += 997) {
+        int32_t value = 1;
+        CHECK_OK(shmccl_all_reduce(&value, &value, 1, SHMCCL_INT32, ops[index], rank->comm, SHMCCL_HOST));
+        CHECK(value == index, "operation %d scales by %d", index, value);
+    }
+}
+
+Test(operations, very_many_keep_their_own_factors)
+{
+    ranks_run((struct team){.size = 1}, create_many_ops, NULL);
 }
