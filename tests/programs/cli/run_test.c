@@ -214,7 +214,7 @@ Test(run, a_rank_that_dumps_its_core_is_named_at_once_and_may_finish)
         "cd $(mktemp -d) && trap 'rm -r $PWD' EXIT && printf 'CoreDumping:\\t1\\n' >status && mkfifo go && "
         "unshare -rm shmccl run -n 2 --grace 0 sh -c 'if [ $RANK = 1 ]; then read x <go; exit 1; fi; "
         "trap \"echo asked\" TERM; mount --bind status /proc/$$/status; read x; echo >go; "
-        "until read x; do :; done; ulimit -c 0; kill -ABRT $$' 2>&1");
+        "until read x; do :; done; umount /proc/$$/status; sleep 0.3; ulimit -c 0; kill -ABRT $$' 2>&1");
     shell_await(shell, "has crashed, and is dumping its core");
     shell_type(shell, "\n");
     shell_await(shell, "asked");

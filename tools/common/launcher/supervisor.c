@@ -20,6 +20,8 @@
 #define SECONDS_TO_SETTLE 0.5
 /* No signal tells a parent that its child has begun to dump its core. */
 #define SECONDS_BETWEEN_LOOKS 0.1
+/* A rank that has dumped its core has yet to give back its memory and its GPU. */
+#define SECONDS_TO_EXIT_AFTER_DUMP 30
 #define NO_RANK (-1)
 
 enum stage {
@@ -36,6 +38,7 @@ struct supervisor {
     int wait_statuses[SHMCCL_MAX_RANKS];
     enum stage stage;
     double deadline;
+    double last_dump_seen;
     int interruption; /* the signal that came from outside and ended the job */
 
     int culprit;
@@ -106,8 +109,10 @@ static uint64_t find_ranks(const struct supervisor *supervisor, bool (*matches)(
 
 static void announce_dumps(struct supervisor *supervisor)
 {
-    uint64_t begun = find_ranks(supervisor, process_is_dumping_core) & ~supervisor->dumping;
-    for (; begun; begun &= begun - 1) {
+    uint64_t dumping = find_ranks(supervisor, process_is_dumping_core);
+    if (dumping)
+        supervisor->last_dump_seen = clock_now();
+    for (uint64_t begun = dumping & ~supervisor->dumping; begun; begun &= begun - 1) {
         int rank = __builtin_ctzll(begun);
         if (!supervisor->failed && !supervisor->dumping &&
             find_ranks(supervisor, process_is_dying) == rank_bit(rank))
@@ -141,8 +146,13 @@ static void note_failure(struct supervisor *supervisor, int rank)
         supervisor->culprit = rank;
 }
 
-static bool any_descendant_dumps(void)
+/* SIGKILL would cut a core file short, and the job would end without the crashed rank's status. */
+static bool must_wait_for_dump(struct supervisor *supervisor)
 {
+    announce_dumps(supervisor);
+    if (supervisor->dumping & supervisor->running &&
+        clock_now() < supervisor->last_dump_seen + SECONDS_TO_EXIT_AFTER_DUMP)
+        return true;
     struct processes all = descendants_list(NULL);
     bool dumps = false;
     for (size_t index = 0; index < all.count; index++)
@@ -199,8 +209,7 @@ static void forward_signal(struct supervisor *supervisor, int signal, bool from_
 
 static void handle_deadline(struct supervisor *supervisor)
 {
-    /* SIGKILL would cut the core file short. */
-    if (supervisor->stage == ENDING && !supervisor->interruption && any_descendant_dumps()) {
+    if (supervisor->stage == ENDING && !supervisor->interruption && must_wait_for_dump(supervisor)) {
         supervisor->deadline = clock_now() + SECONDS_BETWEEN_LOOKS;
         return;
     }
