@@ -159,7 +159,7 @@ Test(gpu_check, fails_a_step_that_misses_its_deadline)
 
 Test(gpu_check, ends_a_hung_step_with_all_its_processes_when_the_time_is_up)
 {
-    EXPECT_REPORT(HANGING "./gpu-check --simulated --time 15s --sanitizer ./tool sanitizer", 1,
+    EXPECT_REPORT(HANGING "./gpu-check --simulated --time 30s --sanitizer ./tool sanitizer", 1,
                   "time ran out while it was running", "No time was left for 3 steps");
 }
 

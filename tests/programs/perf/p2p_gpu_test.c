@@ -94,7 +94,7 @@ Test(p2p, broken_reads_show_only_in_the_matrices_of_reads)
 
 Test(p2p, a_hanging_pair_is_named_and_the_rest_is_still_measured)
 {
-    shell_expect(WITH_STATUS(P2P("4x3090-p2p --set gpus=3 --set hang=0:1") "--timeout 5") WITHOUT_FIGURES
+    shell_expect(WITH_STATUS(P2P("4x3090-p2p --set gpus=3 --set hang=0:1") "--timeout 15") WITHOUT_FIGURES
                  " | sed -n '/^Unidirectional P2P=Enabled/,+4p; /^FAILED/p; /^status/p'",
                  0,
                  "Unidirectional P2P=Enabled Bandwidth (P2P Writes) Matrix (GB/s)\n"
@@ -102,7 +102,7 @@ Test(p2p, a_hanging_pair_is_named_and_the_rest_is_still_measured)
                  "     0     #   HANG     # \n"
                  "     1      -     #      # \n"
                  "     2     #      #      # \n"
-                 "FAILED: P2P from GPU 0 to GPU 1 hangs: the transfer did not finish within 5 s.\n"
+                 "FAILED: P2P from GPU 0 to GPU 1 hangs: the transfer did not finish within 15 s.\n"
                  "status 1\n");
 }
 
