@@ -22,7 +22,7 @@ const struct fabric *gpu_fabric(const struct gpu *gpu);
 /* Checks that `stream` can take a call, and tells whether it is being captured into a graph. */
 shmccl_status gpu_check_stream(struct gpu *gpu, shmccl_stream stream, bool *is_captured);
 /* Checks that the GPU can address the buffer, which `name` names in the error. */
-shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *buffer);
+shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *buffer, bool is_captured);
 
 /* The task that puts `call` on its stream. One runs at a time. */
 void gpu_prepare(struct gpu *gpu, struct call *call, struct task *task);

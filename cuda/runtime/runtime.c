@@ -48,16 +48,18 @@ void *cuda_find_in_driver(const char *name, unsigned version)
 
 static PFN_cuCtxGetCurrent_v4000 get_context;
 static PFN_cuCtxSetCurrent_v4000 set_context;
+static PFN_cuStreamGetCtx_v9020 get_stream_context;
+static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 static void find_context_calls(void)
 {
     get_context = cuda_find_in_driver("cuCtxGetCurrent", 4000);
     set_context = cuda_find_in_driver("cuCtxSetCurrent", 4000);
+    get_stream_context = cuda_find_in_driver("cuStreamGetCtx", 9020);
 }
 
 static bool has_context(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     CUcontext context = NULL;
     pthread_once(&once, find_context_calls);
     return !get_context || !set_context || get_context(&context) != CUDA_SUCCESS || context;
@@ -84,6 +86,29 @@ void device_guard_leave(const struct device_guard *guard)
         return;
     if (cudaSetDevice(guard->previous) != cudaSuccess)
         (void)cudaGetLastError();
+}
+
+/* cudaStreamGetDevice would not do: it is missing before CUDA 12.8, and is refused during a capture. */
+static bool is_in_current_context(cudaStream_t stream)
+{
+    CUcontext current = NULL;
+    CUcontext streams = NULL;
+    pthread_once(&once, find_context_calls);
+    return get_context && get_stream_context && get_context(&current) == CUDA_SUCCESS &&
+           get_stream_context(stream, &streams) == CUDA_SUCCESS && streams == current;
+}
+
+/* Another context may be on the same GPU and serve as well, so a record of the event decides. */
+shmccl_status cuda_check_stream_device(cudaStream_t stream, int device, cudaEvent_t spare)
+{
+    cudaError_t error = is_in_current_context(stream) ? cudaSuccess : cudaEventRecord(spare, stream);
+    shmccl_status status = cuda_status(error, "cudaEventRecord");
+    if (error != cudaErrorInvalidResourceHandle)
+        return status;
+    return error_set(
+        SHMCCL_ERR_ARGUMENT,
+        "stream (%p) belongs to another GPU than device %d; call cudaSetDevice(%d) before creating it",
+        (void *)stream, device, device);
 }
 
 shmccl_status cuda_create_streams(cudaStream_t *streams, int count)

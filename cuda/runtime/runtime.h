@@ -33,6 +33,10 @@ struct device_guard {
 shmccl_status device_guard_enter(int device, struct device_guard *guard);
 void device_guard_leave(const struct device_guard *guard);
 
+/* With `device` current: an argument error if `stream` is another's. It may record `spare`, an event of
+ * `device`. */
+shmccl_status cuda_check_stream_device(cudaStream_t stream, int device, cudaEvent_t spare);
+
 /* Streams of the highest priority, not synchronised with the default stream, and events without timing. */
 shmccl_status cuda_create_streams(cudaStream_t *streams, int count);
 shmccl_status cuda_create_events(cudaEvent_t *events, int count);

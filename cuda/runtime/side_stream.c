@@ -25,6 +25,7 @@ static shmccl_status open_side(struct side_stream *side_stream)
 {
     TRY(cuda_create_streams(&side_stream->side, 1));
     CUDA_TRY(cudaEventCreateWithFlags(&side_stream->reached, cudaEventDisableTiming));
+    TRY(cuda_check_stream_device(side_stream->callers, side_stream->device, side_stream->reached));
     return CUDA_CHECK(convert_load());
 }
 

@@ -32,13 +32,11 @@ void gpu_fail_dependents(struct gpu *gpu)
     hold_fail_dependents(&gpu->hold);
 }
 
-static shmccl_status find_if_captured(const struct gpu *gpu, shmccl_stream stream, bool *is_captured)
+/* With the attached device current. */
+static shmccl_status find_if_captured(cudaStream_t stream, bool *is_captured)
 {
-    struct device_guard guard;
     enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-    TRY(device_guard_enter(gpu->context.device, &guard));
     shmccl_status status = CUDA_CHECK(cudaStreamIsCapturing(stream, &capture));
-    device_guard_leave(&guard);
     *is_captured = capture != cudaStreamCaptureStatusNone;
     if (capture == cudaStreamCaptureStatusInvalidated)
         return error_set(SHMCCL_ERR_ARGUMENT, "stream is in a capture that an earlier error has invalidated");
@@ -47,7 +45,12 @@ static shmccl_status find_if_captured(const struct gpu *gpu, shmccl_stream strea
 
 shmccl_status gpu_check_stream(struct gpu *gpu, shmccl_stream stream, bool *is_captured)
 {
-    shmccl_status status = find_if_captured(gpu, stream, is_captured);
+    struct device_guard guard;
+    TRY(team_propagate(gpu->context.team, device_guard_enter(gpu->context.device, &guard)));
+    shmccl_status status = find_if_captured(stream, is_captured);
+    if (status == SHMCCL_OK)
+        status = cuda_check_stream_device(stream, gpu->context.device, gpu->context.order.handover);
+    device_guard_leave(&guard);
     /* The usual cause is a fault that has broken CUDA for this process, and the peers must hear of it. */
     TRY(status == SHMCCL_ERR_CUDA ? team_propagate(gpu->context.team, status) : status);
     const char *gating = fabric_gating_reason(&gpu->context.fabric, gpu->context.team->size,
@@ -65,13 +68,16 @@ shmccl_status gpu_check_stream(struct gpu *gpu, shmccl_stream stream, bool *is_c
     return SHMCCL_OK;
 }
 
-shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *buffer)
+shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *buffer, bool is_captured)
 {
     struct device_guard guard;
     struct cudaPointerAttributes facts;
     TRY(team_propagate(gpu->context.team, device_guard_enter(gpu->context.device, &guard)));
     shmccl_status status = CUDA_CHECK(cudaPointerGetAttributes(&facts, buffer));
     device_guard_leave(&guard);
+    /* Memory that a graph allocates does not exist until the graph runs, so only another GPU's is refused. */
+    if (is_captured && (status != SHMCCL_OK || facts.type != cudaMemoryTypeDevice || facts.device < 0))
+        return SHMCCL_OK;
     TRY(team_propagate(gpu->context.team, status));
 
     const char *trouble = NULL;
@@ -119,15 +125,15 @@ shmccl_status gpu_query(struct gpu *gpu, bool *is_idle)
 shmccl_status gpu_synchronize(struct gpu *gpu, shmccl_stream stream)
 {
     bool is_captured = false;
-    shmccl_status status = find_if_captured(gpu, stream, &is_captured);
+    struct device_guard guard;
+    TRY(team_propagate(gpu->context.team, device_guard_enter(gpu->context.device, &guard)));
+    shmccl_status status = find_if_captured(stream, &is_captured);
+    if (status == SHMCCL_OK && !is_captured)
+        status = await_stream_or_hold(gpu, stream);
+    device_guard_leave(&guard);
     if (is_captured)
         return error_set(SHMCCL_ERR_ARGUMENT,
                          "comm_synchronize: stream is being captured, and has nothing to wait for");
-    struct device_guard guard;
-    TRY(team_propagate(gpu->context.team, status));
-    TRY(team_propagate(gpu->context.team, device_guard_enter(gpu->context.device, &guard)));
-    status = await_stream_or_hold(gpu, stream);
-    device_guard_leave(&guard);
     TRY(team_propagate(gpu->context.team, status));
     return team_status(gpu->context.team);
 }

@@ -69,9 +69,8 @@ static inline shmccl_status arguments_check_buffer(shmccl_comm *comm, const char
     if ((uintptr_t)buffer & (dtype_size(dtype) - 1))
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: %s (%p) is not aligned to the %zu bytes of %s", name,
                          argument, buffer, dtype_size(dtype), shmccl_dtype_name(dtype));
-    /* Memory that a graph allocates does not exist until the graph runs. */
     shmccl_status status =
-        stream == SHMCCL_HOST || is_captured ? SHMCCL_OK : gpu_check_buffer(comm->gpu, argument, buffer);
+        stream == SHMCCL_HOST ? SHMCCL_OK : gpu_check_buffer(comm->gpu, argument, buffer, is_captured);
     return status == SHMCCL_OK ? SHMCCL_OK : error_set(status, "%s: %s", name, shmccl_last_error());
 }
 

@@ -77,3 +77,20 @@ GPU_TEST(stream, gradients_that_do_not_fit_the_gpu_fail_the_wrap_and_nothing_els
 {
     ranks_run((struct team){.size = 2, .on_gpu = true}, runs_out_of_memory, NULL);
 }
+
+static void computes_on_another_gpu(struct rank *rank)
+{
+    struct rank confused = *rank;
+    if (rank->index == 1)
+        confused.stream = device_open(1 - rank->device->ordinal)->stream;
+    struct toy toy = toy_describe(&confused, toy_layers);
+    REFUSED(shmccl_ddp_wrap(toy.model), "rank 1 cannot wrap its model: stream");
+    CHECK_CUDA(cudaGetLastError());
+    CHECK_OK(shmccl_ddp_barrier(toy.ddp));
+    toy_destroy(&toy);
+}
+
+SIMULATED_TEST(stream, of_another_gpu_fails_the_wrap_and_nothing_else, "2x4090")
+{
+    ranks_run((struct team){.size = 2, .on_gpu = true}, computes_on_another_gpu, NULL);
+}

@@ -219,11 +219,26 @@ static CUresult get_error_string(CUresult error, const char **text)
     return (CUresult)SET_OUTPUT(text, cudaGetErrorString((cudaError_t)error));
 }
 
-/* A thread has a context once it has set a device. The handle is opaque, so any address serves. */
+/* Each GPU has one context. The handle is opaque, so any address serves. */
+static CUcontext context_of(int gpu)
+{
+    static char contexts[8 * sizeof(gpu_set)];
+    return (CUcontext)&contexts[gpu];
+}
+
+/* A thread has a context once it has set a device. */
 static CUresult get_context(CUcontext *context)
 {
     return DRIVER_CALL("cuCtxGetCurrent",
-                       SET_OUTPUT(context, has_set_device ? (CUcontext)&current_device : NULL));
+                       SET_OUTPUT(context, has_set_device ? context_of(current_gpu()) : NULL));
+}
+
+static CUresult get_stream_context(CUstream handle, CUcontext *context)
+{
+    stream *self;
+    return DRIVER_CALL("cuStreamGetCtx", stream_find(handle, &self)
+                                             ? cudaErrorInvalidResourceHandle
+                                             : SET_OUTPUT(context, context_of(self->gpu)));
 }
 
 static cudaError_t drop_context(CUcontext context)
@@ -252,7 +267,7 @@ static cudaError_t look_up(const char *symbol, void **function, unsigned version
         {"cuStreamWriteValue32", write_32, true},      {"cuStreamWriteValue64", write_64, true},
         {"cuStreamBatchMemOp", run_batch, true},       {"cuMemGetAddressRange", get_address_range, false},
         {"cuGetErrorString", get_error_string, false}, {"cuCtxGetCurrent", get_context, false},
-        {"cuCtxSetCurrent", set_context, false},
+        {"cuCtxSetCurrent", set_context, false},       {"cuStreamGetCtx", get_stream_context, false},
     };
     if (!symbol || !function || version > process.box.driver_version ||
         flags > cudaEnablePerThreadDefaultStream)

@@ -2,6 +2,7 @@
 
 #include "runtime/call.h"
 #include "runtime/capture.h"
+#include "runtime/peer.h"
 #include "runtime/submit.h"
 
 #include <inttypes.h>
@@ -167,7 +168,8 @@ static cudaError_t describe(struct cudaPointerAttributes *attributes, const void
     uint64_t offset = (uintptr_t)pointer - self->base;
     int device = device_of_gpu(self->gpu);
     attributes->device = device < 0 ? device_of_gpu(self->context) : device;
-    attributes->devicePointer = (void *)((self->alias ? self->alias : self)->base + offset);
+    if (!is_on_other_gpu(current_gpu(), self) || !why_unreachable(current_gpu(), self))
+        attributes->devicePointer = (void *)((self->alias ? self->alias : self)->base + offset);
     if (self->kind & REGIONS_ON_DEVICE) {
         attributes->type = cudaMemoryTypeDevice;
     } else {
