@@ -12,7 +12,7 @@ demo_packages=("${build_packages[@]}" zlib1g-dev dataset-fashion-mnist)
 python_packages=("${demo_packages[@]}" git python3-venv python3-dev)
 # With Python's, since sudo would ask for its password unseen in the middle of ctest.
 test_packages=("${python_packages[@]}" libcriterion-dev libzstd-dev liblz4-dev libglib2.0-dev openmpi-bin mpich
-    procps)
+    procps locales)
 compare_packages=("${build_packages[@]}" openmpi-bin libopenmpi-dev mpich libmpich-dev libgloo-dev
     python3-matplotlib)
 lint_packages=("${test_packages[@]}" "${compare_packages[@]}" clang-format clang-tidy shellcheck)

@@ -60,11 +60,12 @@ void shmccl_ddp_close(shmccl_ddp *ddp);
  */
 void shmccl_ddp_abort(shmccl_ddp *ddp);
 
-int shmccl_ddp_rank(const shmccl_ddp *ddp);          /* -1 for NULL */
-int shmccl_ddp_size(const shmccl_ddp *ddp);          /* 0 for NULL */
-int shmccl_ddp_device(const shmccl_ddp *ddp);        /* for cudaSetDevice; -1 on the CPU */
-bool shmccl_ddp_is_primary(const shmccl_ddp *ddp);   /* rank 0 */
-shmccl_comm *shmccl_ddp_comm(const shmccl_ddp *ddp); /* for other collectives; gradients do not use it */
+int shmccl_ddp_rank(const shmccl_ddp *ddp);        /* -1 for NULL */
+int shmccl_ddp_size(const shmccl_ddp *ddp);        /* 0 for NULL */
+int shmccl_ddp_device(const shmccl_ddp *ddp);      /* for cudaSetDevice; -1 on the CPU */
+bool shmccl_ddp_is_primary(const shmccl_ddp *ddp); /* rank 0 */
+/* For other collectives. Gradients do not use it, but always have its timeout. */
+shmccl_comm *shmccl_ddp_comm(const shmccl_ddp *ddp);
 
 /*
  * These four are collective, work on host memory, and may be called in the middle of a backward pass. On a

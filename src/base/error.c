@@ -1,8 +1,9 @@
 #include "base/error.h"
 
+#include "base/default_state.h"
+
 #include <errno.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 static _Thread_local char last_error[ERROR_TEXT_BYTES];
@@ -10,7 +11,7 @@ static _Thread_local char last_error[ERROR_TEXT_BYTES];
 static void record(const char *format, va_list arguments)
 {
     char buffer[ERROR_TEXT_BYTES] = "";
-    vsnprintf(buffer, sizeof buffer, format, arguments);
+    default_state_format(buffer, sizeof buffer, format, arguments);
     memcpy(last_error, buffer, strlen(buffer) + 1);
 }
 

@@ -1,7 +1,9 @@
 #include "base/parse.h"
 
+#include "base/default_state.h"
+
+#include <math.h>
 #include <string.h>
-#include <strings.h>
 
 static const char blanks[] = " \t\r\n";
 
@@ -15,10 +17,24 @@ bool parse_is_blank(const char *text)
     return !text || text[strspn(text, blanks)] == '\0';
 }
 
+/* tolower would not do: in Turkish it does not turn "I" into "i". */
+static int to_lower(char letter)
+{
+    return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+}
+
+const char *parse_prefix(const char *text, const char *prefix)
+{
+    for (; *prefix; prefix++, text++)
+        if (to_lower(*text) != to_lower(*prefix))
+            return NULL;
+    return text;
+}
+
 bool parse_is_word(const char *text, const char *word)
 {
-    text += strspn(text, blanks);
-    return strncasecmp(text, word, strlen(word)) == 0 && parse_is_blank(text + strlen(word));
+    const char *rest = parse_prefix(text + strspn(text, blanks), word);
+    return rest && parse_is_blank(rest);
 }
 
 bool parse_choice(const char *text, const char *const *words, int *index)
@@ -64,18 +80,33 @@ static const char *parse_decimal(const char *text, double *number)
     return has_digit ? text : NULL;
 }
 
-static bool parse_quantity(const char *text, const struct unit *units, uint64_t *value)
+struct quantity {
+    const char *text;
+    const struct unit *units;
+    bool is_valid;
+    uint64_t value; /* INT64_MAX if it is any more */
+};
+
+static void read_quantity(void *argument)
 {
+    struct quantity *quantity = argument;
     double number;
-    const char *rest = parse_decimal(text, &number);
-    for (const struct unit *unit = units; rest && unit->scale > 0; unit++) {
+    const char *rest = parse_decimal(quantity->text, &number);
+    for (const struct unit *unit = quantity->units; rest && unit->scale > 0 && !quantity->is_valid; unit++) {
         double scaled = number * unit->scale + 0.5;
-        if (parse_choice(rest, unit->spellings, &(int){0}) && scaled < 0x1p63) {
-            *value = (uint64_t)scaled;
-            return true;
-        }
+        quantity->is_valid = parse_choice(rest, unit->spellings, &(int){0}) && !isnan(scaled);
+        quantity->value = scaled < 0x1p63 ? (uint64_t)scaled : INT64_MAX;
     }
-    return false;
+}
+
+static bool parse_quantity(const char *text, const struct unit *units, uint64_t most, uint64_t *value)
+{
+    struct quantity quantity = {.text = text, .units = units};
+    default_state_run(read_quantity, &quantity);
+    if (!quantity.is_valid || quantity.value > most)
+        return false;
+    *value = quantity.value;
+    return true;
 }
 
 bool parse_size(const char *text, uint64_t *bytes)
@@ -85,7 +116,7 @@ bool parse_size(const char *text, uint64_t *bytes)
         {{"m", "mb", "mi", "mib"}, 0x1p20}, {{"g", "gb", "gi", "gib"}, 0x1p30},
         {{"t", "tb", "ti", "tib"}, 0x1p40}, {{NULL}, 0},
     };
-    return parse_quantity(text, units, bytes);
+    return parse_quantity(text, units, INT64_MAX - 1, bytes);
 }
 
 bool parse_duration(const char *text, uint64_t *nanoseconds)
@@ -98,5 +129,5 @@ bool parse_duration(const char *text, uint64_t *nanoseconds)
         {{"d", "day", "days"}, 86400e9},
         {{NULL}, 0},
     };
-    return parse_quantity(text, units, nanoseconds);
+    return parse_quantity(text, units, INT64_MAX, nanoseconds);
 }

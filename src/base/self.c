@@ -1,6 +1,7 @@
 #include "base/self.h"
 
 #include "base/clock.h"
+#include "base/default_state.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/numbers.h"
@@ -63,6 +64,21 @@ void self_unlock(void)
     pthread_mutex_unlock(&lock);
 }
 
+struct creation {
+    pthread_t *thread;
+    const pthread_attr_t *attributes;
+    void *(*run)(void *);
+    void *argument;
+    int failure;
+};
+
+static void create_thread(void *argument)
+{
+    struct creation *creation = argument;
+    creation->failure =
+        pthread_create(creation->thread, creation->attributes, creation->run, creation->argument);
+}
+
 int self_try_thread(const char *name, void *(*run)(void *), void *argument, pthread_t *thread)
 {
     pthread_attr_t attributes;
@@ -74,7 +90,9 @@ int self_try_thread(const char *name, void *(*run)(void *), void *argument, pthr
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(thread, &attributes, run, argument);
+    struct creation creation = {thread, &attributes, run, argument, 0};
+    default_state_run(create_thread, &creation);
+    int failure = creation.failure;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
     if (!failure)

@@ -19,7 +19,8 @@ void self_lock(void);
 bool self_try_lock(void);
 void self_unlock(void);
 
-/* Starts a thread with all signals blocked. `name` has at most 15 characters. */
+/* Starts a thread with all signals blocked and the default floating-point mode. `name` has at most 15
+ * characters. */
 shmccl_status self_start_thread(const char *name, void *(*run)(void *), void *argument, pthread_t *thread);
 /* The same, but it returns an error number and leaves the last error alone. */
 int self_try_thread(const char *name, void *(*run)(void *), void *argument, pthread_t *thread);

@@ -1,7 +1,8 @@
 #include "base/text.h"
 
+#include "base/default_state.h"
+
 #include <inttypes.h>
-#include <stdio.h>
 
 struct text text_over(char *buffer, size_t capacity)
 {
@@ -12,7 +13,7 @@ struct text text_over(char *buffer, size_t capacity)
 void text_add_list(struct text *text, const char *format, va_list arguments)
 {
     size_t room = text->capacity - text->length;
-    int wanted = vsnprintf(text->start + text->length, room, format, arguments);
+    int wanted = default_state_format(text->start + text->length, room, format, arguments);
     if (wanted > 0)
         text->length += (size_t)wanted < room ? (size_t)wanted : room - 1;
 }
@@ -30,7 +31,7 @@ struct phrase phrase_format(const char *format, ...)
     struct phrase phrase = {""};
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(phrase.text, sizeof phrase.text, format, arguments);
+    default_state_format(phrase.text, sizeof phrase.text, format, arguments);
     va_end(arguments);
     return phrase;
 }

@@ -4,8 +4,10 @@
 #include "base/launch.h"
 #include "bootstrap/join.h"
 #include "comm/group.h"
+#include "comm/timeout.h"
 #include "cuda/nvtx.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 static bool is_inherited(const shmccl_comm *comm)
@@ -166,13 +168,40 @@ shmccl_status shmccl_comm_status(const shmccl_comm *comm)
     return comm_check(comm, "comm_status");
 }
 
+void comm_follow_timeout(shmccl_comm *follower, shmccl_comm *leader)
+{
+    self_lock();
+    follower->team.timeout = leader->team.timeout;
+    follower->is_follower = true;
+    LIST_INSERT_HEAD(&leader->timeout_followers, follower, follower_link);
+    self_unlock();
+}
+
+/* A leader may be destroyed before its followers. */
+static void unlink_timeout(shmccl_comm *comm)
+{
+    self_lock();
+    if (comm->is_follower)
+        LIST_REMOVE(comm, follower_link);
+    for (shmccl_comm *each = LIST_FIRST(&comm->timeout_followers); each;
+         each = LIST_NEXT(each, follower_link))
+        each->is_follower = false;
+    self_unlock();
+}
+
 shmccl_status shmccl_comm_set_timeout(shmccl_comm *comm, double seconds)
 {
     TRY(comm_check(comm, "comm_set_timeout"));
-    if (!(seconds > 0))
+    /* Unlike `>`, this does not trap on NaN. */
+    if (!isgreater(seconds, 0))
         return error_set(SHMCCL_ERR_ARGUMENT, "comm_set_timeout: seconds is %g, but must be above 0",
                          seconds);
+    self_lock();
     comm->team.timeout = seconds;
+    for (shmccl_comm *each = LIST_FIRST(&comm->timeout_followers); each;
+         each = LIST_NEXT(each, follower_link))
+        each->team.timeout = seconds;
+    self_unlock();
     return SHMCCL_OK;
 }
 
@@ -231,6 +260,7 @@ void shmccl_comm_destroy(shmccl_comm *comm)
     if (!comm || is_inherited(comm))
         return;
     group_forget(comm);
+    unlink_timeout(comm);
     if (comm->gpu) {
         gpu_fail_dependents(comm->gpu);
         team_abandon(&comm->team);

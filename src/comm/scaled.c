@@ -1,5 +1,6 @@
 #include "comm/scaled.h"
 
+#include "base/default_state.h"
 #include "base/error.h"
 
 #include <math.h>
@@ -14,6 +15,7 @@ struct scaled_sum {
     bool is_whole;
     uint64_t whole; /* two's complement */
     double real;
+    float rounded;
     const void *on_device; /* if not NULL, the factor is there instead, as a `dtype` */
     shmccl_dtype dtype;
     int next_unused; /* as first_unused */
@@ -36,6 +38,19 @@ static struct scaled_sum read_factor(const void *factor, shmccl_dtype dtype)
     uint64_t sign = (uint64_t)1 << (8 * size - 1);
     uint64_t extended = (bits ^ sign) - sign;
     return (struct scaled_sum){true, true, extended, .real = (double)(int64_t)extended};
+}
+
+struct reading {
+    const void *factor;
+    shmccl_dtype dtype;
+    struct scaled_sum *sum;
+};
+
+static void read_and_round(void *argument)
+{
+    const struct reading *reading = argument;
+    *reading->sum = read_factor(reading->factor, reading->dtype);
+    reading->sum->rounded = (float)reading->sum->real;
 }
 
 /* Takes an unused entry and returns its index, or -1. */
@@ -65,10 +80,12 @@ shmccl_status scaled_sums_add(struct scaled_sums *sums, const char *name, const 
         return error_set(SHMCCL_ERR_ARGUMENT, "%s: factor_dtype is %d, which is no numeric type", name,
                          (int)dtype);
     struct scaled_sum sum = {.is_used = true, .on_device = factor, .dtype = dtype};
+    if (!is_on_device)
+        default_state_run(read_and_round, &(struct reading){factor, dtype, &sum});
     pthread_mutex_lock(&sums->lock);
     int index = take_unused(sums);
     if (index >= 0)
-        sums->entries[index] = is_on_device ? sum : read_factor(factor, dtype);
+        sums->entries[index] = sum;
     pthread_mutex_unlock(&sums->lock);
     if (index < 0)
         return error_set(SHMCCL_ERR_SYSTEM, "%s: out of memory", name);
@@ -126,7 +143,7 @@ shmccl_status scaled_sums_find(struct scaled_sums *sums, const char *name, shmcc
     if (dtype == SHMCCL_FLOAT64)
         factor->float64 = sum.real;
     else if (dtype_is_float(dtype))
-        factor->float32 = (float)sum.real;
+        factor->float32 = sum.rounded;
     else if (sum.is_whole)
         factor->bits = sum.whole;
     else

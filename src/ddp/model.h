@@ -32,7 +32,8 @@ struct training {
 
     bool no_sync;
     bool weighted;
-    double share; /* of this step's total weight */
+    double share;   /* of this step's total weight */
+    bool has_share; /* it is not 0, which a comparison might not tell if the caller flushes tiny numbers */
     bool in_pass;
     struct bucket *unsent; /* the next bucket to be sent in this pass */
 

@@ -2,6 +2,7 @@
  * Backward passes. A bucket is sent once it is full and all before it have been sent, so every rank sends the
  * same buckets in the same order, whatever order its gradients come in and whichever never come.
  */
+#include "base/default_state.h"
 #include "ddp/memory.h"
 #include "ddp/model.h"
 
@@ -42,7 +43,7 @@ static shmccl_status send_next(struct training *training)
         .share = training->share,
     };
     /* A factor of 0 would not remove an infinity or a NaN. */
-    if (average.weighted && average.share == 0)
+    if (average.weighted && !training->has_share)
         TRY(memory_zero(training->side_stream, average.data, bucket->bytes));
     training->unsent = bucket->next;
     return training->averager ? averager_start(training->averager, &average) : SHMCCL_OK;
@@ -151,26 +152,43 @@ shmccl_status shmccl_ddp_no_sync(shmccl_ddp_model *model, bool on)
     return SHMCCL_OK;
 }
 
+struct weighing {
+    shmccl_ddp_model *model;
+    double weights[SHMCCL_MAX_RANKS];
+    shmccl_status status;
+};
+
 /* Every rank checks every weight, so that all refuse a bad one together. */
+static void weigh(void *argument)
+{
+    struct weighing *weighing = argument;
+    const shmccl_ddp *ddp = weighing->model->ddp;
+    double total = 0;
+    for (int rank = 0; rank < shmccl_ddp_size(ddp); rank++) {
+        total += weighing->weights[rank];
+        if (weighing->weights[rank] < 0 || !isfinite(total)) {
+            weighing->status = error_set(SHMCCL_ERR_ARGUMENT,
+                                         "shmccl_ddp_set_weight: rank %d gave the weight %g; none may be "
+                                         "negative, and their sum must be finite",
+                                         rank, weighing->weights[rank]);
+            return;
+        }
+    }
+    struct training *training = weighing->model->training;
+    double weight = weighing->weights[shmccl_ddp_rank(ddp)];
+    training->weighted = true;
+    training->share = weight > 0 ? weight / total : 0;
+    training->has_share = training->share > 0;
+}
+
 shmccl_status shmccl_ddp_set_weight(shmccl_ddp_model *model, double weight)
 {
     TRY(model_check(model, MODEL_IDLE, __func__));
     TRY(group_refuse(__func__));
-    struct training *training = model->training;
-    double weights[SHMCCL_MAX_RANKS] = {weight};
-    if (training->comm)
-        TRY(shmccl_all_gather(&weight, weights, 1, SHMCCL_FLOAT64, training->comm, SHMCCL_HOST));
-
-    double total = 0;
-    for (int rank = 0; rank < shmccl_ddp_size(model->ddp); rank++) {
-        total += weights[rank];
-        if (weights[rank] < 0 || !isfinite(total))
-            return error_set(
-                SHMCCL_ERR_ARGUMENT,
-                "%s: rank %d gave the weight %g; none may be negative, and their sum must be finite",
-                __func__, rank, weights[rank]);
-    }
-    training->weighted = true;
-    training->share = weight > 0 ? weight / total : 0;
-    return SHMCCL_OK;
+    struct weighing weighing = {model, {weight}, SHMCCL_OK};
+    shmccl_comm *comm = model->training->comm;
+    if (comm)
+        TRY(shmccl_all_gather(&weight, weighing.weights, 1, SHMCCL_FLOAT64, comm, SHMCCL_HOST));
+    default_state_run(weigh, &weighing);
+    return weighing.status;
 }

@@ -7,7 +7,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #define PREFIX "SHMCCL_"
 #define FIELD(name) .offset = offsetof(struct settings, name)
@@ -92,7 +91,7 @@ struct phrase setting_show(const struct setting *setting, const struct settings 
     uint64_t value;
     memcpy(&value, (const char *)settings + setting->offset, sizeof value);
     if (setting->kind == SETTING_DURATION)
-        return phrase_format("%.9g", (double)value * 1e-9);
+        return phrase_format("%.15g", (double)value / 1e9);
     if (setting->kind == SETTING_SWITCH)
         return phrase_format("%s", value ? "on" : "off");
     if (setting->kind == SETTING_SIZE)
@@ -143,12 +142,13 @@ static bool parse_value(const struct setting *setting, const char *text, union v
     return false;
 }
 
-/* A blank text gives no value. */
-static shmccl_status read_value(const struct setting *setting, const char *text, struct given_value *given)
+/* A blank text gives no value. `source` names the text in an error. */
+static shmccl_status read_value(const struct setting *setting, const char *source, const char *text,
+                                struct given_value *given)
 {
     struct given_value read = {.is_given = !parse_is_blank(text)};
     if (read.is_given && !parse_value(setting, text, &read.value))
-        return error_set(SHMCCL_ERR_ARGUMENT, PREFIX "%s is \"%.100s\", but it takes %s", setting->name, text,
+        return error_set(SHMCCL_ERR_ARGUMENT, "%s is \"%.100s\", but it takes %s", source, text,
                          setting_takes(setting).text);
     *given = read;
     return SHMCCL_OK;
@@ -158,11 +158,11 @@ static shmccl_status find_setting(const shmccl_config *config, const char *name,
 {
     if (!config || !name)
         return error_set(SHMCCL_ERR_ARGUMENT, "config_set: %s is NULL", config ? "name" : "config");
-    const char *bare = strncasecmp(name, PREFIX, strlen(PREFIX)) == 0 ? name + strlen(PREFIX) : name;
+    const char *bare = parse_prefix(name, PREFIX);
     char known[512];
     struct text list = text_over(known, sizeof known);
     for (*index = 0; *index < setting_count; ++*index) {
-        if (parse_is_word(bare, setting_table[*index].name))
+        if (parse_is_word(bare ? bare : name, setting_table[*index].name))
             return SHMCCL_OK;
         text_add(&list, "%s%s", *index ? ", " : "", setting_table[*index].name);
     }
@@ -173,14 +173,16 @@ shmccl_status shmccl_config_set(shmccl_config *config, const char *name, const c
 {
     size_t index;
     TRY(find_setting(config, name, &index));
-    return read_value(&setting_table[index], value, &config->values[index]);
+    return read_value(&setting_table[index], phrase_format("config_set: %s", name).text, value,
+                      &config->values[index]);
 }
 
 shmccl_status shmccl_config_set_default(shmccl_config *config, const char *name, const char *value)
 {
     size_t index;
     TRY(find_setting(config, name, &index));
-    return read_value(&setting_table[index], value, &config->defaults[index]);
+    return read_value(&setting_table[index], phrase_format("config_set_default: %s", name).text, value,
+                      &config->defaults[index]);
 }
 
 shmccl_status shmccl_config_copy(const shmccl_config *original, shmccl_config **config)
@@ -218,11 +220,11 @@ shmccl_status settings_resolve(const shmccl_config *config, struct settings *set
 
         struct given_value given = config->values[index];
         if (!given.is_given)
-            TRY(read_value(setting, getenv(variable), &given));
+            TRY(read_value(setting, variable, getenv(variable), &given));
         if (!given.is_given)
             given = config->defaults[index];
         if (!given.is_given)
-            TRY(read_value(setting, setting->fallback, &given));
+            TRY(read_value(setting, variable, setting->fallback, &given));
         memcpy((char *)settings + setting->offset, &given.value,
                setting->kind == SETTING_TUNING ? sizeof given.value.tuning : sizeof given.value.word);
     }

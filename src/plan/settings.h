@@ -72,5 +72,5 @@ shmccl_status settings_resolve(const shmccl_config *config, struct settings *set
 
 static inline double settings_timeout(const struct settings *settings)
 {
-    return (double)settings->timeout * 1e-9;
+    return (double)settings->timeout / 1e9;
 }

@@ -2,9 +2,12 @@
  * The gradients after a step. Rank r mostly gives 2r + 1 times the pattern, so the mean is `size` times it.
  */
 #include "api/ddp/toy.h"
+#include "base/clock.h"
 #include "base/numbers.h"
+#include "support/odd_float_mode.h"
 #include "support/random.h"
 
+#include <float.h>
 #include <math.h>
 #include <pthread.h>
 
@@ -293,4 +296,63 @@ TOY_TEST(step, a_group_refuses_the_calls_that_need_their_own_results)
     CHECK_GRADIENT(&toy, 0, rank->size);
     CHECK(shmccl_ddp_was_used(toy.model, 0), "the mark is lost");
     toy_destroy(&toy);
+}
+
+static void *shorten_timeout(void *comm)
+{
+    clock_sleep(0.05);
+    CHECK_OK(shmccl_comm_set_timeout(comm, 0.1));
+    return NULL;
+}
+
+static void waits_for_a_stuck_rank(struct rank *rank)
+{
+    struct toy toy = toy_wrap(rank, toy_layers, TOY_SMALL_BUCKETS);
+    ranks_barrier();
+    if (rank->index == 0) {
+        pthread_t thread;
+        CHECK(pthread_create(&thread, NULL, shorten_timeout, rank->comm) == 0, "no thread");
+        CHECK_ERROR(shmccl_ddp_finish(toy.model), SHMCCL_ERR_TIMEOUT, "after 0.1 s");
+        pthread_join(thread, NULL);
+    }
+    ranks_barrier();
+    /* The model's communicator outlives the one whose timeout it follows. */
+    shmccl_comm_destroy(rank->comm);
+    rank->comm = NULL;
+    toy_destroy(&toy);
+}
+
+CASE_ON(step, the_gradients_have_the_jobs_timeout_whenever_it_is_set, "2x4090")
+{
+    ranks_run((struct team){.size = 2, .on_gpu = ON_GPU}, waits_for_a_stuck_rank, NULL);
+}
+
+/* These weights give shares that are inexact, and one that is too small to be normal. */
+static void weighs_in_another_mode(struct rank *rank)
+{
+    static const struct toy_parameter doubles[] = {{"only", 1, SHMCCL_FLOAT64}, {0}};
+    static const double weights[][2] = {{1, 9}, {0x1p-1060, 1}};
+    static const double gradients[2] = {1, 0};
+    static const double means[] = {0.1, 0x1p-1060};
+    struct toy toy = toy_wrap(rank, doubles, TOY_SMALL_BUCKETS);
+    void *gradient = shmccl_ddp_gradient(toy.model, 0);
+    for (size_t step = 0; step < LENGTH_OF(means); step++) {
+        double mean;
+        toy_copy(&toy, gradient, &gradients[rank->index], sizeof mean);
+        odd_float_mode_enter();
+        REFUSED(shmccl_ddp_set_weight(toy.model, NAN), "weight nan");
+        REFUSED(shmccl_ddp_set_weight(toy.model, DBL_MAX), "must be finite");
+        CHECK_OK(shmccl_ddp_set_weight(toy.model, weights[step][rank->index]));
+        CHECK_OK(shmccl_ddp_mark_ready(toy.model, 0));
+        CHECK_OK(shmccl_ddp_finish(toy.model));
+        odd_float_mode_leave();
+        toy_copy(&toy, &mean, gradient, sizeof mean);
+        CHECK(mean == means[step], "the mean is %a, not %a", mean, means[step]);
+    }
+    toy_destroy(&toy);
+}
+
+CASE_ON(step, weights_do_not_depend_on_the_floating_point_mode, "2x4090")
+{
+    ranks_run((struct team){.size = 2, .on_gpu = ON_GPU}, weighs_in_another_mode, NULL);
 }

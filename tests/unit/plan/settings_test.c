@@ -46,6 +46,14 @@ Test(settings, values_are_read_as_people_type_them)
     cr_assert_eq(with_variable("SHMCCL_PIECE", "AUTO").piece, 0);
 }
 
+Test(settings, a_huge_time_is_the_longest_one)
+{
+    cr_assert_eq(with_variable("SHMCCL_TIMEOUT", "365000 days").timeout, INT64_MAX);
+    cr_assert_eq(with_variable("SHMCCL_TIMEOUT", "9223372036854775807000ms").timeout, INT64_MAX);
+    struct settings settings = with_variable("SHMCCL_TIMEOUT", "2000000000");
+    cr_assert_str_eq(setting_show(&setting_table[0], &settings).text, "2000000000");
+}
+
 Test(settings, nonsense_names_the_setting_and_what_it_takes)
 {
     const char *cases[][3] = {
@@ -82,6 +90,7 @@ Test(settings, the_config_beats_the_variable_which_beats_a_replaced_default)
     cr_assert_eq(resolved(config).timeout, 2000000000);
     cr_assert_eq(shmccl_config_set(config, "SHMCCL_TIMEOUT", "3"), SHMCCL_OK);
     cr_assert_eq(shmccl_config_set(config, "timeout", "soon"), SHMCCL_ERR_ARGUMENT);
+    cr_assert(strstr(shmccl_last_error(), "config_set: timeout is \"soon\""), "%s", shmccl_last_error());
     cr_assert_eq(resolved(config).timeout, 3000000000, "a refused value keeps the old one");
     shmccl_config_destroy(config);
 }
