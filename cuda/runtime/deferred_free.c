@@ -74,7 +74,7 @@ static void add(struct deferred entry)
         return;
     *kept = entry;
     kept->process = self_token_now;
-    kept->file = entry.holders ? fcntl(entry.file, F_DUPFD_CLOEXEC, 0) : -1;
+    kept->file = entry.holders ? fcntl(entry.file, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
     put_on_list(kept);
 }
 

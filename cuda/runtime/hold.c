@@ -61,6 +61,7 @@ static _Noreturn void end_process(const struct hold *hold, const char *reason)
 {
     const struct team *team = hold->context->team;
     bool is_logged = team->logger.level >= LOG_WARN;
+    log_allow_waiting(true);
     team_status(team);
     log_write(
         &(struct logger){LOG_WARN, team->rank}, LOG_WARN,
@@ -157,10 +158,9 @@ static bool is_neighbour(const struct hold *hold, const struct hold *other)
            !team_has_failed(other->context->team);
 }
 
-/* Without CUDA, which the monitor may not call, every neighbour is taken to have unfinished calls. */
+/* Under self_lock. Without CUDA, which the monitor may not call, every neighbour counts as having calls. */
 static void fail_neighbours(const struct hold *hold, bool may_call_cuda)
 {
-    self_lock();
     for (struct hold *other = first_stopping(); other; other = LIST_NEXT(other, link)) {
         if (!is_neighbour(hold, other))
             continue;
@@ -169,7 +169,6 @@ static void fail_neighbours(const struct hold *hold, bool may_call_cuda)
         if (!may_call_cuda || !is_idle(other))
             fail_behind(other);
     }
-    self_unlock();
 }
 
 /* A call that fails after the release is not held, so the calls are awaited first. */
@@ -179,7 +178,9 @@ void hold_fail_dependents(const struct hold *hold)
         return;
     for (; !team_has_failed(hold->context->team) && !is_idle(hold); clock_sleep(POLL_SECONDS))
         hold_fail_if_blocked(hold);
+    self_lock();
     fail_neighbours(hold, true);
+    self_unlock();
 }
 
 void hold_fail_if_blocked(const struct hold *hold)
@@ -216,7 +217,11 @@ void hold_watch(struct hold *hold)
         hold->since = clock_now();
     }
     if (is_interrupted(hold)) {
+        /* The lock's holder may be in a CUDA call; then the next tick tries again. */
+        if (!self_try_lock())
+            return;
         fail_neighbours(hold, false);
+        self_unlock();
         team_abandon(hold->context->team);
     } else if (clock_now() - hold->since > GRACE_SECONDS) {
         end_process(hold, "has neither aborted nor destroyed the communicator within ten seconds");

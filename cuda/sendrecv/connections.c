@@ -150,7 +150,7 @@ static bool find_pending(const struct gpu_context *context, int number, int chan
     return true;
 }
 
-void connections_inspect(struct connections *connections)
+bool connections_inspect(struct connections *connections)
 {
     struct team *team = connections->context->team;
     uint64_t gone = team_find_gone(team);
@@ -173,8 +173,9 @@ void connections_inspect(struct connections *connections)
         stall_reset(&connections->stall);
     connections->last_sum = sum;
     if (slowest.message.peer < 0)
-        return;
+        return false;
     uint64_t peer = rank_bit(slowest.message.peer);
     stall_look(&connections->stall, team, message_describe(&slowest.message).text,
                slowest.peer_has_begun ? 0 : peer, slowest.peer_has_begun ? peer : 0);
+    return true;
 }

@@ -29,5 +29,5 @@ struct endpoint connections_endpoint(const struct connections *connections, int 
 shmccl_status connections_copy_states(const struct connections *connections, enum cudaMemcpyKind direction,
                                       cudaStream_t stream);
 
-/* For the monitor, once a tick. */
-void connections_inspect(struct connections *connections);
+/* For a watcher. False if no message is under way. */
+bool connections_inspect(struct connections *connections);

@@ -5,17 +5,17 @@
 
 #include <stdlib.h>
 
-static void inspect(void *subject)
+static bool inspect(void *subject)
 {
     struct gpu *gpu = subject;
-    if (!gpu->context.fabric.is_staged)
-        watch_inspect(&gpu->watch);
-    connections_inspect(&gpu->sendrecv.connections);
+    bool is_busy = !gpu->context.fabric.is_staged && watch_inspect(&gpu->watch);
+    return connections_inspect(&gpu->sendrecv.connections) || is_busy;
 }
 
-static void release(void *subject)
+static bool release(void *subject)
 {
     hold_watch(&((struct gpu *)subject)->hold);
+    return true;
 }
 
 static void announce(const struct gpu *gpu)

@@ -1,5 +1,7 @@
 #include "base/free_list.h"
 
+#include "base/numbers.h"
+
 /* An entry has the offset above the length, as 32 bits each of these units. No page is smaller. */
 #define UNIT_BYTES 4096
 
@@ -40,42 +42,62 @@ bool free_list_take(struct free_list *free_list, uint64_t bytes, struct extent *
     }
 }
 
-static void insert(struct free_list *free_list, struct extent extent)
+struct extent free_list_take_entry(struct free_list *free_list, int index)
+{
+    return extent_of(atomic_exchange(&free_list->entries[index], 0));
+}
+
+static bool insert(struct free_list *free_list, struct extent extent)
 {
     for (int index = 0; index < FREE_LIST_ENTRIES; index++)
-        if (replace(free_list, index, (struct extent){0}, extent))
-            return;
+        if (!atomic_load(&free_list->entries[index]) && replace(free_list, index, (struct extent){0}, extent))
+            return true;
+    return false;
 }
 
 /*
- * False if no two free extents are adjacent. The smaller one leaves the list and the larger grows in its
- * entry, so a rank that searches meanwhile still finds the larger, and does not grow the file.
+ * False if no free extent is adjacent to the one that has the byte at `offset`. The smaller of the two leaves
+ * the list and the larger grows in its entry, so a rank that searches meanwhile still finds the larger, and
+ * does not grow the file.
  */
-static bool try_to_coalesce(struct free_list *free_list)
+static bool try_to_coalesce(struct free_list *free_list, uint64_t offset)
 {
-    for (int large_index = 0; large_index < FREE_LIST_ENTRIES; large_index++) {
-        struct extent large = extent_of(atomic_load(&free_list->entries[large_index]));
-        for (int small_index = 0; small_index < FREE_LIST_ENTRIES && large.bytes > 0; small_index++) {
-            struct extent small = extent_of(atomic_load(&free_list->entries[small_index]));
-            bool precedes = small.offset + small.bytes == large.offset;
-            bool follows = large.offset + large.bytes == small.offset;
-            if (small.bytes == 0 || small.bytes > large.bytes || !(precedes || follows))
+    struct entry {
+        int index;
+        struct extent extent;
+    } own = {0}, other;
+    for (; own.index < FREE_LIST_ENTRIES; own.index++) {
+        own.extent = extent_of(atomic_load(&free_list->entries[own.index]));
+        if (offset - own.extent.offset < own.extent.bytes)
+            break;
+    }
+    for (other.index = 0; own.index < FREE_LIST_ENTRIES && other.index < FREE_LIST_ENTRIES; other.index++) {
+        other.extent = extent_of(atomic_load(&free_list->entries[other.index]));
+        if (other.extent.bytes == 0 || (other.extent.offset + other.extent.bytes != own.extent.offset &&
+                                        own.extent.offset + own.extent.bytes != other.extent.offset))
+            continue;
+        struct extent both = {smaller(own.extent.offset, other.extent.offset),
+                              own.extent.bytes + other.extent.bytes};
+        struct entry small = own.extent.bytes < other.extent.bytes ? own : other;
+        struct entry large = own.extent.bytes < other.extent.bytes ? other : own;
+        if (replace(free_list, small.index, small.extent, (struct extent){0}) &&
+            !replace(free_list, large.index, large.extent, both)) {
+            insert(free_list, small.extent);
+            /* A rank that found no neighbour while that extent was out of the list has left it to this one.
+             */
+            while (try_to_coalesce(free_list, small.extent.offset))
                 continue;
-            struct extent both = {precedes ? small.offset : large.offset, small.bytes + large.bytes};
-            if (replace(free_list, small_index, small, (struct extent){0}) &&
-                !replace(free_list, large_index, large, both))
-                insert(free_list, small);
-            return true;
         }
+        return true;
     }
     return false;
 }
 
-void free_list_add(struct free_list *free_list, struct extent extent)
+bool free_list_add(struct free_list *free_list, struct extent extent)
 {
-    if ((extent.offset + extent.bytes) / UNIT_BYTES > UINT32_MAX)
-        return;
-    insert(free_list, extent);
-    while (try_to_coalesce(free_list))
+    if ((extent.offset + extent.bytes) / UNIT_BYTES > UINT32_MAX || !insert(free_list, extent))
+        return false;
+    while (try_to_coalesce(free_list, extent.offset))
         continue;
+    return true;
 }

@@ -22,5 +22,7 @@ struct free_list {
 
 /* Takes whole pages from the front of the smallest free extent that has enough. False if none has. */
 bool free_list_take(struct free_list *free_list, uint64_t bytes, struct extent *extent);
-/* Coalesces the extent with its neighbours. An extent for which the list has no room is lost. */
-void free_list_add(struct free_list *free_list, struct extent extent);
+/* Takes the whole of one entry, which may be empty. */
+struct extent free_list_take_entry(struct free_list *free_list, int index);
+/* Coalesces the extent with its neighbours. False if the list has no room for it. */
+bool free_list_add(struct free_list *free_list, struct extent extent);

@@ -132,20 +132,33 @@ void log_allow_waiting(bool is_allowed)
     must_not_wait = !is_allowed;
 }
 
+static void log_line(const struct logger *logger, enum log_level level, const char *format, va_list arguments)
+{
+    char buffer[ERROR_TEXT_BYTES + sizeof(struct phrase)];
+    struct text line = text_over(buffer, sizeof buffer - 1);
+    text_add(&line, "shmccl[%d]: %s", logger->rank, level == LOG_WARN ? "warning: " : "");
+    text_add_list(&line, format, arguments);
+    memcpy(buffer + line.length, "\n", 2);
+    if (level != LOG_WARN || (!enqueue(buffer) && poll_stderr(0)))
+        write_text(buffer);
+}
+
 void log_write(const struct logger *logger, enum log_level level, const char *format, ...)
 {
     if (level > logger->level)
         return;
-    char buffer[ERROR_TEXT_BYTES + sizeof(struct phrase)];
-    struct text line = text_over(buffer, sizeof buffer - 1);
-    text_add(&line, "shmccl[%d]: %s", logger->rank, level == LOG_WARN ? "warning: " : "");
     va_list arguments;
     va_start(arguments, format);
-    text_add_list(&line, format, arguments);
+    log_line(logger, level, format, arguments);
     va_end(arguments);
-    memcpy(buffer + line.length, "\n", 2);
-    bool is_queued = level == LOG_WARN && enqueue(buffer);
     log_flush();
-    if (!is_queued && (level != LOG_WARN || poll_stderr(0)))
-        write_text(buffer);
+}
+
+void log_post(const struct logger *logger, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    if (logger->level >= LOG_WARN)
+        log_line(logger, LOG_WARN, format, arguments);
+    va_end(arguments);
 }

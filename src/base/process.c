@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Fields of /proc/PID/stat, numbered as in proc(5). */
@@ -16,7 +17,6 @@ enum {
     FIELD_STATE = 3,
     FIELD_PARENT = 4,
     FIELD_FLAGS = 9,
-    FIELD_THREADS = 20,
     FIELD_START_TIME = 22
 };
 
@@ -54,9 +54,11 @@ pid_t process_parent(pid_t process)
     return (pid_t)stat_field(process, FIELD_PARENT);
 }
 
+/* The folder has a link for each thread, and two of its own. This way takes no descriptor. */
 int process_thread_count(pid_t process)
 {
-    return (int)stat_field(process, FIELD_THREADS);
+    struct stat info;
+    return stat(proc_path(process, "task").text, &info) == 0 ? (int)info.st_nlink - 2 : 0;
 }
 
 bool process_is_dumping_core(pid_t process)

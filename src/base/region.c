@@ -1,7 +1,9 @@
 #include "base/region.h"
 
+#include "base/hash.h"
 #include "base/numbers.h"
 #include "base/self.h"
+#include "base/table.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -14,16 +16,21 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-static struct mapping {
-    struct mapping *next;
-    uint64_t process; /* a forked child inherits this list, but not the mappings */
+struct mapping {
+    struct table_entry by_address;
+    struct table_entry by_place;
+    uint64_t process; /* a forked child inherits the tables, but not the mappings */
     dev_t device;
     ino_t inode;
     struct extent extent;
     bool is_apart;
     int users;
     void *address;
-} * mappings;
+};
+
+/* Under self_lock. */
+static struct table mappings_by_address;
+static struct table mappings_by_place; /* those that may be shared */
 
 size_t region_round(size_t bytes)
 {
@@ -82,16 +89,13 @@ bool region_discard(int file, struct extent extent)
 static bool write_zeros(int file, struct extent extent)
 {
     static const char zeros[4 * KIB];
-    char block[16 * sizeof zeros];
-    for (uint64_t done = 0; done < extent.bytes; done += sizeof block) {
-        off_t start = (off_t)(extent.offset + done);
-        ssize_t bytes = pread(file, block, smaller(sizeof block, extent.bytes - done), start);
-        if (bytes < 0)
+    char page[sizeof zeros];
+    for (uint64_t offset = extent.offset; offset < extent.offset + extent.bytes; offset += sizeof page) {
+        ssize_t bytes = pread(file, page, sizeof page, (off_t)offset);
+        if (bytes <= 0)
+            return bytes == 0;
+        if (memcmp(page, zeros, bytes) != 0 && pwrite(file, zeros, bytes, (off_t)offset) != bytes)
             return false;
-        for (ssize_t page = 0; page < bytes; page += sizeof zeros)
-            if (memcmp(block + page, zeros, sizeof zeros) != 0 &&
-                pwrite(file, zeros, sizeof zeros, start + page) != sizeof zeros)
-                return false;
     }
     return true;
 }
@@ -102,18 +106,27 @@ bool region_clear(int file, struct extent extent)
            (extent.bytes <= region_room_from(extent.offset) && write_zeros(file, extent));
 }
 
+static uint64_t address_key(const void *address)
+{
+    return self_token_now + (uintptr_t)address;
+}
+
+static uint64_t place_key(const struct mapping *mapping)
+{
+    return hash_word(hash_word(hash_word(mapping->process, mapping->inode), mapping->extent.offset),
+                     mapping->extent.bytes);
+}
+
 static bool can_share(const struct mapping *a, const struct mapping *b)
 {
-    return !a->is_apart && !b->is_apart && a->process == b->process && a->device == b->device &&
-           a->inode == b->inode && a->extent.offset == b->extent.offset && a->extent.bytes == b->extent.bytes;
+    return !b->is_apart && a->process == b->process && a->device == b->device && a->inode == b->inode &&
+           a->extent.offset == b->extent.offset && a->extent.bytes == b->extent.bytes;
 }
 
 static shmccl_status find_or_map(int file, const struct mapping *wanted, void **address)
 {
-    struct mapping *mapping = mappings;
-    while (mapping && !can_share(mapping, wanted))
-        mapping = mapping->next;
-    if (!mapping) {
+    struct mapping *mapping = TABLE_FIND(&mappings_by_place, place_key(wanted), struct mapping, by_place);
+    if (!mapping || !can_share(mapping, wanted)) {
         struct extent extent = wanted->extent;
         mapping = malloc(sizeof *mapping);
         void *start =
@@ -121,13 +134,15 @@ static shmccl_status find_or_map(int file, const struct mapping *wanted, void **
                     : MAP_FAILED;
         if (start == MAP_FAILED) {
             free(mapping);
-            return error_system("cannot map %s of shared memory", phrase_bytes(extent.bytes).text);
+            return error_system("cannot map %s of shared memory (see ulimit -v and vm.max_map_count)",
+                                phrase_bytes(extent.bytes).text);
         }
         madvise(start, extent.bytes, MADV_DONTFORK);
         *mapping = *wanted;
         mapping->address = start;
-        mapping->next = mappings;
-        mappings = mapping;
+        table_add(&mappings_by_address, &mapping->by_address, address_key(start));
+        if (!mapping->is_apart)
+            table_add(&mappings_by_place, &mapping->by_place, place_key(mapping));
     }
     mapping->users++;
     *address = mapping->address;
@@ -163,12 +178,12 @@ shmccl_status region_map_apart(int file, struct extent extent, void **address)
 void region_unmap(void *address)
 {
     self_lock();
-    struct mapping **link = &mappings;
-    while (*link && ((*link)->address != address || (*link)->process != self_token_now))
-        link = &(*link)->next;
-    struct mapping *mapping = *link;
+    struct mapping *mapping =
+        TABLE_FIND(&mappings_by_address, address_key(address), struct mapping, by_address);
     if (mapping && --mapping->users == 0) {
-        *link = mapping->next;
+        table_remove(&mappings_by_address, &mapping->by_address);
+        if (!mapping->is_apart)
+            table_remove(&mappings_by_place, &mapping->by_place);
         munmap(address, mapping->extent.bytes);
         free(mapping);
     }

@@ -49,10 +49,13 @@ void wait_a_while(const struct awaited *awaited, struct patience *patience)
     double waited = now - patience->since;
     if (waited < SPIN_SECONDS && !awaited->is_crowded)
         return;
-    if (waited < YIELD_SECONDS)
+    if (waited < YIELD_SECONDS) {
         sched_yield();
-    else if (awaited->bell)
+    } else if (awaited->bell) {
         wait_asleep(awaited);
-    else
+    } else {
+        self_count_asleep(1);
         clock_sleep(waited / 8 < LONGEST_NAP_SECONDS ? waited / 8 : LONGEST_NAP_SECONDS);
+        self_count_asleep(-1);
+    }
 }

@@ -1,15 +1,14 @@
 #include "bootstrap/join.h"
 
+#include "base/descriptors.h"
 #include "base/self.h"
 #include "bootstrap/rendezvous.h"
 #include "bootstrap/setup.h"
 
-#include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 static void prepare(const char *job, int rank, int size, const struct settings *settings, struct team *team)
 {
@@ -20,35 +19,45 @@ static void prepare(const char *job, int rank, int size, const struct settings *
                           .logger = {(enum log_level)settings->log, rank},
                           .process = self_token(),
                           .file = -1,
+                          .log_lock = PTHREAD_MUTEX_INITIALIZER,
                           .has_failed_here = ATOMIC_FLAG_INIT};
     snprintf(team->job, sizeof team->job, "%s", job);
 }
 
-static shmccl_status map_control_blocks(struct team *team, struct extent first, struct extent own)
+static shmccl_status map_control_block(struct team *team, struct extent extent)
 {
-    team->first_extent = first;
-    team->control_extent = own;
-    TRY(region_map(team->file, first, (void **)&team->first_control));
-    return region_map(team->file, own, (void **)&team->control);
+    team->control_extent = extent;
+    return region_map(team->file, extent, (void **)&team->control);
 }
 
-static void close_file(struct team *team)
+/* The segment takes over the file, and maps its first control block. */
+static shmccl_status open_segment(struct team *team, int file, size_t bytes)
+{
+    struct extent extent = {0, bytes > 0 ? bytes : control_bytes(team->size)};
+    team->file = team->segment->file = file;
+    if (bytes == 0)
+        TRY(region_commit(file, extent));
+    TRY(region_map(file, extent, (void **)&team->segment->first));
+    TRY(map_control_block(team, extent));
+    if (bytes == 0)
+        control_init(team->control, team->job, team->size);
+    return SHMCCL_OK;
+}
+
+static void close_segment(struct team *team)
 {
     region_unmap(team->control);
-    region_unmap(team->first_control);
-    if (team->file >= 0)
-        close(team->file);
-    team->control = team->first_control = NULL;
+    segment_release(team->segment);
+    team->control = NULL;
+    team->segment = NULL;
     team->file = -1;
 }
 
-static shmccl_status init_file(struct team *team)
+/* From here on the rank's peers can tell whether it lives. */
+static shmccl_status become_present(struct team *team)
 {
-    struct extent extent = {0, control_bytes(team->size)};
-    TRY(region_commit(team->file, extent));
-    TRY(map_control_blocks(team, extent, extent));
-    control_init(team->control, team->job, team->size);
-    return SHMCCL_OK;
+    TRY(monitor_take(&team->monitor, team->control, team->rank));
+    return liveness_acquire(&team->control->rank_states[team->rank], &team->liveness);
 }
 
 /* Returns with the rendezvous file locked and its control block mapped, or with an error. */
@@ -56,17 +65,16 @@ static shmccl_status open_control_block(const char *job, struct team *team,
                                         struct rendezvous_file *rendezvous)
 {
     for (;;) {
+        TRY(segment_create(team->rank, &team->segment));
         TRY(rendezvous_lock(job, settings_timeout(&team->settings), rendezvous));
-        team->file = rendezvous->file;
+        TRY(open_segment(team, rendezvous->file, rendezvous->bytes));
         if (rendezvous->bytes == 0)
-            return init_file(team);
-        struct extent extent = {0, rendezvous->bytes};
-        TRY(map_control_blocks(team, extent, extent));
+            return SHMCCL_OK;
         if (!control_is_stale(team->control, rendezvous->bytes))
             return control_admit(team->control, rendezvous->bytes, team->job, team->rank, team->size);
         rendezvous_unlink(rendezvous);
         rendezvous_unlock(rendezvous);
-        close_file(team);
+        close_segment(team);
     }
 }
 
@@ -74,7 +82,7 @@ static shmccl_status register_rank(const char *job, struct team *team, struct re
 {
     TRY(open_control_block(job, team, rendezvous));
     TRY(team_propagate(team, rendezvous_enter(rendezvous)));
-    TRY(team_propagate(team, monitor_start(&team->monitor, team->control, team->rank)));
+    TRY(team_propagate(team, become_present(team)));
     /* The name is unlinked before any rank's init can return, so the next job may use it at once. */
     if (!control_find_ranks(team->control, team->size, PRESENCE_ABSENT))
         rendezvous_unlink(rendezvous);
@@ -88,10 +96,9 @@ struct handshake {
 };
 _Static_assert(sizeof(struct handshake) <= BOOTSTRAP_PAYLOAD_BYTES, "the handshake is one all-gather");
 
-static shmccl_status compare_settings(struct team *team, int rank, const struct handshake *handshakes)
+static shmccl_status compare_settings(struct team *team, int rank, const struct settings *first,
+                                      const struct settings *other)
 {
-    const struct settings *first = &handshakes[0].settings;
-    const struct settings *other = &handshakes[rank].settings;
     for (const struct setting *setting = setting_table; setting < setting_table + setting_count; setting++)
         if (setting->shared &&
             strcmp(setting_show(setting, first).text, setting_show(setting, other).text) != 0)
@@ -105,14 +112,19 @@ static shmccl_status compare_settings(struct team *team, int rank, const struct 
 shmccl_status team_handshake(struct team *team)
 {
     struct handshake mine = {.settings = team->settings};
-    struct handshake all[SHMCCL_MAX_RANKS];
+    struct handshake first;
+    struct handshake other;
     if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0)
         CPU_ZERO(&mine.cores);
     struct phrase activity = phrase_format("the rendezvous of job \"%s\"", team->job);
-    TRY(bootstrap_all_gather(team, activity.text, &mine, sizeof mine, all));
+    TRY(bootstrap_all_gather(team, activity.text, &mine, sizeof mine, NULL));
+    bootstrap_read(team, 0, &first, sizeof first);
     for (int rank = 0; rank < team->size; rank++) {
-        TRY(compare_settings(team, rank, all));
-        CPU_OR(&mine.cores, &mine.cores, &all[rank].cores);
+        bootstrap_read(team, rank, &other, sizeof other);
+        TRY(compare_settings(team, rank, &first.settings, &other.settings));
+        CPU_OR(&mine.cores, &mine.cores, &other.cores);
+        if (rank != team->rank && team->control->rank_states[rank].process == team->process)
+            team->monitor.waiter = &team->segment->waiter;
     }
     team->is_crowded = CPU_COUNT(&mine.cores) > 0 && CPU_COUNT(&mine.cores) < team->size;
     return SHMCCL_OK;
@@ -121,11 +133,14 @@ shmccl_status team_handshake(struct team *team)
 /* A world of one needs no rendezvous, so its file has no name. */
 static shmccl_status join_alone(struct team *team)
 {
-    team->file = memfd_create("shmccl", MFD_CLOEXEC);
-    if (team->file < 0)
+    TRY(segment_create(0, &team->segment));
+    descriptors_reserve_standard();
+    int file = memfd_create("shmccl", MFD_CLOEXEC);
+    descriptors_release_standard();
+    if (file < 0)
         return error_system("cannot create shared memory");
-    TRY(init_file(team));
-    TRY(monitor_start(&team->monitor, team->control, 0));
+    TRY(open_segment(team, file, 0));
+    TRY(become_present(team));
     return team_handshake(team);
 }
 
@@ -150,12 +165,18 @@ shmccl_status team_join(const char *job, int rank, int size, const struct settin
 shmccl_status team_create_subgroup(struct team *parent, int size, struct extent *where)
 {
     struct control_block *control;
-    *where = team_claim(parent, control_bytes(size));
-    TRY(region_commit(parent->file, *where));
-    TRY(region_map(parent->file, *where, (void **)&control));
+    struct extent extent = segment_claim(parent->segment, control_bytes(size));
+    shmccl_status status = region_commit(parent->file, extent);
+    if (status == SHMCCL_OK)
+        status = region_map(parent->file, extent, (void **)&control);
+    if (status != SHMCCL_OK) {
+        segment_give_back(parent->segment, extent);
+        return status;
+    }
     control_init(control, parent->job, size);
-    control_replace_subgroup(parent->first_control, 0, where->offset);
+    control->number = atomic_fetch_add(&parent->segment->first->subgroups_made, 1) + 1;
     region_unmap(control);
+    *where = extent;
     return SHMCCL_OK;
 }
 
@@ -163,11 +184,19 @@ shmccl_status team_join_subgroup(const struct team *parent, struct extent where,
                                  const struct settings *settings, struct team *team)
 {
     prepare(parent->job, rank, size, settings, team);
-    team->file = fcntl(parent->file, F_DUPFD_CLOEXEC, 0);
-    if (team->file < 0)
-        return error_system("cannot duplicate the shared-memory descriptor");
-    TRY(map_control_blocks(team, parent->first_extent, where));
-    return monitor_start(&team->monitor, team->control, team->rank);
+    segment_retain(parent->segment);
+    team->segment = parent->segment;
+    team->file = parent->file;
+    team->monitor.waiter = parent->monitor.waiter;
+    TRY(map_control_block(team, where));
+    TRY(become_present(team));
+    segment_list(team->segment, &team->listing, team->control, where.offset, rank);
+    return SHMCCL_OK;
+}
+
+void team_excuse(struct team *team, uint64_t ranks)
+{
+    atomic_fetch_or(&team->control->departed, ranks);
 }
 
 void team_withhold_regions(struct team *team)
@@ -187,13 +216,11 @@ static void free_regions(struct team *team, bool has_deaths)
     memcpy(extents, control->regions, sizeof control->regions);
     bool is_reusable = !has_deaths && !atomic_load(&control->is_withheld);
     /* The file's first control block stays, since subgroups may still use its free list. */
-    if (team->control_extent.offset > 0) {
-        control_replace_subgroup(team->first_control, team->control_extent.offset, 0);
+    if (team->control_extent.offset > 0)
         extents[count++] = team->control_extent;
-    }
     for (size_t index = 0; index < count; index++) {
         if (is_reusable)
-            team_give_back(team, extents[index]);
+            segment_give_back(team->segment, extents[index]);
         else
             region_discard(team->file, extents[index]);
     }
@@ -201,13 +228,16 @@ static void free_regions(struct team *team, bool has_deaths)
 
 void team_leave(struct team *team)
 {
-    if (team->monitor.is_running) {
-        monitor_stop(&team->monitor);
+    monitor_drop(&team->monitor);
+    if (team->liveness) {
+        segment_unlist(team->segment, &team->listing);
+        liveness_release(&team->control->rank_states[team->rank], team->liveness);
         uint64_t dead = control_find_ranks(team->control, team->size, PRESENCE_DEAD);
         bell_ring(&team->control->bell);
         uint64_t departed = atomic_fetch_or(&team->control->departed, rank_bit(team->rank));
         if ((departed | dead | rank_bit(team->rank)) == all_ranks(team->size))
             free_regions(team, dead != 0);
     }
-    close_file(team);
+    close_segment(team);
+    log_flush();
 }

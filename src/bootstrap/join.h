@@ -14,6 +14,8 @@ shmccl_status team_create_subgroup(struct team *parent, int size, struct extent 
 shmccl_status team_join_subgroup(const struct team *parent, struct extent where, int rank, int size,
                                  const struct settings *settings, struct team *team);
 shmccl_status team_handshake(struct team *team);
+/* For each rank that has joined, before it leaves: these ranks could not join, and will not leave either. */
+void team_excuse(struct team *team, uint64_t ranks);
 /* The last rank to leave returns the regions' memory. */
 void team_leave(struct team *team);
 /* Before team_leave, if this rank's GPU may go on using the regions: they will never be reused. */

@@ -1,6 +1,7 @@
 #include "bootstrap/rendezvous.h"
 
 #include "base/clock.h"
+#include "base/descriptors.h"
 #include "base/hash.h"
 #include "base/text.h"
 
@@ -77,6 +78,24 @@ static struct text set_file_name_prefix(struct rendezvous_file *rendezvous)
     return name;
 }
 
+/*
+ * A umask may have taken the owner's rights from a new file, and its creator may not live to give them back. So
+ * whoever is refused does that.
+ */
+static void open_file(struct rendezvous_file *rendezvous, int flags)
+{
+    descriptors_reserve_standard();
+    rendezvous->file = shm_open(rendezvous->name, O_RDWR | O_NONBLOCK | flags, S_IRUSR | S_IWUSR);
+    if (rendezvous->file < 0 && errno == EACCES) {
+        struct phrase path = phrase_format("/dev/shm%s", rendezvous->name);
+        struct stat info;
+        if (lstat(path.text, &info) == 0 && is_private(&info))
+            chmod(path.text, S_IRUSR | S_IWUSR);
+        rendezvous->file = shm_open(rendezvous->name, O_RDWR | O_NONBLOCK | flags, S_IRUSR | S_IWUSR);
+    }
+    descriptors_release_standard();
+}
+
 static void remove_stale_files(void)
 {
     struct rendezvous_file rendezvous;
@@ -87,7 +106,7 @@ static void remove_stale_files(void)
             continue;
         struct text name = set_file_name_prefix(&rendezvous);
         text_add(&name, "%s", entry->d_name + prefix);
-        rendezvous.file = shm_open(rendezvous.name, O_RDWR | O_NONBLOCK, 0);
+        open_file(&rendezvous, 0);
         if (rendezvous.file < 0)
             continue;
         unlink_if_unused(&rendezvous, 0);
@@ -117,6 +136,8 @@ static shmccl_status lock_open_file(struct rendezvous_file *rendezvous, double d
                          "/dev/shm%s belongs to another user or is open to others; remove it, or use another "
                          "job name",
                          rendezvous->name);
+    /* `shmccl status` opens the file anew, whatever the umask was. */
+    fchmod(rendezvous->file, S_IRUSR | S_IWUSR);
     if (!take_lock(rendezvous->file, deadline)) {
         if (errno != EAGAIN)
             return error_system("cannot lock /dev/shm%s", rendezvous->name);
@@ -138,7 +159,7 @@ shmccl_status rendezvous_lock(const char *job, double timeout, struct rendezvous
     remove_stale_files();
     set_file_name(job, rendezvous);
     for (;;) {
-        rendezvous->file = shm_open(rendezvous->name, O_RDWR | O_CREAT | O_NONBLOCK, S_IRUSR | S_IWUSR);
+        open_file(rendezvous, O_CREAT);
         if (rendezvous->file < 0)
             return error_system("cannot open /dev/shm%s", rendezvous->name);
         bool is_usable = false;

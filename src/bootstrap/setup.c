@@ -18,11 +18,10 @@ static uint64_t ranks_behind(const struct team *team, uint64_t sequence)
     return behind;
 }
 
-static shmccl_status await_ranks(struct team *team, const char *activity, uint64_t sequence)
+static shmccl_status await_ranks(struct timed_wait *wait, uint64_t sequence)
 {
+    struct team *team = wait->team;
     struct control_block *control = team->control;
-    struct stall stall;
-    stall_reset(&stall);
     for (;;) {
         uint32_t rings = atomic_load(&control->bell.rings);
         uint64_t gone = team_find_gone(team);
@@ -34,8 +33,10 @@ static shmccl_status await_ranks(struct team *team, const char *activity, uint64
             return team_fail(team, SHMCCL_ERR_MISMATCH, "%.*s", (int)sizeof control->version_header.rejection,
                              control->version_header.rejection);
         if (gone)
-            return team_fail_lost(team, gone & behind ? gone & behind : gone, activity);
-        TRY(stall_look(&stall, team, activity, behind, 0));
+            return team_fail_lost(team, gone & behind ? gone & behind : gone, wait->activity);
+        wait->missing = behind;
+        if (!wait->watcher.subject)
+            timed_wait_begin(wait);
         bell_sleep(&control->bell, rings, MONITOR_TICK_SECONDS);
     }
 }
@@ -44,31 +45,25 @@ static shmccl_status await_ranks(struct team *team, const char *activity, uint64
 shmccl_status bootstrap_all_gather(struct team *team, const char *activity, const void *mine, size_t bytes,
                                    void *all)
 {
-    struct rank_state *rank_states = team->control->rank_states;
-    uint64_t sequence = atomic_load(&rank_states[team->rank].all_gather_sequence) + 1;
+    struct rank_state *own = &team->control->rank_states[team->rank];
+    uint64_t sequence = atomic_load(&own->all_gather_sequence) + 1;
     if (bytes > 0)
-        memcpy(rank_states[team->rank].payloads[sequence % 2], mine, bytes);
-    atomic_store(&rank_states[team->rank].all_gather_sequence, sequence);
+        memcpy(own->payloads[sequence % 2], mine, bytes);
+    atomic_store(&own->all_gather_sequence, sequence);
     if (!ranks_behind(team, sequence))
         bell_ring(&team->control->bell);
-    TRY(await_ranks(team, activity, sequence));
-    for (int rank = 0; rank < team->size && bytes > 0; rank++)
-        memcpy((char *)all + rank * bytes, rank_states[rank].payloads[sequence % 2], bytes);
-    return SHMCCL_OK;
+    struct timed_wait wait = {.team = team, .activity = activity, .bell = &team->control->bell};
+    shmccl_status status = await_ranks(&wait, sequence);
+    timed_wait_end(&wait);
+    for (int rank = 0; rank < team->size && all && status == SHMCCL_OK; rank++)
+        bootstrap_read(team, rank, (char *)all + rank * bytes, bytes);
+    return status;
 }
 
-struct extent team_claim(struct team *team, size_t bytes)
+void bootstrap_read(const struct team *team, int rank, void *payload, size_t bytes)
 {
-    struct extent extent = {.bytes = region_round(bytes)};
-    if (!free_list_take(&team->first_control->free_list, extent.bytes, &extent))
-        extent.offset = atomic_fetch_add(&team->first_control->file_end, extent.bytes);
-    return extent;
-}
-
-void team_give_back(struct team *team, struct extent extent)
-{
-    if (region_clear(team->file, extent))
-        free_list_add(&team->first_control->free_list, extent);
+    const struct rank_state *rank_states = team->control->rank_states;
+    memcpy(payload, rank_states[rank].payloads[rank_states[team->rank].all_gather_sequence % 2], bytes);
 }
 
 struct reservation {
@@ -80,20 +75,19 @@ static shmccl_status share_reservation(struct team *team, const char *activity,
                                        struct reservation *reservation)
 {
     struct control_block *control = team->control;
-    struct reservation reservations[SHMCCL_MAX_RANKS];
     if (team->rank == 0 && control->region_count >= MOST_REGIONS)
         return team_fail(team, SHMCCL_ERR_SYSTEM, "%s needs more than %d regions", activity, MOST_REGIONS);
     if (team->rank == 0)
         control->regions[control->region_count++] = reservation->extent;
-    TRY(bootstrap_all_gather(team, activity, reservation, sizeof *reservation, reservations));
-    *reservation = reservations[0];
+    TRY(bootstrap_all_gather(team, activity, reservation, sizeof *reservation, NULL));
+    bootstrap_read(team, 0, reservation, sizeof *reservation);
     return SHMCCL_OK;
 }
 
 uint64_t team_budget(const struct team *team)
 {
     uint64_t share = team->control_extent.offset > 0 ? SUBGROUP_SHARE : FREE_SPACE_SHARE;
-    uint64_t room = region_room_from(atomic_load(&team->first_control->file_end));
+    uint64_t room = region_room_from(atomic_load(&team->segment->first->file_end));
     return smaller(team->settings.memory, smaller(region_free_space(team->file), room) / share);
 }
 
@@ -104,10 +98,10 @@ static shmccl_status allocate(struct team *team, const struct region_request *re
     uint64_t affordable = budget > request->fixed ? (budget - request->fixed) / request->unit : 0;
     reservation->units = larger(request->least_units, smaller(request->most_units, affordable));
     for (;;) {
-        reservation->extent = team_claim(team, request->fixed + reservation->units * request->unit);
+        reservation->extent = segment_claim(team->segment, request->fixed + reservation->units * request->unit);
         shmccl_status status = region_commit(team->file, reservation->extent);
         if (status != SHMCCL_OK)
-            team_give_back(team, reservation->extent);
+            segment_give_back(team->segment, reservation->extent);
         /* Another process may have taken the space since team_budget() measured it. */
         if (status == SHMCCL_OK || reservation->units == request->least_units)
             return status;
@@ -132,7 +126,7 @@ shmccl_status team_reserve_sparse(struct team *team, const char *activity, size_
 {
     struct reservation reservation = {0};
     if (team->rank == 0)
-        reservation.extent = team_claim(team, bytes);
+        reservation.extent = segment_claim(team->segment, bytes);
     TRY(share_reservation(team, activity, &reservation));
     *extent = reservation.extent;
     return SHMCCL_OK;
@@ -141,5 +135,5 @@ shmccl_status team_reserve_sparse(struct team *team, const char *activity, size_
 void team_unreserve(struct team *team)
 {
     if (team->rank == 0)
-        team_give_back(team, team->control->regions[--team->control->region_count]);
+        segment_give_back(team->segment, team->control->regions[--team->control->region_count]);
 }

@@ -6,6 +6,8 @@
 /* Gathers up to BOOTSTRAP_PAYLOAD_BYTES from each rank, in rank order. With 0 bytes it is a barrier. */
 shmccl_status bootstrap_all_gather(struct team *team, const char *activity, const void *mine, size_t bytes,
                                    void *all);
+/* One rank's part of the last all-gather, for a caller that passed NULL as `all`. */
+void bootstrap_read(const struct team *team, int rank, void *payload, size_t bytes);
 
 /* `fixed` bytes and some units. Rank 0 decides how many units, from the budget and the free space. */
 struct region_request {
@@ -25,8 +27,3 @@ void team_unreserve(struct team *team);
 
 /* The most that one region should take, by the settings and the free space as this rank sees them now. */
 uint64_t team_budget(const struct team *team);
-
-/* Allocates an extent of the file that reads as zeros, without telling the other ranks. */
-struct extent team_claim(struct team *team, size_t bytes);
-/* Puts an extent on the free list. No rank may touch it any more. */
-void team_give_back(struct team *team, struct extent extent);

@@ -1,6 +1,7 @@
 /* Creating, querying and destroying a communicator, and its created operations. */
 #include "comm/comm.h"
 
+#include "base/descriptors.h"
 #include "base/launch.h"
 #include "bootstrap/join.h"
 #include "comm/group.h"
@@ -122,8 +123,13 @@ shmccl_status shmccl_comm_attach_device(shmccl_comm *comm, int device)
         return error_set(SHMCCL_ERR_UNSUPPORTED,
                          "comm_attach_device: comm has %d ranks, but at most %d can use GPUs",
                          comm->team.size, SHMCCL_MAX_GPU_RANKS);
-    TRY(gpu_check_device(device));
-    return gpu_attach(&comm->team, device, &comm->gpu);
+    /* The CUDA driver opens files and keeps them. */
+    descriptors_reserve_standard();
+    shmccl_status status = gpu_check_device(device);
+    if (status == SHMCCL_OK)
+        status = gpu_attach(&comm->team, device, &comm->gpu);
+    descriptors_release_standard();
+    return status;
 }
 
 int shmccl_comm_rank(const shmccl_comm *comm)

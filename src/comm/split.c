@@ -1,5 +1,6 @@
 /* Subgroups. They live in the parent's file, so they need no name in /dev/shm. */
 #include "bootstrap/join.h"
+#include "bootstrap/setup.h"
 #include "comm/comm.h"
 #include "comm/group.h"
 
@@ -32,32 +33,81 @@ static struct membership find_membership(const struct color_key *color_keys, int
     return membership;
 }
 
-static shmccl_status all_gather(shmccl_comm *comm, const void *mine, size_t bytes, void *all)
+/* How one rank fared in a step of the split. */
+struct report {
+    struct extent control_block; /* from a leader */
+    shmccl_status status;
+    struct phrase cause;
+};
+_Static_assert(sizeof(struct report) <= BOOTSTRAP_PAYLOAD_BYTES, "a report is one all-gather");
+
+struct split {
+    struct team *parent;
+    struct color_key color_keys[SHMCCL_MAX_RANKS];
+    struct membership membership;
+    uint64_t failed; /* the members whose last step failed, as the subgroup numbers them */
+};
+
+/*
+ * All ranks of the parent tell each other how a step went. Returns the first error among this rank's fellow
+ * members, so that a lack of memory or threads fails that subgroup and leaves the parent whole.
+ */
+static shmccl_status share_outcome(struct split *split, shmccl_status status, struct extent control_block)
 {
-    return shmccl_all_gather(mine, all, bytes, SHMCCL_UINT8, comm, SHMCCL_HOST);
+    struct team *parent = split->parent;
+    struct report report = {control_block, status, phrase_format("%s", shmccl_last_error())};
+    TRY(bootstrap_all_gather(parent, "comm_split", &report, sizeof report, NULL));
+    int color = split->color_keys[parent->rank].color;
+    status = SHMCCL_OK;
+    for (int rank = 0; rank < parent->size; rank++) {
+        bootstrap_read(parent, rank, &report, sizeof report);
+        if (split->color_keys[rank].color != color || report.status == SHMCCL_OK)
+            continue;
+        split->failed |= rank_bit(find_membership(split->color_keys, rank, parent->size).rank);
+        if (status == SHMCCL_OK)
+            status = error_set(report.status, "comm_split: %s: %s", team_name_rank(parent, rank).text,
+                               phrase_printable(report.cause.text, sizeof report.cause.text).text);
+    }
+    return status;
 }
 
-/* A failure here must fail the parent, since the other ranks wait in the parent's collectives. */
+static shmccl_status join(const struct split *split, struct extent control_block,
+                          const struct settings *settings, shmccl_comm **subgroup)
+{
+    TRY(comm_allocate(subgroup));
+    return team_join_subgroup(split->parent, control_block, split->membership.rank, split->membership.size,
+                              settings, &(*subgroup)->team);
+}
+
+/* Every rank takes part in both exchanges, however its own subgroup fares. */
 static shmccl_status join_subgroups(shmccl_comm *comm, struct color_key color_key,
                                     const struct settings *settings, shmccl_comm **subgroup)
 {
     struct team *parent = &comm->team;
-    struct color_key color_keys[SHMCCL_MAX_RANKS];
+    struct split split = {.parent = parent};
     TRY(shmccl_barrier_named(comm, "comm_split"));
-    TRY(all_gather(comm, &color_key, sizeof color_key, color_keys));
-    struct membership membership = find_membership(color_keys, parent->rank, parent->size);
+    TRY(bootstrap_all_gather(parent, "comm_split", &color_key, sizeof color_key, split.color_keys));
+    split.membership = find_membership(split.color_keys, parent->rank, parent->size);
+    bool is_member = color_key.color != SHMCCL_NO_COLOR;
+    bool is_leader = is_member && split.membership.rank == 0;
 
     struct extent made = {0};
-    struct extent control_blocks[SHMCCL_MAX_RANKS];
-    if (color_key.color != SHMCCL_NO_COLOR && membership.rank == 0)
-        TRY(team_create_subgroup(parent, membership.size, &made));
-    TRY(all_gather(comm, &made, sizeof made, control_blocks));
-    if (color_key.color != SHMCCL_NO_COLOR) {
-        TRY(comm_allocate(subgroup));
-        TRY(team_join_subgroup(parent, control_blocks[membership.leader], membership.rank, membership.size,
-                               settings, &(*subgroup)->team));
+    shmccl_status status = is_leader ? team_create_subgroup(parent, split.membership.size, &made) : SHMCCL_OK;
+    status = share_outcome(&split, status, made);
+    TRY(team_status(parent));
+    if (status != SHMCCL_OK) {
+        TRY(bootstrap_all_gather(parent, "comm_split", &(struct report){0}, sizeof(struct report), NULL));
+        return status;
     }
-    return shmccl_barrier_named(comm, "comm_split");
+    struct report leader;
+    bootstrap_read(parent, split.membership.leader, &leader, sizeof leader);
+    shmccl_status joined = is_member ? join(&split, leader.control_block, settings, subgroup) : SHMCCL_OK;
+    status = share_outcome(&split, joined, made);
+    if (is_member && joined == SHMCCL_OK)
+        team_excuse(&(*subgroup)->team, split.failed);
+    else if (is_leader && split.failed == all_ranks(split.membership.size))
+        segment_give_back(parent->segment, made);
+    return status;
 }
 
 shmccl_status shmccl_comm_split(shmccl_comm *comm, int color, int key, const shmccl_config *config,
@@ -76,9 +126,12 @@ shmccl_status shmccl_comm_split(shmccl_comm *comm, int color, int key, const shm
         TRY(settings_resolve(config, &settings));
 
     shmccl_comm *made = NULL;
-    shmccl_status status =
-        team_propagate(&comm->team, join_subgroups(comm, (struct color_key){color, key}, &settings, &made));
-    if (status == SHMCCL_OK && made)
+    shmccl_status status = join_subgroups(comm, (struct color_key){color, key}, &settings, &made);
+    if (status == SHMCCL_OK && made) {
+        bool was_set = comm->team.timeout != settings_timeout(&comm->team.settings);
+        if (was_set && !settings_gives_timeout(config))
+            made->team.timeout = comm->team.timeout;
         status = team_handshake(&made->team);
+    }
     return comm_finish_setup(made, status, subgroup);
 }

@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/self.h"
 
+#include <inttypes.h>
 #include <linux/futex.h>
 #include <stdio.h>
 #include <string.h>
@@ -23,15 +24,17 @@ void control_init(struct control_block *control, const char *job, int size)
     strncpy(control->version_header.version, shmccl_version(), sizeof control->version_header.version - 1);
     control->size = size;
     control->rank_state_bytes = sizeof(struct rank_state);
-    control->identity = hash_word(self_token(), (uint64_t)(clock_now() * 1e9));
+    control->created = clock_now();
+    control->identity = hash_word(self_token(), (uint64_t)(control->created * 1e9));
     atomic_store(&control->file_end, control_bytes(size));
 }
 
-void control_replace_subgroup(struct control_block *control, uint64_t old_offset, uint64_t new_offset)
+struct phrase control_name(const struct control_block *control)
 {
-    for (size_t index = 0; index < LENGTH_OF(control->subgroups); index++)
-        if (atomic_compare_exchange_strong(&control->subgroups[index], &(uint64_t){old_offset}, new_offset))
-            return;
+    struct phrase job = phrase_printable(control->job, sizeof control->job);
+    if (control->number == 0)
+        return phrase_format("job \"%s\"", job.text);
+    return phrase_format("subgroup of job \"%s\" (#%" PRIu64 ")", job.text, control->number);
 }
 
 const char *control_error_text(const struct control_block *control, uint32_t failure, int size)
@@ -121,6 +124,8 @@ shmccl_status control_admit(struct control_block *control, size_t bytes, const c
 
 void rank_state_acquire(struct rank_state *rank_state)
 {
+    rank_state->pid = getpid();
+    rank_state->process = self_token();
     pthread_mutexattr_t attributes;
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);

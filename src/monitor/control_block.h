@@ -13,7 +13,6 @@
 #define BOOTSTRAP_PAYLOAD_BYTES 512
 #define JOB_NAME_BYTES 128
 #define MOST_REGIONS 8
-#define MOST_LISTED_SUBGROUPS 256
 
 /* Every release keeps this layout, so that ranks of different versions can refuse each other. */
 struct version_header {
@@ -32,14 +31,14 @@ enum presence {
 
 struct rank_state {
     /*
-     * A robust mutex that the rank's monitor thread holds. The kernel marks it when the thread dies: before
-     * the process's memory is torn down, whether or not it stays a zombie, in any PID namespace, and whatever
-     * its forked children still hold open.
+     * A robust mutex that a thread of the rank holds (liveness.h). The kernel marks it when the thread dies:
+     * before the process's memory is torn down, whether or not it stays a zombie, in any PID namespace, and
+     * whatever its forked children still hold open.
      */
     alignas(LINE_BYTES) pthread_mutex_t liveness;
     _Atomic uint32_t presence;
-    _Atomic uint64_t heartbeat; /* stands still while the process is stopped */
-    struct bell monitor_bell;
+    _Atomic uint64_t heartbeat;     /* stands still while the process is stopped */
+    _Atomic uint32_t skipped_ticks; /* how many of the monitor's ticks may pass between two beats */
     int32_t pid;
     uint64_t process;
     _Atomic uint64_t all_gather_sequence; /* how many bootstrap all-gathers it has entered */
@@ -59,12 +58,15 @@ struct control_block {
     /* The regions that rank 0 has reserved. The last rank to leave frees them. */
     struct extent regions[MOST_REGIONS];
     uint32_t region_count;
-    _Atomic bool is_withheld;  /* a GPU may go on writing to the regions */
-    _Atomic uint64_t departed; /* ranks that will not touch shared memory again */
-    struct bell bell;          /* rung when a bootstrap all-gather is complete, or cannot be */
-    /* For `shmccl status`. The file's first control block lists the offsets of the subgroups' that fit. */
+    _Atomic bool is_withheld;    /* a GPU may go on writing to the regions */
+    _Atomic uint64_t departed;   /* ranks that will not touch shared memory again */
+    struct bell bell;            /* rung when a bootstrap all-gather is complete, or cannot be */
+    _Atomic uint32_t wait_posts; /* grows while a rank waits, so that the peers' monitors attend */
+    /* For people to tell communicators apart. */
     char job[JOB_NAME_BYTES];
-    _Atomic uint64_t subgroups[MOST_LISTED_SUBGROUPS];
+    double created;
+    uint64_t number;                 /* of a subgroup, from 1 in each file; else 0 */
+    _Atomic uint64_t subgroups_made; /* only in the file's first control block */
     /* 0, or the status and, above it, the rank whose error text has the cause. The first failure stays. */
     alignas(LINE_BYTES) _Atomic uint32_t failure;
     struct rank_state rank_states[];
@@ -75,8 +77,8 @@ struct control_block {
 size_t control_bytes(int size);
 /* The memory must be zeroed already. */
 void control_init(struct control_block *control, const char *job, int size);
-/* Replaces one entry of `subgroups`; 0 stands for a free one. */
-void control_replace_subgroup(struct control_block *control, uint64_t old_offset, uint64_t new_offset);
+/* 'job "train"', or 'subgroup of job "train" (#2)'. */
+struct phrase control_name(const struct control_block *control);
 
 /* Whether it has this build's layout, judged by the fields before the rank states. */
 bool control_is_readable(const struct control_block *control);
@@ -91,7 +93,7 @@ shmccl_status control_admit(struct control_block *control, size_t bytes, const c
 /* Whether its job has failed, lost a rank or rejected one, so that a new rank should make a new file. */
 bool control_is_stale(const struct control_block *control, size_t bytes);
 
-/* The rank's monitor thread calls both. They lock and unlock `liveness`, and set `presence`. */
+/* One thread calls both. They lock and unlock `liveness`, and set `presence`. */
 void rank_state_acquire(struct rank_state *rank_state);
 void rank_state_release(struct rank_state *rank_state);
 /* The only way to learn of a death: `presence` itself stays PRESENCE_HERE. It works on a copy too. */

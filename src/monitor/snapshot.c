@@ -55,17 +55,29 @@ static void add_last_calls(const struct snapshot *snapshot, int rank, enum lane_
     free(lane.start);
 }
 
+bool snapshot_read_wait(const struct control_block *control, int rank, struct wait_report *wait)
+{
+    const struct rank_state *rank_state = &control->rank_states[rank];
+    if (rank_state_presence(rank_state) != PRESENCE_HERE || control->failure)
+        return false;
+    if (wait_board_read(&rank_state->status_record.wait_here, wait)) {
+        *wait->place.text = '\0';
+        return true;
+    }
+    bool is_waiting = wait_board_read(&rank_state->status_record.wait_anywhere, wait);
+    wait->missing = wait->unfinished = 0;
+    return is_waiting && wait->communicator != control->identity;
+}
+
 static void add_wait(const struct snapshot *snapshot, int rank, struct rank_status *rank_status)
 {
-    const struct rank_state *rank_state = &snapshot->control->rank_states[rank];
     struct wait_report wait;
     /* A stopped rank's status record is out of date. */
-    if (rank_state_presence(rank_state) != PRESENCE_HERE || (snapshot->stopped & rank_bit(rank)) ||
-        snapshot->control->failure ||
-        !status_record_read_wait(&rank_state->status_record, rank_state->heartbeat, &wait))
+    if ((snapshot->stopped & rank_bit(rank)) || !snapshot_read_wait(snapshot->control, rank, &wait))
         return;
     rank_status->is_waiting = true;
-    rank_status->activity = phrase_printable(wait.activity.text, sizeof wait.activity.text);
+    rank_status->activity = wait.activity;
+    rank_status->place = wait.place;
     rank_status->seconds = wait.seconds;
     rank_status->awaited =
         (wait.missing | (wait.unfinished & snapshot->stopped)) & all_ranks((int)snapshot->control->size);
@@ -119,10 +131,10 @@ void snapshot_write_rank(const struct snapshot *snapshot, int rank, struct text 
          call++)
         text_add(text, "\n    %-9s%s", call->has_finished ? "finished" : "began", call->name.text);
     if (rank_status.is_waiting)
-        text_add(text, "\n    %-9s%.1f s%s%s in %s", "waited", rank_status.seconds,
+        text_add(text, "\n    %-9s%.1f s%s%s in %s%s%s", "waited", rank_status.seconds,
                  rank_status.awaited ? " for " : "",
                  rank_status.awaited ? phrase_ranks(rank_status.awaited).text : "",
-                 rank_status.activity.text);
+                 rank_status.activity.text, *rank_status.place.text ? " on " : "", rank_status.place.text);
 }
 
 void snapshot_write_stragglers(const struct snapshot *snapshot, struct text *text)

@@ -16,6 +16,12 @@ struct snapshot {
 
 struct snapshot snapshot_take(int file, uint64_t offset);
 
+/*
+ * The rank's wait in this communicator, with an empty `place`; or else its longest in another, without the
+ * ranks. False if it has none. `control` may be a copy.
+ */
+bool snapshot_read_wait(const struct control_block *control, int rank, struct wait_report *wait);
+
 /* What a snapshot shows of one rank. The texts have no control characters. */
 struct rank_status {
     int pid; /* 0 while it is absent */
@@ -29,6 +35,7 @@ struct rank_status {
     } calls[2 * LANE_KIND_COUNT];
     bool is_waiting;
     struct phrase activity;
+    struct phrase place; /* the communicator of the wait; empty if it is this one */
     double seconds;
     uint64_t awaited;
 };

@@ -1,20 +1,20 @@
 #include "monitor/stall.h"
 
 #include "base/clock.h"
-#include "monitor/snapshot.h"
-
-#include <stdlib.h>
+#include "monitor/blame.h"
 
 #define WARNING_SECONDS 60.0
+#define CIRCLE_WARNING_SECONDS 10.0
+#define DEADLOCK_SECONDS 3.0
+
+/* A depth that only a circle reaches. Half of it is more than any chain of a communicator's ranks. */
+#define DEEP 150
 
 /* A longer gap between two polls means that this process was itself stopped, which is no peer's fault. */
 #define LONGEST_GAP_SECONDS 0.5
 
 /* An interrupt spares a wait that ends within this time. */
 #define GRACE_SECONDS 0.1
-
-/* More would leave no room in the message for the ranks' statuses. */
-#define MOST_NAMED_RANKS 4
 
 static _Atomic double last_interrupt;
 
@@ -39,6 +39,7 @@ void stall_reset(struct stall *stall)
     stall->seconds = 0;
     stall->last_look = 0;
     stall->has_warned = false;
+    stall->depths = (struct wait_depths){0};
 }
 
 static void advance_clocks(struct stall *stall, const struct team *team)
@@ -59,122 +60,136 @@ static void advance_clocks(struct stall *stall, const struct team *team)
     }
 }
 
-static void blame_rank(const struct team *team, int rank, bool is_stopped, const char *separator,
-                       struct text *text)
-{
-    const struct rank_state *rank_state = &team->control->rank_states[rank];
-    struct wait_report wait;
-    text_add(text, "%s%s %s", separator, team_name_rank(team, rank).text,
-             is_stopped ? "is stopped" : "has not made this call");
-    if (!is_stopped &&
-        status_record_read_wait(&rank_state->status_record, atomic_load(&rank_state->heartbeat), &wait))
-        text_add(text, ", and is itself waiting in %s",
-                 phrase_printable(wait.activity.text, sizeof wait.activity.text).text);
-}
-
+/* A peer's monitor may leave out some ticks until it has noticed the wait. */
 static uint64_t find_stopped(const struct stall *stall, const struct team *team)
 {
     uint64_t stopped = 0;
-    for (int rank = 0; rank < team->size; rank++)
-        if (stall->silences[rank] > stall->seconds / 2)
+    for (int rank = 0; rank < team->size; rank++) {
+        double skipped = team->control->rank_states[rank].skipped_ticks * MONITOR_TICK_SECONDS;
+        if (stall->silences[rank] > stall->seconds / 2 + skipped)
             stopped |= rank_bit(rank);
+    }
     return stopped & control_find_ranks(team->control, team->size, PRESENCE_HERE);
 }
 
-/* Returns the ranks that it has blamed, but for those that never arrived. */
-static uint64_t blame(const struct team *team, uint64_t stopped, uint64_t missing, uint64_t unfinished,
-                      struct text *text)
+/* ---- Circles of waits; see wait_graph.h ---- */
+
+static struct wait_depths read_depths(const struct stall *stall, const struct team *team, int rank)
 {
-    uint64_t absent = control_find_ranks(team->control, team->size, PRESENCE_ABSENT);
-    uint64_t late = (missing | (unfinished & stopped)) & ~absent;
-    if (!late && !absent) {
-        text_add(text, "all ranks have begun it, and it is unfinished on %s", phrase_ranks(unfinished).text);
-        return unfinished;
-    }
-    uint64_t unnamed = late;
-    for (int named = 0; unnamed && named < MOST_NAMED_RANKS; named++, unnamed &= unnamed - 1) {
-        int rank = __builtin_ctzll(unnamed);
-        blame_rank(team, rank, stopped & rank_bit(rank), named ? "; " : "", text);
-    }
-    if (unnamed)
-        text_add(text, "; also missing: %s", phrase_ranks(unnamed).text);
-    if (absent)
-        text_add(
-            text,
-            "%s%s never arrived. Every rank must be started, as the same user, with the same job name, and "
-            "see the same /dev/shm (containers need --ipc=host or a shared volume there)",
-            late ? "; " : "", phrase_ranks(absent).text);
-    return late;
+    struct wait_report wait;
+    if (stall->silences[rank] < LONGEST_GAP_SECONDS &&
+        wait_board_read(&team->control->rank_states[rank].status_record.wait_anywhere, &wait))
+        return wait.depths;
+    return (struct wait_depths){0};
 }
 
-/* Adds each rank's status as long as it fits whole, and leaves `reserved` bytes free. */
-static void add_while_room(const struct snapshot *snapshot, uint64_t ranks, size_t reserved,
-                           struct text *text)
+static uint32_t combine(const struct stall *stall, uint32_t a, uint32_t b)
 {
-    char buffer[SNAPSHOT_RANK_BYTES];
-    for (; ranks; ranks &= ranks - 1) {
-        int rank = __builtin_ctzll(ranks);
-        struct text lines = text_over(buffer, sizeof buffer);
-        snapshot_write_rank(snapshot, rank, &lines);
-        if (text->length + lines.length + reserved >= text->capacity)
-            return;
-        text_add(text, "%s", buffer);
-    }
+    return (uint32_t)(stall->needs_any ? smaller(a, b) : larger(a, b));
 }
 
-/* What `shmccl status` would show of the stragglers, and of the `blamed` who wait for them in turn. */
-static void add_rank_statuses(const struct team *team, uint64_t stopped, uint64_t blamed, struct text *text)
+/*
+ * A wait follows the deepest of the peers that it needs, or the least deep if any one will do. Only a deep peer
+ * passes on its time left, so that a value from an earlier deadlock cannot go round a new one.
+ */
+static void deepen(struct stall *stall, const struct team *team, uint64_t peers, double seconds_left)
 {
-    struct snapshot snapshot = snapshot_take(team->file, team->control_extent.offset);
-    /* If the size in shared memory is damaged, the copy may lack some of the team's rank states. */
-    if (!snapshot.control || (int)snapshot.control->size != team->size) {
-        free(snapshot.control);
+    uint32_t circle = stall->needs_any && peers ? DEEP : 0;
+    uint32_t deadlock = circle;
+    for (; peers; peers &= peers - 1) {
+        struct wait_depths peer = read_depths(stall, team, __builtin_ctzll(peers));
+        circle = combine(stall, circle, peer.circle);
+        deadlock = combine(stall, deadlock, peer.deadlock);
+        if (peer.deadlock >= DEEP / 2 && peer.seconds_left < seconds_left)
+            seconds_left = peer.seconds_left;
+    }
+    stall->depths = (struct wait_depths){(uint32_t)smaller(smaller(circle, stall->depths.circle) + 1, DEEP),
+                                         (uint32_t)smaller(smaller(deadlock, stall->depths.deadlock) + 1, DEEP),
+                                         seconds_left};
+}
+
+static void post(const struct stall *stall, struct team *team, const char *activity, uint64_t missing,
+                 uint64_t unfinished)
+{
+    struct wait_report wait = {0};
+    if (stall->seconds >= MONITOR_TICK_SECONDS / 2)
+        wait = (struct wait_report){stall->seconds, missing, unfinished, team->control->identity, stall->depths,
+                                    phrase_format("%s", activity), control_name(team->control)};
+    wait_graph_add(&team->segment->waiter, &wait);
+    if (wait.seconds <= team->monitor.longest_wait)
         return;
-    }
-    snapshot.stopped = stopped;
-    char buffer[SNAPSHOT_RANK_BYTES];
-    struct text last_line = text_over(buffer, sizeof buffer);
-    snapshot_write_stragglers(&snapshot, &last_line);
-    uint64_t stragglers = snapshot_stragglers(&snapshot);
-    add_while_room(&snapshot, stragglers, last_line.length, text);
-    add_while_room(&snapshot, blamed & ~stragglers, last_line.length, text);
-    text_add(text, "%s", buffer);
-    free(snapshot.control);
+    team->monitor.longest_wait = wait.seconds;
+    wait_board_post(&team->control->rank_states[team->rank].status_record.wait_here, &wait);
+    atomic_fetch_add_explicit(&team->control->wait_posts, 1, memory_order_relaxed);
 }
 
-shmccl_status stall_look(struct stall *stall, struct team *team, const char *activity, uint64_t missing,
-                         uint64_t unfinished)
+/* ---- Warning and failing ---- */
+
+void stall_look(struct stall *stall, struct team *team, const char *activity, uint64_t missing,
+                uint64_t unfinished)
 {
     advance_clocks(stall, team);
-    struct rank_state *own = &team->control->rank_states[team->rank];
-    if (stall->seconds >= MONITOR_TICK_SECONDS / 2)
-        status_record_post_wait(
-            &own->status_record, atomic_load(&own->heartbeat),
-            &(struct wait_report){stall->seconds, missing, unfinished, phrase_format("%s", activity)});
-    if (is_interrupted(stall))
-        return team_fail(team, SHMCCL_ERR_ABORTED, "%s was interrupted in %s",
-                         team_name_rank(team, team->rank).text, activity);
     double timeout = team->timeout;
-    bool is_over = stall->seconds >= timeout;
-    bool is_long =
-        stall->seconds >= WARNING_SECONDS || (stall->seconds >= timeout / 2 && stall->seconds >= 1);
+    double seconds = stall->seconds;
+    deepen(stall, team, missing & ~team_find_gone(team), timeout - seconds);
+    post(stall, team, activity, missing, unfinished);
+    if (is_interrupted(stall)) {
+        team_fail(team, SHMCCL_ERR_ABORTED, "%s was interrupted in %s", team_name_rank(team, team->rank).text,
+                  activity);
+        return;
+    }
+    /* Only the wait that would time out first fails, since its program may then go on and end the others. */
+    bool is_deadlock = stall->depths.deadlock == DEEP && seconds >= DEADLOCK_SECONDS &&
+                       timeout - seconds <= stall->depths.seconds_left;
+    bool is_circle = stall->depths.circle == DEEP && seconds >= CIRCLE_WARNING_SECONDS;
+    bool is_over = seconds >= timeout || is_deadlock;
+    bool is_long = is_circle || seconds >= WARNING_SECONDS || (seconds >= timeout / 2 && seconds >= 1);
     if (!is_over && (!is_long || stall->has_warned))
-        return SHMCCL_OK;
+        return;
 
     char buffer[ERROR_TEXT_BYTES];
     struct text message = text_over(buffer, sizeof buffer);
-    if (is_over)
+    if (seconds >= timeout)
         text_add(&message, "rank %d timed out after %g s (SHMCCL_TIMEOUT) in %s: ", team->rank, timeout,
                  activity);
+    else if (is_deadlock)
+        text_add(&message, "rank %d is deadlocked in %s, since the ranks wait in a circle: ", team->rank,
+                 activity);
     else
-        text_add(&message, "still waiting after %.0f s in %s: ", stall->seconds, activity);
+        text_add(&message, "still waiting after %.0f s in %s%s: ", seconds, activity,
+                 is_circle ? ", and the ranks wait in a circle" : "");
     uint64_t stopped = find_stopped(stall, team);
-    uint64_t blamed = blame(team, stopped, missing, unfinished, &message);
+    uint64_t blamed = blame_ranks(team, stopped, missing, unfinished, &message);
     if (is_over) {
-        add_rank_statuses(team, stopped, blamed, &message);
-        return team_fail(team, SHMCCL_ERR_TIMEOUT, "%s", buffer);
+        blame_add_statuses(team, stopped, blamed, &message);
+        team_fail(team, SHMCCL_ERR_TIMEOUT, "%s", buffer);
+    } else {
+        stall->has_warned = true;
+        log_post(&team->logger, "%s", buffer);
     }
-    stall->has_warned = true;
-    log_write(&team->logger, LOG_WARN, "%s", buffer);
-    return SHMCCL_OK;
+}
+
+/* ---- Waits with a watcher of their own ---- */
+
+static bool inspect(void *subject)
+{
+    struct timed_wait *wait = subject;
+    uint64_t missing = wait->missing;
+    if (missing & ~team_find_gone(wait->team))
+        stall_look(&wait->stall, wait->team, wait->activity, missing, 0);
+    else
+        bell_ring(wait->bell);
+    return true;
+}
+
+void timed_wait_begin(struct timed_wait *wait)
+{
+    wait->watcher = (struct watcher){.inspect = inspect, .subject = wait};
+    monitor_add(&wait->team->monitor, &wait->watcher);
+}
+
+void timed_wait_end(struct timed_wait *wait)
+{
+    if (wait->watcher.subject)
+        monitor_remove(&wait->team->monitor, &wait->watcher);
 }

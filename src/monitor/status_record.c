@@ -4,30 +4,28 @@
 
 #include <string.h>
 
-#define FRESH_HEARTBEATS 5
+_Static_assert(offsetof(struct wait_report, seconds) == 0, "the first word tells whether there is a wait");
 
-void status_record_post_wait(struct status_record *status_record, uint64_t heartbeat,
-                             const struct wait_report *wait)
+void wait_board_post(struct wait_board *board, const struct wait_report *wait)
 {
-    struct wait_report posted;
-    if (status_record_read_wait(status_record, heartbeat, &posted) && posted.seconds > wait->seconds)
-        return;
-    uint64_t words[LENGTH_OF(status_record->wait)];
+    uint64_t words[LENGTH_OF(board->words)];
     memcpy(words, wait, sizeof words);
-    for (size_t index = 0; index < LENGTH_OF(words); index++)
-        atomic_store_explicit(&status_record->wait[index], words[index], memory_order_relaxed);
-    atomic_store(&status_record->posted_at, heartbeat);
+    for (size_t index = LENGTH_OF(words); index-- > 0;)
+        atomic_store_explicit(&board->words[index], words[index], memory_order_release);
 }
 
-bool status_record_read_wait(const struct status_record *status_record, uint64_t heartbeat,
-                             struct wait_report *wait)
+void wait_board_clear(struct wait_board *board)
 {
-    if (!counter_reached(atomic_load(&status_record->posted_at) + FRESH_HEARTBEATS, heartbeat))
-        return false;
-    uint64_t words[LENGTH_OF(status_record->wait)];
+    atomic_store_explicit(&board->words[0], 0, memory_order_relaxed);
+}
+
+bool wait_board_read(const struct wait_board *board, struct wait_report *wait)
+{
+    uint64_t words[LENGTH_OF(board->words)];
     for (size_t index = 0; index < LENGTH_OF(words); index++)
-        words[index] = atomic_load_explicit(&status_record->wait[index], memory_order_relaxed);
+        words[index] = atomic_load_explicit(&board->words[index], memory_order_acquire);
     memcpy(wait, words, sizeof words);
-    wait->activity.text[sizeof wait->activity.text - 1] = '\0';
+    wait->activity = phrase_printable(wait->activity.text, sizeof wait->activity.text);
+    wait->place = phrase_printable(wait->place.text, sizeof wait->place.text);
     return wait->seconds > 0;
 }

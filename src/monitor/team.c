@@ -3,14 +3,14 @@
 #include <sched.h>
 #include <stdio.h>
 
-/* Under stderr's lock, so that no thread returns the failure, and exits, while another is about to log it. */
+/* Under a lock, so that no thread returns the failure, and exits, while another is about to log it. */
 static void log_failure(struct team *team)
 {
-    flockfile(stderr);
+    pthread_mutex_lock(&team->log_lock);
     if (team->logs_failure)
-        log_write(&team->logger, LOG_WARN, "the communicator has failed: %s", shmccl_last_error());
+        log_post(&team->logger, "the communicator has failed: %s", shmccl_last_error());
     team->logs_failure = false;
-    funlockfile(stderr);
+    pthread_mutex_unlock(&team->log_lock);
 }
 
 shmccl_status team_status(const struct team *team)
@@ -18,17 +18,22 @@ shmccl_status team_status(const struct team *team)
     uint32_t failure = atomic_load_explicit(&team->control->failure, memory_order_acquire);
     if (!failure)
         return SHMCCL_OK;
-    error_record("%.*s", ERROR_TEXT_BYTES - 1, control_error_text(team->control, failure, team->size));
+    shmccl_status status = (shmccl_status)(failure & 0xff);
+    if (status != SHMCCL_OK && status <= SHMCCL_ERR_CUDA && failure >> FAILURE_RANK_SHIFT < (uint32_t)team->size)
+        error_record("%.*s", ERROR_TEXT_BYTES - 1, control_error_text(team->control, failure, team->size));
+    else
+        status = error_set(SHMCCL_ERR_MISMATCH, "the shared memory of job \"%s\" was overwritten", team->job);
     if (team->logs_failure)
         log_failure((struct team *)team);
-    return (shmccl_status)(failure & 0xff);
+    log_flush();
+    return status;
 }
 
 void team_abandon(struct team *team)
 {
     team->is_abandoned = true;
     if (team_has_failed(team))
-        bell_ring(&team->control->rank_states[team->rank].monitor_bell);
+        monitor_wake(&team->monitor);
 }
 
 shmccl_status team_fail(struct team *team, shmccl_status status, const char *format, ...)
@@ -43,8 +48,7 @@ shmccl_status team_fail(struct team *team, shmccl_status status, const char *for
         atomic_compare_exchange_strong(&team->control->failure, &none,
                                        status | team->rank << FAILURE_RANK_SHIFT);
         bell_ring(&team->control->bell);
-        for (int rank = 0; rank < team->size; rank++)
-            bell_ring(&team->control->rank_states[rank].monitor_bell);
+        monitor_wake(&team->monitor);
     }
     /* Another thread of this rank may be a few instructions from setting it. */
     while (!team_has_failed(team))

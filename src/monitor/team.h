@@ -2,7 +2,8 @@
 #pragma once
 
 #include "base/log.h"
-#include "monitor/control_block.h"
+#include "monitor/liveness.h"
+#include "monitor/segment.h"
 #include "monitor/thread.h"
 #include "plan/settings.h"
 
@@ -16,13 +17,15 @@ struct team {
     uint64_t process;
     bool is_crowded; /* more ranks than the cores that they may use */
 
-    int file;
+    struct segment *segment;
+    int file; /* the segment's */
     struct control_block *control;
-    struct control_block *first_control; /* the file's first; not `control` if this team is a subgroup */
-    struct extent first_extent;
     struct extent control_extent;
+    struct listing listing;
 
-    struct monitor monitor;
+    struct liveness_holder *liveness; /* NULL until the rank is present */
+    struct monitored monitor;
+    pthread_mutex_t log_lock;
     atomic_flag has_failed_here;
     atomic_bool logs_failure; /* from the end of set-up, until the cause has been logged */
     atomic_bool is_abandoned; /* this rank's program has aborted the communicator, or is destroying it */

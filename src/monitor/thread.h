@@ -1,39 +1,63 @@
 /*
- * A rank's monitor thread. It holds the rank's liveness mutex and advances its heartbeat. It also times the
- * rank's waits, so that they need no clock and end even while the caller is in a CUDA call. It never calls
- * CUDA itself.
+ * The monitor: one thread that serves every team of the process. It advances their heartbeats and times their
+ * waits, so that those need no clock and end even while the caller is in a CUDA call. It never calls CUDA, and
+ * never waits for stderr or for a thread of the program.
+ *
+ * Each tick it visits the teams that are attended: those with unfinished calls, and those in which a peer waits.
+ * It also visits the next MONITOR_SWEEP of all teams in turn, which finds the calls that only a GPU knows of. So
+ * idle teams cost the same however many there are.
  */
 #pragma once
 
 #include "monitor/control_block.h"
+#include "monitor/wait_graph.h"
 
-#include <semaphore.h>
+#include <sys/queue.h>
 
 #define MONITOR_TICK_SECONDS 0.02
+#define MONITOR_SWEEP 32
 
-/* Both functions run on the monitor thread, once a tick. */
+/* Both functions run on the monitor's thread, and tell whether to visit again at the next tick. */
 struct watcher {
-    void (*inspect)(void *subject); /* until the communicator fails: may fail it */
-    void (*release)(void *subject); /* from then on: ends waits */
+    bool (*inspect)(void *subject); /* until the communicator fails: may fail it */
+    bool (*release)(void *subject); /* from then on: ends waits. May be NULL */
     void *subject;
     struct watcher *next;
 };
 
-struct monitor {
+/* One team, as the monitor knows it. */
+struct monitored {
     struct control_block *control;
     struct rank_state *rank_state;
-    pthread_t thread;
-    sem_t registered;
-    pthread_mutex_t lock;
+    struct waiter *_Atomic waiter; /* whose waits its peers are shown; NULL for the whole process's */
+    double longest_wait;           /* that this visit has posted for the team */
+
     struct watcher *watchers;
-    bool is_running;
-    atomic_bool should_stop;
+    uint64_t visited_at; /* a tick */
+    uint32_t wait_posts; /* as in the control block at that tick */
+    int lingering;       /* for how many more visits it stays attended, since a rank was seen to wait */
+    atomic_bool is_attended;
+    bool is_taken;
+    TAILQ_ENTRY(monitored) in_all;
+    TAILQ_ENTRY(monitored) in_attended;
 };
 
-/* Returns once the rank's presence is PRESENCE_HERE. */
-shmccl_status monitor_start(struct monitor *monitor, struct control_block *control, int rank);
-/* For a running monitor. The rank's presence becomes PRESENCE_LEFT. */
-void monitor_stop(struct monitor *monitor);
+/* The thread runs from the first of these calls until the last team has been dropped. */
+shmccl_status monitor_take(struct monitored *monitored, struct control_block *control, int rank);
+void monitor_drop(struct monitored *monitored);
 
-void monitor_add(struct monitor *monitor, struct watcher *watcher);
-void monitor_remove(struct monitor *monitor, struct watcher *watcher); /* it need not have been added */
+/* The watcher is called from the next visit on. After its removal it is not; it need not have been added. */
+void monitor_add(struct monitored *monitored, struct watcher *watcher);
+void monitor_remove(struct monitored *monitored, struct watcher *watcher);
+
+void monitor_queue(struct monitored *monitored);
+
+/* Has the team visited at the next tick. For a call that has published itself and begins to wait. */
+static inline void monitor_attend(struct monitored *monitored)
+{
+    if (!atomic_load(&monitored->is_attended))
+        monitor_queue(monitored);
+}
+
+/* Has it visited at once. */
+void monitor_wake(struct monitored *monitored);

@@ -68,15 +68,16 @@ static uint64_t sum_counters(const struct watch *watch)
     return sum;
 }
 
-void watch_inspect(struct watch *watch)
+bool watch_inspect(struct watch *watch)
 {
     struct team *team = watch->team;
     uint64_t sequence = lane_latest_sequence(watch->lane, team->rank);
     struct published_call mine;
-    if (has_finished(watch->lane, team->rank, sequence) ||
-        !published_call_read(watch->lane, team->rank, sequence, &mine) ||
+    if (has_finished(watch->lane, team->rank, sequence))
+        return false;
+    if (!published_call_read(watch->lane, team->rank, sequence, &mine) ||
         watch_compare(watch, sequence) != SHMCCL_OK)
-        return;
+        return true;
 
     uint64_t gone = team_find_gone(team);
     uint64_t missing = 0;
@@ -97,4 +98,5 @@ void watch_inspect(struct watch *watch)
         team_fail_lost(team, gone & (missing | unfinished), activity.text);
     else
         stall_look(&watch->stall, team, activity.text, missing, unfinished);
+    return true;
 }

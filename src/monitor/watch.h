@@ -16,8 +16,8 @@ struct watch {
 void watch_open(struct watch *watch, struct team *team, enum lane_kind kind, struct lane lane,
                 uint64_t offset);
 
-/* For the monitor thread, once a tick: fails the communicator on a mismatch, a lost peer or the timeout. */
-void watch_inspect(struct watch *watch);
+/* For a watcher: fails the communicator on a mismatch, a lost peer or the timeout. False if no call runs. */
+bool watch_inspect(struct watch *watch);
 
 /* Fails the communicator, and shows both calls, if the headers published for `sequence` differ. */
 shmccl_status watch_compare(const struct watch *watch, uint64_t sequence);

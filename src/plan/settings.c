@@ -230,3 +230,11 @@ shmccl_status settings_resolve(const shmccl_config *config, struct settings *set
     }
     return SHMCCL_OK;
 }
+
+bool settings_gives_timeout(const shmccl_config *config)
+{
+    size_t index = 0;
+    while (setting_table[index].offset != offsetof(struct settings, timeout))
+        index++;
+    return config && config->values[index].is_given;
+}

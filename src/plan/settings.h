@@ -69,6 +69,8 @@ struct phrase setting_show(const struct setting *setting, const struct settings 
 
 /* Takes each value from `config` (which may be NULL), else from the environment, else from the default. */
 shmccl_status settings_resolve(const shmccl_config *config, struct settings *settings);
+/* Whether `config`, which may be NULL, has a timeout of its own. */
+bool settings_gives_timeout(const shmccl_config *config);
 
 static inline double settings_timeout(const struct settings *settings)
 {

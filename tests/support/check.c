@@ -41,3 +41,12 @@ void check_status(const char *file, int line, const char *call, shmccl_status st
     if (words && !strstr(shmccl_last_error(), words))
         check_fail(file, line, "the error of %s does not say \"%s\": %s", call, words, shmccl_last_error());
 }
+
+const char *format_into(char *buffer, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(buffer, FORMAT_BYTES, format, arguments);
+    va_end(arguments);
+    return buffer;
+}

@@ -11,6 +11,11 @@
 /* The call fails with this status, and shmccl_last_error() contains these words. */
 #define CHECK_ERROR(call, expected, words) check_status(__FILE__, __LINE__, #call, call, expected, words)
 
+/* A formatted text that lasts until the end of the block. */
+#define FORMAT(...) format_into((char[FORMAT_BYTES]){0}, __VA_ARGS__)
+#define FORMAT_BYTES 512
+const char *format_into(char *buffer, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
 _Noreturn void check_fail(const char *file, int line, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 void check_status(const char *file, int line, const char *call, shmccl_status status, shmccl_status expected,

@@ -24,9 +24,9 @@ static json_t *make_string(const char *text)
     return json_stringn(ascii, length);
 }
 
-static json_t *job_of(const struct snapshot *snapshot)
+static json_t *job_of(const struct control_block *control)
 {
-    return make_string(phrase_printable(snapshot->control->job, sizeof snapshot->control->job).text);
+    return make_string(phrase_printable(control->job, sizeof control->job).text);
 }
 
 /* NULL if there is none. */
@@ -65,22 +65,24 @@ static json_t *describe_rank(const struct snapshot *snapshot, int rank)
                         make_string(rank_status.bus_id.text));
     json_t *wait = NULL;
     if (rank_status.is_waiting)
-        wait = json_pack("{so sf so}", "in", make_string(rank_status.activity.text), "seconds",
-                         rank_status.seconds, "for", list_ranks(rank_status.awaited));
+        wait = json_pack("{so sf so so?}", "in", make_string(rank_status.activity.text), "seconds",
+                         rank_status.seconds, "for", list_ranks(rank_status.awaited), "on",
+                         *rank_status.place.text ? make_string(rank_status.place.text) : NULL);
     return json_pack("{si so? ss so? so so?}", "rank", rank, "pid",
                      rank_status.pid ? json_integer(rank_status.pid) : NULL, "state", rank_status.state,
                      "gpu", gpu, "last_calls", calls, "wait", wait);
 }
 
-static void describe_communicator(const struct snapshot *snapshot, void *communicators)
+static json_t *describe_communicator(const struct communicator *communicator)
 {
+    const struct snapshot *snapshot = &communicator->snapshot;
     json_t *ranks = json_array();
     for (int rank = 0; rank < (int)snapshot->control->size; rank++)
         json_array_append_new(ranks, describe_rank(snapshot, rank));
-    json_array_append_new(communicators,
-                          json_pack("{so sb so? so so}", "job", job_of(snapshot), "subgroup",
-                                    snapshot->offset > 0, "failure", failure_of(snapshot), "stragglers",
-                                    list_ranks(snapshot_stragglers(snapshot)), "ranks", ranks));
+    return json_pack("{so so so sb so? so so}", "name", make_string(control_name(snapshot->control).text),
+                     "job", job_of(snapshot->control), "part_of", job_of(communicator->job), "subgroup",
+                     snapshot->offset > 0, "failure", failure_of(snapshot), "stragglers",
+                     list_ranks(snapshot_stragglers(snapshot)), "ranks", ranks);
 }
 
 /* Frees the string. */
@@ -90,13 +92,14 @@ static void print_string(const char *before, json_t *string, const char *after)
     json_decref(string);
 }
 
-static void print_communicator(const struct snapshot *snapshot, void *printed)
+static void print_communicator(const struct communicator *communicator)
 {
+    const struct snapshot *snapshot = &communicator->snapshot;
     char buffer[SNAPSHOT_RANK_BYTES];
     int size = (int)snapshot->control->size;
-    printf("%s%s%s", (*(int *)printed)++ ? "\n" : "", output_style(STYLE_BOLD),
-           snapshot->offset > 0 ? "subgroup of " : "");
-    print_string("job \"", job_of(snapshot), "\"");
+    print_string(output_style(STYLE_BOLD), make_string(control_name(snapshot->control).text), "");
+    if (strncmp(snapshot->control->job, communicator->job->job, JOB_NAME_BYTES) != 0)
+        print_string(", a group of job \"", job_of(communicator->job), "\"");
     printf(", %d rank%s%s", size, size == 1 ? "" : "s", output_style(STYLE_PLAIN));
     for (int rank = 0; rank < size; rank++) {
         struct text lines = text_over(buffer, sizeof buffer);
@@ -145,16 +148,22 @@ int status_command(int argc, char **argv)
     if (process && !process_identity(process))
         return output_error("there is no process %d", process);
 
-    if (json) {
-        json_t *communicators = json_array();
-        find_jobs(process, &(struct visitor){describe_communicator, communicators});
-        return output_json(communicators);
+    struct survey survey = find_jobs(process);
+    json_t *communicators = json ? json_array() : NULL;
+    for (size_t index = 0; index < survey.count; index++) {
+        if (json) {
+            json_array_append_new(communicators, describe_communicator(&survey.communicators[index]));
+        } else {
+            fputs(index > 0 ? "\n" : "", stdout);
+            print_communicator(&survey.communicators[index]);
+        }
     }
-    int count = 0;
-    find_jobs(process, &(struct visitor){print_communicator, &count});
-    if (count == 0 && process)
+    survey_free(&survey);
+    if (json)
+        return output_json(communicators);
+    if (survey.count == 0 && process)
         printf("Neither process %d nor its descendants are in a job of yours.\n", process);
-    else if (count == 0)
+    else if (survey.count == 0)
         puts("No job of yours is running.");
     return EXIT_SUCCESS;
 }

@@ -5,5 +5,5 @@
 
 #include <sys/types.h>
 
-/* Visits the jobs of `process` and of its descendants, or all of this user's if that is 0. */
-void find_jobs(pid_t process, const struct visitor *visitor);
+/* The jobs of `process` and of its descendants, or all of this user's if that is 0. Their files stay open. */
+struct survey find_jobs(pid_t process);

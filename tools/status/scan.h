@@ -1,13 +1,25 @@
-/* Takes snapshots of the communicators in a job's shared file, from outside the job. */
+/* Takes snapshots of the communicators in jobs' shared files, from outside the jobs. */
 #pragma once
 
 #include "monitor/snapshot.h"
 
-struct visitor {
-    /* Called for each communicator that has a live rank. */
-    void (*visit)(const struct snapshot *snapshot, void *context);
-    void *context;
+struct communicator {
+    struct snapshot snapshot;
+    bool is_wanted;
+    /* The oldest control block among the communicators that are linked to this one through shared processes.
+     */
+    const struct control_block *job;
 };
 
-/* Visits the communicators of the job whose shared file this is. */
-void scan_file(int file, const struct visitor *visitor);
+struct survey {
+    struct communicator *communicators;
+    size_t count;
+};
+
+/* Adds the communicators in this file that have a live rank. The file must stay open. */
+void survey_add_file(struct survey *survey, int file, bool is_wanted);
+/*
+ * Keeps the jobs that have a wanted communicator, sorts by job and then by age, and finds the stopped ranks.
+ */
+void survey_finish(struct survey *survey);
+void survey_free(struct survey *survey);

@@ -10,17 +10,17 @@
 
 _Static_assert(LEAST_FRAME_UNITS *FRAME_UNIT_BYTES >= LEAST_FRAME_BYTES(SHMCCL_MAX_RANKS), "every slot fits");
 
-static void inspect(void *subject)
+static bool inspect(void *subject)
 {
     struct host *host = subject;
-    watch_inspect(&host->watch);
+    return watch_inspect(&host->watch);
 }
 
 /*
  * Every bell is rung, since a rank may have died halfway through ringing its own. Once is enough: nobody
  * falls asleep after a failure.
  */
-static void release(void *subject)
+static bool release(void *subject)
 {
     struct host *host = subject;
     for (int rank = 0; rank < host->team->size && !host->has_released; rank++)
@@ -28,6 +28,7 @@ static void release(void *subject)
     host->has_released = true;
     /* This logs the cause even if the program never asks for it. */
     team_status(host->team);
+    return false;
 }
 
 static shmccl_status map_lane(struct host *host, enum lane_kind kind)

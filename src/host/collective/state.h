@@ -62,6 +62,7 @@ static inline enum task_state host_block(struct task *task, int rank, const shar
     struct host *host = task->executor;
     if (team_has_failed(host->team))
         return task_end(task, team_status(host->team));
+    monitor_attend(&host->team->monitor);
     task->awaited = (struct awaited){counter, target, host_bell(host, rank), &host->team->control->failure,
                                      host->team->is_crowded};
     return TASK_BLOCKED;

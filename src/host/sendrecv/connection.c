@@ -1,9 +1,12 @@
 #include "host/sendrecv/connection.h"
 
+#include "base/clock.h"
 #include "base/hash.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#define BRIEF_SECONDS 5e-3
 
 enum record_kind {
     RECORD_EAGER = 1,
@@ -26,6 +29,20 @@ static void lock(struct connection *connection)
     pthread_mutex_lock(&connection->turnstile);
     pthread_mutex_lock(&connection->lock);
     pthread_mutex_unlock(&connection->turnstile);
+}
+
+/* For the monitor, which must not wait for a thread that is stuck in a page fault on the program's buffer. */
+static bool lock_briefly(struct connection *connection)
+{
+    struct timespec now;
+    timespec_get(&now, TIME_UTC);
+    struct timespec deadline =
+        clock_timespec((double)now.tv_sec + (double)now.tv_nsec * 1e-9 + BRIEF_SECONDS);
+    if (pthread_mutex_timedlock(&connection->turnstile, &deadline) != 0)
+        return false;
+    bool is_locked = pthread_mutex_timedlock(&connection->lock, &deadline) == 0;
+    pthread_mutex_unlock(&connection->turnstile);
+    return is_locked;
 }
 
 static void unlock(struct connection *connection)
@@ -333,6 +350,15 @@ bool connection_progress(struct connection *connection)
     return has_moved;
 }
 
+/* A send's serial is the time of its posting, so that a receiver can order the messages of different peers.
+ */
+static uint64_t next_serial(const struct connection *connection, const struct transfer *transfer)
+{
+    uint64_t now =
+        transfer->message.is_send && connection->team->size > 2 ? (uint64_t)(clock_now() * 1e9) : 0;
+    return larger(connection->serial + 1, now);
+}
+
 static void post(struct connection *connection, struct transfer *transfer)
 {
     /* Set first, so that the progress thread knows this peer before any event that progress() misses. */
@@ -341,7 +367,7 @@ static void post(struct connection *connection, struct transfer *transfer)
     else
         TAILQ_INSERT_TAIL(&connection->waited, transfer, wait_link);
     transfer->is_posted = true;
-    transfer->serial = ++connection->serial;
+    transfer->serial = connection->serial = next_serial(connection, transfer);
     enter_state(connection, transfer,
                 transfer->message.is_send ? TRANSFER_SEND_POSTED : TRANSFER_RECV_POSTED);
     if (!transfer->message.is_send)
@@ -356,10 +382,19 @@ void connection_post(struct connection *connection, struct transfer *transfer)
     unlock(connection);
 }
 
-void connection_post_if_arrived(struct connection *connection, struct transfer *receive)
+uint64_t connection_find_arrival(struct connection *connection, int tag)
 {
     lock(connection);
     progress(connection);
+    const struct unexpected_message *unexpected = find_unexpected(connection, tag);
+    uint64_t serial = unexpected ? unexpected->record.serial : UINT64_MAX;
+    unlock(connection);
+    return serial;
+}
+
+void connection_post_if_arrived(struct connection *connection, struct transfer *receive)
+{
+    lock(connection);
     if (find_unexpected(connection, receive->message.tag))
         post(connection, receive);
     unlock(connection);
@@ -424,9 +459,10 @@ static void check_timeout(struct connection *connection, const struct transfer *
                is_matched ? 0 : peer, is_matched ? peer : 0);
 }
 
-void connection_inspect(struct connection *connection, bool is_gone)
+bool connection_inspect(struct connection *connection, bool is_gone)
 {
-    lock(connection);
+    if (!lock_briefly(connection))
+        return true;
     const struct transfer *transfer = find_oldest(connection, !is_gone);
     /* Records that a peer wrote before it died or left are still delivered. */
     if (transfer && is_gone && !pipe_has_unread(&connection->in))
@@ -435,6 +471,7 @@ void connection_inspect(struct connection *connection, bool is_gone)
     else if (transfer && !is_gone)
         check_timeout(connection, transfer);
     unlock(connection);
+    return transfer != NULL;
 }
 
 void connection_open(struct connection *connection)

@@ -89,6 +89,8 @@ void connection_close(struct connection *connection);
 void connection_post(struct connection *connection, struct transfer *transfer);
 /* The same for a receive, but only if an unexpected message matches it. */
 void connection_post_if_arrived(struct connection *connection, struct transfer *receive);
+/* Makes progress. Returns the serial of the first unexpected message with this tag, or UINT64_MAX. */
+uint64_t connection_find_arrival(struct connection *connection, int tag);
 /* A thread begins to wait for a request. Sets `remaining` to 1, unless it has ended. */
 void connection_begin_wait(struct connection *connection, struct transfer *transfer,
                            _Atomic size_t *remaining);
@@ -102,5 +104,5 @@ bool connection_progress(struct connection *connection);
 /* For a rank's connection to itself: fails the waiting thread's blocking calls that nothing can match. */
 void connection_refuse_unmatched(struct connection *connection, const _Atomic size_t *remaining);
 
-/* For the monitor, once a tick. Read `is_gone` first, so that the peer's last records are seen. */
-void connection_inspect(struct connection *connection, bool is_gone);
+/* For a watcher; false if it is idle. Read `is_gone` first, so that the peer's last records are seen. */
+bool connection_inspect(struct connection *connection, bool is_gone);

@@ -1,5 +1,6 @@
 #include "host/sendrecv/sendrecv.h"
 
+#include "base/clock.h"
 #include "base/self.h"
 #include "bootstrap/setup.h"
 
@@ -8,6 +9,7 @@
 /* A pipe of this size stays within the second-level cache, as the slots of a collective do. */
 #define MOST_PIPE_BYTES (256 * KIB)
 #define LEAST_PIPE_BYTES (32 * KIB)
+#define UNTIMED_SECONDS 500e-6
 #define ACTIVITY "the set-up of host messages"
 
 /* ---- Memory: the doorbells, and then a pipe for each ordered pair ---- */
@@ -196,6 +198,7 @@ static enum task_state advance(struct task *task)
     task->has_started = true;
     if (atomic_load_explicit(&batch->remaining, memory_order_acquire) == 0)
         return task_end(task, first_failure(batch));
+    monitor_attend(&sendrecv->team->monitor);
     task->awaited = next_event(sendrecv);
     if (progress_peers(sendrecv, batch->peers))
         return TASK_MOVED;
@@ -226,40 +229,58 @@ void sendrecv_wait(struct host_sendrecv *sendrecv, struct transfer *request)
 
 /* ---- Receiving from any rank ---- */
 
-/* Posts the receive to the first peer that has an unexpected message with its tag, if there is one. */
-static shmccl_status poll_senders(struct host_sendrecv *sendrecv, struct transfer *receive)
+/* Sets `oldest` to the peer whose unexpected message with the receive's tag was sent first, if there is one.
+ */
+static shmccl_status find_oldest_sender(struct host_sendrecv *sendrecv, struct transfer *receive, int *oldest)
 {
     const struct team *team = sendrecv->team;
-    for (int peer = 0; peer < team->size && !receive->is_posted; peer++) {
+    uint64_t least_serial = UINT64_MAX;
+    for (int peer = 0; peer < team->size; peer++) {
         if (peer == team->rank || !atomic_load(&doorbell_of(sendrecv, team->rank)->written[peer]))
             continue;
         receive->message.peer = peer;
         TRY(ensure_connection(sendrecv, receive));
-        connection_post_if_arrived(sendrecv->connections[peer], receive);
+        uint64_t serial = connection_find_arrival(sendrecv->connections[peer], receive->message.tag);
+        *oldest = serial < least_serial ? peer : *oldest;
+        least_serial = smaller(least_serial, serial);
     }
     return SHMCCL_OK;
 }
 
-/* The monitor cannot see a receive that is on no connection, so this thread polls and times the wait. */
-static shmccl_status await_sender(struct host_sendrecv *sendrecv, struct transfer *receive)
+/* A second pass finds a message that came before the one found, but after its sender's turn in the first. */
+static shmccl_status poll_senders(struct host_sendrecv *sendrecv, struct transfer *receive)
+{
+    while (!receive->is_posted) {
+        int oldest = -1;
+        TRY(find_oldest_sender(sendrecv, receive, &oldest));
+        if (oldest < 0)
+            break;
+        TRY(find_oldest_sender(sendrecv, receive, &oldest));
+        receive->message.peer = oldest;
+        connection_post_if_arrived(sendrecv->connections[oldest], receive);
+    }
+    return SHMCCL_OK;
+}
+
+/* The receive is on no connection yet. A wait that outlasts the spinning gets a watcher, and then may sleep.
+ */
+static shmccl_status await_sender(struct host_sendrecv *sendrecv, struct transfer *receive,
+                                  struct timed_wait *wait)
 {
     struct team *team = sendrecv->team;
-    uint64_t others = all_ranks(team->size) & ~rank_bit(team->rank);
-    const char *activity = "a recv from any rank";
     struct patience patience = {0};
-    struct stall stall;
-    stall_reset(&stall);
     for (;;) {
         struct awaited event = next_event(sendrecv);
-        event.bell = NULL;
         uint64_t gone = team_find_gone(team);
         TRY(team_status(team));
         TRY(poll_senders(sendrecv, receive));
         if (receive->is_posted)
             return SHMCCL_OK;
-        if (gone == others)
-            return team_fail_lost(team, gone, activity);
-        TRY(stall_look(&stall, team, activity, others & ~gone, 0));
+        if (gone == wait->missing)
+            return team_fail_lost(team, gone, wait->activity);
+        if (!wait->watcher.subject && patience.since > 0 && clock_now() - patience.since > UNTIMED_SECONDS)
+            timed_wait_begin(wait);
+        event.bell = wait->watcher.subject ? event.bell : NULL;
         wait_a_while(&event, &patience);
     }
 }
@@ -268,8 +289,12 @@ shmccl_status sendrecv_receive_any(struct host_sendrecv *sendrecv, struct transf
 {
     struct batch batch = {.remaining = 1};
     struct task task;
+    struct team *team = sendrecv->team;
+    struct timed_wait wait = {team, "a recv from any rank", &doorbell_of(sendrecv, team->rank)->bell,
+                              all_ranks(team->size) & ~rank_bit(team->rank), .stall.needs_any = true};
     receive->remaining = &batch.remaining;
-    shmccl_status status = await_sender(sendrecv, receive);
+    shmccl_status status = await_sender(sendrecv, receive, &wait);
+    timed_wait_end(&wait);
     if (status == SHMCCL_OK) {
         batch.peers = rank_bit(receive->message.peer);
         sendrecv_prepare(sendrecv, &batch, &task);
@@ -282,20 +307,23 @@ shmccl_status sendrecv_receive_any(struct host_sendrecv *sendrecv, struct transf
 
 /* ---- Opening and closing ---- */
 
-static void inspect(void *subject)
+static bool inspect(void *subject)
 {
     struct host_sendrecv *sendrecv = subject;
+    bool is_busy = false;
     for (int peer = 0; peer < sendrecv->team->size; peer++)
         if (sendrecv->connections[peer])
-            connection_inspect(sendrecv->connections[peer],
-                               rank_state_presence(&sendrecv->team->control->rank_states[peer]) >
-                                   PRESENCE_HERE);
+            is_busy |= connection_inspect(sendrecv->connections[peer],
+                                          rank_state_presence(&sendrecv->team->control->rank_states[peer]) >
+                                              PRESENCE_HERE);
+    return is_busy;
 }
 
-static void release(void *subject)
+static bool release(void *subject)
 {
     struct host_sendrecv *sendrecv = subject;
     bell_notify(&doorbell_of(sendrecv, sendrecv->team->rank)->bell);
+    return false;
 }
 
 shmccl_status host_sendrecv_open(struct team *team, struct host_sendrecv *sendrecv)

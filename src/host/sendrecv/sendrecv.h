@@ -52,5 +52,5 @@ void sendrecv_prepare(struct host_sendrecv *sendrecv, struct batch *batch, struc
 void sendrecv_poll(struct host_sendrecv *sendrecv, struct transfer *request);
 void sendrecv_wait(struct host_sendrecv *sendrecv, struct transfer *request);
 
-/* Runs a receive with the first other rank that sends under its tag, and makes that rank its peer. */
+/* Runs a receive with the other rank that sent first under its tag, and makes that rank its peer. */
 shmccl_status sendrecv_receive_any(struct host_sendrecv *sendrecv, struct transfer *receive);

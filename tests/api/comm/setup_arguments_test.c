@@ -53,7 +53,7 @@ static void bad_calls_on_one_rank(struct rank *rank)
     if (rank->index == 0) {
         REFUSED(shmccl_barrier_named(rank->comm, NULL), "name");
         REFUSED(shmccl_comm_split(rank->comm, -2, 0, NULL, &subgroup), "color");
-        REFUSED(shmccl_comm_split(rank->comm, 0, 0, NULL, NULL), "part");
+        REFUSED(shmccl_comm_split(rank->comm, 0, 0, NULL, NULL), "subgroup is NULL");
         REFUSED(shmccl_comm_synchronize(rank->comm, NULL), "stream");
         REFUSED(shmccl_op_create_scaled_sum(NULL, SHMCCL_FLOAT32, rank->comm, &op), "factor");
         REFUSED(shmccl_op_create_scaled_sum(&(float){1}, REFERENCE_DTYPES, rank->comm, &op), "factor_dtype");

@@ -7,6 +7,7 @@
 #include "support/sandbox.h"
 #include "support/test_message.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -112,6 +113,37 @@ CASE(space, that_runs_out_fails_the_new_subgroup_and_spares_the_old)
 {
     sandbox_create(ON_GPU ? "8m" : "4m");
     run_plan("auto", "auto", (struct team){.size = 2, .before = sandbox_enter}, split_until_full, NULL);
+}
+
+/* Rank 0 fills /dev/shm but for some pages, so that the split fails at one step after another. */
+static void split_while_full(struct rank *rank)
+{
+    shmccl_status status = SHMCCL_ERR_SYSTEM;
+    for (uint64_t spare = 0; status != SHMCCL_OK; spare = 2 * spare + 4 * KIB) {
+        uint64_t before = sandbox_used_bytes();
+        ranks_barrier();
+        int filler = rank->index == 0 ? open("/dev/shm", O_TMPFILE | O_RDWR, 0600) : -1;
+        CHECK(rank->index > 0 || posix_fallocate(filler, 0, (off_t)(64 * MIB - before - spare)) == 0,
+              "cannot fill /dev/shm");
+        ranks_barrier();
+        shmccl_comm *subgroup;
+        status = try_split(rank, 0, &subgroup);
+        if (status == SHMCCL_OK)
+            shmccl_comm_destroy(subgroup);
+        else
+            CHECK_ERROR(status, SHMCCL_ERR_SYSTEM, "free and this job needs");
+        CHECK(status != SHMCCL_OK || spare > 0, "a split needs no space");
+        CHECK_OK(try_sum(rank, rank->comm, 4 * KIB));
+        close(filler);
+        ranks_barrier();
+        CHECK(sandbox_used_bytes() == before, "a failed split holds memory");
+    }
+}
+
+CASE(space, that_is_full_for_a_moment_fails_only_the_split)
+{
+    sandbox_create("64m");
+    run_plan("auto", "auto", (struct team){.size = 2, .before = sandbox_enter}, split_while_full, NULL);
 }
 
 static void split_and_destroy(struct rank *rank)

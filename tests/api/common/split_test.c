@@ -100,3 +100,34 @@ CASE(split, a_subgroup_has_its_parents_settings_unless_given_others)
     expect_plan(outcome, "all_reduce", "ring over");
     expect_plan(outcome, "reduce_scatter", "direct over");
 }
+
+#if !ON_GPU
+
+static void check_timeout_of_subgroup(shmccl_comm *comm, const char *name, const char *value, double expected)
+{
+    shmccl_config *config = NULL;
+    shmccl_comm *subgroup;
+    if (name) {
+        CHECK_OK(shmccl_config_create(&config));
+        CHECK_OK(shmccl_config_set(config, name, value));
+    }
+    CHECK_OK(shmccl_comm_split(comm, 0, 0, config, &subgroup));
+    CHECK(shmccl_comm_timeout(subgroup) == expected, "the timeout is %g", shmccl_comm_timeout(subgroup));
+    shmccl_comm_destroy(subgroup);
+    shmccl_config_destroy(config);
+}
+
+static void inherit_the_timeout(struct rank *rank)
+{
+    CHECK_OK(shmccl_comm_set_timeout(rank->comm, 77));
+    check_timeout_of_subgroup(rank->comm, NULL, NULL, 77);
+    check_timeout_of_subgroup(rank->comm, "log", "off", 77);
+    check_timeout_of_subgroup(rank->comm, "timeout", "64", 64);
+}
+
+Test(split, passes_on_a_timeout_that_was_set_unless_the_config_has_one)
+{
+    ranks_run((struct team){.size = 2}, inherit_the_timeout, NULL);
+}
+
+#endif

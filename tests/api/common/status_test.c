@@ -18,16 +18,21 @@ struct printed {
     char text[16384];
 };
 
-/* The ranks' parent stands for their launcher. */
-static struct printed run_status(const char *options)
+static struct printed run_status_of(const char *options, pid_t process)
 {
     char command[512];
     struct printed printed = {""};
-    snprintf(command, sizeof command, "'%s/shmccl' status %s %d", program_folder(), options, getppid());
+    snprintf(command, sizeof command, "'%s/shmccl' status %s %d", program_folder(), options, process);
     FILE *output = popen(command, "re");
     CHECK(output && fread(printed.text, 1, sizeof printed.text - 1, output) > 0 && pclose(output) == 0,
           "%s failed", command);
     return printed;
+}
+
+/* The ranks' parent stands for their launcher. */
+static struct printed run_status(const char *options)
+{
+    return run_status_of(options, getppid());
 }
 
 static struct printed await_status(const char *words)
@@ -169,12 +174,41 @@ static void show_a_stopped_rank(struct rank *rank)
         kill(pids[1], SIGCONT);
     }
     CHECK_OK(shmccl_barrier(rank->comm));
-    CHECK(!strstr(run_status("").text, "subgroup"), "a destroyed subgroup is shown");
+    CHECK(!strstr(run_status("").text, "\nsubgroup"), "a destroyed subgroup is shown");
 }
 
 Test(status, shows_subgroups_and_stopped_ranks)
 {
     ranks_run((struct team){.size = 3}, show_a_stopped_rank, NULL);
+}
+
+/* As PyTorch does, ranks 1 and 2 make a group by a name of its own. Rank 0 is no member. */
+static void show_a_group_with_its_own_name(struct rank *rank)
+{
+    shmccl_comm *group = NULL;
+    const char *name = FORMAT("%s.group", rank->job);
+    if (rank->index > 0)
+        CHECK_OK(shmccl_comm_init(name, rank->index - 1, 2, NULL, &group));
+    if (rank->index == 1)
+        CHECK_OK(shmccl_barrier(group));
+    if (rank->index == 2)
+        CHECK_OK(shmccl_recv(&(int){0}, 1, SHMCCL_INT32, 0, rank->comm, SHMCCL_HOST));
+    if (rank->index == 0) {
+        await_status(FORMAT(" s in barrier #1 on job \"%s\"\n", name));
+        struct printed printed = run_status_of("", getpid());
+        check_says(&printed, FORMAT("\"%s\", a group of job \"%s\", 2 ranks", name, rank->job));
+        printed = run_status("--json");
+        check_says(&printed, FORMAT("\"on\": \"job \\\"%s\\\"\"", name));
+        CHECK_OK(shmccl_send(&(int){0}, 1, SHMCCL_INT32, 2, rank->comm, SHMCCL_HOST));
+    }
+    if (rank->index == 2)
+        CHECK_OK(shmccl_barrier(group));
+    shmccl_comm_destroy(group);
+}
+
+Test(status, shows_a_job_with_all_its_groups_and_waits_across_them)
+{
+    ranks_run((struct team){.size = 3}, show_a_group_with_its_own_name, NULL);
 }
 
 static void show_status_before_and_after(struct rank *rank)

@@ -16,7 +16,8 @@
 /* How far a rank has got, as inferred from its system calls. */
 enum stage {
     STAGE_ARRIVING,
-    STAGE_STARTING_MONITOR, /* it starts its monitor */
+    STAGE_STARTING_MONITOR,
+    STAGE_STARTING_LIVENESS, /* it starts the thread that holds its liveness mutex */
     STAGE_JOINED,
     STAGE_HANDSHAKE
 };
@@ -56,10 +57,10 @@ static void track_stage(const char *function, bool is_injected)
 {
     struct scenario *scenario = (struct scenario *)self->argument;
     _Atomic enum stage *stage = &scenario->stages[self->index];
-    if (*stage == STAGE_STARTING_MONITOR)
+    if (*stage == STAGE_STARTING_LIVENESS)
         *stage = STAGE_JOINED;
-    if (*stage == STAGE_ARRIVING && strcmp(function, "pthread_create") == 0 && !is_injected)
-        *stage = STAGE_STARTING_MONITOR;
+    if (*stage < STAGE_STARTING_LIVENESS && strcmp(function, "pthread_create") == 0 && !is_injected)
+        ++*stage;
     if (*stage == STAGE_JOINED && strcmp(function, "sched_getaffinity") == 0) {
         *stage = STAGE_HANDSHAKE;
         await_stage(scenario, 1, STAGE_JOINED);
@@ -76,8 +77,15 @@ static shmccl_status set_up_and_split(const struct rank *rank)
     shmccl_comm *subgroup = NULL;
     shmccl_status status = shmccl_comm_init(rank->job, rank->index, rank->size, rank->config, &comm);
     CHECK((status == SHMCCL_OK) == (comm != NULL), "the status does not match the communicator");
+    /* A peer's init may still fail. After the barrier only a death can fail the parent. */
     if (comm)
+        status = shmccl_barrier(comm);
+    if (status == SHMCCL_OK) {
         status = shmccl_comm_split(comm, 0, 0, NULL, &subgroup);
+        CHECK(((const struct scenario *)rank->argument)->kills || status == SHMCCL_ERR_TIMEOUT ||
+                  shmccl_comm_status(comm) == SHMCCL_OK,
+              "the split has failed its parent: %s", shmccl_last_error());
+    }
     int value = 1 + rank->index;
     if (subgroup)
         status = shmccl_all_reduce(&value, &value, 1, SHMCCL_INT32, SHMCCL_SUM, subgroup, SHMCCL_HOST);

@@ -146,7 +146,7 @@ static bool is_reused_after(enum ending ending)
     cr_assert(waitpid(second, &status, 0) == second && status == 0);
     cr_assert_eq(team_join_subgroup(&world, where, 0, 2, &settings, &subgroup), SHMCCL_OK);
     team_leave(&subgroup);
-    bool is_reused = team_claim(&world, where.bytes).offset == where.offset;
+    bool is_reused = segment_claim(world.segment, where.bytes).offset == where.offset;
     team_leave(&world);
     return is_reused;
 }
