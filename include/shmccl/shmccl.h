@@ -115,7 +115,9 @@ shmccl_status shmccl_comm_init_all(int size, const int *devices, const shmccl_co
 #define SHMCCL_NO_COLOR (-1)
 /*
  * Collective. Ranks of one color get a new communicator, ordered by key and then by their old rank; one that
- * gives SHMCCL_NO_COLOR gets NULL. It has no device, and the parent's settings unless `config` is given.
+ * gives SHMCCL_NO_COLOR gets NULL. It has no device, and the parent's settings unless `config` is given. A
+ * timeout from shmccl_comm_set_timeout is inherited unless `config` has one. A lack of memory or threads fails
+ * only the split, on the ranks of that color.
  */
 shmccl_status shmccl_comm_split(shmccl_comm *comm, int color, int key, const shmccl_config *config,
                                 shmccl_comm **subgroup);
