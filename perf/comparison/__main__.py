@@ -9,14 +9,15 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from . import report
+from . import report, scaling
 from .contenders import KIB, MIB, Family, find_contenders
 from .parts import PARTS
 from .results import Table, Target
-from .runner import RunError, Runner
+from .runner import Document, RunError, Runner
 
 SIZES = [8, KIB, 64 * KIB, MIB, 25 * MIB, 256 * MIB]
 BUSY_LOAD = 0.5
+PART_NAMES = [*PARTS, "scaling"]
 
 
 def read_sizes(text: str) -> list[int]:
@@ -36,7 +37,7 @@ def read_options() -> argparse.Namespace:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
+    add("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PART_NAMES)}; all by default")
     add("--quick", action="store_true", help="all_reduce only, to 25M, 3 rounds, --defaults; under a minute")
     add("--rounds", type=int, metavar="N", help="samples of each figure (9)")
     add("--sizes", type=read_sizes, metavar="LIST", help="message sizes (8,1K,64K,1M,25M,256M)")
@@ -46,11 +47,11 @@ def read_options() -> argparse.Namespace:
     add("--build", type=Path, required=True, help=argparse.SUPPRESS)
     add("--parse-only", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_intermixed_args()
-    for part in set(options.parts) - PARTS.keys():
-        parser.error(f"there is no part {part}; choose from {', '.join(PARTS)}")
+    for part in set(options.parts) - set(PART_NAMES):
+        parser.error(f"there is no part {part}; choose from {', '.join(PART_NAMES)}")
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be 1 or more")
-    options.parts = options.parts or (["all_reduce"] if options.quick else list(PARTS))
+    options.parts = options.parts or (["all_reduce"] if options.quick else PART_NAMES)
     options.rounds = options.rounds or (3 if options.quick else 9)
     options.sizes = options.sizes or (SIZES[:-1] if options.quick else SIZES)
     options.out = options.out or options.build / "compare"
@@ -80,7 +81,12 @@ def compare(options: argparse.Namespace) -> None:
     emit(f"{caption}; ± is half the interquartile range.\n")
     tables: list[Table] = []
     targets: list[Target] = []
+    costs: list[Document] = []
     for part in options.parts:
+        if part == "scaling":
+            costs = scaling.measure_all(runner.contenders[0].program, options.rounds)
+            emit(scaling.table_text(costs))
+            continue
         runner.failed_defaults = 0
         new_tables, new_targets = PARTS[part](runner, options.sizes)
         # Without one peer's figures, "the fastest" may be the wrong one.
@@ -100,6 +106,7 @@ def compare(options: argparse.Namespace) -> None:
         "rounds": options.rounds,
         "tables": [report.table_json(table) for table in tables],
         "targets": [report.target_json(target) for target in targets],
+        "scaling": costs,
         "notes": runner.notes,
     }
     (options.out / "results.md").write_text("\n".join(texts))

@@ -11,6 +11,12 @@ endfunction()
 
 shmccl_add_peer(floor floor.c)
 
+# This has no peer in it. It measures how shmccl's own costs grow.
+add_executable(scaling scaling.c)
+target_include_directories(scaling PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(scaling PRIVATE shmccl)
+add_dependencies(peers scaling)
+
 pkg_check_modules(OPENMPI QUIET IMPORTED_TARGET ompi-c)
 if(OPENMPI_FOUND)
     shmccl_add_peer(openmpi mpi.c PkgConfig::OPENMPI)

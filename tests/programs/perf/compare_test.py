@@ -8,7 +8,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from comparison import parts
+from comparison import parts, scaling
 from comparison.contenders import MIB, Contender, Family, Variant, find_contenders
 from comparison.results import Cell
 from comparison.runner import Document, Job, Runner
@@ -123,6 +123,15 @@ class RealPeers(unittest.TestCase):
         built = [contender for contender in find_contenders(BUILD) if contender.family is not Family.NCCL]
         defaults = [label for label in results["tables"][0]["series"] if not label.endswith("tuned")]
         self.assertEqual(len(defaults), len(built))
+
+    def test_every_kind_of_work_gives_its_costs(self) -> None:
+        command = find_contenders(BUILD)[0].program
+        rows = [scaling.measure(command, work, 5, rounds=1) for work in scaling.WORKS]
+        for row in rows:
+            self.assertGreater(
+                min(row["wall_ms"], row["descriptors"], row["threads"], row["file_length_mib"]), 0
+            )
+        self.assertRegex(scaling.table_text(rows), r"\| subgroups alive +\| +5 \|")
 
     def test_wrong_usage_is_named(self) -> None:
         for argument, message in (("fast", "there is no part fast"), ("--sizes=6", "multiples of 4 bytes")):
