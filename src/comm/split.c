@@ -128,8 +128,7 @@ shmccl_status shmccl_comm_split(shmccl_comm *comm, int color, int key, const shm
     shmccl_comm *made = NULL;
     shmccl_status status = join_subgroups(comm, (struct color_key){color, key}, &settings, &made);
     if (status == SHMCCL_OK && made) {
-        bool was_set = comm->team.timeout != settings_timeout(&comm->team.settings);
-        if (was_set && !settings_gives_timeout(config))
+        if (team_timeout_was_set(&comm->team) && !(config && settings.is_timeout_from_config))
             made->team.timeout = comm->team.timeout;
         status = team_handshake(&made->team);
     }

@@ -89,8 +89,8 @@ static uint32_t combine(const struct stall *stall, uint32_t a, uint32_t b)
 }
 
 /*
- * A wait follows the deepest of the peers that it needs, or the least deep if any one will do. Only a deep peer
- * passes on its time left, so that a value from an earlier deadlock cannot go round a new one.
+ * A wait follows the deepest of the peers that it needs, or the least deep if any one will do. Only a deep
+ * peer passes on its time left, so that a value from an earlier deadlock cannot go round a new one.
  */
 static void deepen(struct stall *stall, const struct team *team, uint64_t peers, double seconds_left)
 {
@@ -103,9 +103,9 @@ static void deepen(struct stall *stall, const struct team *team, uint64_t peers,
         if (peer.deadlock >= DEEP / 2 && peer.seconds_left < seconds_left)
             seconds_left = peer.seconds_left;
     }
-    stall->depths = (struct wait_depths){(uint32_t)smaller(smaller(circle, stall->depths.circle) + 1, DEEP),
-                                         (uint32_t)smaller(smaller(deadlock, stall->depths.deadlock) + 1, DEEP),
-                                         seconds_left};
+    stall->depths = (struct wait_depths){
+        (uint32_t)smaller(smaller(circle, stall->depths.circle) + 1, DEEP),
+        (uint32_t)smaller(smaller(deadlock, stall->depths.deadlock) + 1, DEEP), seconds_left};
 }
 
 static void post(const struct stall *stall, struct team *team, const char *activity, uint64_t missing,
@@ -113,8 +113,13 @@ static void post(const struct stall *stall, struct team *team, const char *activ
 {
     struct wait_report wait = {0};
     if (stall->seconds >= MONITOR_TICK_SECONDS / 2)
-        wait = (struct wait_report){stall->seconds, missing, unfinished, team->control->identity, stall->depths,
-                                    phrase_format("%s", activity), control_name(team->control)};
+        wait = (struct wait_report){stall->seconds,
+                                    missing,
+                                    unfinished,
+                                    team->control->identity,
+                                    stall->depths,
+                                    phrase_format("%s", activity),
+                                    control_name(team->control)};
     wait_graph_add(&team->segment->waiter, &wait);
     if (wait.seconds <= team->monitor.longest_wait)
         return;
@@ -124,6 +129,14 @@ static void post(const struct stall *stall, struct team *team, const char *activ
 }
 
 /* ---- Warning and failing ---- */
+
+/* What the user must change to wait longer. */
+static const char *name_timeout_source(const struct team *team)
+{
+    if (team_timeout_was_set(team))
+        return "shmccl_comm_set_timeout";
+    return team->settings.is_timeout_from_config ? "the config's timeout" : "SHMCCL_TIMEOUT";
+}
 
 void stall_look(struct stall *stall, struct team *team, const char *activity, uint64_t missing,
                 uint64_t unfinished)
@@ -150,8 +163,8 @@ void stall_look(struct stall *stall, struct team *team, const char *activity, ui
     char buffer[ERROR_TEXT_BYTES];
     struct text message = text_over(buffer, sizeof buffer);
     if (seconds >= timeout)
-        text_add(&message, "rank %d timed out after %g s (SHMCCL_TIMEOUT) in %s: ", team->rank, timeout,
-                 activity);
+        text_add(&message, "rank %d timed out after %g s (%s) in %s: ", team->rank, timeout,
+                 name_timeout_source(team), activity);
     else if (is_deadlock)
         text_add(&message, "rank %d is deadlocked in %s, since the ranks wait in a circle: ", team->rank,
                  activity);

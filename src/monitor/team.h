@@ -45,6 +45,12 @@ static inline bool team_has_failed(const struct team *team)
     return atomic_load_explicit(&team->control->failure, memory_order_relaxed) != 0;
 }
 
+/* Whether shmccl_comm_set_timeout has replaced the setting. */
+static inline bool team_timeout_was_set(const struct team *team)
+{
+    return team->timeout != settings_timeout(&team->settings);
+}
+
 struct phrase team_name_rank(const struct team *team, int rank); /* "rank 2 (pid 4711)" */
 /*
  * The ranks that have died or left. A rank may finish its work and then go, so call this first, and only then

@@ -219,6 +219,8 @@ shmccl_status settings_resolve(const shmccl_config *config, struct settings *set
         text_add(&name, PREFIX "%s", setting->name);
 
         struct given_value given = config->values[index];
+        if (setting->offset == offsetof(struct settings, timeout))
+            settings->is_timeout_from_config = given.is_given;
         if (!given.is_given)
             TRY(read_value(setting, variable, getenv(variable), &given));
         if (!given.is_given)
@@ -229,12 +231,4 @@ shmccl_status settings_resolve(const shmccl_config *config, struct settings *set
                setting->kind == SETTING_TUNING ? sizeof given.value.tuning : sizeof given.value.word);
     }
     return SHMCCL_OK;
-}
-
-bool settings_gives_timeout(const shmccl_config *config)
-{
-    size_t index = 0;
-    while (setting_table[index].offset != offsetof(struct settings, timeout))
-        index++;
-    return config && config->values[index].is_given;
 }

@@ -38,6 +38,7 @@ struct settings {
     struct tuning tuning;
     uint64_t simd;
     uint64_t on_failure;
+    uint64_t is_timeout_from_config; /* then the variable has no effect */
 };
 
 enum setting_kind {
@@ -69,8 +70,6 @@ struct phrase setting_show(const struct setting *setting, const struct settings 
 
 /* Takes each value from `config` (which may be NULL), else from the environment, else from the default. */
 shmccl_status settings_resolve(const shmccl_config *config, struct settings *settings);
-/* Whether `config`, which may be NULL, has a timeout of its own. */
-bool settings_gives_timeout(const shmccl_config *config);
 
 static inline double settings_timeout(const struct settings *settings)
 {

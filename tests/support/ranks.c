@@ -85,6 +85,10 @@ static void *run_rank(void *index)
         CHECK_OK(shmccl_comm_init(rank.job, rank.index, rank.size, config, &rank.comm));
     if (!team->without_comm && rank.device)
         CHECK_OK(shmccl_comm_attach_device(rank.comm, rank.device->ordinal));
+    if (team->timeout > 0) {
+        CHECK_OK(shmccl_comm_set_timeout(rank.comm, team->timeout));
+        ranks_barrier();
+    }
     run->body(&rank);
     shmccl_comm_destroy(rank.comm);
     if (rank.device)

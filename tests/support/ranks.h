@@ -50,6 +50,7 @@ struct team {
     bool without_comm;     /* the body makes its own, from rank->job and rank->config */
     rank_function *before; /* runs first in each rank, before CUDA and shmccl; may be NULL */
     double seconds;        /* the deadline; 0 for TEST_TEAM_SECONDS, or two minutes */
+    double timeout;        /* the communicator's after its set-up, which may be slow; 0 keeps the setting */
 };
 
 struct outcome {

@@ -292,7 +292,7 @@ static void time_out(struct rank *rank)
 
 Test(requests, time_out_only_while_they_are_waited_for)
 {
-    ranks_run((struct team){.size = 2, .settings = "timeout=0.3"}, time_out, NULL);
+    ranks_run((struct team){.size = 2, .timeout = 0.3}, time_out, NULL);
 }
 
 static void poll_for_the_lost(struct rank *rank)

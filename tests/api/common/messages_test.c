@@ -246,6 +246,8 @@ CASE(messages, name_a_peer_that_is_lost)
 
 static void never_send(struct rank *rank)
 {
+    CHECK_OK(shmccl_comm_set_timeout(rank->comm, 0.5));
+    ranks_barrier();
     if (rank->index == 1)
         CHECK_ERROR(attempt(rank, (struct test_message){RECV, 0, .count = 10}), SHMCCL_ERR_TIMEOUT,
                     "recv (10 x int8, from rank 0): rank 0 (pid");
@@ -254,7 +256,7 @@ static void never_send(struct rank *rank)
 
 CASE(messages, time_out_and_name_the_peer)
 {
-    run_every_failure(ON_GPU ? "timeout=2" : "timeout=0.5", never_send);
+    run_every_failure("", never_send);
 }
 
 static void abort_a_wait(struct rank *rank)

@@ -299,6 +299,7 @@ static void miss_each_other(struct rank *rank)
     CHECK_ERROR(status, SHMCCL_ERR_TIMEOUT,
                 rank->index == 1 ? "rank 0 never arrived" : "rank 1 never arrived");
     CHECK_ERROR(status, SHMCCL_ERR_TIMEOUT, "see the same /dev/shm");
+    CHECK_ERROR(status, SHMCCL_ERR_TIMEOUT, "0.2 s (the config's timeout)");
 }
 
 Test(space, a_rank_with_a_private_dev_shm_is_named_with_that_cause)

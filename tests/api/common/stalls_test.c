@@ -13,8 +13,8 @@
 #define SIZE 3
 #define STRAGGLER 1
 #define BYTES (48 * KIB)
-/* Set-up runs under the same timeout, and a simulated one is slow. */
-#define SHORT_TIMEOUT (ON_GPU ? "timeout=4 piece=1K" : "timeout=2 piece=1K")
+/* A rank whose monitor gets no core for half of this time is taken to be stopped. */
+#define TIMEOUT_SECONDS 2
 
 static _Atomic pid_t *shared_pid(void)
 {
@@ -63,7 +63,7 @@ static void check_timeout(struct rank *rank, pid_t straggler, const char *cause)
     snprintf(words, sizeof words, "all_reduce #1 (12288 x int32, sum): rank %d (pid %d) %s", STRAGGLER,
              straggler, cause);
     CHECK_ERROR(try_sum(rank, rank->comm, BYTES), SHMCCL_ERR_TIMEOUT, words);
-    CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_TIMEOUT, "(SHMCCL_TIMEOUT)");
+    CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_TIMEOUT, "(shmccl_comm_set_timeout)");
     CHECK_ERROR(shmccl_comm_status(rank->comm), SHMCCL_ERR_TIMEOUT, "\n  held up by rank 1");
 }
 
@@ -78,8 +78,9 @@ static void stay_stopped(struct rank *rank)
 
 CASE(stalls, the_timeout_names_a_stopped_rank_as_stopped)
 {
-    run_on_every_route("auto", (struct team){.size = SIZE, .settings = SHORT_TIMEOUT}, stay_stopped,
-                       shared_pid());
+    run_on_every_route("auto",
+                       (struct team){.size = SIZE, .settings = "piece=1K", .timeout = TIMEOUT_SECONDS},
+                       stay_stopped, shared_pid());
 }
 
 static void stay_away(struct rank *rank)
@@ -95,7 +96,8 @@ static void stay_away(struct rank *rank)
 
 CASE_ON(stalls, the_timeout_names_a_rank_that_is_busy_elsewhere, "1x4090")
 {
-    run_plan("auto", "auto", (struct team){.size = SIZE, .settings = SHORT_TIMEOUT}, stay_away, shared_pid());
+    run_plan("auto", "auto", (struct team){.size = SIZE, .settings = "piece=1K", .timeout = TIMEOUT_SECONDS},
+             stay_away, shared_pid());
 }
 
 static void come_after_the_warning(struct rank *rank)
@@ -110,9 +112,8 @@ static void come_after_the_warning(struct rank *rank)
 
 CASE(stalls, a_long_wait_warns_once_and_says_who_is_missing)
 {
-    const char *log = run_plan("auto", "auto", (struct team){.size = 2, .settings = "timeout=5"},
-                               come_after_the_warning, NULL)
-                          ->log;
+    const char *log =
+        run_plan("auto", "auto", (struct team){.size = 2, .timeout = 8}, come_after_the_warning, NULL)->log;
     const char *warning = strstr(log, "shmccl[0]: warning: still waiting after");
     cr_assert(warning == log && strstr(log, "all_reduce #1") && strstr(log, "rank 1 (pid") &&
                   !strstr(log + 1, "shmccl["),
@@ -132,7 +133,8 @@ static void wait_for_each_other(struct rank *rank)
 
 CASE(stalls, the_timeout_shows_both_sides_of_a_deadlock)
 {
-    run_plan("auto", "auto", (struct team){.size = 2, .settings = SHORT_TIMEOUT}, wait_for_each_other, NULL);
+    run_plan("auto", "auto", (struct team){.size = 2, .settings = "piece=1K", .timeout = TIMEOUT_SECONDS},
+             wait_for_each_other, NULL);
 }
 
 #if !ON_GPU

@@ -47,7 +47,7 @@ static void waits_for_nobody(struct rank *rank)
     set_number("LOCAL_WORLD_SIZE", 2);
     setenv("SHMCCL_TIMEOUT", "0.05", 1);
     shmccl_ddp *ddp;
-    CHECK_ERROR(shmccl_ddp_init(SHMCCL_DDP_CPU, NULL, &ddp), SHMCCL_ERR_TIMEOUT, "rank 1");
+    CHECK_ERROR(shmccl_ddp_init(SHMCCL_DDP_CPU, NULL, &ddp), SHMCCL_ERR_TIMEOUT, "0.05 s (SHMCCL_TIMEOUT)");
 }
 
 Test(job, the_users_timeout_wins_over_the_two_hours)

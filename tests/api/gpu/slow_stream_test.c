@@ -341,9 +341,14 @@ static void replay_and_call_again(struct rank *rank)
     if (rank->index == 1) {
         CHECK_CUDA(cudaStreamSynchronize(rank->stream));
         clock_sleep(0.1);
-        int64_t polled = simulator_count("bytes_polled");
-        clock_sleep(0.2);
-        CHECK(simulator_count("bytes_polled") - polled < 256, "a kernel of rank 0 is spinning");
+        /* Rank 0's replay may be slow to end, but a kernel that spins for this rank never does. */
+        for (int tries = 0;; tries++) {
+            int64_t polled = simulator_count("bytes_polled");
+            clock_sleep(0.2);
+            if (simulator_count("bytes_polled") - polled < 256)
+                break;
+            CHECK(tries < 100, "a kernel of rank 0 is spinning");
+        }
     }
     CHECK_OK(trial_issue(trial, rank->stream));
     trial_verify(trial, rank->stream);

@@ -183,7 +183,7 @@ static void replay_after_a_peer_has_drained(struct rank *rank)
 GPU_TEST(stop, holds_a_late_replay_that_finds_all_that_it_waits_for, "2x4090")
 {
     if (!excuses_holding())
-        run_plan("auto", "auto", (struct team){.size = 2, .settings = STOP "timeout=2s"},
+        run_plan("auto", "auto", (struct team){.size = 2, .settings = STOP, .timeout = 1},
                  replay_after_a_peer_has_drained, NULL);
 }
 
