@@ -59,8 +59,8 @@ static void *run(void *argument)
     const struct reduce_table *table = reduce_table_find(reducer->context->team->settings.simd);
     for (uint64_t next = 0;; atomic_store(&reducer->completed, ++next)) {
         struct patience patience = {0};
-        struct awaited submission = {&reducer->submitted, next + 1, &reducer->submission_bell,
-                                     &reducer->should_stop, .is_crowded = true};
+        struct awaited submission = {&reducer->submitted,   next + 1,           &reducer->submission_bell,
+                                     &reducer->should_stop, .is_crowded = true, .is_private = true};
         while (atomic_load(&reducer->submitted) == next) {
             if (atomic_load(&reducer->should_stop))
                 return NULL;

@@ -1,5 +1,6 @@
 #include "cuda/devices.h"
 
+#include "base/descriptors.h"
 #include "base/numbers.h"
 #include "cuda/gpu.h"
 #include "cuda/runtime/runtime.h"
@@ -20,21 +21,28 @@ shmccl_status devices_list(struct card cards[MACHINE_MAX_GPUS], int *count)
     return SHMCCL_OK;
 }
 
+/* This may be the process's first CUDA call, in which the driver opens files and keeps them. */
+static cudaError_t count_devices(int *count)
+{
+    descriptors_reserve_standard();
+    cudaError_t error = cudaGetDeviceCount(count);
+    descriptors_release_standard();
+    if (error != cudaSuccess)
+        (void)cudaGetLastError();
+    return error;
+}
+
 int shmccl_device_count(void)
 {
     int count = 0;
-    if (cudaGetDeviceCount(&count) == cudaSuccess)
-        return count;
-    (void)cudaGetLastError();
-    return 0;
+    return count_devices(&count) == cudaSuccess ? count : 0;
 }
 
 shmccl_status gpu_check_device(int device)
 {
     int count = 0;
-    cudaError_t error = cudaGetDeviceCount(&count);
+    cudaError_t error = count_devices(&count);
     if (error != cudaSuccess) {
-        (void)cudaGetLastError();
         return error_set(
             SHMCCL_ERR_UNSUPPORTED, "device %d cannot be used: %s (CUDA error %d)%s", device,
             cudaGetErrorString(error), (int)error,

@@ -14,6 +14,7 @@
 #define YIELD_SECONDS 500e-6
 #define LONGEST_NAP_SECONDS 2e-3
 #define LONGEST_SLEEP_SECONDS 1.0
+#define PRIVATE_SLEEP_SECONDS 3600.0
 
 void bell_ring(struct bell *bell)
 {
@@ -36,7 +37,7 @@ void wait_asleep(const struct awaited *awaited)
     atomic_store(&awaited->bell->has_sleepers, 1);
     atomic_thread_fence(memory_order_seq_cst);
     if (!wait_briefly(awaited->counter, awaited->target, 1) && !atomic_load(awaited->failure))
-        bell_sleep(awaited->bell, rings, LONGEST_SLEEP_SECONDS);
+        bell_sleep(awaited->bell, rings, awaited->is_private ? PRIVATE_SLEEP_SECONDS : LONGEST_SLEEP_SECONDS);
 }
 
 void wait_a_while(const struct awaited *awaited, struct patience *patience)

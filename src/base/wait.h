@@ -59,6 +59,7 @@ struct awaited {
     struct bell *bell;               /* NULL if the writer rings no bell, as a GPU does not */
     const _Atomic uint32_t *failure; /* ends the wait when it is not 0; whoever sets it has the bell rung */
     bool is_crowded;                 /* more ranks than cores: spinning only keeps the writer from running */
+    bool is_private; /* the writer is a thread of this process, and so cannot die halfway through a ring */
 };
 
 /* How long the caller has been without progress. Zero it after progress. */

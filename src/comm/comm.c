@@ -123,11 +123,10 @@ shmccl_status shmccl_comm_attach_device(shmccl_comm *comm, int device)
         return error_set(SHMCCL_ERR_UNSUPPORTED,
                          "comm_attach_device: comm has %d ranks, but at most %d can use GPUs",
                          comm->team.size, SHMCCL_MAX_GPU_RANKS);
-    /* The CUDA driver opens files and keeps them. */
+    TRY(gpu_check_device(device));
+    /* The CUDA driver opens files for a new context, and keeps them. */
     descriptors_reserve_standard();
-    shmccl_status status = gpu_check_device(device);
-    if (status == SHMCCL_OK)
-        status = gpu_attach(&comm->team, device, &comm->gpu);
+    shmccl_status status = gpu_attach(&comm->team, device, &comm->gpu);
     descriptors_release_standard();
     return status;
 }

@@ -64,6 +64,6 @@ static inline enum task_state host_block(struct task *task, int rank, const shar
         return task_end(task, team_status(host->team));
     monitor_attend(&host->team->monitor);
     task->awaited = (struct awaited){counter, target, host_bell(host, rank), &host->team->control->failure,
-                                     host->team->is_crowded};
+                                     .is_crowded = host->team->is_crowded};
     return TASK_BLOCKED;
 }

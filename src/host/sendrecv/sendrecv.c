@@ -106,7 +106,8 @@ static void *run_progress_thread(void *argument)
     bool is_flowing = false;
     for (;;) {
         struct awaited request = {&sendrecv->requests_posted, atomic_load(&sendrecv->requests_posted) + 1,
-                                  &sendrecv->idle_bell, &sendrecv->should_stop, .is_crowded = true};
+                                  &sendrecv->idle_bell,       &sendrecv->should_stop,
+                                  .is_crowded = true,         .is_private = true};
         struct awaited event = next_event(sendrecv);
         uint64_t peers = atomic_load(&sendrecv->background_peers);
         if (atomic_load(&sendrecv->should_stop))
