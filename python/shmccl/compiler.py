@@ -4,6 +4,7 @@ The result is cached under a hash of the sources, the options and PyTorch's vers
 new one. One process compiles while the others wait on a lock, which the kernel releases if it is killed.
 """
 
+import contextlib
 import ctypes
 import fcntl
 import functools
@@ -15,6 +16,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -108,12 +110,24 @@ def _command(output: Path) -> list[str]:
     ]
 
 
+@contextlib.contextmanager
+def _umask_that_spares_the_owner() -> Iterator[int]:
+    """Other ranks must be able to open what this one makes, at once."""
+    callers = os.umask(0o077)
+    os.umask(callers & 0o077)
+    try:
+        yield callers & 0o077
+    finally:
+        os.umask(callers)
+
+
 def build_once(path: Path) -> None:
     partial = path.with_suffix(f".{os.getpid()}.partial")
     command = _command(partial)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock = path.with_suffix(".lock").open("w")
+        with _umask_that_spares_the_owner() as umask:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            lock = path.with_suffix(".lock").open("w")
     except OSError as error:
         raise BuildError(f"shmccl cannot write its cache: {error}. XDG_CACHE_HOME names another") from error
     with lock:
@@ -123,8 +137,9 @@ def build_once(path: Path) -> None:
         for left_by_a_kill in path.parent.glob(f"{path.stem}.*.partial"):
             left_by_a_kill.unlink(missing_ok=True)
         print(f"shmccl: compiling its adapter for PyTorch {torch.__version__}, this once", file=sys.stderr)
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode != 0:
+        result = subprocess.run(command, capture_output=True, errors="replace", umask=umask, check=False)
+        # The status is lost if the program ignores SIGCHLD.
+        if result.returncode != 0 or not partial.exists():
             partial.unlink(missing_ok=True)
             raise BuildError(
                 f"shmccl cannot compile its adapter for PyTorch {torch.__version__}. It needs a compiler for "

@@ -33,9 +33,10 @@ def register() -> None:
 
 
 def _create(options: Any, _options_of_other_backends: object) -> object:
-    from shmccl.backend import create
+    from shmccl.backend import changed_timeout_of_world, create
 
-    return create(options.store, options.group_rank, options.group_size, options.timeout)
+    rank, size = options.group_rank, options.group_size
+    return create(options.store, rank, size, options.timeout, changed_timeout_of_world())
 
 
 def _skip_flight_recorder(c10d: Any) -> None:

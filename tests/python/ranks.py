@@ -11,6 +11,7 @@ import multiprocessing
 import multiprocessing.connection
 import os
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -60,11 +61,24 @@ def wait_until(predicate: Callable[[], bool]) -> None:
 
 @contextlib.contextmanager
 def presses_of_ctrl_c() -> Iterator[None]:
-    """Sends SIGINT every second, since a signal that comes before the wait has begun only reaches Python."""
+    """Sends SIGINT whenever the main thread is stuck, since a signal before its wait only reaches Python.
+
+    Stuck means that it keeps its place in the code, and sleeps or spins there rather than lacks a core.
+    """
+    main = threading.get_ident()
+    clock, stat = time.pthread_getcpuclockid(main), Path(f"/proc/self/task/{os.getpid()}/stat")
 
     def press() -> None:
-        while not has_ended.wait(1):
-            os.kill(os.getpid(), signal.SIGINT)
+        place, signs, used = None, 0, 0.0
+        while not has_ended.wait(0.05):
+            frame = sys._current_frames()[main]
+            last_place, place = place, (frame.f_code, frame.f_lasti)
+            last_used, used = used, time.clock_gettime(clock)
+            waits = used > last_used or stat.read_text().rpartition(") ")[2].startswith("S")
+            signs = signs + waits if place == last_place else 0
+            if signs == 10:
+                signs = 0
+                os.kill(os.getpid(), signal.SIGINT)
 
     has_ended = threading.Event()
     threading.Thread(target=press).start()
@@ -157,4 +171,7 @@ def ranks(
 
 ANY_DEVICE = ("cpu", "cuda")
 ANY_PLACEMENT = ("", "abb")
+needs_set_timeout = pytest.mark.skipif(
+    not hasattr(dist, "set_timeout"), reason="this PyTorch cannot change a timeout"
+)
 needs_split = pytest.mark.skipif(torch.__version__ < (2, 9), reason="this PyTorch splits only NCCL's groups")

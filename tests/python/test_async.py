@@ -3,6 +3,7 @@
 import gc
 import os
 import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -49,6 +50,25 @@ def test_a_callback_may_wait_for_another_collective() -> None:
         dist.all_reduce(mine(LARGE), async_op=True).get_future().then(again).then(lambda done: done.value())
     )
     assert_same(future.wait(), 2 * everyones(LARGE).sum(0))
+
+
+@pytest.mark.parametrize("async_op", [False, True])
+@ranks(2, nodes=ANY_PLACEMENT)
+def test_the_calls_of_a_callback_come_before_later_ones(async_op: bool) -> None:
+    """On rank 0 the later call is made before the callback runs, and on rank 1 after it."""
+    first, later = mine(3), 10 * mine(3)
+    if dist.get_rank() == 1:
+        await_event("attached")
+    future = dist.barrier(async_op=True).get_future()
+    if dist.get_rank() == 1:
+        future.wait()
+    future = future.then(lambda _: time.sleep(0.1)).then(lambda _: dist.all_reduce(first))
+    announce("attached")
+    work = dist.all_reduce(later, async_op=async_op)
+    future.wait()
+    if work:
+        work.wait()
+    assert_same([first, later], [everyones(3).sum(0), 10 * everyones(3).sum(0)])
 
 
 @ranks(1)
@@ -105,6 +125,20 @@ def test_a_send_outlives_its_tensor_and_its_work() -> None:
         received = torch.zeros(LARGE)
         dist.recv(received, 0)
         assert_same(received, of_rank(0, LARGE))
+    dist.barrier()
+
+
+@ranks(2)
+def test_a_dropped_message_is_freed_behind_many_that_stay_open() -> None:
+    if dist.get_rank() == 0:
+        for _ in range(100):
+            dist.irecv(mine(1), 1, tag=1)
+        tensor = mine(3)
+        storage = StorageWeakRef(tensor.untyped_storage())
+        dist.isend(tensor, 1, tag=2)
+        del tensor
+        while not storage.expired():
+            dist.send(mine(1), 1, tag=3)
     dist.barrier()
 
 
@@ -205,6 +239,18 @@ def test_a_refused_batch_does_not_swallow_later_calls() -> None:
         dist.batch_isend_irecv([dist.P2POp(dist.isend, mine(3), group_peer=2)])
     dist.all_reduce(tensor := mine(3))
     assert_same(tensor, everyones(3).sum(0))
+
+
+@ranks(3, nodes=ANY_PLACEMENT)
+def test_calls_that_use_their_own_results_work_inside_a_batch() -> None:
+    column, objects = strided(mine(3)), [dist.get_rank()]
+    with dist._coalescing_manager(device=column.device):
+        dist.reduce(column, dist.get_world_size() - 1, dist.ReduceOp.AVG)
+        dist.broadcast(column, dist.get_world_size() - 1)
+        dist.broadcast_object_list(objects, 1)
+        dist.barrier(dist.new_group())
+    assert_same(column, everyones(3).sum(0) / 3)
+    assert objects == [1]
 
 
 @ranks(2)

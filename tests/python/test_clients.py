@@ -1,6 +1,8 @@
 """PyTorch's own users of a backend, each compared with one process that sees all the data."""
 
 import copy
+import random
+import time
 from collections.abc import Iterable
 from datetime import timedelta
 
@@ -9,7 +11,7 @@ import torch._dynamo  # imported before the fork, or each rank's first optimizer
 import torch.distributed as dist
 from torch import nn
 from torch.distributed import checkpoint, pipelining
-from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
@@ -125,6 +127,21 @@ def test_ddp_runs_a_hook_written_in_python() -> None:
     model.register_comm_hook(None, default_hooks.allreduce_hook)
     train(model, adam(model), mine(3, 4, 6))
     assert_close(list(model.parameters()), trained_alone())
+
+
+@ranks(2)
+def test_power_sgd_keeps_the_ranks_equal_with_several_buckets() -> None:
+    """Its hook makes collectives in callbacks. Without biases they all have one size, so no check helps."""
+    model = nn.Sequential(*(nn.Linear(64, 64, bias=False) for _ in range(8)))
+    for layer in model:
+        layer.weight.register_hook(lambda _: time.sleep(random.random() * 0.004))
+    wrapped = DistributedDataParallel(model, bucket_cap_mb=1 / 64)
+    state = powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2)
+    wrapped.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+    train(wrapped, adam(model), mine(30, 4, 64))
+    for parameter in model.parameters():
+        dist.broadcast(first := parameter.detach().clone(), 0)
+        assert_same(parameter.detach(), first)
 
 
 @ranks(2, devices=ANY_DEVICE)

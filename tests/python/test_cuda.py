@@ -271,6 +271,7 @@ def test_by_default_a_death_holds_the_stream_until_a_watchful_script_has_destroy
     assert not torch.cuda.current_stream().query()
     dist.destroy_process_group()
     torch.cuda.synchronize()
+    assert not work.is_success()
 
 
 @pytest.mark.parametrize("mode", ["stop", "drain"])
@@ -292,6 +293,13 @@ def expect_termination(script: Callable[[], None], reason: str, capfd: pytest.Ca
 
 @pytest.mark.cuda
 def test_a_script_that_trains_on_is_ended_before_it_saves(capfd: pytest.CaptureFixture[str]) -> None:
+    def count_calls() -> int:
+        return int(dist.group.WORLD._get_sequence_number_for_group())
+
+    def announce_call(calls_so_far: int) -> None:
+        wait_until(lambda: count_calls() > calls_so_far)
+        announce("last step")
+
     def train() -> None:
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1, foreach=False)
@@ -299,10 +307,9 @@ def test_a_script_that_trains_on_is_ended_before_it_saves(capfd: pytest.CaptureF
             loss = model(mine(2, 4)).sum()
             if step == 2 and dist.get_rank() == 1:
                 await_event("last step")
-                threading.Event().wait(1)
                 os._exit(0)
             if step == 2:
-                announce("last step")
+                threading.Thread(target=announce_call, args=(count_calls(),)).start()
             loss.backward()
             optimizer.step()
         torch.save(model.state_dict(), folder() / "weights")

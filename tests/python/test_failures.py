@@ -1,9 +1,12 @@
 """What a script sees when a peer disagrees, stalls or dies, and when its user presses Ctrl-C."""
 
+import contextlib
+import functools
 import os
 import signal
 import threading
 import time
+import unittest.mock
 from collections.abc import Callable
 from datetime import timedelta
 
@@ -12,14 +15,22 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from ranks import ANY_PLACEMENT, announce, await_event, folder, init, presses_of_ctrl_c, ranks, wait_until
+from ranks import (
+    ANY_PLACEMENT,
+    announce,
+    await_event,
+    folder,
+    init,
+    needs_set_timeout,
+    needs_split,
+    presses_of_ctrl_c,
+    ranks,
+    wait_until,
+)
 from shmccl import plugin
 from values import assert_same, everyones, exchange, mine, of_rank
 
 SHORT = timedelta(milliseconds=300)
-needs_set_timeout = pytest.mark.skipif(
-    not hasattr(dist, "set_timeout"), reason="this PyTorch cannot change a timeout"
-)
 
 
 def ddp_step() -> Callable[[], object]:
@@ -195,6 +206,8 @@ def test_an_abort_ends_this_ranks_waits_for_another_machine() -> None:
 @ranks(2, nodes="ab", with_group=False)
 def test_a_monitored_barrier_keeps_its_timeout_between_machines() -> None:
     init(timeout=timedelta(hours=1))
+    announce(f"connected {dist.get_rank()}")
+    await_event("connected 1")  # or the failure would end its set-up
     expect_timeout(lambda: dist.group.WORLD.monitored_barrier(SHORT), "Gloo timed out after 300 ms")
 
 
@@ -236,10 +249,25 @@ def expect_timeout(wait: Callable[[], object], words: str) -> None:
     await_event("timed out")
 
 
+def hasty_group() -> tuple[dist.ProcessGroup, int]:
+    """A group and its timeout in seconds, which is as short as the load on the machine lets its set-up be."""
+    seconds, has_failed = 1, torch.zeros(1)
+    while True:
+        has_failed[0] = 1
+        with contextlib.suppress(RuntimeError):
+            group = dist.new_group(timeout=timedelta(seconds=seconds))
+            has_failed[0] = 0
+        dist.all_reduce(has_failed)
+        if not has_failed:
+            return group, seconds
+        seconds *= 2
+
+
 @ranks(2)
 def test_a_group_has_its_own_timeout() -> None:
-    group = dist.new_group(timeout=timedelta(seconds=3))
-    expect_timeout(lambda: dist.barrier(group), r"timed out after 3 s.*rank 1 \(pid \d+\) has not made")
+    group, seconds = hasty_group()
+    words = rf"timed out after {seconds} s.*rank 1 \(pid \d+\) has not made"
+    expect_timeout(lambda: dist.barrier(group), words)
     dist.barrier()
 
 
@@ -262,6 +290,65 @@ def test_the_timeout_can_be_changed(nodes: str, words: str) -> None:
 
 
 @needs_set_timeout
+@needs_split
+@pytest.mark.parametrize("how", ["new_group", "split_group"])
+@ranks(2, with_group=False)
+def test_a_subgroup_inherits_a_changed_timeout_unless_it_is_given_one(how: str) -> None:
+    init(device_id=torch.device("cpu", 0))
+    make = dist.new_group if how == "new_group" else functools.partial(dist.split_group, None, [[0, 1]])
+    dist.set_timeout(SHORT)
+    patient, heir = make(timeout=timedelta(minutes=30)), make()
+    expect_timeout(lambda: dist.barrier(heir), "timed out after 0.3 s")
+    time.sleep(dist.get_rank())
+    dist.barrier(patient)
+
+
+@needs_set_timeout
+@ranks(2, nodes="ab")
+def test_a_changed_timeout_reaches_an_open_message_between_machines() -> None:
+    work = dist.irecv(mine(3), 1 - dist.get_rank())
+    dist.set_timeout(SHORT)
+    expect_timeout(work.wait, "after 300 ms")
+
+
+@pytest.mark.parametrize("ages", [timedelta(days=200_000), timedelta(days=365_000), timedelta.max], ids=str)
+@ranks(2, nodes=ANY_PLACEMENT, with_group=False)
+def test_a_timeout_may_last_for_ages(ages: timedelta) -> None:
+    init()
+    group, peer = dist.new_group(timeout=min(ages, timedelta(days=10**8))), 1 - dist.get_rank()
+    calls: list[Callable[[], object]] = [
+        lambda: dist.all_reduce(mine(3), group=group),
+        lambda: dist.all_reduce(mine(3), async_op=True).wait(ages),
+        lambda: (dist.isend if peer == 0 else dist.irecv)(mine(3), peer).wait(ages),
+        lambda: exchange(mine(3), mine(3)).wait(ages),
+        lambda: dist.group.WORLD.monitored_barrier(ages),
+    ]
+    if hasattr(dist, "set_timeout"):
+        calls += [lambda: dist.set_timeout(ages), dist.barrier]
+    for call in calls:
+        time.sleep(0.1 * dist.get_rank())
+        call()
+
+
+@ranks(1)
+def test_a_timeout_of_zero_is_refused_by_its_name() -> None:
+    with pytest.raises(ValueError, match="the timeout is 0 s"):
+        dist.new_group(timeout=timedelta(0))
+
+
+@pytest.mark.parametrize("has_failed", [False, True])
+@ranks(2, nodes=ANY_PLACEMENT)
+def test_a_destroyed_group_still_says_whether_it_failed(has_failed: bool) -> None:
+    backend = dist.group.WORLD._get_backend(torch.device("cpu"))
+    with pytest.raises(dist.DistBackendError) if has_failed else contextlib.nullcontext():
+        dist.all_reduce(mine(3 + has_failed * dist.get_rank()))
+    error = backend.get_error().name
+    assert (error != "SUCCESS") == has_failed
+    dist.destroy_process_group()
+    assert backend.get_error().name == error
+
+
+@needs_set_timeout
 @ranks(2, nodes=ANY_PLACEMENT)
 def test_a_barrier_may_have_a_longer_timeout_than_its_group() -> None:
     dist.set_timeout(SHORT)
@@ -274,8 +361,8 @@ def test_a_barrier_may_have_a_longer_timeout_than_its_group() -> None:
 def test_the_variable_lengthens_the_timeout_between_machines() -> None:
     os.environ["SHMCCL_TIMEOUT"] = "2min"
     dist.barrier()
-    group = dist.new_group(timeout=timedelta(seconds=3))
-    time.sleep(4 * dist.get_rank())
+    group, seconds = hasty_group()
+    time.sleep((seconds + 1) * dist.get_rank())
     dist.all_reduce(tensor := mine(3), group=group)
     assert_same(tensor, everyones(3).sum(0))
 
@@ -318,7 +405,7 @@ def test_a_callback_may_drop_the_last_reference_to_its_group() -> None:
 
 @ranks(2, nodes=ANY_PLACEMENT)
 def test_a_callback_may_destroy_its_group_inside_a_blocking_call() -> None:
-    """A callback keeps the group's thread busy, so the blocking call runs the job that is ahead of it."""
+    """A callback keeps the group's thread busy, so after ten seconds the blocking call runs the job ahead."""
 
     def keep_busy(_: object) -> None:
         announce("busy")
@@ -341,6 +428,63 @@ def test_a_callback_may_destroy_its_group_inside_a_blocking_call() -> None:
     dist.all_reduce(tensor, group=group)
     assert_same(tensor, everyones(3).sum(0))
     await_event("destroyed on MainThread")
+
+
+@ranks(2)
+def test_a_call_from_a_callback_that_was_overtaken_fails_the_group() -> None:
+    def call_late(_: object) -> None:
+        await_event("overtaken")
+        dist.barrier()
+
+    if dist.get_rank() == 1:
+        await_event("attached")
+    future = dist.barrier(async_op=True).get_future()
+    if dist.get_rank() == 0:
+        future = future.then(call_late)
+        announce("attached")
+    dist.barrier()
+    if dist.get_rank() == 1:
+        announce("overtaken")
+        with pytest.raises(dist.DistBackendError, match=r"rank 0 .*abort"):
+            dist.barrier()
+    else:
+        with pytest.raises(RuntimeError, match="later calls have overtaken it"):
+            future.wait()
+
+
+@ranks(2)
+def test_the_exit_waits_for_a_group_that_another_thread_is_destroying() -> None:
+    def destroy() -> None:
+        announce("destroying")
+        group.shutdown()
+
+    group = dist.new_group()
+    if dist.get_rank() == 0:
+        work = dist.barrier(group, async_op=True)
+        threading.Thread(target=destroy, daemon=True).start()
+        await_event("destroying")
+        time.sleep(0.1)
+        for close in plugin.closers:
+            close()
+        assert work.is_completed()
+        announce("closed")
+    await_event("closed")
+
+
+@ranks(2, nodes=ANY_PLACEMENT)
+def test_a_callback_may_drop_a_group_that_the_exit_is_closing() -> None:
+    groups = [dist.new_group()]
+    dist.barrier()
+    if dist.get_rank() == 0:
+        future = dist.barrier(groups[0], async_op=True).get_future()
+        future.add_done_callback(lambda _: groups.clear())
+        with unittest.mock.patch.object(dist.ProcessGroup, "shutdown"):
+            dist.destroy_process_group(groups[0])
+        for close in plugin.closers:
+            close()
+        assert not groups
+        announce("closed")
+    await_event("closed")
 
 
 @pytest.mark.parametrize("source", [1, None])

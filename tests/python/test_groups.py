@@ -4,6 +4,7 @@ import locale
 import os
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -82,6 +83,30 @@ def test_a_store_serves_one_group_after_another_and_nothing_is_left() -> None:
             assert "/dev/shm/shmccl" not in maps.read()
         with pytest.raises(dist.DistBackendError, match="has been destroyed"):
             group.allgather([[torch.zeros(1), torch.zeros(1)]], [torch.zeros(1)])
+
+
+def count_our_threads() -> int:
+    """Gloo's have names of their own."""
+    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    return sum("gloo" not in name and name != "shmccl-monitor\n" for name in names)
+
+
+@ranks(2, nodes=ANY_PLACEMENT)
+def test_a_group_that_makes_only_blocking_calls_has_no_thread() -> None:
+    before = count_our_threads()
+    for _ in range(10):
+        dist.barrier(dist.new_group())
+    assert count_our_threads() < before + 10
+
+
+@ranks(3, nodes="aab")
+def test_the_callers_float_mode_does_not_reach_an_average_between_machines() -> None:
+    tiny = torch.full((3,), 1e-40)
+    tensor = tiny.clone()
+    torch.set_flush_denormal(True)
+    dist.all_reduce(tensor, dist.ReduceOp.AVG)
+    torch.set_flush_denormal(False)
+    assert_same(tensor, tiny)
 
 
 @pytest.mark.skipif(not os.path.exists("/usr/share/i18n/charmaps"), reason="it needs the package locales")

@@ -73,6 +73,29 @@ def test_a_build_removes_what_a_killed_one_has_left(tmp_path: Path, monkeypatch:
     assert [left.name for left in tmp_path.glob("*.partial")] == ["other.1.partial"]
 
 
+def test_the_state_of_the_process_does_not_disturb_the_compiler(tmp_path: Path) -> None:
+    """The stand-in warns in Latin-1."""
+    stand_in = tmp_path / "compiler"
+    stand_in.write_text("""#!/bin/sh
+        while [ "$1" != -o ]; do shift; done
+        printf '\\344' >&2; echo whole >"$2"
+    """)
+    stand_in.chmod(0o755)
+
+    def build() -> None:
+        os.umask(0o277)
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        os.environ["CXX"] = "false"
+        with pytest.raises(compiler.BuildError, match="cannot compile"):
+            compiler.build_once(tmp_path / "cache/shmccl/adapter.so")
+        os.environ["CXX"] = str(stand_in)
+        compiler.build_once(tmp_path / "cache/shmccl/adapter.so")
+        assert os.umask(0) == 0o277
+
+    ranks.run(1, build)
+    assert {path.stat().st_mode & 0o677 for path in (tmp_path / "cache").rglob("*")} == {0o600}
+
+
 def test_missing_python_headers_get_the_fix(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(sysconfig, "get_path", lambda _: str(tmp_path))
     with pytest.raises(compiler.BuildError, match=r"apt install python3\.\d+-dev"):

@@ -14,23 +14,19 @@
 namespace shmccl
 {
 
-inline double seconds(milliseconds time)
-{
-    return std::chrono::duration<double>(time).count();
-}
-
 class Backend : public c10d::Backend
 {
   public:
     Backend(int rank, int size, milliseconds timeout, const std::string &job, int local_rank, int local_size)
-        : c10d::Backend(rank, size), local_(job, local_rank, local_size, timeout), timeout_(timeout)
+        : c10d::Backend(rank, size), local_(LocalGroup::open(job, local_rank, local_size, timeout)),
+          timeout_(bounded(timeout))
     {
     }
 
     // Queued calls use the members, so they must end first.
     ~Backend() override
     {
-        local_.close(false);
+        local_->close(false);
     }
 
     // ---- The group ----
@@ -47,8 +43,14 @@ class Backend : public c10d::Backend
 
     virtual void setTimeout(milliseconds timeout)
     {
-        check(shmccl_comm_set_timeout(local_.comm()->use().get(), seconds(timeout)));
-        timeout_ = timeout;
+        check(shmccl_comm_set_timeout(local_->comm()->use().get(), to_seconds(timeout)));
+        changed_timeout_ = timeout_ = bounded(timeout);
+    }
+
+    // What setTimeout was last given, which later subgroups inherit.
+    std::optional<milliseconds> changed_timeout() const
+    {
+        return changed_timeout_;
     }
 
     void setSequenceNumberForGroup() override
@@ -74,8 +76,9 @@ class Backend : public c10d::Backend
             return nullptr;
         pybind11::gil_scoped_acquire gil;
         auto create = pybind11::module::import("shmccl.backend").attr("create");
-        auto subgroup = create(store, place - ranks.begin(), ranks.size(), options->timeout)
-                            .cast<c10::intrusive_ptr<c10d::Backend>>();
+        auto subgroup =
+            create(store, place - ranks.begin(), ranks.size(), bounded(options->timeout), changed_timeout_)
+                .cast<c10::intrusive_ptr<c10d::Backend>>();
         pybind11::gil_scoped_release released;
         if (bound_device_)
             subgroup->eagerConnectSingleDevice(*bound_device_);
@@ -85,18 +88,18 @@ class Backend : public c10d::Backend
     void eagerConnectSingleDevice(at::Device device) override
     {
         if (device.is_cuda())
-            local_.attach(device);
+            local_->attach(device);
         bound_device_ = device;
     }
 
     void abort() override
     {
-        local_.abort();
+        local_->abort();
     }
 
     c10d::ErrorType getError() override
     {
-        switch (local_.status()) {
+        switch (local_->status()) {
         case SHMCCL_OK:
             return c10d::ErrorType::SUCCESS;
         case SHMCCL_ERR_TIMEOUT:
@@ -111,7 +114,7 @@ class Backend : public c10d::Backend
 
     void shutdown() override
     {
-        local_.close(true);
+        local_->close(true);
     }
 
     // ---- Reductions ----
@@ -278,21 +281,21 @@ class Backend : public c10d::Backend
     WorkPtr barrier(const c10d::BarrierOptions &options) override
     {
         // This comes first: if a failed call holds the stream, it raises, while a synchronize would hang.
-        local_.drain_streams();
+        local_->drain_streams();
         if (!options.device_ids.empty() && at::hasCUDA())
             c10::impl::VirtualGuardImpl(c10::kCUDA)
                 .getStream(at::Device(at::kCUDA, options.device_ids[0]))
                 .synchronize();
-        Body body = [this, timeout = options.timeout](Call &call) {
+        Body body = [this, timeout = bounded(options.timeout)](Call &call) {
             double usual = shmccl_comm_timeout(call.comm);
             if (timeout.count() > 0)
-                check(shmccl_comm_set_timeout(call.comm, seconds(timeout)));
+                check(shmccl_comm_set_timeout(call.comm, to_seconds(timeout)));
             collectives_->barrier(call);
             if (timeout.count() > 0)
                 shmccl_comm_set_timeout(call.comm, usual);
         };
         return count(
-            local_.launch_on_host({OpType::BARRIER, "shmccl:barrier"}, {}, {}, options.asyncOp, body));
+            local_->launch_on_host({OpType::BARRIER, "shmccl:barrier"}, {}, {}, options.asyncOp, body));
     }
 
     // A plain barrier will do, since the library's timeouts always name the ranks that are missing.
@@ -366,8 +369,8 @@ class Backend : public c10d::Backend
     {
         bool is_from_any = kind.type == OpType::RECVANYSOURCE;
         if (tensor.is_cpu())
-            return is_from_any ? local_.receive_from_any(kind, tensor, tag)
-                               : local_.start_message(kind, tensor, peer, tag);
+            return is_from_any ? local_->receive_from_any(kind, tensor, tag)
+                               : local_->start_message(kind, tensor, peer, tag);
         TORCH_CHECK_NOT_IMPLEMENTED(!is_from_any, "shmccl: a receive of a CUDA tensor needs its src");
         Body body = [tensor, peer, is_send = kind.type == OpType::SEND](Call &call) {
             if (is_send)
@@ -379,13 +382,13 @@ class Backend : public c10d::Backend
         };
         Batch *batch = open_batch();
         if (!batch)
-            return local_.launch(kind, {tensor}, {tensor}, true, body);
+            return local_->launch(kind, {tensor}, {tensor}, true, body);
         batch->messages.push_back(body);
         batch->tensors.push_back(tensor);
         return nullptr;
     }
 
-    LocalGroup local_;
+    const std::shared_ptr<LocalGroup> local_;
     std::unique_ptr<Collectives> collectives_ = std::make_unique<Collectives>();
 
   private:
@@ -416,7 +419,7 @@ class Backend : public c10d::Backend
 
     WorkPtr launch(CallKind kind, const Tensors &inputs, const Tensors &results, bool is_async, Body &body)
     {
-        return count(local_.launch(kind, inputs, results, is_async, std::move(body)));
+        return count(local_->launch(kind, inputs, results, is_async, std::move(body)));
     }
 
     void check_root(int64_t root) const
@@ -510,6 +513,7 @@ class Backend : public c10d::Backend
     }
 
     milliseconds timeout_;
+    std::optional<milliseconds> changed_timeout_;
     std::atomic_uint64_t calls_ = 0;
     std::optional<at::Device> bound_device_;
     std::mutex batches_mutex_;

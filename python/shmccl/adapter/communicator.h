@@ -5,11 +5,9 @@
 // knows that the library is done with all requests. Nothing under that lock takes the GIL.
 #pragma once
 
+#include "errors.h"
 #include "threads.h"
-
-#include <shmccl/shmccl.h>
-
-#include <c10/util/Exception.h>
+#include "timeouts.h"
 
 namespace shmccl
 {
@@ -75,11 +73,25 @@ class Communicator
         return process_.is_inherited();
     }
 
-    // SHMCCL_OK once it is destroyed. This is no Use, so it never makes `close` abort.
+    // This and the next two are no Use, so they never make `close` abort, and they keep their last answers
+    // once it is closed.
     shmccl_status status() const
     {
-        auto lock = take_lock();
-        return comm_ ? shmccl_comm_status(comm_) : SHMCCL_OK;
+        auto lock = take_lock_if_open();
+        return is_closed_ ? last_status_ : shmccl_comm_status(comm_);
+    }
+
+    // Null if there is none.
+    std::exception_ptr failure() const
+    {
+        auto lock = take_lock_if_open();
+        return is_closed_ ? last_failure_ : failure_of(shmccl_comm_status(comm_));
+    }
+
+    milliseconds timeout() const
+    {
+        auto lock = take_lock_if_open();
+        return from_seconds(is_closed_ ? last_timeout_ : shmccl_comm_timeout(comm_));
     }
 
     void abort()
@@ -99,6 +111,10 @@ class Communicator
     void close(bool should_destroy)
     {
         auto lock = take_lock();
+        // Dropping the messages that are still open is no failure of the group.
+        last_status_ = shmccl_comm_status(comm_);
+        last_failure_ = failure_of(last_status_);
+        last_timeout_ = shmccl_comm_timeout(comm_);
         while (lock && uses_ > 0) {
             abort_calls();
             unused_.wait(lock);
@@ -113,6 +129,12 @@ class Communicator
     std::unique_lock<std::mutex> take_lock() const
     {
         return is_inherited() ? std::unique_lock<std::mutex>() : std::unique_lock(mutex_);
+    }
+
+    // `close` may hold the lock for long, while it destroys the communicator.
+    std::unique_lock<std::mutex> take_lock_if_open() const
+    {
+        return is_closed_ ? std::unique_lock<std::mutex>() : take_lock();
     }
 
     // A communicator that has failed ends its waits by itself, and an abort would release its streams.
@@ -130,6 +152,9 @@ class Communicator
     std::condition_variable unused_;
     int uses_ = 0;
     shmccl_comm *comm_;
+    shmccl_status last_status_ = SHMCCL_OK; // these three are constant once it is closed
+    std::exception_ptr last_failure_;
+    double last_timeout_ = 0;
 };
 
 using CommPtr = std::shared_ptr<Communicator>;

@@ -16,19 +16,29 @@ namespace shmccl
 // What a call does, once it is its turn on the worker or the stream.
 using Body = std::function<void(Call &)>;
 
-class LocalGroup
+class LocalGroup : public std::enable_shared_from_this<LocalGroup>
 {
   public:
     const int rank;
     const int size;
     std::shared_ptr<void> network; // of a group that spans machines; `close` frees it once no call is left
 
+    // The list of open groups shares it, so that it outlives an owner that goes while `close_all` is at work.
+    static std::shared_ptr<LocalGroup> open(const std::string &job, int rank, int size, milliseconds timeout)
+    {
+        auto group = std::make_shared<LocalGroup>(job, rank, size, timeout);
+        pybind11::gil_scoped_acquire gil;
+        open_groups().insert(group);
+        return group;
+    }
+
     LocalGroup(const std::string &job, int rank, int size, milliseconds timeout) : rank(rank), size(size)
     {
         shmccl_config *config;
         check(shmccl_config_create(&config));
         std::unique_ptr<shmccl_config, void (*)(shmccl_config *)> owner(config, shmccl_config_destroy);
-        check(shmccl_config_set_default(config, "timeout", (std::to_string(timeout.count()) + "ms").c_str()));
+        check(shmccl_config_set_default(config, "timeout",
+                                        (std::to_string(bounded(timeout).count()) + "ms").c_str()));
         // PyTorch checks no status after a stream call, so work behind a failed one must not run.
         check(shmccl_config_set_default(config, "on_failure", "stop"));
         shmccl_comm *made;
@@ -37,8 +47,6 @@ class LocalGroup
         shmccl_worker *worker;
         check(shmccl_worker_create(&worker));
         worker_.reset(worker, destroy_worker);
-        pybind11::gil_scoped_acquire gil;
-        open_groups().insert(this);
     }
     LocalGroup(const LocalGroup &) = delete;
 
@@ -46,8 +54,15 @@ class LocalGroup
     // interpreter is finalizing would crash the process.
     static void close_all()
     {
-        while (!open_groups().empty())
-            (*open_groups().begin())->close(false);
+        while (!open_groups().empty()) {
+            std::shared_ptr<LocalGroup> group = *open_groups().begin();
+            group->close(false);
+            // Another thread may still be closing it.
+            while (!group->is_closed_) {
+                pybind11::gil_scoped_release released;
+                std::this_thread::sleep_for(milliseconds(1));
+            }
+        }
         pybind11::gil_scoped_release released;
         HelperThreads::join_all();
     }
@@ -63,11 +78,12 @@ class LocalGroup
         comm_->abort();
     }
 
-    // SHMCCL_OK once it is closed.
+    // For a program that asks, and so is told of a failure.
     shmccl_status status() const
     {
         shmccl_status status = comm_->status();
-        ReportedFailures::record(failure_of(status));
+        if (status != SHMCCL_OK)
+            ReportedFailures::record(comm_->failure());
         return status;
     }
 
@@ -79,28 +95,37 @@ class LocalGroup
     void close(bool is_explicit)
     {
         // Python may be gone by now, so this comes before the GIL.
-        if (comm_->is_closed())
+        if (is_closed_)
             return;
         pybind11::gil_scoped_acquire gil;
-        if (!open_groups().erase(this))
+        // In a forked child, the threads that were closing it do not exist.
+        if (comm_->is_inherited())
+            closers_ = 0;
+        if (is_closed_ || (closers_ > 0 && is_explicit))
             return;
-        // The threads that this waits for need the GIL to run callbacks and to free tensors.
-        pybind11::gil_scoped_release released;
-        std::exception_ptr failure = finish_calls(is_explicit);
-        // While the library holds a stream, it ends the process, at its exit or in ten seconds.
-        bool should_keep_holding = failure && stream_ && !is_explicit;
-        comm_->close(!should_keep_holding);
-        network.reset();
-        worker_.reset();
-        OrphanedMessages::free_ended();
+        bool is_first = closers_++ == 0 && !comm_->is_closed();
+        std::shared_ptr<shmccl_worker> worker = worker_;
+        std::exception_ptr failure;
+        {
+            // The threads that this waits for need the GIL to run callbacks and to free tensors.
+            pybind11::gil_scoped_release released;
+            finish_host_calls(worker.get(), is_explicit);
+            if (is_first)
+                failure = release(is_explicit);
+            worker.reset();
+        }
+        if (--closers_ == 0) {
+            is_closed_ = true;
+            open_groups().erase(shared_from_this());
+        }
         if (failure && is_explicit && !ReportedFailures::covers(failure))
             raise_failure(failure);
     }
 
-    // The caller holds a Use, or is closing the group.
-    void finish_host_calls()
+    // Waits for the calls on CPU tensors that come before a call of this thread. The caller holds a Use.
+    void follow_host_calls(shmccl_comm *comm)
     {
-        shmccl_worker_run(worker_.get(), do_nothing, nullptr);
+        check_given(shmccl_worker_run(worker_.get(), do_nothing, nullptr), comm);
     }
 
     // Runs `body` on the tensors' device. `inputs` and `results` must hold all the tensors that it uses.
@@ -117,8 +142,8 @@ class LocalGroup
         // A stream call is made even after a failure, so that the library holds back the work behind it.
         if (!device.is_cpu())
             return launch_on_stream(kind, inputs, results, is_async, body, device);
-        if (shmccl_status status = comm_->status(); status != SHMCCL_OK)
-            raise_failure(failure_of(status));
+        if (!comm_->is_closed() && comm_->status() != SHMCCL_OK)
+            raise_failure(comm_->failure());
         return launch_on_host(kind, inputs, results, is_async, std::move(body));
     }
 
@@ -135,11 +160,13 @@ class LocalGroup
         WorkPtr work = job.work;
         if (is_async) {
             auto posted = std::make_unique<Job>(std::move(job));
-            check(shmccl_worker_post(worker.get(), Job::run, Job::end_posted, posted.get()));
+            shmccl_comm *comm = posted->comm.get();
+            check_given(shmccl_worker_post(worker.get(), Job::run, Job::end_posted, posted.get()), comm);
             posted.release();
             return work;
         }
-        check(shmccl_worker_run(worker.get(), Job::run, &job));
+        shmccl_comm *comm = job.comm.get();
+        check_given(shmccl_worker_run(worker.get(), Job::run, &job), comm);
         if (job.work)
             job.work->end(job.failure);
         if (job.failure)
@@ -149,7 +176,7 @@ class LocalGroup
 
     WorkPtr start_message(CallKind kind, const at::Tensor &tensor, int peer, int tag)
     {
-        OrphanedMessages::free_ended();
+        OrphanedMessages::free_some_ended();
         return c10::make_intrusive<MessageWork>(rank, kind, tensor, peer, tag, comm_);
     }
 
@@ -241,6 +268,14 @@ class LocalGroup
     {
     }
 
+    // A call that comes too late for its place fails the group, since the peers may have made it there.
+    static void check_given(shmccl_status status, shmccl_comm *comm)
+    {
+        if (status == SHMCCL_ERR_TIMEOUT)
+            fail_group(comm, c10::str("shmccl: ", shmccl_last_error()));
+        check(status);
+    }
+
     // Joins the worker's thread. A callback may be running on that thread, which cannot join itself.
     static void destroy_worker(shmccl_worker *worker)
     {
@@ -250,14 +285,32 @@ class LocalGroup
             shmccl_worker_destroy(worker);
     }
 
-    // Returns the failure of the group, if a call of this rank may have suffered from it.
-    std::exception_ptr finish_calls(bool should_finish_on_host)
+    // `worker` is null if another thread has got further in closing the group.
+    void finish_host_calls(shmccl_worker *worker, bool should_finish)
     {
-        if (comm_->is_inherited())
-            return nullptr;
-        if (!should_finish_on_host && comm_->abort_if_in_use())
+        if (!should_finish && comm_->abort_if_in_use())
             is_aborted_ = true;
-        finish_host_calls();
+        if (worker)
+            shmccl_worker_drain(worker);
+    }
+
+    // Frees all that the group has in the library. Returns what finish_stream_calls does.
+    std::exception_ptr release(bool is_explicit)
+    {
+        std::exception_ptr failure = comm_->is_inherited() ? nullptr : finish_stream_calls();
+        // While the library holds a stream, it ends the process, at its exit or in ten seconds.
+        bool should_keep_holding = failure && stream_ && !is_explicit;
+        comm_->close(!should_keep_holding);
+        network.reset();
+        OrphanedMessages::free_all_ended();
+        pybind11::gil_scoped_acquire gil;
+        worker_.reset();
+        return failure;
+    }
+
+    // Returns the failure of the group, if a call of this rank may have suffered from it.
+    std::exception_ptr finish_stream_calls()
+    {
         if (stream_)
             shmccl_comm_synchronize(comm_->use().get(), raw_stream_);
         shmccl_status status = comm_->status();
@@ -268,10 +321,11 @@ class LocalGroup
     }
 
     // Guarded by the GIL.
-    static std::set<LocalGroup *> &open_groups()
+    static std::set<std::shared_ptr<LocalGroup>> &open_groups()
     {
-        static std::set<LocalGroup *> groups;
-        return groups;
+        static auto *groups =
+            new std::set<std::shared_ptr<LocalGroup>>; // Python is gone when it would be freed
+        return *groups;
     }
 
     static void perform(const Body &body, shmccl_comm *comm, shmccl_stream stream)
@@ -320,8 +374,10 @@ class LocalGroup
 
     static inline thread_local int callback_depth_; // how many callbacks of posted jobs this thread is in
 
-    CommPtr comm_; // shared with the works, which may outlive the group
-    std::shared_ptr<shmccl_worker> worker_;
+    CommPtr comm_;                          // shared with the works, which may outlive the group
+    std::shared_ptr<shmccl_worker> worker_; // read with a Use or the GIL
+    int closers_ = 0;                       // the calls of `close` that are under way; guarded by the GIL
+    std::atomic_bool is_closed_ = false;
     std::atomic_bool is_aborted_ = false;
     std::atomic_bool has_failed_call_ = false; // on the host
 

@@ -61,20 +61,41 @@ class OrphanedMessages
         messages_->push_back(std::move(message));
     }
 
-    // No lock is held while a tensor is freed, which may take the GIL.
-    static void free_ended()
+    // For each new message. It finds only a few that are still open, which go to the back, so its cost does
+    // not grow with their number.
+    static void free_some_ended()
     {
-        List open;
-        std::unique_lock lock(mutex_);
-        open.swap(*messages_);
-        lock.unlock();
-        open.remove_if([](auto &message) { return message->has_ended() && (message->wait(), true); });
-        lock.lock();
-        messages_->splice(messages_->begin(), open);
+        free_ended(8);
+    }
+
+    static void free_all_ended()
+    {
+        free_ended(SIZE_MAX);
     }
 
   private:
     using List = std::list<std::unique_ptr<Message>>;
+
+    // No lock is held while a tensor is freed, which may take the GIL.
+    static void free_ended(size_t most_open)
+    {
+        List unseen, open;
+        std::unique_lock lock(mutex_);
+        unseen.swap(*messages_);
+        lock.unlock();
+        while (!unseen.empty() && open.size() < most_open) {
+            if (unseen.front()->has_ended()) {
+                unseen.front()->wait();
+                unseen.pop_front();
+            } else {
+                open.splice(open.end(), unseen, unseen.begin());
+            }
+        }
+        lock.lock();
+        messages_->splice(messages_->begin(), unseen);
+        messages_->splice(messages_->end(), open);
+    }
+
     static inline std::mutex mutex_;
     static inline List *messages_ = new List; // never destroyed, since Python would be gone by then
 };

@@ -57,9 +57,12 @@ PYBIND11_MODULE(shmccl_adapter, module)
 
     py::class_<Backend, c10d::Backend, Pointer>(module, "Backend")
         .def("get_error", &Backend::getError)
+        .def("changed_timeout", &Backend::changed_timeout)
+        .def("inherit_timeout", &Backend::setTimeout)
         // new_group calls this on the ranks that it leaves out, which have nothing to do here.
         .def("perform_nocolor_split", [](Backend &, py::object) {});
 
+    module.attr("LONGEST_TIMEOUT") = shmccl::LONGEST_TIMEOUT;
     module.def("close_all", shmccl::LocalGroup::close_all);
     module.def("forward_interrupts", forward_interrupts);
     module.def("create_single_node", [](int rank, int size, milliseconds timeout, const std::string &job) {

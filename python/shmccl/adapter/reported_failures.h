@@ -1,10 +1,11 @@
 // The group failures that the program has already seen. Destroying a group raises only one that it has not.
 #pragma once
 
-#include "tensors.h"
+#include "errors.h"
 
 #include <chrono>
 #include <mutex>
+#include <optional>
 #include <set>
 
 namespace shmccl

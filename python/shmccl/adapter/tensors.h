@@ -1,7 +1,7 @@
 // Tensors as the library takes them: dense buffers of its own types.
 #pragma once
 
-#include <shmccl/shmccl.h>
+#include "errors.h"
 
 #include <ATen/ATen.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
@@ -14,29 +14,6 @@ using Tensors = std::vector<at::Tensor>;
 using Lists = std::vector<Tensors>;
 using Counts = std::vector<size_t>; // for the library
 using Sizes = std::vector<int64_t>; // for PyTorch
-
-// A failure of the communicator itself. Python sees a DistBackendError.
-struct GroupError : c10::DistBackendError {
-    std::string cause = shmccl_last_error();
-    using c10::DistBackendError::DistBackendError;
-};
-
-inline void check(shmccl_status status, const char *advice = "")
-{
-    if (status == SHMCCL_OK)
-        return;
-    std::string message = c10::str("shmccl: ", shmccl_last_error(), advice);
-    if (status == SHMCCL_ERR_ARGUMENT || status == SHMCCL_ERR_UNSUPPORTED)
-        C10_THROW_ERROR(DistBackendError, message);
-    throw GroupError({__func__, __FILE__, __LINE__}, message);
-}
-
-// Fails the group on all ranks, for a cause that the library cannot see itself.
-[[noreturn]] inline void fail_group(shmccl_comm *comm, const std::string &message)
-{
-    shmccl_comm_abort(comm);
-    throw GroupError({__func__, __FILE__, __LINE__}, message);
-}
 
 inline std::optional<shmccl_dtype> find_dtype(at::ScalarType type)
 {

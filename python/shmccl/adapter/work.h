@@ -3,6 +3,8 @@
 
 #include "communicator.h"
 #include "reported_failures.h"
+#include "tensors.h"
+#include "timeouts.h"
 
 #include <c10/core/Event.h>
 #include <torch/csrc/Exceptions.h>
@@ -14,29 +16,12 @@ namespace shmccl
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using Future = c10::intrusive_ptr<c10::ivalue::Future>;
 using c10d::OpType;
-using std::chrono::milliseconds;
 
 // A call's type for PyTorch, and its title in the profiler.
 struct CallKind {
     c10d::OpType type;
     const char *title;
 };
-
-// Returns what `function` throws, or null.
-template <typename Function> std::exception_ptr attempt(Function &&function)
-{
-    try {
-        function();
-        return nullptr;
-    } catch (const std::exception &) {
-        return std::current_exception();
-    }
-}
-
-inline std::exception_ptr failure_of(shmccl_status status)
-{
-    return attempt([&] { check(status); });
-}
 
 // If Ctrl-C ended the wait, this raises Python's pending KeyboardInterrupt instead of `failure`.
 [[noreturn]] inline void raise_failure(const std::exception_ptr &failure)
@@ -100,7 +85,7 @@ class Work : public c10d::Work
         auto has_ended = [this] { return completed_; };
         if (timeout == kNoTimeout)
             cv_.wait(lock, has_ended);
-        else if (!cv_.wait_for(lock, timeout, has_ended))
+        else if (!cv_.wait_until(lock, deadline_after(timeout), has_ended))
             raise_wait_timeout(timeout);
         lock.unlock();
         if (exception_)
@@ -142,7 +127,7 @@ inline std::atomic_uint interrupts;
 template <typename Predicate> bool poll_until(milliseconds timeout, Predicate &&has_ended)
 {
     unsigned earlier_interrupts = interrupts;
-    auto deadline = std::chrono::steady_clock::now() + timeout;
+    auto deadline = deadline_after(timeout);
     while (!has_ended()) {
         TORCH_CHECK_WITH(DistBackendError, interrupts == earlier_interrupts, "shmccl: Ctrl-C ended a wait");
         if (std::chrono::steady_clock::now() >= deadline)
@@ -228,7 +213,7 @@ class StreamWork : public Work
   private:
     std::exception_ptr find_failure() const
     {
-        return failure_of(comm_->status());
+        return comm_->failure();
     }
 
     c10::Stream stream_;
@@ -247,8 +232,10 @@ class BatchWork : public c10d::Work
 
     bool isCompleted() override
     {
-        return std::all_of(works_.begin(), works_.end(),
-                           [](const WorkPtr &work) { return work->isCompleted(); });
+        for (size_t index = completed_works_; index < works_.size(); completed_works_ = ++index)
+            if (!works_[index]->isCompleted())
+                return false;
+        return true;
     }
 
     std::exception_ptr exception() const override
@@ -277,7 +264,7 @@ class BatchWork : public c10d::Work
 
     bool wait(milliseconds timeout = kNoTimeout) override
     {
-        auto deadline = std::chrono::steady_clock::now() + timeout;
+        auto deadline = deadline_after(timeout);
         for (const WorkPtr &work : works_) {
             auto left = std::chrono::ceil<milliseconds>(deadline - std::chrono::steady_clock::now());
             work->wait(timeout == kNoTimeout ? timeout : std::max(left, milliseconds(1)));
@@ -322,6 +309,7 @@ class BatchWork : public c10d::Work
 
   private:
     std::vector<WorkPtr> works_;
+    std::atomic_size_t completed_works_ = 0; // at the front, which a poll need not ask again
 };
 
 } // namespace shmccl

@@ -15,10 +15,10 @@ class MultiNodeBackend : public Backend
                      std::optional<Gloo> leaders)
         : Backend(placement.rank, placement.size(), timeout, job, placement.local_rank_of(placement.rank),
                   placement.local_size()),
-          network_(new Network(local_, all_ranks, leaders.value_or(nullptr)))
+          network_(new Network(*local_, all_ranks, leaders.value_or(nullptr)))
     {
         // A forked child has neither the watcher nor Gloo's threads, which the destructors would join.
-        local_.network.reset(network_, [process = ForkDetector()](Network *network) {
+        local_->network.reset(network_, [process = ForkDetector()](Network *network) {
             if (!process.is_inherited())
                 delete network;
         });
@@ -34,8 +34,8 @@ class MultiNodeBackend : public Backend
                           "shmccl: the peer is rank ", peer, ", but must be another of the group's ", size_,
                           " ranks");
         TORCH_CHECK_VALUE(tag >= 0, "shmccl: this group spans machines, where Gloo takes no negative tag");
-        auto use = local_.comm()->use();
-        return start_network_message(*network_, use.get(), kind, tensor, peer, tag);
+        auto use = local_->comm()->use();
+        return start_network_message(*network_, local_->comm(), use.get(), kind, tensor, peer, tag);
     }
 
     Network *network_; // owned by local_, and valid while a Use is held

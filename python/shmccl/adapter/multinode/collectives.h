@@ -7,8 +7,29 @@
 #include "../collectives.h"
 #include "call_check.h"
 
+#include <cfenv>
+
 namespace shmccl
 {
+
+// Rounds to nearest and keeps denormals, as the library does, whatever mode the calling thread has.
+class DefaultFloatMode
+{
+  public:
+    DefaultFloatMode()
+    {
+        std::fegetenv(&callers_);
+        std::fesetenv(FE_DFL_ENV);
+    }
+
+    ~DefaultFloatMode()
+    {
+        std::fesetenv(&callers_);
+    }
+
+  private:
+    std::fenv_t callers_;
+};
 
 class MultiNodeCollectives : public Collectives
 {
@@ -20,6 +41,7 @@ class MultiNodeCollectives : public Collectives
 
     void all_reduce(Call &call, const at::Tensor &tensor, const Reduction &reduction) override
     {
+        DefaultFloatMode mode;
         shmccl_dtype dtype = dtype_of(tensor);
         TORCH_CHECK_TYPE(dtype != SHMCCL_INT16 && dtype != SHMCCL_UINT32 && dtype != SHMCCL_UINT64,
                          "shmccl: this group spans machines, where Gloo cannot reduce ",

@@ -11,24 +11,24 @@ namespace shmccl
 class NetworkMessageWork : public Work
 {
   public:
-    NetworkMessageWork(int rank, CallKind kind, const at::Tensor &tensor, milliseconds group_timeout)
-        : Work(rank, kind, {tensor}, {tensor}), group_timeout_(group_timeout)
+    NetworkMessageWork(int rank, CallKind kind, const at::Tensor &tensor, CommPtr comm)
+        : Work(rank, kind, {tensor}, {tensor}), comm_(std::move(comm))
     {
     }
 
     bool wait(milliseconds timeout = kNoTimeout) override
     {
         if (auto failure =
-                attempt([&] { wait_for_end(*this, timeout == kNoTimeout ? group_timeout_ : timeout); }))
+                attempt([&] { wait_for_end(*this, timeout == kNoTimeout ? comm_->timeout() : timeout); }))
             raise_failure(failure);
         return Work::wait();
     }
 
   private:
-    milliseconds group_timeout_;
+    CommPtr comm_;
 };
 
-inline WorkPtr start_network_message(Network &network, shmccl_comm *comm, CallKind kind,
+inline WorkPtr start_network_message(Network &network, const CommPtr &owner, shmccl_comm *comm, CallKind kind,
                                      const at::Tensor &tensor, int peer, int tag)
 {
     c10d::Backend &gloo = *network.all_ranks;
@@ -38,7 +38,7 @@ inline WorkPtr start_network_message(Network &network, shmccl_comm *comm, CallKi
     // Gloo refuses an empty buffer for this, but takes a message that is shorter than the buffer.
     if (kind.type == OpType::RECVANYSOURCE && tensor.numel() == 0)
         bytes = {at::empty({1}, at::kByte)};
-    auto work = c10::make_intrusive<NetworkMessageWork>(gloo.getRank(), kind, tensor, timeout_of(comm));
+    auto work = c10::make_intrusive<NetworkMessageWork>(gloo.getRank(), kind, tensor, owner);
     work->source = peer;
     network.post(work, call, [&] {
         if (kind.type == OpType::SEND)

@@ -1,15 +1,14 @@
 // The Gloo groups of a group that spans machines, and the running of calls on them.
 //
 // They fail together with the communicator: a failed collective aborts it, and once it has failed or is
-// closed, a watcher thread closes their connections. So a failure reaches every machine, and no wait inside
+// closed, a FailureWatch closes their connections. So a failure reaches every machine, and no wait inside
 // Gloo outlasts it.
 #pragma once
 
 #include "../local_group.h"
+#include "failure_watch.h"
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
-
-#include <condition_variable>
 
 namespace shmccl
 {
@@ -31,16 +30,12 @@ inline at::Tensor flat(const at::Tensor &dense, at::ScalarType type = at::kByte)
 inline void wait_for_end(c10d::Work &work, milliseconds timeout)
 {
     bool has_ended = poll_until(timeout, [&] {
-        attempt([&] { work.c10d::Work::wait(std::min(timeout, milliseconds(100))); });
+        attempt(
+            [&] { work.c10d::Work::wait(std::clamp(bounded(timeout), milliseconds(1), milliseconds(100))); });
         return work.c10d::Work::isCompleted();
     });
     TORCH_CHECK_WITH(DistBackendError, has_ended, "shmccl: a wait for Gloo timed out after ", timeout.count(),
                      " ms");
-}
-
-inline milliseconds timeout_of(const shmccl_comm *comm)
-{
-    return std::chrono::ceil<milliseconds>(std::chrono::duration<double>(shmccl_comm_timeout(comm)));
 }
 
 // Runs `function`, which calls Gloo, and turns its exceptions into DistBackendError. If the communicator has
@@ -67,17 +62,8 @@ class Network
 
     Network(LocalGroup &local, Gloo all_ranks, Gloo leaders)
         : all_ranks(std::move(all_ranks)), leaders(std::move(leaders)), local_(local), comm_(local.comm()),
-          watcher_(&Network::watch, this)
+          watch_(comm_, [this] { disconnect_all(); })
     {
-    }
-
-    ~Network()
-    {
-        std::unique_lock lock(mutex_);
-        is_closed_ = true;
-        lock.unlock();
-        closed_.notify_one();
-        watcher_.join();
     }
 
     // Runs one of Gloo's collectives to its end: `start` takes the group and returns the work. Does nothing
@@ -90,15 +76,16 @@ class Network
         // good. And Gloo pairs calls by their order, so one on a stream must not overtake those on the host.
         if (call.stream != SHMCCL_HOST) {
             check(shmccl_comm_synchronize(call.comm, call.stream));
-            local_.finish_host_calls();
+            local_.follow_host_calls(call.comm);
         }
         check(shmccl_comm_status(call.comm));
-        // Gloo's timeout is the longer one, so that the error always comes from wait_for_end.
-        set_timeout(*gloo, timeout_of(call.comm) + std::chrono::seconds(1));
+        // Gloo's timeout is much the longer one, so that the error comes from wait_for_end even under load.
+        milliseconds timeout = comm_->timeout();
+        set_timeout(*gloo, timeout + std::chrono::minutes(1));
         try {
             through_gloo(*comm_, [&] {
                 WorkPtr work = start(*gloo);
-                wait_for_end(*work, timeout_of(call.comm));
+                wait_for_end(*work, timeout);
                 work->wait();
             });
         } catch (const c10::Error &error) {
@@ -117,13 +104,17 @@ class Network
             std::lock_guard lock(mutex_);
             check(shmccl_comm_status(call->comm));
             *message = start();
-            std::erase_if(messages_, [](const auto &each) { return each.expired(); });
+            if (messages_.size() >= next_sweep_) {
+                std::erase_if(messages_, [](const auto &each) { return each.expired(); });
+                next_sweep_ = 2 * messages_.size();
+            }
             messages_.emplace_back(message);
         });
         HelperThreads::start([work, call, message, comm = comm_] {
             work->end(attempt([&] {
-                through_gloo(*comm,
-                             [&] { TORCH_CHECK((*message)->wait(FOREVER), "the message was dropped"); });
+                through_gloo(*comm, [&] {
+                    TORCH_CHECK((*message)->wait(LONGEST_TIMEOUT), "the message was dropped");
+                });
                 if (work->retrieveOpType() == c10d::OpType::RECVANYSOURCE)
                     work->source = (*message)->sourceRank();
                 NoAutograd no_autograd;
@@ -133,7 +124,6 @@ class Network
     }
 
   private:
-    static constexpr std::chrono::years FOREVER{1};
     static constexpr int UNUSED_TAG = 0x7f5a3c00;
 
     // Older releases of PyTorch have no such method.
@@ -143,11 +133,9 @@ class Network
             gloo.setTimeout(timeout);
     }
 
-    void watch()
+    void disconnect_all()
     {
         std::unique_lock lock(mutex_);
-        while (!is_closed_ && comm_->status() == SHMCCL_OK)
-            closed_.wait_for(lock, milliseconds(100));
         auto messages = std::move(messages_);
         lock.unlock();
         for (const Gloo &gloo : {all_ranks, leaders})
@@ -171,11 +159,10 @@ class Network
 
     LocalGroup &local_;
     const CommPtr comm_;
-    std::mutex mutex_; // guards the next three
-    std::condition_variable closed_;
-    bool is_closed_ = false;
+    std::mutex mutex_; // guards the next two
     std::vector<std::weak_ptr<WorkPtr>> messages_;
-    std::thread watcher_;
+    size_t next_sweep_ = 0; // the length at which messages_ is next cleared of those that have ended
+    FailureWatch watch_;    // last, since it uses the others until it is destroyed
 };
 
 } // namespace shmccl
