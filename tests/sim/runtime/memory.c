@@ -2,7 +2,6 @@
 
 #include "runtime/call.h"
 #include "runtime/capture.h"
-#include "runtime/peer.h"
 #include "runtime/submit.h"
 
 #include <inttypes.h>
@@ -155,30 +154,6 @@ static cudaError_t release_in_stream(void *pointer, cudaStream_t handle)
     return error ? error : stream_submit(target, begin_removal(self));
 }
 
-static cudaError_t describe(struct cudaPointerAttributes *attributes, const void *pointer)
-{
-    if (!attributes)
-        return cudaErrorInvalidValue;
-    const region *self = region_at(pointer);
-    *attributes = (struct cudaPointerAttributes){.device = cudaInvalidDeviceId};
-    if (!self) {
-        attributes->hostPointer = (void *)pointer;
-        return cudaSuccess;
-    }
-    uint64_t offset = (uintptr_t)pointer - self->base;
-    int device = device_of_gpu(self->gpu);
-    attributes->device = device < 0 ? device_of_gpu(self->context) : device;
-    if (!is_on_other_gpu(current_gpu(), self) || !why_unreachable(current_gpu(), self))
-        attributes->devicePointer = (void *)((self->alias ? self->alias : self)->base + offset);
-    if (self->kind & REGIONS_ON_DEVICE) {
-        attributes->type = cudaMemoryTypeDevice;
-    } else {
-        attributes->type = self->kind == REGION_MANAGED ? cudaMemoryTypeManaged : cudaMemoryTypeHost;
-        attributes->hostPointer = self->bytes + offset;
-    }
-    return cudaSuccess;
-}
-
 static cudaError_t get_memory_info(size_t *available, size_t *total)
 {
     if (available)
@@ -212,11 +187,6 @@ cudaError_t cudaMallocAsync(void **pointer, size_t size, cudaStream_t handle)
 cudaError_t cudaFreeAsync(void *pointer, cudaStream_t handle)
 {
     return CALL(release_in_stream(pointer, handle));
-}
-
-cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *pointer)
-{
-    return CALL(describe(attributes, pointer));
 }
 
 cudaError_t cudaMemGetInfo(size_t *available, size_t *total)

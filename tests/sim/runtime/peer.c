@@ -143,3 +143,33 @@ cudaError_t cudaDeviceDisablePeerAccess(int peer)
 {
     return CALL(disable(peer));
 }
+
+/* A pointer's attributes tell, among other things, whether the current GPU can address it. */
+static cudaError_t describe(struct cudaPointerAttributes *attributes, const void *pointer)
+{
+    if (!attributes)
+        return cudaErrorInvalidValue;
+    const region *self = region_at(pointer);
+    *attributes = (struct cudaPointerAttributes){.device = cudaInvalidDeviceId};
+    if (!self) {
+        attributes->hostPointer = (void *)pointer;
+        return cudaSuccess;
+    }
+    uint64_t offset = (uintptr_t)pointer - self->base;
+    int device = device_of_gpu(self->gpu);
+    attributes->device = device < 0 ? device_of_gpu(self->context) : device;
+    if (!is_on_other_gpu(current_gpu(), self) || !why_unreachable(current_gpu(), self))
+        attributes->devicePointer = (void *)((self->alias ? self->alias : self)->base + offset);
+    if (self->kind & REGIONS_ON_DEVICE) {
+        attributes->type = cudaMemoryTypeDevice;
+    } else {
+        attributes->type = self->kind == REGION_MANAGED ? cudaMemoryTypeManaged : cudaMemoryTypeHost;
+        attributes->hostPointer = self->bytes + offset;
+    }
+    return cudaSuccess;
+}
+
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *pointer)
+{
+    return CALL(describe(attributes, pointer));
+}
