@@ -116,8 +116,8 @@ shmccl_status shmccl_comm_init_all(int size, const int *devices, const shmccl_co
 /*
  * Collective. Ranks of one color get a new communicator, ordered by key and then by their old rank; one that
  * gives SHMCCL_NO_COLOR gets NULL. It has no device, and the parent's settings unless `config` is given. A
- * timeout from shmccl_comm_set_timeout is inherited unless `config` has one. A lack of memory or threads fails
- * only the split, on the ranks of that color.
+ * timeout from shmccl_comm_set_timeout is inherited unless `config` has one. A lack of memory or threads
+ * fails only the split, on the ranks of that color.
  */
 shmccl_status shmccl_comm_split(shmccl_comm *comm, int color, int key, const shmccl_config *config,
                                 shmccl_comm **subgroup);
@@ -133,7 +133,7 @@ int shmccl_comm_device(const shmccl_comm *comm); /* -1 if none is attached */
 shmccl_status shmccl_comm_synchronize(shmccl_comm *comm, shmccl_stream stream);
 /* Tells from any thread, without waiting, whether this rank's stream calls so far have all ended. */
 shmccl_status shmccl_comm_query(shmccl_comm *comm, int *is_idle);
-shmccl_status shmccl_comm_status(const shmccl_comm *comm); /* any thread; never blocks */
+shmccl_status shmccl_comm_status(const shmccl_comm *comm); /* any thread; waits for no peer */
 void shmccl_comm_abort(shmccl_comm *comm);                 /* any thread; ends all ranks' waits */
 /* Not collective. Waits for this rank's stream calls, and frees the communicator. */
 void shmccl_comm_destroy(shmccl_comm *comm);
@@ -265,7 +265,8 @@ shmccl_status shmccl_worker_run(shmccl_worker *worker, shmccl_job *run, void *ar
 /*
  * Returns at once. `then`, unless it is NULL, is called after `run`, and may give the worker more jobs. These
  * run at once, and the queued ones wait until it returns, so the order does not depend on timing. If it gives
- * none for ten seconds the queued ones go on, and its later jobs are refused with SHMCCL_ERR_TIMEOUT.
+ * none for ten seconds while another thread waits in run or drain, that thread goes on, and the callback's
+ * later jobs are refused with SHMCCL_ERR_TIMEOUT.
  */
 shmccl_status shmccl_worker_post(shmccl_worker *worker, shmccl_job *run, shmccl_job *then, void *argument);
 /* Returns when all jobs given so far have run. A `then` that calls it can give no job afterwards. */

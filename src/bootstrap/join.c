@@ -56,8 +56,13 @@ static void close_segment(struct team *team)
 /* From here on the rank's peers can tell whether it lives. */
 static shmccl_status become_present(struct team *team)
 {
+    team->monitor.first_rank = team->segment->rank;
     TRY(monitor_take(&team->monitor, team->control, team->rank));
-    return liveness_acquire(&team->control->rank_states[team->rank], &team->liveness);
+    shmccl_status status = liveness_acquire(&team->control->rank_states[team->rank], &team->liveness);
+    /* The peers do not wait for an absent rank before they free the control block. */
+    if (status != SHMCCL_OK)
+        monitor_drop(&team->monitor);
+    return status;
 }
 
 /* Returns with the rendezvous file locked and its control block mapped, or with an error. */
@@ -124,7 +129,7 @@ shmccl_status team_handshake(struct team *team)
         TRY(compare_settings(team, rank, &first.settings, &other.settings));
         CPU_OR(&mine.cores, &mine.cores, &other.cores);
         if (rank != team->rank && team->control->rank_states[rank].process == team->process)
-            team->monitor.waiter = &team->segment->waiter;
+            team->monitor.is_thread_rank = true;
     }
     team->is_crowded = CPU_COUNT(&mine.cores) > 0 && CPU_COUNT(&mine.cores) < team->size;
     return SHMCCL_OK;
@@ -187,7 +192,7 @@ shmccl_status team_join_subgroup(const struct team *parent, struct extent where,
     segment_retain(parent->segment);
     team->segment = parent->segment;
     team->file = parent->file;
-    team->monitor.waiter = parent->monitor.waiter;
+    team->monitor.is_thread_rank = parent->monitor.is_thread_rank;
     TRY(map_control_block(team, where));
     TRY(become_present(team));
     segment_list(team->segment, &team->listing, team->control, where.offset, rank);

@@ -98,12 +98,15 @@ void shmccl_ddp_close(shmccl_ddp *ddp)
     free(ddp);
 }
 
+/* Guards every job's model_comms. It is held during aborts, which take self_lock. */
+static pthread_mutex_t lists_lock = PTHREAD_MUTEX_INITIALIZER;
+
 shmccl_status job_add_model_comm(shmccl_ddp *ddp, struct model_comm *model_comm, shmccl_comm *comm)
 {
-    self_lock();
+    pthread_mutex_lock(&lists_lock);
     model_comm->comm = comm;
     LIST_INSERT_HEAD(&ddp->model_comms, model_comm, link);
-    self_unlock();
+    pthread_mutex_unlock(&lists_lock);
     /* An abort that came before this entry was listed has failed the job's communicator. */
     shmccl_status status = shmccl_comm_status(ddp->comm);
     if (status == SHMCCL_ERR_ABORTED)
@@ -115,9 +118,9 @@ void job_remove_model_comm(struct model_comm *model_comm)
 {
     if (!model_comm->comm)
         return;
-    self_lock();
+    pthread_mutex_lock(&lists_lock);
     LIST_REMOVE(model_comm, link);
-    self_unlock();
+    pthread_mutex_unlock(&lists_lock);
 }
 
 void shmccl_ddp_abort(shmccl_ddp *ddp)
@@ -125,10 +128,10 @@ void shmccl_ddp_abort(shmccl_ddp *ddp)
     if (!ddp)
         return;
     shmccl_comm_abort(ddp->comm);
-    self_lock();
+    pthread_mutex_lock(&lists_lock);
     for (const struct model_comm *each = LIST_FIRST(&ddp->model_comms); each; each = LIST_NEXT(each, link))
         shmccl_comm_abort(each->comm);
-    self_unlock();
+    pthread_mutex_unlock(&lists_lock);
 }
 
 shmccl_comm *shmccl_ddp_comm(const shmccl_ddp *ddp)

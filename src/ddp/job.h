@@ -19,8 +19,8 @@ struct model_comm {
 struct shmccl_ddp {
     shmccl_comm *comm;
     bool owns_comm;
-    int device;                          /* -1 on the CPU */
-    LIST_HEAD(, model_comm) model_comms; /* under self_lock */
+    int device; /* -1 on the CPU */
+    LIST_HEAD(, model_comm) model_comms;
 };
 
 /* Leaves a public call with an error that names the argument. */

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "monitor/control_block.h"
-#include "monitor/wait_graph.h"
 
 #include <sys/queue.h>
 
@@ -19,7 +18,6 @@ struct segment {
     int file;
     struct control_block *first; /* the file's first control block, or NULL */
     int rank;                    /* in that one */
-    struct waiter waiter;
 
     pthread_mutex_t lock; /* guards the rest */
     int users;

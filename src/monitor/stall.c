@@ -120,7 +120,7 @@ static void post(const struct stall *stall, struct team *team, const char *activ
                                     stall->depths,
                                     phrase_format("%s", activity),
                                     control_name(team->control)};
-    wait_graph_add(&team->segment->waiter, &wait);
+    wait_graph_add(team->monitor.first_rank, &wait);
     if (wait.seconds <= team->monitor.longest_wait)
         return;
     team->monitor.longest_wait = wait.seconds;
@@ -166,11 +166,12 @@ void stall_look(struct stall *stall, struct team *team, const char *activity, ui
         text_add(&message, "rank %d timed out after %g s (%s) in %s: ", team->rank, timeout,
                  name_timeout_source(team), activity);
     else if (is_deadlock)
-        text_add(&message, "rank %d is deadlocked in %s, since the ranks wait in a circle: ", team->rank,
-                 activity);
+        text_add(&message,
+                 "rank %d is deadlocked in %s on %s, since the ranks wait in a circle: ", team->rank,
+                 activity, control_name(team->control).text);
     else
         text_add(&message, "still waiting after %.0f s in %s%s: ", seconds, activity,
-                 is_circle ? ", and the ranks wait in a circle" : "");
+                 is_circle ? ", and the ranks may be waiting in a circle" : "");
     uint64_t stopped = find_stopped(stall, team);
     uint64_t blamed = blame_ranks(team, stopped, missing, unfinished, &message);
     if (is_over) {

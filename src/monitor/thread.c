@@ -99,7 +99,8 @@ static void visit(struct monitored *monitored)
     bool is_busy = run_watchers(monitored);
     if (monitored->longest_wait == 0)
         wait_board_clear(&rank_state->status_record.wait_here);
-    wait_graph_post(monitored->waiter, &rank_state->status_record.wait_anywhere);
+    wait_graph_post(monitored->is_thread_rank ? monitored->first_rank : WHOLE_PROCESS,
+                    &rank_state->status_record.wait_anywhere);
 
     uint32_t wait_posts = atomic_load_explicit(&monitored->control->wait_posts, memory_order_relaxed);
     if (wait_posts != monitored->wait_posts)

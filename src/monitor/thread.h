@@ -1,11 +1,11 @@
 /*
  * The monitor: one thread that serves every team of the process. It advances their heartbeats and times their
- * waits, so that those need no clock and end even while the caller is in a CUDA call. It never calls CUDA, and
- * never waits for stderr or for a thread of the program.
+ * waits, so that those need no clock and end even while the caller is in a CUDA call. It never calls CUDA,
+ * and never waits for stderr or for a thread of the program.
  *
- * Each tick it visits the teams that are attended: those with unfinished calls, and those in which a peer waits.
- * It also visits the next MONITOR_SWEEP of all teams in turn, which finds the calls that only a GPU knows of. So
- * idle teams cost the same however many there are.
+ * Each tick it visits the teams that are attended: those with unfinished calls, and those in which a peer
+ * waits. It also visits the next MONITOR_SWEEP of all teams in turn, which finds the calls that only a GPU
+ * knows of. So idle teams cost the same however many there are.
  */
 #pragma once
 
@@ -29,8 +29,9 @@ struct watcher {
 struct monitored {
     struct control_block *control;
     struct rank_state *rank_state;
-    struct waiter *_Atomic waiter; /* whose waits its peers are shown; NULL for the whole process's */
-    double longest_wait;           /* that this visit has posted for the team */
+    int first_rank;             /* in the communicator that init made */
+    atomic_bool is_thread_rank; /* then its peers are shown that rank's waits, and not the whole process's */
+    double longest_wait;        /* that this visit has posted for the team */
 
     struct watcher *watchers;
     uint64_t visited_at; /* a tick */

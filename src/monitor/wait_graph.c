@@ -3,15 +3,23 @@
 #include "base/numbers.h"
 #include "base/self.h"
 
+struct waiter {
+    struct wait_report sums[2]; /* by the tick's parity */
+    uint64_t ticks[2];          /* at which each was summed */
+};
+
 static struct graph {
     uint64_t tick;
     struct waiter process;
+    struct waiter ranks[SHMCCL_MAX_RANKS];
     struct wait_depths depths; /* of the process at the last tick */
 } graph;
 
 void wait_graph_reset(void)
 {
-    graph = (struct graph){.tick = 1};
+    /* Sums of earlier ticks no longer count. */
+    graph.tick += 2;
+    graph.depths = (struct wait_depths){0};
 }
 
 /* NULL if there was no wait. */
@@ -50,15 +58,15 @@ static void add(struct waiter *waiter, const struct wait_report *wait)
     sum->depths = depths;
 }
 
-void wait_graph_add(struct waiter *waiter, const struct wait_report *wait)
+void wait_graph_add(int rank, const struct wait_report *wait)
 {
-    add(waiter, wait);
+    add(&graph.ranks[rank], wait);
     add(&graph.process, wait);
 }
 
-void wait_graph_post(const struct waiter *waiter, struct wait_board *board)
+void wait_graph_post(int rank, struct wait_board *board)
 {
-    const struct wait_report *sum = last_sum(waiter ? waiter : &graph.process);
+    const struct wait_report *sum = last_sum(rank == WHOLE_PROCESS ? &graph.process : &graph.ranks[rank]);
     if (!sum) {
         wait_board_clear(board);
         return;

@@ -110,8 +110,7 @@ Test(circles, a_circle_that_another_thread_may_end_gets_only_a_warning)
     const char *log = ranks_run((struct team){2, .settings = "timeout=2h"},
                                 wait_crosswise_with_a_spare_thread, &(double){14})
                           ->log;
-    cr_assert(strstr(log, "and the ranks wait in a circle") && strstr(log, "is itself waiting in"), "%s",
-              log);
+    cr_assert(strstr(log, "may be waiting in a circle") && strstr(log, "is itself waiting in"), "%s", log);
 }
 
 /* Ranks 0 and 1 wait for each other, but rank 0 would also take a message from rank 2. */
@@ -138,7 +137,11 @@ Test(circles, a_circle_through_recv_any_is_no_deadlock_while_a_sender_is_free)
 
 static void time_out_on_a_thread_that_waits_elsewhere(struct rank *rank)
 {
-    shmccl_comm *subgroup = duplicate(rank);
+    shmccl_comm *subgroup;
+    if (rank->argument)
+        CHECK_OK(shmccl_comm_init(FORMAT("%s.other", rank->job), rank->index, rank->size, NULL, &subgroup));
+    else
+        subgroup = duplicate(rank);
     if (rank->index == 0) {
         CHECK_OK(shmccl_comm_set_timeout(rank->comm, 2));
         CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_TIMEOUT,
@@ -151,4 +154,5 @@ static void time_out_on_a_thread_that_waits_elsewhere(struct rank *rank)
 Test(circles, ranks_that_are_threads_are_each_shown_with_their_own_wait)
 {
     ranks_run((struct team){2, .as_threads = true}, time_out_on_a_thread_that_waits_elsewhere, NULL);
+    ranks_run((struct team){2, .as_threads = true}, time_out_on_a_thread_that_waits_elsewhere, "by init");
 }

@@ -254,6 +254,20 @@ CASE_ON(step, an_abort_ends_the_waits_of_the_job_and_of_all_its_models, "2x4090"
     ranks_run((struct team){.size = 2, .on_gpu = ON_GPU}, aborts_from_a_thread, NULL);
 }
 
+static void aborts_while_idle(struct rank *rank)
+{
+    struct toy toy = toy_wrap(rank, toy_layers, TOY_SMALL_BUCKETS);
+    ranks_barrier();
+    shmccl_ddp_abort(toy.ddp);
+    CHECK_ERROR(shmccl_ddp_barrier(toy.ddp), SHMCCL_ERR_ABORTED, NULL);
+    toy_destroy(&toy);
+}
+
+CASE_ON(step, an_abort_returns_where_failures_stop_the_streams, "2x4090")
+{
+    ranks_run((struct team){2, "on_failure=stop", .on_gpu = ON_GPU}, aborts_while_idle, NULL);
+}
+
 #define REFUSED_IN_GROUP(call) CHECK_ERROR(call, SHMCCL_ERR_UNSUPPORTED, "cannot be part of a group")
 
 static const char *must_not_run(void *context)
