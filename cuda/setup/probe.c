@@ -133,8 +133,13 @@ static shmccl_status run_with_deadline(struct probe *probe, struct call *call)
     struct probe_clock clock = {0};
     collectives_prepare(probe->prober->collectives, call, &task);
     bool is_idle = false;
+    uint64_t last_sum = 0;
     for (enum task_state state = TASK_MOVED;
          (state != TASK_ENDED || !is_idle) && !probe->prober->is_wedged;) {
+        /* A busy GPU or machine may make a transfer slow. Only one that stands still has stalled. */
+        uint64_t sum = lane_sum_counters(probe->context->staging.lane, probe->context->team->size);
+        clock.seconds = sum == last_sum ? clock.seconds : 0;
+        last_sum = sum;
         if (probe_is_late(&clock, PROBE_SECONDS))
             return cancel(probe);
         state = state == TASK_ENDED ? state : task.advance(&task);

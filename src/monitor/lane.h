@@ -67,4 +67,16 @@ static inline uint64_t lane_latest_sequence(struct lane lane, int rank)
     return larger(atomic_load(&lane_header(lane, rank, 0)->sequence),
                   atomic_load(&lane_header(lane, rank, 1)->sequence));
 }
+
+/* Changes whenever any rank makes progress. */
+static inline uint64_t lane_sum_counters(struct lane lane, int size)
+{
+    uint64_t sum = 0;
+    for (int rank = 0; rank < size; rank++) {
+        sum += lane_latest_sequence(lane, rank);
+        for (uint32_t counter = 0; counter < lane.counter_count; counter++)
+            sum += word_load(lane_counter(lane, rank, (int)counter));
+    }
+    return sum;
+}
 #endif

@@ -56,18 +56,6 @@ shmccl_status watch_compare(const struct watch *watch, uint64_t sequence)
     return SHMCCL_OK;
 }
 
-/* Changes whenever any rank makes progress. */
-static uint64_t sum_counters(const struct watch *watch)
-{
-    uint64_t sum = 0;
-    for (int rank = 0; rank < watch->team->size; rank++) {
-        sum += lane_latest_sequence(watch->lane, rank);
-        for (uint32_t counter = 0; counter < watch->lane.counter_count; counter++)
-            sum += word_load(lane_counter(watch->lane, rank, (int)counter));
-    }
-    return sum;
-}
-
 bool watch_inspect(struct watch *watch)
 {
     struct team *team = watch->team;
@@ -88,7 +76,7 @@ bool watch_inspect(struct watch *watch)
         else if (!has_finished(watch->lane, rank, sequence))
             unfinished |= rank_bit(rank);
     }
-    uint64_t sum = sum_counters(watch);
+    uint64_t sum = lane_sum_counters(watch->lane, team->size);
     if (sum != watch->last_sum)
         stall_reset(&watch->stall);
     watch->last_sum = sum;
