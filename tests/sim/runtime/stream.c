@@ -125,6 +125,9 @@ static operation *submit_if_needed(operation *marker)
 
 cudaError_t stream_synchronize(stream *self, bool blocks)
 {
+    /* A marker for each poll would look like new work, and keep a slow stream from ever running. */
+    if (!blocks && !stream_is_legacy(self))
+        return engine_query(self->tail);
     operation *marker = operation_create(&marker_type, self->gpu, 0);
     operation_depend_on(marker, self->tail);
     if (stream_is_legacy(self))
