@@ -79,8 +79,8 @@ static struct text set_file_name_prefix(struct rendezvous_file *rendezvous)
 }
 
 /*
- * A umask may have taken the owner's rights from a new file, and its creator may not live to give them back. So
- * whoever is refused does that.
+ * A umask may have taken the owner's rights from a new file, and its creator may not live to give them back.
+ * So whoever is refused does that.
  */
 static void open_file(struct rendezvous_file *rendezvous, int flags)
 {

@@ -98,7 +98,8 @@ static shmccl_status allocate(struct team *team, const struct region_request *re
     uint64_t affordable = budget > request->fixed ? (budget - request->fixed) / request->unit : 0;
     reservation->units = larger(request->least_units, smaller(request->most_units, affordable));
     for (;;) {
-        reservation->extent = segment_claim(team->segment, request->fixed + reservation->units * request->unit);
+        reservation->extent =
+            segment_claim(team->segment, request->fixed + reservation->units * request->unit);
         shmccl_status status = region_commit(team->file, reservation->extent);
         if (status != SHMCCL_OK)
             segment_give_back(team->segment, reservation->extent);

@@ -17,12 +17,12 @@ static void blame_rank(const struct team *team, int rank, bool is_stopped, struc
              : is_stopped                ? "is stopped"
                                          : "has not made this call");
     if (!is_stopped && snapshot_read_wait(team->control, rank, &wait))
-        text_add(text, ", and is itself waiting in %s%s%s", wait.activity.text, *wait.place.text ? " on " : "",
-                 wait.place.text);
+        text_add(text, ", and is itself waiting in %s%s%s", wait.activity.text,
+                 *wait.place.text ? " on " : "", wait.place.text);
 }
 
 uint64_t blame_ranks(const struct team *team, uint64_t stopped, uint64_t missing, uint64_t unfinished,
-                      struct text *text)
+                     struct text *text)
 {
     uint64_t absent = control_find_ranks(team->control, team->size, PRESENCE_ABSENT);
     uint64_t late = (missing | (unfinished & stopped)) & ~absent;
@@ -83,4 +83,3 @@ void blame_add_statuses(const struct team *team, uint64_t stopped, uint64_t blam
     text_add(text, "%s", buffer);
     free(snapshot.control);
 }
-

@@ -133,8 +133,8 @@ void snapshot_write_rank(const struct snapshot *snapshot, int rank, struct text 
     if (rank_status.is_waiting)
         text_add(text, "\n    %-9s%.1f s%s%s in %s%s%s", "waited", rank_status.seconds,
                  rank_status.awaited ? " for " : "",
-                 rank_status.awaited ? phrase_ranks(rank_status.awaited).text : "",
-                 rank_status.activity.text, *rank_status.place.text ? " on " : "", rank_status.place.text);
+                 rank_status.awaited ? phrase_ranks(rank_status.awaited).text : "", rank_status.activity.text,
+                 *rank_status.place.text ? " on " : "", rank_status.place.text);
 }
 
 void snapshot_write_stragglers(const struct snapshot *snapshot, struct text *text)

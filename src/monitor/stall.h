@@ -1,5 +1,6 @@
 /*
- * Times one wait: warns once if it is long, and fails the communicator on a timeout, a deadlock or an interrupt.
+ * Times one wait: warns once if it is long, and fails the communicator on a timeout, a deadlock or an
+ * interrupt.
  */
 #pragma once
 

@@ -24,8 +24,8 @@ struct lane_location {
 
 /* How far a wait depends on other waits; see wait_graph.h. */
 struct wait_depths {
-    uint32_t circle;      /* through any processes */
-    uint32_t deadlock;    /* through processes that have no thread left to make a call */
+    uint32_t circle;     /* through any processes */
+    uint32_t deadlock;   /* through processes that have no thread left to make a call */
     double seconds_left; /* until the first wait of that deadlock times out */
 };
 

@@ -19,7 +19,8 @@ shmccl_status team_status(const struct team *team)
     if (!failure)
         return SHMCCL_OK;
     shmccl_status status = (shmccl_status)(failure & 0xff);
-    if (status != SHMCCL_OK && status <= SHMCCL_ERR_CUDA && failure >> FAILURE_RANK_SHIFT < (uint32_t)team->size)
+    if (status != SHMCCL_OK && status <= SHMCCL_ERR_CUDA &&
+        failure >> FAILURE_RANK_SHIFT < (uint32_t)team->size)
         error_record("%.*s", ERROR_TEXT_BYTES - 1, control_error_text(team->control, failure, team->size));
     else
         status = error_set(SHMCCL_ERR_MISMATCH, "the shared memory of job \"%s\" was overwritten", team->job);

@@ -101,6 +101,8 @@ HOST_DEVICE void move_resolve(const struct walk *walk, const struct move *move, 
 {
     const struct step *step = move->step;
     locations->source_count = step->source_count;
+    if (step->source_count == 0)
+        __builtin_unreachable();
     for (int index = 0; index < step->source_count; index++)
         locations->sources[index] = operand_resolve(walk, move, map, index);
     int count = 0;

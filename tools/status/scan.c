@@ -79,10 +79,12 @@ static void keep_if(struct survey *survey, bool (*matches)(const struct communic
 {
     size_t kept = 0;
     for (size_t index = 0; index < survey->count; index++) {
-        if (matches(&survey->communicators[index]))
-            survey->communicators[kept++] = survey->communicators[index];
+        struct communicator next = survey->communicators[index];
+        survey->communicators[index].snapshot.control = NULL;
+        if (matches(&next))
+            survey->communicators[kept++] = next;
         else
-            free(survey->communicators[index].snapshot.control);
+            free(next.snapshot.control);
     }
     survey->count = kept;
 }
