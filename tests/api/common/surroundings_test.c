@@ -42,7 +42,8 @@ CASE(surroundings, closed_standard_streams_stay_closed)
         run_plan("auto", "auto", (struct team){size, .without_comm = true}, print_to_closed_streams, NULL);
 }
 
-static void fill_stderr(void)
+/* Returns the pipe's other end. */
+static int fill_stderr(void)
 {
     int ends[2];
     CHECK(pipe2(ends, O_NONBLOCK) == 0, "cannot make a pipe");
@@ -50,15 +51,25 @@ static void fill_stderr(void)
         continue;
     fcntl(ends[1], F_SETFL, 0);
     dup2(ends[1], STDERR_FILENO);
+    return ends[0];
+}
+
+/* LeakSanitizer writes to stderr at the exit. */
+static void empty_stderr(int reader)
+{
+    char bytes[BYTES];
+    while (read(reader, bytes, sizeof bytes) > 0)
+        continue;
 }
 
 /* The warning is due after a second, and the timeout after two. */
 static void time_out_after_a_warning(struct rank *rank)
 {
     if (rank->index == 0) {
-        fill_stderr();
+        int reader = fill_stderr();
         CHECK_OK(shmccl_comm_set_timeout(rank->comm, 2));
         CHECK_ERROR(try_sum(rank, rank->comm, BYTES), SHMCCL_ERR_TIMEOUT, "rank 1");
+        empty_stderr(reader);
     }
     ranks_barrier();
 }
@@ -73,13 +84,14 @@ static void lose_a_peer_twice(struct rank *rank)
 {
     shmccl_comm *subgroup;
     CHECK_OK(shmccl_comm_split(rank->comm, 0, 0, NULL, &subgroup));
-    fill_stderr();
+    int reader = fill_stderr();
     ranks_barrier();
     if (rank->index == 1)
         raise(SIGKILL);
     CHECK_ERROR(try_sum(rank, rank->comm, BYTES), SHMCCL_ERR_PEER_LOST, "rank 1");
     CHECK_ERROR(shmccl_barrier(subgroup), SHMCCL_ERR_PEER_LOST, "rank 1");
     shmccl_comm_destroy(subgroup);
+    empty_stderr(reader);
 }
 
 CASE(surroundings, a_full_stderr_hides_no_death)

@@ -132,6 +132,8 @@ static bool is_reused_after(enum ending ending)
     cr_assert(settings_resolve(NULL, &settings) == SHMCCL_OK &&
               team_join("alone", 0, 1, &settings, &world) == SHMCCL_OK &&
               team_create_subgroup(&world, 2, &where) == SHMCCL_OK);
+    /* The child acts as a rank of the world, whose control block it would not inherit. */
+    cr_assert_eq(madvise(world.segment->first, control_bytes(1), MADV_DOFORK), 0);
     pid_t second = fork();
     if (second == 0) {
         if (team_join_subgroup(&world, where, 1, 2, &settings, &subgroup) != SHMCCL_OK)
