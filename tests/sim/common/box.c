@@ -158,7 +158,7 @@ static const value_type number_type = {parse_number, "a whole number below 2^32"
 static const value_type gpu_count_type = {parse_gpu_count, "a number from 0 to 16"};
 static const value_type size_type = {parse_size, "a size such as 4096, 64K, 8M or 24G"};
 static const value_type switch_type = {parse_switch, "on or off"};
-static const value_type text_type = {parse_text, "at most 63 characters"};
+static const value_type text_type = {parse_text, "at most 127 characters"};
 static const value_type waits_type = {parse_waits, "right, never_block, unsigned, low_word or stuck"};
 static const value_type gpus_type = {parse_gpus, "all, none, or GPUs such as 0,2"};
 static const value_type links_type = {parse_links, "all, none, or links such as 0-1,2:3"};
@@ -175,6 +175,8 @@ static const option options[] = {
     {FIELD(driver_version), &number_type, "0", "13000 for 13.0; 0 means the runtime's version"},
     {FIELD(bus_ids), &bus_ids_type, "auto", "the cards' PCI addresses; auto counts up from 0000:01:00.0"},
     {FIELD(topology), &text_type, "", "hwloc's XML of the machine: a path, or a file beside the boxes"},
+    {FIELD(link), &text_type, "copy:22,duplex:14,read:18,write:20,trip:1.2,call:3,cpu:8",
+     "stated figures, exported as SHMCCL_LINK unless that is set"},
     {FIELD(p2p), &links_type, "none", "links that claim peer access: 0-1 is both ways, 0:1 from 0 to 1"},
     {FIELD(drop_writes), &links_type, "none", "links that drop writes to every second 4 KiB page"},
     {FIELD(lose_writes), &links_type, "none", "links on which no write arrives"},
@@ -210,6 +212,7 @@ static const option options[] = {
     {FIELD(blocking_first_launch), &switch_type, "off", "loading a kernel waits for the card to go idle"},
     {FIELD(blocking_memory_calls), &switch_type, "off", "so do calls that allocate, free, pin or map"},
     {FIELD(permute_ordinals), &switch_type, "off", "each process numbers the cards differently"},
+    {FIELD(count_trips), &switch_type, "off", "counts link_trips, which slows kernels; --stats implies it"},
     {FIELD(fail_call), &number_type, "0", "the runtime call of each process that fails, counted from 1"},
     {FIELD(fail_call_name), &text_type, "", "count only calls of this function"},
     {FIELD(fail_call_error), &number_type, "2", "what that call returns; 700 to 719 are sticky"},
@@ -305,6 +308,6 @@ void box_print_options(FILE *output)
 {
     for (size_t i = 0; i < option_count; i++) {
         int width = fprintf(output, "  %s=%s", options[i].key, options[i].initial);
-        fprintf(output, "%*s%s\n", 30 - width, "", options[i].help);
+        fprintf(output, "%*s%s\n", width < 30 ? 30 - width : 2, "", options[i].help);
     }
 }

@@ -8,7 +8,7 @@
 
 enum {
     BOX_MAX_GPUS = 16,
-    BOX_TEXT_SIZE = 64
+    BOX_TEXT_SIZE = 128
 };
 
 /* GPUs are numbered as the box lists them. A process may know them by other ordinals. */
@@ -35,7 +35,7 @@ typedef struct {
     char name[BOX_TEXT_SIZE];
     uint64_t gpus, compute_capability, multiprocessors, memory, driver_version;
     bus_id bus_ids[BOX_MAX_GPUS];
-    char topology[BOX_TEXT_SIZE];
+    char topology[BOX_TEXT_SIZE], link[BOX_TEXT_SIZE];
     link_set p2p, drop_writes, lose_writes, corrupt_writes, read_ones, hang;
     bool ipc_export, ipc_open, stream_operations, host_register, register_collisions, register_unfaulted;
     bool kernel_images, late_peer_writes;
@@ -47,6 +47,7 @@ typedef struct {
 
     uint64_t seed, resident_blocks, queues, queue_depth, start_delay_ms, time_slice_ms;
     bool weak_memory, blocking_launches, blocking_first_launch, blocking_memory_calls, permute_ordinals;
+    bool count_trips;
     uint64_t slow_stream;
     gpu_set slow_gpus;
     uint64_t fail_call, fail_call_error;

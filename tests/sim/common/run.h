@@ -9,12 +9,12 @@
 #define TRACE_VARIABLE "GPUSIM_TRACE"
 #define PTX_VARIABLE "GPUSIM_PTX"
 
-#define RUN_COUNTERS(X)   \
-    X(bytes_up)           \
-    X(bytes_down)         \
-    X(bytes_polled)       \
-    X(peer_bytes_written) \
-    X(peer_bytes_read) X(launches) X(most_blocks) X(copies) X(stream_operations) X(runtime_calls)
+/* clang-format off */
+#define RUN_COUNTERS(X) \
+    X(bytes_up) X(bytes_down) X(bytes_polled) X(peer_bytes_written) X(peer_bytes_read) \
+    X(launches) X(most_blocks) X(copies) X(stream_operations) X(runtime_calls) \
+    X(captured_nodes) X(system_fences) X(link_trips)
+/* clang-format on */
 
 typedef struct {
 #define DECLARE_COUNTER(name) _Atomic uint64_t name;

@@ -58,7 +58,7 @@ static void print_help(void)
          "Runs a CUDA program and its children on simulated GPUs. Its times are not a GPU's.\n\n"
          "  --box NAME       one of the boxes below, or the path of a box file\n"
          "  --set KEY=VALUE  changes an option of the box\n"
-         "  --stats FILE     writes each GPU's bytes, launches and calls as JSON\n"
+         "  --stats FILE     writes each GPU's bytes, launches, calls and trips as JSON\n"
          "  --trace FILE     writes each operation and what it waits for, as lines of JSON\n\n"
          "Example: gpusim --box 2x4090 --set queues=1 -- shmccl run -n 2 ./train\n\n"
          "The exit status is the command's, or 125 if that is 0 and the command broke a rule of CUDA.\n\n"
@@ -122,6 +122,7 @@ static void parse_arguments(int count, char **arguments, request *wanted)
         errx(STATUS_USAGE, "%s is missing; see gpusim --help", wanted->box_name ? "COMMAND" : "--box NAME");
     wanted->command = arguments + optind;
     load_box(&wanted->box, wanted->box_name);
+    wanted->box.count_trips |= wanted->stats_path != NULL;
 
     /* A second pass, so that --set wins over the box wherever it stands. */
     optind = 0;
@@ -157,6 +158,13 @@ static void set_topology(const char *name)
     snprintf(beside, sizeof beside, "%s/boxes/%s", sim_folder, name);
     if (!realpath(access(beside, F_OK) == 0 ? beside : name, path) || setenv("HWLOC_XMLFILE", path, 1) != 0)
         err(STATUS_USAGE, "cannot use the topology %s", name);
+}
+
+/* The library would otherwise time the simulator, and choose other plans in each run. */
+static void set_link(const char *figures)
+{
+    if (*figures && setenv("SHMCCL_LINK", figures, 0) != 0)
+        err(STATUS_SIMULATOR, "cannot set the environment");
 }
 
 static bool write_stats(const request *wanted, const run_state *state)
@@ -204,6 +212,7 @@ int main(int count, char **arguments)
     find_sim_folder();
     parse_arguments(count, arguments, &wanted);
     set_topology(wanted.box.topology);
+    set_link(wanted.box.link);
     run_file file;
     if (!run_file_create(&file))
         return STATUS_SIMULATOR;

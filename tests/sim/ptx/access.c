@@ -274,6 +274,10 @@ void ptx_execute_fence(ptx_warp *warp, const ptx_instruction *instruction, uint3
 {
     const ptx_access *access = &instruction->access;
     const ptx_launch *launch = &warp->grid->launch;
+    FOR_EACH_LANE (lane, ptx_is_system_fence(instruction) ? lanes : 0) {
+        warp->system_fences[lane]++;
+        warp->grid->costs.system_fences = MAX(warp->grid->costs.system_fences, warp->system_fences[lane]);
+    }
     if (access->releases && access->scope == SCOPE_SYSTEM && launch->on_system_release)
         launch->on_system_release(launch->context);
     if (access->releases && access->scope == SCOPE_SYSTEM)

@@ -1,5 +1,6 @@
 /* Block barriers. A warp has arrived once all of its live lanes have, and threads that have ended are not
  * waited for. */
+#include "trips.h"
 #include "weak_memory.h"
 
 typedef struct {
@@ -38,6 +39,8 @@ static void update_barrier(ptx_warp *warp, uint32_t number)
     if (warps == 0 || !is_complete)
         return;
 
+    if (block->trips)
+        ptx_trips_synchronize(block->warps, barrier->arrived, warp->grid->warp_count);
     barrier_count count = {0};
     FOR_EACH_LANE (index, warps) {
         count.threads += (uint32_t)__builtin_popcount(barrier->arrived[index]);

@@ -106,8 +106,10 @@ static void read_elements(ptx_decoder *decoder, ptx_operand (*read)(ptx_decoder 
 static void emit_fence(ptx_decoder *decoder, ptx_scope scope, bool acquires, bool releases)
 {
     ptx_access access = {.scope = scope, .acquires = acquires, .releases = releases};
+    bool is_statement = ptx_opcode_is(decoder, "membar") || ptx_opcode_is(decoder, "fence");
     if (scope != SCOPE_BLOCK && (acquires || releases))
-        ptx_emit(decoder, (ptx_instruction){.execute = ptx_execute_fence, .access = access});
+        ptx_emit(decoder,
+                 (ptx_instruction){.execute = ptx_execute_fence, .variant = is_statement, .access = access});
 }
 
 void ptx_decode_load(ptx_decoder *decoder)

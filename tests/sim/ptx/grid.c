@@ -2,6 +2,7 @@
 #include <fenv.h>
 
 #include "peer_writes.h"
+#include "trips.h"
 #include "weak_memory.h"
 
 enum {
@@ -70,6 +71,8 @@ static ptx_block *start_block(ptx_grid *grid, uint64_t number)
             .paths = {{0, lanes, PATH_READY}},
         };
     }
+    if (grid->launch.counts_trips)
+        ptx_trips_begin_block(block, grid);
     return block;
 }
 
@@ -77,6 +80,7 @@ static void free_memory_model_state(ptx_block *block)
 {
     g_free(g_steal_pointer(&block->shadow_bytes));
     ptx_polls_free(g_steal_pointer(&block->polls));
+    ptx_trips_free(g_steal_pointer(&block->trips));
     ptx_weak_free(g_steal_pointer(&block->weak));
 }
 
@@ -244,6 +248,11 @@ ptx_grid *ptx_grid_create(const ptx_kernel *kernel, const ptx_launch *launch)
 const ptx_traffic *ptx_grid_traffic(const ptx_grid *grid)
 {
     return &grid->traffic;
+}
+
+ptx_costs ptx_grid_costs(const ptx_grid *grid)
+{
+    return grid->costs;
 }
 
 void ptx_grid_free(ptx_grid *grid)

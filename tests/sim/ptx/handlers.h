@@ -36,7 +36,19 @@ typedef enum {
 ptx_handler ptx_execute_load;   /* elements, address */
 ptx_handler ptx_execute_store;  /* address, elements */
 ptx_handler ptx_execute_atomic; /* old value, address, b, c; a ptx_atomic in `variant` */
-ptx_handler ptx_execute_fence;
+ptx_handler ptx_execute_fence;  /* `variant` is 1 for a fence statement, and 0 for a part of an access */
+
+/* The acquiring part of a load or an atomic is no fence on a GPU. */
+static inline bool ptx_is_fence(const ptx_instruction *instruction)
+{
+    return instruction->execute == ptx_execute_fence &&
+           (instruction->variant || instruction->access.releases);
+}
+
+static inline bool ptx_is_system_fence(const ptx_instruction *instruction)
+{
+    return ptx_is_fence(instruction) && instruction->access.scope == SCOPE_SYSTEM;
+}
 
 /* ---- barriers.c ---- */
 

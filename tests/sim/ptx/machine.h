@@ -26,6 +26,7 @@ typedef struct {
 typedef struct ptx_block ptx_block;
 typedef struct ptx_shadow_byte ptx_shadow_byte;
 typedef struct ptx_polls ptx_polls;
+typedef struct ptx_trips ptx_trips;
 typedef struct ptx_weak ptx_weak;
 
 struct ptx_warp {
@@ -40,6 +41,7 @@ struct ptx_warp {
     uint32_t path_count;
     ptx_path paths[WARP_SIZE];                      /* all but the running one */
     uint32_t inputs[WARP_SIZE], members[WARP_SIZE]; /* of lanes at a collective */
+    uint32_t system_fences[WARP_SIZE];
 };
 
 typedef struct {
@@ -57,6 +59,7 @@ struct ptx_block {
     uint32_t barriers_passed; /* of the block, or of any of its warps */
     ptx_shadow_byte *shadow_bytes;
     ptx_polls *polls;
+    ptx_trips *trips; /* NULL unless they are counted */
     ptx_weak *weak;
     ptx_barrier barriers[BARRIER_COUNT];
     ptx_warp warps[];
@@ -89,6 +92,7 @@ struct ptx_grid {
     uint64_t epoch;       /* grows with each slice, and with any event that could end a wait */
     uint32_t idle_slices; /* in a row */
     ptx_traffic traffic;
+    ptx_costs costs;
     GArray *in_flight; /* NULL unless stores to peers may be delayed */
     uint64_t releases, next_delayed_release;
     bool is_delaying;

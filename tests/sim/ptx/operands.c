@@ -211,6 +211,8 @@ static ptx_instruction *last_instruction(ptx_decoder *decoder)
 ptx_instruction *ptx_emit(ptx_decoder *decoder, ptx_instruction instruction)
 {
     instruction.statement = (uint32_t)(decoder->reader.statement - decoder->reader.text);
+    instruction.only_moves =
+        instruction.destination_count > 0 && (ptx_opcode_is(decoder, "mov") || ptx_opcode_is(decoder, "ld"));
     g_array_append_val(decoder->kernel->program.code, instruction);
     return last_instruction(decoder);
 }

@@ -86,6 +86,7 @@ struct ptx_instruction {
     ptx_operand operands[MAX_OPERANDS]; /* destinations, then sources */
     uint32_t statement;                 /* its offset in the module's text */
     uint8_t flow, destination_count, variant, type;
+    bool only_moves; /* it is part of a mov or ld statement, and computes nothing */
     ptx_access access;
 };
 

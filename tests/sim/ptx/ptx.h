@@ -122,6 +122,7 @@ typedef struct {
     uint64_t seed;            /* decides junk, the turns of blocks and warps, and weak-memory choices */
     bool strong_memory;       /* switches off the weak-memory model and the search for races */
     bool late_peer_writes;    /* see ptx_grid_land_writes; part of the weak-memory model */
+    bool counts_trips;        /* see ptx_costs; it slows the run */
     ptx_resolver *resolve;
     void (*on_system_release)(void *context); /* called before each such release; may be NULL */
     void *context;                            /* passed to both callbacks */
@@ -155,6 +156,14 @@ bool ptx_grid_has_writes_in_flight(const ptx_grid *grid);
 
 /* The totals since the grid was made. */
 const ptx_traffic *ptx_grid_traffic(const ptx_grid *grid);
+
+typedef struct {
+    uint32_t system_fences; /* the most that one thread ran, releases at system scope included */
+    uint32_t link_trips; /* the longest chain of those and of reads across a link; 0 without counts_trips */
+} ptx_costs;
+
+/* For a grid that has ended. */
+ptx_costs ptx_grid_costs(const ptx_grid *grid);
 
 /* May be called on a grid that has not ended; stores that it has not published are lost. */
 void ptx_grid_free(ptx_grid *grid);

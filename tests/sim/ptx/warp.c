@@ -1,6 +1,6 @@
 /* Runs the paths of one warp. The ready path at the lowest instruction goes first, which
  * makes paths reconverge. */
-#include "machine.h"
+#include "trips.h"
 
 /* After this many instructions, a path yields to the other paths of its warp. */
 enum {
@@ -51,13 +51,24 @@ static ptx_path take_lowest_path(ptx_warp *warp, uint32_t *next_ready)
     return lowest;
 }
 
+/* A pause at a store would let the warp's other paths go first, and so change its count of trips. */
+static void pause_other_paths(ptx_warp *warp)
+{
+    for (uint32_t i = 0; i < warp->path_count; i++)
+        if (warp->paths[i].state == PATH_READY)
+            warp->paths[i].state = PATH_ASLEEP;
+}
+
 /* Runs until the path splits, waits, ends, reaches `stop` or has used the budget. Returns what it used. */
 static uint32_t run_path(ptx_warp *warp, ptx_path path, uint32_t stop, uint32_t budget)
 {
     const ptx_instruction *code = warp->grid->code;
+    const bool counts_trips = warp->block->trips != NULL;
     uint32_t used = 0;
     for (; used < budget && path.position < stop && path.state == PATH_READY; used++) {
         const ptx_instruction *instruction = &code[path.position++];
+        if (counts_trips)
+            ptx_trips_issue(warp, instruction, path.lanes);
         if (instruction->flow == FLOW_NEXT) {
             instruction->execute(warp, instruction, path.lanes);
         } else if (instruction->flow == FLOW_BRANCH) {
@@ -76,6 +87,8 @@ static uint32_t run_path(ptx_warp *warp, ptx_path path, uint32_t stop, uint32_t 
                 warp->should_sleep = false;
                 warp->failed_polls = 0;
                 path.state = PATH_ASLEEP;
+                if (counts_trips && instruction->execute == ptx_execute_store)
+                    pause_other_paths(warp);
             }
         } else {
             instruction->execute(warp, instruction, path.lanes);

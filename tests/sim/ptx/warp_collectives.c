@@ -1,5 +1,6 @@
 /* Shuffles, votes and warp barriers. Each lane records its input and waits until all live lanes in its member
  * mask have arrived with the same mask, possibly at another instruction. */
+#include "trips.h"
 #include "weak_memory.h"
 
 enum {
@@ -60,6 +61,8 @@ static uint32_t result_for(ptx_warp *warp, const ptx_instruction *instruction, u
 
 static void complete_group(ptx_warp *warp, uint32_t group)
 {
+    if (warp->block->trips)
+        ptx_trips_synchronize(warp, &group, 1);
     for (uint32_t i = warp->path_count; i-- > 0;) {
         ptx_path path = warp->paths[i];
         uint32_t lanes = path.lanes & group;

@@ -36,8 +36,22 @@ bool capture_is_building(const graph *unfinished)
     return false;
 }
 
+static void free_reported_arrays(stream *asked)
+{
+    free(asked->reported_nodes);
+    free(asked->reported_edges);
+    asked->reported_nodes = asked->reported_edges = NULL;
+}
+
+static void stop_capturing(stream *leaving)
+{
+    free_reported_arrays(leaving);
+    leaving->capture = NULL;
+}
+
 void capture_add(stream *target, operation *work, int also_after)
 {
+    free_reported_arrays(target);
     target->capture_tail = graph_add(target->capture->graph, work, target->capture_tail, also_after);
 }
 
@@ -84,7 +98,7 @@ static void remove_capture(capture *self)
     stream *each;
     LIST_FOREACH (each, &all_streams, link)
         if (each->capture == self)
-            each->capture = NULL;
+            stop_capturing(each);
     LIST_REMOVE(self, link);
     free(self);
 }
@@ -92,7 +106,7 @@ static void remove_capture(capture *self)
 void capture_leave(stream *leaving)
 {
     capture *self = leaving->capture;
-    leaving->capture = NULL;
+    stop_capturing(leaving);
     if (self && self->origin == leaving) {
         graph_free(self->graph);
         remove_capture(self);
@@ -202,8 +216,27 @@ static cudaError_t end(cudaStream_t handle, cudaGraph_t *result)
     return error;
 }
 
-static cudaError_t describe(cudaStream_t handle, enum cudaStreamCaptureStatus *status, unsigned long long *id,
-                            cudaGraph_t *unfinished)
+/* The optional outputs of cudaStreamGetCaptureInfo. */
+typedef struct {
+    unsigned long long *id;
+    cudaGraph_t *graph;
+    const cudaGraphNode_t **nodes;
+    size_t *node_count;
+} capture_outputs;
+
+static void report_dependencies(stream *asked, capture_outputs outputs)
+{
+    size_t count;
+    free_reported_arrays(asked);
+    asked->reported_nodes = graph_handles_at(asked->capture->graph, asked->capture_tail, &count);
+    if (outputs.nodes)
+        *outputs.nodes = asked->reported_nodes;
+    if (outputs.node_count)
+        *outputs.node_count = count;
+}
+
+static cudaError_t describe(cudaStream_t handle, enum cudaStreamCaptureStatus *status,
+                            capture_outputs outputs)
 {
     stream *asked;
     cudaError_t error = status ? stream_find(handle, &asked) : cudaErrorInvalidValue;
@@ -217,16 +250,13 @@ static cudaError_t describe(cudaStream_t handle, enum cudaStreamCaptureStatus *s
         return cudaSuccess;
     }
     *status = cudaStreamCaptureStatusActive;
-    if (id)
-        *id = self->id;
-    if (unfinished)
-        *unfinished = self->graph;
+    if (outputs.id)
+        *outputs.id = self->id;
+    if (outputs.graph)
+        *outputs.graph = self->graph;
+    if (outputs.nodes || outputs.node_count)
+        report_dependencies(asked, outputs);
     return cudaSuccess;
-}
-
-static cudaError_t refuse_nodes(void)
-{
-    return violation(cudaErrorNotSupported, "%s: the nodes of a capture are not simulated", call_name());
 }
 
 static cudaError_t exchange_mode(enum cudaStreamCaptureMode *mode)
@@ -251,23 +281,39 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t *result)
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t handle, enum cudaStreamCaptureStatus *status)
 {
-    return CALL(describe(handle, status, NULL, NULL));
+    return CALL(describe(handle, status, (capture_outputs){0}));
 }
 
 #if CUDART_VERSION >= 13000
+/* All edges are plain ones, whose data is zeros. */
+static cudaError_t describe_with_edges(cudaStream_t handle, enum cudaStreamCaptureStatus *status,
+                                       capture_outputs outputs, const cudaGraphEdgeData **edges)
+{
+    if (!edges)
+        return describe(handle, status, outputs);
+    size_t count = 0;
+    outputs.node_count = outputs.node_count ? outputs.node_count : &count;
+    stream *asked;
+    cudaError_t error = outputs.nodes ? describe(handle, status, outputs) : cudaErrorInvalidValue;
+    if (!error && *status == cudaStreamCaptureStatusActive && !stream_find(handle, &asked))
+        *edges = asked->reported_edges = allocate_zeroed((*outputs.node_count + 1) * sizeof **edges);
+    return error;
+}
+
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, enum cudaStreamCaptureStatus *status,
                                      unsigned long long *id, cudaGraph_t *unfinished,
                                      const cudaGraphNode_t **nodes, const cudaGraphEdgeData **edges,
                                      size_t *node_count)
 {
-    return CALL(nodes || edges || node_count ? refuse_nodes() : describe(handle, status, id, unfinished));
+    return CALL(
+        describe_with_edges(handle, status, (capture_outputs){id, unfinished, nodes, node_count}, edges));
 }
 #else
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, enum cudaStreamCaptureStatus *status,
                                      unsigned long long *id, cudaGraph_t *unfinished,
                                      const cudaGraphNode_t **nodes, size_t *node_count)
 {
-    return CALL(nodes || node_count ? refuse_nodes() : describe(handle, status, id, unfinished));
+    return CALL(describe(handle, status, (capture_outputs){id, unfinished, nodes, node_count}));
 }
 #endif
 

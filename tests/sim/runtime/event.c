@@ -55,11 +55,16 @@ static void bind_wait(operation *work)
 static const operation_type record_type = {.label = "event record", .bind = bind_record};
 static const operation_type wait_type = {.label = "event wait", .bind = bind_wait};
 
+static operation *operation_on(const event *self, const operation_type *type, int gpu)
+{
+    operation *work = operation_create(type, gpu, sizeof(cudaEvent_t));
+    *(cudaEvent_t *)operation_payload(work) = self->handle;
+    return work;
+}
+
 static cudaError_t submit(const operation_type *type, const event *self, stream *target)
 {
-    operation *work = operation_create(type, target->gpu, sizeof(cudaEvent_t));
-    *(cudaEvent_t *)operation_payload(work) = self->handle;
-    return stream_submit(target, work);
+    return stream_submit(target, operation_on(self, type, target->gpu));
 }
 
 static void release(event *self)
@@ -132,6 +137,16 @@ static cudaError_t record(cudaEvent_t handle, cudaStream_t stream_handle, unsign
         return submit(&record_type, self, target);
     self->captured = capture_point_of(target);
     return cudaSuccess;
+}
+
+static cudaError_t add_record_node(cudaGraphNode_t *added, graph *target, const cudaGraphNode_t *dependencies,
+                                   size_t count, const event *self)
+{
+    if (!added || !target || !self || (count && !dependencies))
+        return cudaErrorInvalidValue;
+    cudaGraphNode_t leaf =
+        graph_add_leaf(target, operation_on(self, &record_type, self->gpu), dependencies, count);
+    return leaf ? SET_OUTPUT(added, leaf) : cudaErrorInvalidValue;
 }
 
 static cudaError_t wait_in_stream(cudaStream_t stream_handle, cudaEvent_t handle, unsigned flags)
@@ -213,6 +228,12 @@ cudaError_t cudaEventRecord(cudaEvent_t handle, cudaStream_t stream_handle)
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t handle, cudaStream_t stream_handle, unsigned flags)
 {
     return CALL(record(handle, stream_handle, flags));
+}
+
+cudaError_t cudaGraphAddEventRecordNode(cudaGraphNode_t *added, cudaGraph_t target,
+                                        const cudaGraphNode_t *dependencies, size_t count, cudaEvent_t handle)
+{
+    return CALL(add_record_node(added, graph_find(target, false), dependencies, count, find(handle)));
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream_handle, cudaEvent_t handle, unsigned flags)

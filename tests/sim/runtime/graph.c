@@ -4,12 +4,15 @@
 
 typedef struct {
     operation *work;
-    int dependencies[2];
+    int *dependencies;
+    size_t dependency_count;
+    bool is_leaf;
 } node;
 
 /* An executable graph is a copy, marked as such. */
 struct CUgraph_st {
     LIST_ENTRY(CUgraph_st) link;
+    uint32_t id;
     bool is_executable;
     node *nodes;
     int node_count;
@@ -17,10 +20,12 @@ struct CUgraph_st {
 };
 
 static LIST_HEAD(, CUgraph_st) graphs;
+static uint32_t last_id;
 
 graph *graph_create(void)
 {
     graph *self = allocate_zeroed(sizeof *self);
+    self->id = ++last_id;
     LIST_INSERT_HEAD(&graphs, self, link);
     return self;
 }
@@ -28,18 +33,92 @@ graph *graph_create(void)
 void graph_free(graph *self)
 {
     LIST_REMOVE(self, link);
-    for (int i = 0; i < self->node_count; i++)
+    for (int i = 0; i < self->node_count; i++) {
         operation_release(self->nodes[i].work);
+        free(self->nodes[i].dependencies);
+    }
     operation_release(self->last_launch);
     free(self->nodes);
     free(self);
 }
 
+static int append(graph *self, operation *work, const int *dependencies, size_t count)
+{
+    node added = {.work = work, .dependencies = allocate_zeroed((count + 1) * sizeof(int))};
+    for (size_t i = 0; i < count; i++)
+        if (dependencies[i] != NO_NODE)
+            added.dependencies[added.dependency_count++] = dependencies[i];
+    self->nodes = reserve_one_more(self->nodes, self->node_count, sizeof *self->nodes);
+    self->nodes[self->node_count] = added;
+    return self->node_count++;
+}
+
 int graph_add(graph *self, operation *work, int first_dependency, int second_dependency)
 {
-    self->nodes = reserve_one_more(self->nodes, self->node_count, sizeof *self->nodes);
-    self->nodes[self->node_count] = (node){work, {first_dependency, second_dependency}};
-    return self->node_count++;
+    return append(self, work, (int[]){first_dependency, second_dependency}, 2);
+}
+
+static bool is_marker(const node *self)
+{
+    return self->work->type == &marker_type;
+}
+
+/* A handle names its graph too, so one from an earlier capture is always detected. */
+static cudaGraphNode_t handle_of(const graph *self, int index)
+{
+    return (cudaGraphNode_t)((uintptr_t)self->id << 32 | (uint32_t)index);
+}
+
+static int index_of(const graph *self, cudaGraphNode_t handle)
+{
+    uintptr_t index = (uintptr_t)handle - (uintptr_t)handle_of(self, 0);
+    return index < (uintptr_t)self->node_count && !is_marker(&self->nodes[index]) ? (int)index : NO_NODE;
+}
+
+cudaGraphNode_t graph_add_leaf(graph *self, operation *work, const cudaGraphNode_t *dependencies,
+                               size_t count)
+{
+    int *indices = allocate_zeroed((count + 1) * sizeof *indices);
+    bool are_valid = true;
+    for (size_t i = 0; i < count && are_valid; i++) {
+        indices[i] = index_of(self, dependencies[i]);
+        are_valid = indices[i] != NO_NODE;
+        for (size_t j = 0; j < i; j++)
+            are_valid = are_valid && indices[j] != indices[i];
+    }
+    int leaf = are_valid ? append(self, work, indices, count) : NO_NODE;
+    free(indices);
+    if (leaf == NO_NODE) {
+        operation_release(work);
+        return NULL;
+    }
+    self->nodes[leaf].is_leaf = true;
+    return handle_of(self, leaf);
+}
+
+static void reach_dependencies(const node *self, bool *is_reached)
+{
+    for (size_t i = 0; i < self->dependency_count; i++)
+        is_reached[self->dependencies[i]] = true;
+}
+
+cudaGraphNode_t *graph_handles_at(const graph *self, int last, size_t *count)
+{
+    cudaGraphNode_t *handles = NULL;
+    bool *is_reached = allocate_zeroed(self->node_count + 1);
+    *count = 0;
+    for (int i = last; i >= 0; i--) {
+        if (i != last && !is_reached[i])
+            continue;
+        if (is_marker(&self->nodes[i])) {
+            reach_dependencies(&self->nodes[i], is_reached);
+        } else {
+            handles = reserve_one_more(handles, *count, sizeof(cudaGraphNode_t));
+            handles[(*count)++] = handle_of(self, i);
+        }
+    }
+    free(is_reached);
+    return handles;
 }
 
 bool graph_ends_at(const graph *self, int last)
@@ -48,13 +127,10 @@ bool graph_ends_at(const graph *self, int last)
     bool ends = true;
     for (int i = self->node_count - 1; i >= 0; i--) {
         const node *each = &self->nodes[i];
-        if (i != last && !is_reached[i]) {
-            ends = ends && each->work->type == &marker_type;
-            continue;
-        }
-        for (int j = 0; j < 2; j++)
-            if (each->dependencies[j] != NO_NODE)
-                is_reached[each->dependencies[j]] = true;
+        if (i == last || is_reached[i])
+            reach_dependencies(each, is_reached);
+        else
+            ends = ends && (is_marker(each) || each->is_leaf);
     }
     free(is_reached);
     return ends;
@@ -84,7 +160,7 @@ graph *graph_instantiate(const graph *original)
     self->is_executable = true;
     for (int i = 0; i < original->node_count; i++) {
         const node *each = &original->nodes[i];
-        graph_add(self, operation_retain(each->work), each->dependencies[0], each->dependencies[1]);
+        append(self, operation_retain(each->work), each->dependencies, each->dependency_count);
     }
     return self;
 }
@@ -100,9 +176,8 @@ static void replay(const graph *self, operation *start, operation *end)
         copies[i] = operation_clone(each->work);
         copies[i]->is_deferred = is_deferred || each->work->is_deferred;
         operation_depend_on(copies[i], process.box.queues && i > 0 ? copies[i - 1] : start);
-        for (int j = 0; j < 2; j++)
-            if (each->dependencies[j] != NO_NODE)
-                operation_depend_on(copies[i], copies[each->dependencies[j]]);
+        for (size_t j = 0; j < each->dependency_count; j++)
+            operation_depend_on(copies[i], copies[each->dependencies[j]]);
         engine_submit(copies[i]);
         operation_depend_on(end, copies[i]);
     }

@@ -17,7 +17,17 @@ graph *graph_find(const void *handle, bool is_executable);
 /* Takes over the reference to `work`, and returns the new node. Either dependency may be NO_NODE. */
 int graph_add(graph *self, operation *work, int first_dependency, int second_dependency);
 
-/* Whether every node but the markers is `last` or an ancestor of it. If not, a branch was not joined. */
+/* Adds a node that need not be joined, and takes over the reference to `work`. Returns its handle, or NULL if
+ * a dependency is named twice or is no node of this graph. */
+cudaGraphNode_t graph_add_leaf(graph *self, operation *work, const cudaGraphNode_t *dependencies,
+                               size_t count);
+
+/* The handles of the nodes that `last` stands for, in an array that the caller frees. CUDA has no node for a
+ * marker, so that stands for its dependencies. */
+cudaGraphNode_t *graph_handles_at(const graph *self, int last, size_t *count);
+
+/* Whether every node but the markers and leaves is `last` or an ancestor of it. If not, a branch was not
+ * joined. */
 bool graph_ends_at(const graph *self, int last);
 
 /* Makes the executable copy of a graph. */

@@ -211,6 +211,7 @@ static step_result step(operation *work)
         self->launch.parameters = self->parameters;
         self->launch.context = work;
         self->launch.seed = seeded_number(work->sequence);
+        self->launch.counts_trips = process.box.count_trips;
         self->grid = ptx_grid_create(self->code, &self->launch);
     }
     ptx_fault fault;
@@ -221,8 +222,11 @@ static step_result step(operation *work)
     if (result == PTX_RUN_POLLING && !has_written)
         return keep_waiting(work);
     self->polling_since = 0;
-    if (result == PTX_RUN_DONE)
+    if (result == PTX_RUN_DONE) {
+        card->link_trips += ptx_grid_costs(self->grid).link_trips;
+        card->system_fences += ptx_grid_costs(self->grid).system_fences;
         self->ends_at = now_nanoseconds() + (work->late.address ? LATE_WRITE_NANOSECONDS : 0);
+    }
     return is_complete(self) ? STEP_DONE : STEP_PROGRESSED;
 }
 

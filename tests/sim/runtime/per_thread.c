@@ -20,6 +20,10 @@ VARIANT(cudaMemset_ptds, (void *to, int value, size_t size),
         CALL(set_memory(to, value, size, cudaStreamPerThread, COPY_SYNCHRONOUS)))
 PER_THREAD(cudaMemcpyAsync, (void *to, const void *from, size_t size, enum cudaMemcpyKind kind, cudaStream_t on),
            (to, from, size, kind, OWN(on)))
+PER_THREAD(cudaMemcpy2DAsync,
+           (void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t height,
+            enum cudaMemcpyKind kind, cudaStream_t on),
+           (to, to_pitch, from, from_pitch, width, height, kind, OWN(on)))
 PER_THREAD(cudaMemcpyPeerAsync,
            (void *to, int to_device, const void *from, int from_device, size_t size, cudaStream_t on),
            (to, to_device, from, from_device, size, OWN(on)))

@@ -15,6 +15,8 @@ typedef struct CUstream_st {
     uint64_t backlog;
     capture *capture; /* NULL unless it is being captured */
     int capture_tail; /* its last node there */
+    /* The arrays that cudaStreamGetCaptureInfo last returned, until the stream's dependencies change. */
+    void *reported_nodes, *reported_edges;
 } stream;
 
 LIST_HEAD(stream_list, CUstream_st);

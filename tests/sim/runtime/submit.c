@@ -12,6 +12,7 @@ cudaError_t stream_submit(stream *self, operation *work)
 {
     if (self->capture) {
         work->is_deferred = stream_is_slow(self);
+        process.run->gpus[self->gpu].captured_nodes++;
         capture_add(self, work, NO_NODE);
         return cudaSuccess;
     }

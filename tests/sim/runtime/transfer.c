@@ -13,7 +13,7 @@ enum {
 
 typedef struct {
     transfer_end destination, source;
-    size_t remaining;
+    size_t width, remaining;
     char staged[];
 } transfer;
 
@@ -24,9 +24,11 @@ typedef struct {
     int gpu;
 } place;
 
-static bool locate(operation *work, transfer_end end, size_t offset, size_t size, place *found)
+/* `position` counts the bytes of the copy before the chunk, which lies inside one row. */
+static bool locate(operation *work, transfer_end end, size_t position, size_t size, place *found)
 {
     transfer *self = operation_payload(work);
+    const size_t offset = position / self->width * end.pitch + position % self->width;
     *found = (place){.gpu = end.kind == END_VALUE ? work->gpu : ON_HOST};
     if (end.kind == END_PAGEABLE || end.kind == END_STAGED)
         found->bytes = (end.kind == END_STAGED ? self->staged : (char *)end.address) + offset;
@@ -124,7 +126,8 @@ static void corrupt(char *bytes, size_t size)
 static step_result step(operation *work)
 {
     transfer *self = operation_payload(work);
-    size_t size = self->remaining < CHUNK_SIZE ? self->remaining : CHUNK_SIZE;
+    size_t left_in_row = (self->remaining - 1) % self->width + 1;
+    size_t size = left_in_row < CHUNK_SIZE ? left_in_row : CHUNK_SIZE;
     size_t offset = self->remaining - size;
     place to, from;
     if (!locate(work, self->destination, offset, size, &to) ||
@@ -171,14 +174,19 @@ static const char *label_of(transfer_end destination, transfer_end source)
     return is_on_host(destination) ? "copy up" : "copy down";
 }
 
-operation *transfer_create(int gpu, transfer_end destination, transfer_end source, size_t size)
+operation *transfer_create(int gpu, transfer_end destination, transfer_end source, transfer_shape shape)
 {
+    const size_t size = shape.width * shape.rows;
     size_t staged_size = source.kind == END_STAGED ? size : 0;
     operation *work = operation_create(&transfer_type, gpu, sizeof(transfer) + staged_size);
     work->label = label_of(destination, source);
     transfer *self = operation_payload(work);
-    *self = (transfer){.destination = destination, .source = source, .remaining = size};
-    if (staged_size)
-        memcpy(self->staged, (const void *)source.address, staged_size);
+    *self = (transfer){.destination = destination, .source = source, .width = shape.width, .remaining = size};
+    if (source.kind != END_STAGED)
+        return work;
+    for (size_t row = 0; row < shape.rows; row++)
+        memcpy(self->staged + row * shape.width, (const char *)source.address + row * source.pitch,
+               shape.width);
+    self->source.pitch = shape.width;
     return work;
 }

@@ -1,5 +1,5 @@
-/* The copy engines: operations that move or set bytes. The last chunk goes first, since CUDA promises no
- * order inside one copy. */
+/* The copy engines: operations that move or set bytes. The last row and the last chunk go first, since CUDA
+ * promises no order inside one copy. */
 #pragma once
 
 #include "runtime/engine.h"
@@ -14,6 +14,12 @@ typedef enum {
 typedef struct {
     transfer_end_kind kind;
     uint64_t address;
+    size_t pitch; /* from one row to the next */
 } transfer_end;
 
-operation *transfer_create(int gpu, transfer_end destination, transfer_end source, size_t size);
+/* A plain copy has one row. */
+typedef struct {
+    size_t width, rows;
+} transfer_shape;
+
+operation *transfer_create(int gpu, transfer_end destination, transfer_end source, transfer_shape shape);

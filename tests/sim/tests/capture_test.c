@@ -122,6 +122,88 @@ Test(capture, external_events_bind_at_each_launch)
         OK(cudaGraphLaunch(executable, origin));
         WAITS_FOR(closed, cudaEventSynchronize(done));
     }
+    cr_assert_eq(gpusim_count("captured_nodes", 0), 2);
+}
+
+typedef struct {
+    cudaGraph_t graph;
+    const cudaGraphNode_t *nodes;
+    size_t count;
+} frontier;
+
+static frontier frontier_of(cudaStream_t stream)
+{
+    frontier found;
+    enum cudaStreamCaptureStatus status;
+    OK(cudaStreamGetCaptureInfo(stream, &status, NULL, &found.graph, &found.nodes, NULL, &found.count));
+    return found;
+}
+
+static cudaGraphNode_t add_leaf(cudaStream_t stream, cudaEvent_t recorded)
+{
+    cudaGraphNode_t leaf;
+    frontier now = frontier_of(stream);
+    OK(cudaGraphAddEventRecordNode(&leaf, now.graph, now.nodes, now.count, recorded));
+    return leaf;
+}
+
+Test(capture, a_leaf_records_its_event_after_its_dependencies_alone)
+{
+    cudaEvent_t done = new_event(), later = new_event();
+    begin(origin);
+    cr_assert_eq(frontier_of(origin).count, 0);
+    order(origin, branch);
+    OK(stream_wait(origin, words, 1));
+    OK(stream_wait(branch, words + 1, 1));
+    order(branch, origin);
+    order(branch, origin);
+    cr_assert_eq(frontier_of(origin).count, 2);
+    cudaGraphNode_t leaf = add_leaf(origin, done);
+    OK(cudaGraphAddEventRecordNode(&leaf, frontier_of(origin).graph, &leaf, 1, later));
+    cr_assert_eq(frontier_of(origin).count, 2);
+    OK(stream_wait(origin, words + 2, 1));
+    cudaGraphExec_t executable = end();
+    cr_assert_eq(gpusim_count("captured_nodes", 0), 3);
+    for (int last = 0; last < 2; last++) {
+        words[last] = words[2] = 0;
+        words[1 - last] = 1;
+        OK(cudaGraphLaunch(executable, origin));
+        WAITS_FOR(words + last, cudaEventSynchronize(last ? later : done));
+        WAITS_FOR(words + 2, cudaStreamSynchronize(origin));
+    }
+}
+
+Test(capture, a_leaf_needs_distinct_nodes_of_its_graph_and_joins_no_branch)
+{
+    begin(origin);
+    order(origin, branch);
+    OK(cudaMemsetAsync(words, 0, 4, branch));
+    cudaGraphNode_t leaf = add_leaf(branch, event), added;
+    cudaGraph_t graph = frontier_of(origin).graph;
+    FAILS(1, cudaGraphAddEventRecordNode(&added, graph, (cudaGraphNode_t[]){leaf, leaf}, 2, event));
+    FAILS(1, cudaGraphAddEventRecordNode(&added, graph, NULL, 1, event));
+    FAILS(1, cudaGraphAddEventRecordNode(&added, graph, NULL, 0, NULL));
+    check_ends_with(904, origin);
+
+    begin(origin);
+    add_leaf(origin, event);
+    add_leaf(origin, event);
+    FAILS(1, cudaGraphAddEventRecordNode(&added, frontier_of(origin).graph, &leaf, 1, event));
+    check_ends_with(0, origin);
+}
+
+Test(capture, a_2d_copy_is_replayed)
+{
+    uint32_t *device = device_words(2);
+    begin(origin);
+    OK(cudaMemcpy2DAsync(device, 4, words, 8, 4, 2, cudaMemcpyDefault, origin));
+    OK(cudaMemcpy2DAsync(words + 4, 12, device, 4, 4, 2, cudaMemcpyDefault, origin));
+    cudaGraphExec_t executable = end();
+    words[0] = 5;
+    words[2] = 6;
+    OK(cudaGraphLaunch(executable, origin));
+    OK(cudaStreamSynchronize(origin));
+    cr_assert_arr_eq(words + 4, ((uint32_t[]){5, 0, 0, 6}), 16);
 }
 
 Test(capture, launches_of_one_graph_never_overlap)

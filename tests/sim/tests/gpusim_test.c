@@ -71,6 +71,16 @@ Test(gpusim, set_wins_over_the_box)
                  "3 x Card (simulated)");
 }
 
+Test(gpusim, exports_the_links_figures_unless_they_are_set)
+{
+    unsetenv("SHMCCL_LINK");
+    check_script("\"$gpusim\" --box 1x4090 printenv SHMCCL_LINK", 0,
+                 "copy:22,duplex:14,read:18,write:20,trip:1.2,call:3,cpu:8\n");
+    check_script("\"$gpusim\" --box 4x4090-slow-reads printenv SHMCCL_LINK", 0, ",read:2,");
+    check_script("SHMCCL_LINK=mine \"$gpusim\" --box 4x4090-x4 printenv SHMCCL_LINK", 0, "mine\n");
+    check_script("\"$gpusim\" --box 1x4090 --set link= printenv SHMCCL_LINK", 1, "");
+}
+
 Test(gpusim, returns_the_commands_status_and_then_prints_the_seed)
 {
     check_script("\"$gpusim\" --box 1x4090 --set seed=77 -- sh -c 'exit 9'", 9, "seed=77");

@@ -192,3 +192,16 @@ Test(kernel, kernels_of_eight_processes_can_spin_on_each_other)
     cr_assert_eq(ring_flags[RANKS - 1], ROUNDS);
     cr_assert_eq(run->gpus[0].bytes_up, RANKS * ROUNDS * 4);
 }
+
+Test(kernel, trips_and_system_fences_add_up_over_launches)
+{
+    use_box("1x4090", "count_trips=on");
+    uint32_t *words = pinned_words(MESSAGE_WORDS + 2), *flags = words + MESSAGE_WORDS;
+    for (int launch = 0; launch < 2; launch++) {
+        OK(launch_add(words, words, 1, MESSAGE_WORDS, NULL));
+        OK(launch_fenced_message(words, flags, flags + 1, 1));
+    }
+    OK(cudaDeviceSynchronize());
+    cr_assert_eq(gpusim_count("system_fences", 0), 2);
+    cr_assert_eq(gpusim_count("link_trips", 0), 4);
+}

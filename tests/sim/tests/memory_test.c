@@ -102,6 +102,38 @@ static struct cudaPointerAttributes attributes_of(const void *pointer)
     return attributes;
 }
 
+Test(memory, a_2d_copy_moves_its_rows_alone_and_counts_once)
+{
+    use_box("1x4090", "");
+    uint32_t *device = device_words(8), *host = shared_words(12), pageable[] = {1, 2, 0, 3, 4, 0, 5, 6};
+    register_words(host, 12);
+    const int64_t copies = gpusim_count("copies", 0), bytes_up = gpusim_count("bytes_up", 0);
+    OK(cudaMemcpy2DAsync(device, 8, pageable, 12, 8, 3, cudaMemcpyHostToDevice, NULL));
+    OK(cudaMemcpy2DAsync(host + 2, 16, device, 8, 8, 3, cudaMemcpyDefault, NULL));
+    OK(cudaDeviceSynchronize());
+    cr_assert_arr_eq(host, ((uint32_t[]){0, 0, 1, 2, 0, 0, 3, 4, 0, 0, 5, 6}), 48);
+    cr_assert_eq(gpusim_count("copies", 0) - copies, 2);
+    cr_assert_eq(gpusim_count("bytes_up", 0) - bytes_up, 24);
+}
+
+Test(memory, a_2d_copy_keeps_to_its_pitches_and_to_one_allocation)
+{
+    use_box("1x4090", "");
+    uint32_t *device = device_words(8), *host = pinned_words(8);
+    const enum cudaMemcpyKind any = cudaMemcpyDefault;
+    FAILS(12, cudaMemcpy2DAsync(host, 4, device, 8, 8, 2, any, NULL));
+    FAILS(12, cudaMemcpy2DAsync(host, 8, device, 4, 8, 2, any, NULL));
+    FAILS(12, cudaMemcpy2DAsync(host, 1ULL << 31, device, 8, 8, 1, any, NULL));
+    OK(cudaMemcpy2DAsync(host, (1ULL << 31) - 1, device, 8, 8, 1, any, NULL));
+    OK(cudaMemcpy2DAsync(host, 24, device, 24, 8, 2, any, NULL));
+    FAILS(1, cudaMemcpy2DAsync(host, 25, device, 24, 8, 2, any, NULL));
+    FAILS(1, cudaMemcpy2DAsync(host, 24, device, 25, 8, 2, any, NULL));
+    FAILS(1, cudaMemcpy2DAsync(host, 8, device, 8, 8, (1ULL << 61) + 1, any, NULL));
+    FAILS(1, cudaMemcpy2DAsync(host, 8, device, 8, 8, 2, cudaMemcpyHostToDevice, NULL));
+    OK(cudaMemcpy2DAsync(host, 8, device, 8, 8, 0, any, NULL));
+    OK(cudaDeviceSynchronize());
+}
+
 Test(memory, pointers_tell_their_kind)
 {
     use_box("2x4090", "");
