@@ -19,8 +19,13 @@ void gpu_detach(struct gpu *gpu);
 int gpu_device(const struct gpu *gpu);
 const struct fabric *gpu_fabric(const struct gpu *gpu);
 
-/* Checks that `stream` can take a call, and tells whether it is being captured into a graph. */
-shmccl_status gpu_check_stream(struct gpu *gpu, shmccl_stream stream, bool *is_captured);
+struct stream_facts {
+    bool is_captured;       /* into a graph */
+    bool is_device_current; /* the attached one, in this thread */
+};
+
+/* Checks that `stream` can take a call. */
+shmccl_status gpu_check_stream(struct gpu *gpu, shmccl_stream stream, struct stream_facts *facts);
 /* Checks that the GPU can address the buffer, which `name` names in the error. */
 shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *buffer, bool is_captured);
 

@@ -21,12 +21,15 @@ LIBRARY_TIMEOUT = "2"  # seconds; many a mutant waits for ever
 PROGRAMS = ["gpu_tests", "ddp_gpu_tests"]
 # A mutant must fail a test of the first row that matches its name. All are regular expressions.
 TESTS = [
-    (r"^(shmccl_|post_words)", r"ordering/"),
+    (r"runtime\.c", r"memory/"),
+    (r"close_stream", r"slow_stream/has_no"),
+    (r"^(shmccl_|post_factor)", r"ordering/"),
+    (r"copy_streams\.c|copy_engines\.c join", r"slow_stream/(has_no|spoils_no_(red|copy_on))"),
     (r"side_stream\.c", r"stream/a_bucket|step/gradients_start"),
     (r"launch_last", r"stop/holds_a_display"),
     (r"await_stream_or_hold", r"stop/turns|slow_stream/spoils"),
     (r"reducer_has_room", r"cpu_algorithm/lets_the_caller"),
-    (r"end counters_wait_in_stream", r"watchdog/spares_a_display"),
+    (r"end counters_signal_and_wait", r"watchdog/spares_a_display"),
     (r"probe\.c .* done", r"bad_boxes/p2p_that_hangs_fails_all_ranks_with"),
     (r"run_wait .* done", r"routes/a_stream_wait_that_never_ends"),
     (r"stream_ops_find", r"ordering/the_host_paces"),
@@ -60,21 +63,28 @@ PTX_KINDS = {
 # ---- Mutants of the sources ----
 
 WAITS = (
-    r"cudaStreamWaitEvent|cuda(Event|Stream)Synchronize|call_order_begin|(call_order_)?hand_over"
-    r"|counters_wait_in_stream|stream_ops_wait|outwait_\w+"
+    r"cudaStreamWaitEvent|cuda(Event|Stream)Synchronize|call_order_begin|call_order_hand_over"
+    r"|counters_signal_and_wait|stream_ops_(write_and_)?wait|pacer_(flush|barrier)|kernel_launch_pace"
 )
-SIGNALS = r"cudaEventRecord\w*|call_order_end|counter_signal|counter_store|stream_ops_write"
-COPIES = r"cudaMem(cpy|set)Async|(\w+_)?copy(_\w+)?"
+SIGNALS = r"cudaEventRecord\w*|call_order_end|counter_store|stream_ops_write|add_record_node|end_round"
+COPIES = r"cudaMem(cpy|cpy2D|set)Async|copies_add|(\w+_)?copy(_\w+)?"
 PRELUDE = "static inline int mutant_give(int result, ...) { return result; }\n"
 
 # Faults of the kernels' sources: a name, a pattern that must occur once, and its replacement.
 KERNEL_EDITS = [
-    ("shmccl_local share rounded down", r"divide_up\(local\.bytes, gridDim\.x\)", "local.bytes / gridDim.x"),
-    ("post_words flags never scrubbed", r"store_pair\(row \+ scrubbed, 0, 0, count\)", "(void)row"),
+    ("shmccl_local share rounded down", r"divide_up\(longest, blocks\)", "longest / blocks"),
+    ("post_factor_and_scrub never scrubs", r"store_pair\(row \+ scrubbed, \{0, 0\}, count\)", "(void)row"),
+    ("shmccl_ll one flag of two", r" && pair\.y >> 32 == count", ""),
+    ("shmccl_header kind unchecked", r"\(kind \^ header_tag\(call\.kind, sequence\)\)", "(kind & 0)"),
+    ("shmccl_header count unchecked", r"\(count \^ header_tag\(call\.count, sequence\)\)", "(count & 0)"),
 ]
 
 # Mutants that no test can fail, each with the reason. The first kind changes no result anywhere.
 EQUIVALENT = {
+    **dict.fromkeys(
+        ["shmccl_ll barrier 4 removed", "shmccl_ll barrier 7 removed", "shmccl_ll_lean barrier 4 removed"],
+        "it only lets warps rest from polling",
+    ),
     "sendrecv/host_driven.c end cuda_poll_stream 1 done": (
         "the turn that found all moves made has queried the stream already"
     ),
@@ -90,15 +100,13 @@ EQUIVALENT = {
     ),
 }
 # The second is a real fault, or may be one, that cannot show in the simulator.
+FORMS = ("", "_lean")
 OWN_MEMORY = "an acquire at device scope serves a card's own memory, whoever wrote it"
 ANY_QUERY = "a query of any stream starts the work of all"
 GIVING_UP = "another block would have to give up between the first loads of this block's warps"
 OUT_OF_REACH = {
     "runtime/call_order.c call_order_open cudaEventRecord 1 removed": (
         "a graph may wait for an event that has no record"
-    ),
-    "collective/copy_engines.c advance counter_signal 1 removed": (
-        "the counter would be misread only after 2^23 calls"
     ),
     "collective/copy_engines.c flush cuda_poll_stream 1 done": ANY_QUERY,
     "collective/copy_engines.c flush cuda_poll_stream 2 done": ANY_QUERY,
@@ -108,9 +116,39 @@ OUT_OF_REACH = {
     "setup/p2p.c p2p_reset_flags cudaMemsetAsync 1 short": (
         "new device memory never holds an earlier job's flags"
     ),
-    "shmccl_collective acquire 2 narrowed": OWN_MEMORY,
-    "shmccl_collective acquire 3 narrowed": OWN_MEMORY,
-    "shmccl_collective barrier 1 removed": GIVING_UP,
+    **{f"shmccl_walk{form} acquire 2 narrowed": OWN_MEMORY for form in FORMS},
+    **{f"shmccl_{kernel}{form} barrier 1 removed": GIVING_UP for kernel in ("walk", "ll") for form in FORMS},
+    **dict.fromkeys(
+        ["shmccl_header barrier 1 removed", "shmccl_pace barrier 1 removed"],
+        "it has one warp, whose lanes make one load",
+    ),
+    **dict.fromkeys(
+        [
+            f"shmccl_pace {kind} 1 {edit}"
+            for kind in ("release", "acquire")
+            for edit in ("relaxed", "narrowed")
+        ],
+        "the kernel moves no data, and the simulator orders memory at a kernel's start and end",
+    ),
+    "shmccl_pace barrier 2 removed": "the kernel that ends the call reads the stop word too",
+    **dict.fromkeys(
+        [
+            "collective/copy_engines.c end_round pacer_flush 1 removed",
+            "collective/copy_engines.c advance_channel end_round 1 removed",
+        ],
+        "the next flush sends the signal before it waits, so peers only get it later",
+    ),
+    **dict.fromkeys(
+        [
+            "setup/measure.c upload cudaMemcpyAsync 1 short",
+            "setup/measure.c copy_both_ways cudaMemcpyAsync 1 short",
+            "setup/measure.c read_in_kernel context_copy 1 short",
+            "setup/measure.c write_in_kernel context_copy 1 short",
+            "setup/measure.c time_work cudaStreamSynchronize 1 removed",
+            "setup/measure.c measure_here cudaStreamSynchronize 1 removed",
+        ],
+        "it changes a measured time, and simulated times mean nothing",
+    ),
     "shmccl_sendrecv acquire 2 narrowed": OWN_MEMORY,
     "shmccl_sendrecv barrier 1 removed": GIVING_UP,
 }
@@ -170,11 +208,11 @@ def edit_call(name: str, arguments: list[str]) -> Iterator[tuple[str, str]]:
 
     if re.fullmatch(f"{WAITS}|{SIGNALS}", name):
         yield "removed", f"mutant_give(0, {','.join(arguments)})"
-    if re.fullmatch(r"counters_are_reached|cpu_reducer_has_room", name):
+    if re.fullmatch(r"counters_are_reached|pacer_is_ready|cpu_reducer_has_room", name):
         yield "open", f"mutant_give(1, {','.join(arguments)})"
     if re.fullmatch(r"cuda_poll_(event|stream)", name):
         yield "done", f"mutant_give(0, *({arguments[-1]}) = true)"
-    if re.fullmatch(r"counter_signal|counter_store", name):
+    if re.fullmatch("counter_store", name):
         yield "early", with_argument(1, "cudaStreamPerThread")
     lengths = [index for index, argument in enumerate(arguments) if re.search(r"bytes|size", argument)]
     if re.fullmatch(COPIES, name) and lengths:

@@ -18,7 +18,7 @@ struct cpu_reducer {
     struct reducer_call {
         struct call_kind kind;
         struct chunking chunking;
-        struct channel channel;
+        struct channel channels[COPY_CHANNEL_COUNT];
         struct span shard; /* a reducer works on the shard of its rank */
     } queue[REDUCER_QUEUE_LENGTH];
     _Atomic uint64_t submitted;
@@ -31,8 +31,8 @@ struct cpu_reducer {
 
 /* If not, `awaited` says what to wait for. */
 bool cpu_reducer_has_room(struct cpu_reducer *reducer, struct awaited *awaited);
-/* Must be given every call on the copy engines as it begins, with or without reducers. */
+/* Must be given every eager call on the copy engines as it begins, with or without reducers. */
 shmccl_status cpu_reducer_submit(struct cpu_reducer *reducer, const struct call *call,
-                                 struct chunking chunking, struct channel channel);
+                                 struct chunking chunking, const struct channel *channels);
 /* After the rank's stream calls have ended. */
 void cpu_reducer_stop(struct cpu_reducer *reducer);

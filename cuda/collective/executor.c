@@ -18,6 +18,7 @@ static struct binding bind_route(struct gpu_collectives *collectives, enum route
 {
     switch (route) {
     case ROUTE_MEMCPY:
+    case ROUTE_MIXED:
         return (struct binding){&copy_transport, &collectives->copy};
     case ROUTE_STAGED:
         return (struct binding){&staged_transport, &collectives->staged};
@@ -68,9 +69,11 @@ static shmccl_status take_turn(struct gpu_collectives *collectives, struct bindi
     return is_awaited && bound.transport->flush ? bound.transport->flush(bound.self, call) : SHMCCL_OK;
 }
 
-/* After a failure, later work must still wait for what is enqueued, since that uses the caller's buffers. */
-static void abandon(struct gpu_collectives *collectives, struct binding bound, const struct call *call)
+void collectives_abandon(const struct task *task)
 {
+    struct gpu_collectives *collectives = task->executor;
+    const struct call *call = task->work;
+    struct binding bound = bind_route(collectives, call->plan.route);
     if (collectives->phase != PHASE_END && bound.transport->join)
         bound.transport->join(bound.self, call);
     call_order_end(&collectives->context->order, call->stream, call->signature.kind.is_captured);
@@ -85,13 +88,14 @@ static enum task_state advance(struct task *task)
     enum task_state state = TASK_ENDED;
     if (!task->has_started)
         collectives->phase = PHASE_BEGIN;
-    bool has_entered =
-        team_propagate(team, device_guard_enter(collectives->context->device, &guard)) == SHMCCL_OK;
+    bool is_current = ((struct call *)task->work)->is_device_current;
+    bool has_entered = is_current || team_propagate(team, device_guard_enter(collectives->context->device,
+                                                                             &guard)) == SHMCCL_OK;
     bool has_failed =
         !has_entered || team_propagate(team, take_turn(collectives, bound, task, &state)) != SHMCCL_OK;
     if (has_failed && task->has_started)
-        abandon(collectives, bound, task->work);
-    if (has_entered)
+        collectives_abandon(task);
+    if (has_entered && !is_current)
         device_guard_leave(&guard);
     return has_failed ? task_end(task, team_status(team)) : state;
 }

@@ -21,3 +21,5 @@ void collectives_init(struct gpu_collectives *collectives, struct gpu_context *c
 
 /* The task that puts `call` on its stream. One runs at a time. */
 void collectives_prepare(struct gpu_collectives *collectives, struct call *call, struct task *task);
+/* For a task that has started and will not end. Later work still waits for what uses the caller's buffers. */
+void collectives_abandon(const struct task *task);

@@ -5,16 +5,18 @@
 
 #include <string.h>
 
-static void describe_walk(const struct gpu_context *context, struct call *call, struct kernel_call *launch)
+static void describe_walk(const struct gpu_context *context, struct call *call, struct kernel_walk *launch)
 {
     const struct staging *staging = &context->staging;
     const struct schedule *schedule = schedule_find(&context->schedules, call->signature.kind);
-    launch->body = BODY_WALK;
+    launch->is_probe = call->probe != NULL;
+    launch->input = call->input;
+    launch->output = call->output;
+    launch->first = launch->last = 0;
     launch->chunking = call_chunking(call, schedule, staging->kernel_frame_bytes);
     launch->outboxes = (struct outboxes){staging->device + staging->outbox_offset, staging->rank_bytes,
                                          staging->kernel_frame_bytes};
-    if (call->plan.route == ROUTE_P2P)
-        launch->p2p = context->p2p;
+    launch->p2p = call->plan.route == ROUTE_P2P ? context->p2p : (struct kernel_p2p){0};
     launch->schedule = *schedule;
     memcpy(launch->steps, schedule->steps, schedule->step_count * sizeof *launch->steps);
     memcpy(launch->operands, schedule->operands, schedule->operand_count * sizeof *launch->operands);
@@ -22,39 +24,52 @@ static void describe_walk(const struct gpu_context *context, struct call *call, 
     memcpy(launch->outputs, call->outputs, schedule->size * sizeof *launch->outputs);
 }
 
+static void describe_ll(const struct team *team, const struct call *call, struct kernel_ll *launch)
+{
+    struct call_kind kind = call->signature.kind;
+    const struct collective_traits *traits = &collective_traits[kind.collective];
+    launch->input = call->input;
+    launch->output = call->output;
+    launch->bytes = call->bytes;
+    launch->sources = !call->output             ? 0
+                      : traits->input.root_only ? rank_bit(kind.root)
+                                                : all_ranks(team->size);
+    launch->input_shards = traits->input.per_rank ? team->size : 1;
+    launch->output_per_rank = traits->output.per_rank;
+}
+
 static void describe_launch(const struct gpu_context *context, struct call *call, struct kernel_call *launch)
 {
     const struct signature *signature = &call->signature;
-    *launch = (struct kernel_call){.self = context->self,
-                                   .body = call->plan.is_ll ? BODY_LL : BODY_NONE,
-                                   .begins = true,
-                                   .is_probe = call->probe != NULL,
-                                   .kind = kind_encode(signature->kind),
-                                   .count = signature->count,
-                                   .checksum = signature->checksum,
-                                   .factor = call->factor.bits,
-                                   .device_factor = call->device_factor,
-                                   .dtype = signature->kind.dtype,
-                                   .op = signature->kind.op,
-                                   .input = call->input,
-                                   .output = call->output,
-                                   .chunking.channel_count = 1};
-    if (call->plan.is_ll)
-        launch->chunking = (struct chunking){call->bytes, round_up(call->bytes, 16), 1};
-    else if (call->plan.route == ROUTE_P2P || call->plan.route == ROUTE_MAPPED)
-        describe_walk(context, call, launch);
+    launch->body = call->plan.is_ll ? BODY_LL : route_has_copies(call->plan.route) ? BODY_NONE : BODY_WALK;
+    launch->header = (struct kernel_header){.self = context->self,
+                                            .begins = true,
+                                            .dtype = signature->kind.dtype,
+                                            .op = signature->kind.op,
+                                            .reduces = collective_traits[signature->kind.collective].reduces,
+                                            .kind = kind_encode(signature->kind),
+                                            .count = signature->count,
+                                            .checksum = signature->checksum,
+                                            .factor = call->factor.bits,
+                                            .device_factor = call->device_factor};
+    if (launch->body == BODY_LL)
+        describe_ll(context->team, call, &launch->ll);
+    if (launch->body == BODY_WALK)
+        describe_walk(context, call, &launch->walk);
 }
 
-/* Launches the moves from where the previous launch stopped, up to position `last`. */
+/* A walk runs the moves from where the previous launch stopped, up to position `last`. */
 static shmccl_status launch_up_to(struct kernel_call *launch, const struct call *call, uint64_t last,
                                   bool ends)
 {
-    launch->first = launch->last;
-    launch->last = last;
-    launch->ends = ends;
+    if (launch->body == BODY_WALK) {
+        launch->walk.first = launch->walk.last;
+        launch->walk.last = last;
+    }
+    launch->header.ends = ends;
     TRY(call->probe && call->probe->launch ? call->probe->launch(call->probe, launch, call->stream)
                                            : CUDA_CHECK(kernel_launch_call(launch, call->stream)));
-    launch->begins = false;
+    launch->header.begins = false;
     return SHMCCL_OK;
 }
 
@@ -67,7 +82,7 @@ static bool has_gated_moves(const struct kernel_transport *kernel)
 
 static struct walk walk_of_channel(const struct kernel_transport *kernel, uint32_t channel)
 {
-    const struct kernel_call *launch = &kernel->launch;
+    const struct kernel_walk *launch = &kernel->launch.walk;
     struct walk walk = walk_begin(launch->schedule, launch->inputs, launch->outputs, launch->chunking,
                                   channel, kernel->channels[channel]);
     walk.position = launch->last;
@@ -95,7 +110,7 @@ static uint64_t find_first_unready(const struct kernel_transport *kernel, struct
 {
     uint64_t unready = UINT64_MAX;
     uint64_t ready = UINT64_MAX;
-    for (uint32_t channel = 0; channel < kernel->launch.chunking.channel_count; channel++) {
+    for (uint32_t channel = 0; channel < kernel->launch.walk.chunking.channel_count; channel++) {
         struct walk walk = walk_of_channel(kernel, channel);
         for (struct move move; walk_find(&walk, &move) && walk.position < unready; walk_pass(&walk)) {
             struct wait_target waits[MOST_GPU_WAITS];
@@ -118,13 +133,15 @@ static shmccl_status begin(void *self, struct task *task, enum task_state *state
     struct kernel_transport *kernel = self;
     struct call *call = task->work;
     kernel->wait_mode = plan_wait_mode(&call->plan, kernel->context->team->rank);
+    kernel->has_met_all = false;
     describe_launch(kernel->context, call, &kernel->launch);
     if (call->plan.waiting.mode != WAIT_IN_KERNEL)
-        kernel->launch.arrival = ++kernel->arrivals;
+        kernel->launch.header.arrival = ++kernel->arrivals;
     *state = TASK_ENDED;
     if (has_gated_moves(kernel))
         return kernel->context->order.has_captured ? catch_up_with_replays(kernel) : SHMCCL_OK;
-    return kernel->wait_mode == WAIT_IN_KERNEL ? SHMCCL_OK : launch_up_to(&kernel->launch, call, 0, false);
+    bool is_one_launch = kernel->wait_mode == WAIT_IN_KERNEL && kernel->launch.body != BODY_NONE;
+    return is_one_launch ? SHMCCL_OK : launch_up_to(&kernel->launch, call, 0, false);
 }
 
 /* Moves that are not gated run in the last launch. */
@@ -137,9 +154,9 @@ static shmccl_status advance(void *self, struct task *task, enum task_state *sta
     bool has_ready;
     uint64_t unready = find_first_unready(kernel, task, &has_ready);
     *state = unready == UINT64_MAX ? TASK_ENDED : has_ready ? TASK_MOVED : TASK_BLOCKED;
-    if (has_ready || kernel->launch.begins)
+    if (has_ready || kernel->launch.header.begins)
         TRY(launch_up_to(&kernel->launch, task->work, unready, false));
-    for (uint32_t channel = 0; *state == TASK_ENDED && channel < kernel->launch.chunking.channel_count;
+    for (uint32_t channel = 0; *state == TASK_ENDED && channel < kernel->launch.walk.chunking.channel_count;
          channel++) {
         struct walk walk = walk_of_channel(kernel, channel);
         kernel->channels[channel] = walk_end(&walk);
@@ -152,11 +169,12 @@ static shmccl_status launch_last(struct kernel_transport *kernel, const struct c
 {
     const struct gpu_context *context = kernel->context;
     struct stream_word held = {lane_counter(context->self.lane, context->team->rank, STREAM_HELD), 0};
-    kernel->launch.holds = !hold_is_in_force(context->hold) ||
-                           !(context->fabric.watchdogs & rank_bit(context->team->rank)) ||
-                           !context->fabric.has_stream_waits || call->signature.kind.is_captured;
+    kernel->launch.header.holds = !hold_is_in_force(context->hold) ||
+                                  !(context->fabric.watchdogs & rank_bit(context->team->rank)) ||
+                                  !context->fabric.has_stream_waits || call->signature.kind.is_captured;
     TRY(launch_up_to(&kernel->launch, call, UINT64_MAX, true));
-    return kernel->launch.holds ? SHMCCL_OK : stream_ops_wait(&context->stream_ops, call->stream, &held, 1);
+    return kernel->launch.header.holds ? SHMCCL_OK
+                                       : stream_ops_wait(&context->stream_ops, call->stream, &held, 1);
 }
 
 static shmccl_status end(void *self, struct task *task, enum task_state *state)
@@ -172,8 +190,9 @@ static shmccl_status end(void *self, struct task *task, enum task_state *state)
         !counters_are_reached(kernel->context, team->rank, STREAM_ARRIVED, arrivals, team->size,
                               &task->awaited))
         return SHMCCL_OK;
-    if (kernel->wait_mode == WAIT_IN_STREAM)
-        TRY(counters_wait_in_stream(kernel->context, call->stream, STREAM_ARRIVED, arrivals, team->size));
+    if (kernel->wait_mode == WAIT_IN_STREAM && !kernel->has_met_all)
+        TRY(counters_signal_and_wait(kernel->context, call->stream, STREAM_ARRIVED, NULL, arrivals,
+                                     team->size));
     *state = TASK_ENDED;
     return launch_last(kernel, call);
 }

@@ -13,6 +13,7 @@ struct kernel_transport {
     struct channel channels[CHANNEL_COUNT]; /* the kernel's, as the host follows them in gated calls */
     /* The current call. */
     enum wait_mode wait_mode;
+    bool has_met_all; /* the stream has waited for data from every peer, so all have arrived */
     struct kernel_call launch;
 };
 

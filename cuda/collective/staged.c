@@ -14,14 +14,26 @@ static size_t ring_bytes(const struct staged_transport *staged)
 shmccl_status staged_transport_open(struct staged_transport *staged)
 {
     TRY(host_open(staged->context->team, LANE_STREAM, staged->context->fabric.ring, &staged->host));
+    TRY(cuda_create_streams(&staged->up.stream, 1));
+    TRY(cuda_create_streams(&staged->down.stream, 1));
     TRY(cuda_create_events(staged->up.copied, STAGED_DEPTH));
     TRY(cuda_create_events(staged->down.copied, STAGED_DEPTH));
     TRY(host_buffer_allocate(ring_bytes(staged), &staged->up.buffers));
     return host_buffer_allocate(ring_bytes(staged), &staged->down.buffers);
 }
 
+/* An attach that failed may have left work on it. */
+static void close_stream(cudaStream_t stream)
+{
+    if (stream)
+        cudaStreamSynchronize(stream);
+    cuda_destroy_streams(&stream, 1);
+}
+
 void staged_transport_close(struct staged_transport *staged)
 {
+    close_stream(staged->up.stream);
+    close_stream(staged->down.stream);
     cuda_destroy_events(staged->up.copied, STAGED_DEPTH);
     cuda_destroy_events(staged->down.copied, STAGED_DEPTH);
     deferred_free_host_buffer(staged->up.buffers);
@@ -46,7 +58,7 @@ static char *buffer_of(const struct staged_transport *staged, const struct stage
 static shmccl_status enqueue_copy(const struct staged_transport *staged, struct staged_ring *ring, void *to,
                                   const void *from, size_t bytes)
 {
-    cudaStream_t stream = staged->context->streams[ring == &staged->up ? WORK_UP : WORK_DOWN];
+    cudaStream_t stream = ring->stream;
     CUDA_TRY(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
     return CUDA_CHECK(cudaEventRecord(ring->copied[ring->copies++ % staged->depth], stream));
 }
@@ -106,7 +118,7 @@ static shmccl_status begin(void *self, struct task *task, enum task_state *state
 {
     struct staged_transport *staged = self;
     struct call *call = task->work;
-    cudaStream_t up = staged->context->streams[WORK_UP];
+    cudaStream_t up = staged->up.stream;
     size_t factor_bytes = call->device_factor ? dtype_size(call->signature.kind.dtype) : 0;
     if (!task->has_started) {
         host_prepare(&staged->host, call, &staged->task);
@@ -136,10 +148,11 @@ static shmccl_status begin(void *self, struct task *task, enum task_state *state
 /* The CPU has waited for every upload, unless the call has failed. */
 static shmccl_status join(void *self, const struct call *call)
 {
-    const struct gpu_context *context = ((struct staged_transport *)self)->context;
+    const struct staged_transport *staged = self;
+    const struct gpu_context *context = staged->context;
     if (team_has_failed(context->team))
-        TRY(call_order_hand_over(&context->order, context->streams[WORK_UP], call->stream));
-    return call_order_hand_over(&context->order, context->streams[WORK_DOWN], call->stream);
+        TRY(call_order_hand_over(&context->order, staged->up.stream, call->stream));
+    return call_order_hand_over(&context->order, staged->down.stream, call->stream);
 }
 
 static shmccl_status end(void *self, struct task *task, enum task_state *state)

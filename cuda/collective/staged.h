@@ -18,6 +18,7 @@
 
 /* The host buffers of one direction, which the moves of a call use in turn. */
 struct staged_ring {
+    cudaStream_t stream;
     struct host_buffer buffers;
     cudaEvent_t copied[STAGED_DEPTH];
     uint64_t copies; /* enqueued in the current call */

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/types.h"
+#include "cuda/device/kernels.h"
 #include "cuda/device/pack.cuh"
 
 #include <cuda/std/type_traits>
@@ -243,4 +244,27 @@ static __device__ __forceinline__ void narrow(shmccl_dtype dtype, Tile &tile)
     if (dtype == SHMCCL_##NAME)                 \
         return narrow_as<type>(tile, [](uint32_t bits) { return narrow(bits); });
     EACH_NARROW_TYPE(NARROW)
+}
+
+/* Takes the next source, in its stored form, into the total. */
+static __device__ __forceinline__ void accumulate(arithmetic how, Tile &total, Tile &next,
+                                                  const factor &scale, bool is_first)
+{
+    auto dtype = static_cast<shmccl_dtype>(how.dtype);
+    widen(dtype, next);
+    if (how.op == OP_SCALED_SUM)
+        apply<Multiply>(dtype, next, scale);
+    if (is_first)
+        total = next;
+    else
+        combine(dtype, how.op, total, next);
+}
+
+/* Leaves the total in its stored form. */
+static __device__ __forceinline__ void finish(arithmetic how, Tile &total)
+{
+    auto dtype = static_cast<shmccl_dtype>(how.dtype);
+    if (how.op == SHMCCL_AVG && how.divisor > 1)
+        apply<Divide>(dtype, total, static_cast<int>(how.divisor));
+    narrow(dtype, total);
 }

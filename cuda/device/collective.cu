@@ -1,110 +1,134 @@
+/* The kernels of collectives, and how each is launched. */
 #include "cuda/device/ll.cuh"
 #include "cuda/device/moves.cuh"
 
-static_assert(sizeof(kernel_call) <= 4096, "every GPU takes the arguments");
+static_assert(sizeof(kernel_walk) <= 4096, "every GPU takes the arguments");
 
-static __device__ __noinline__ void transfer_in_block(const Transfer &transfer)
-{
-    run_transfer(transfer, threadIdx.x, blockDim.x);
-}
+/* These give false, at least for thread 0, if the communicator has failed. */
 
-static __device__ bool run_ll(const kernel_call &call, uint64_t sequence, Transfer &transfer)
+template <bool IsLean> static __device__ __forceinline__ bool run_call(const kernel_walk &call)
 {
-    extern __shared__ uint4 staged[];
-    uint64_t count = call.self.state->ll_count;
-    if (!match_headers(call, sequence, fetch_words(call, count, reinterpret_cast<uint2 *>(staged))))
+    const kernel_header &header = call.header;
+    uint64_t sequence = header.self.state->sequence + 1;
+    if (header.begins && threadIdx.x == 0) {
+        publish_factor(header, sequence);
+        if (blockIdx.x == 0)
+            publish_header(header, sequence);
+    }
+    if (!run_walk<IsLean>(call, sequence))
         return false;
-    describe_ll(call, sequence, reinterpret_cast<const char *>(staged), transfer);
-    __syncthreads();
-    transfer_in_block(transfer);
+    if (!header.ends)
+        return true;
+    /* The second warp matches the headers while the first is in its last fence. */
+    bool matches = blockIdx.x == 0 && threadIdx.x / WARP_THREADS == 1;
+    if (!__syncthreads_and(!matches || match_headers(header, sequence)))
+        return false;
     if (threadIdx.x == 0)
-        call.self.state->ll_count = count + 1;
+        end_block(header.self, sequence);
     return true;
 }
 
-static __device__ bool run_walk(const kernel_call &call, uint64_t sequence, Transfer &transfer)
+static __device__ bool run_header(const kernel_header &header)
 {
-    __shared__ Cursor cursor;
-    int thread = threadIdx.x;
-    if (thread == 0)
-        begin_walk(call, cursor);
-    for (;;) {
-        __syncthreads();
-        if (thread == 0 && cursor.must_signal)
-            release_progress(call, cursor);
-        if (!cursor.has_move)
-            return true;
-        if (thread == call.self.rank)
-            describe_move(call, cursor.walk, cursor.move, transfer);
-        bool is_well = thread >= call.self.size || await_peer(call, sequence, thread, cursor, transfer);
-        if (!__syncthreads_and(is_well))
-            return false;
-        transfer_in_block(transfer);
-        /* The next move is found while the stores drain, which the release has to wait for anyhow. */
-        if (thread == 0)
-            pass_move(call, cursor, transfer.operands);
+    uint64_t sequence = header.self.state->sequence + 1;
+    if (header.begins && threadIdx.x == 0) {
+        publish_factor(header, sequence);
+        publish_header(header, sequence);
     }
+    if (!header.ends)
+        return true;
+    if (!match_headers(header, sequence))
+        return false;
+    if (threadIdx.x == 0)
+        end_block(header.self, sequence);
+    return true;
 }
 
-/* The last block to end advances the sequence, which by then every block has read. */
-static __device__ void end_block(const kernel_call &call, uint64_t sequence)
+static __device__ bool run_pace(const kernel_pace &pace)
 {
-    kernel_state *state = call.self.state;
-    if (gridDim.x > 1 && atomicInc(&state->ended_blocks, gridDim.x - 1) != gridDim.x - 1)
-        return;
-    state->sequence = sequence;
-    store_relaxed(lane_counter(call.self.lane, call.self.rank, COUNTER_FINISHED), sequence);
+    const kernel_rank &self = pace.self;
+    uint64_t base = self.state->paced_base;
+    int peer = threadIdx.x;
+    if (peer == self.rank && pace.signal)
+        store_release(lane_counter(self.lane, peer, STREAM_PACED), base + pace.signal);
+    uint64_t seen = base;
+    bool is_well = peer >= self.size || await_counter(self, lane_counter(self.lane, peer, STREAM_PACED),
+                                                      base + pace.targets[peer], seen);
+    if (!__syncthreads_and(is_well))
+        return false;
+    if (peer == 0 && pace.advances)
+        self.state->paced_base = base + CALL_POSITIONS;
+    return true;
 }
 
-/* False, at least for thread 0, if the communicator has failed. */
-static __device__ bool run_call(const kernel_call &call)
-{
-    __shared__ Transfer transfer;
-    uint64_t sequence = call.self.state->sequence + 1;
-    if (call.begins && call.body == BODY_LL)
-        post_words(call, call.self.state->ll_count);
-    if (call.begins && threadIdx.x == 0)
-        publish_header(call, sequence);
-
-    bool is_well = call.body != BODY_WALK || run_walk(call, sequence, transfer);
-    if (!is_well || !call.ends)
-        return is_well;
-    if (call.body == BODY_LL)
-        is_well = run_ll(call, sequence, transfer);
-    else if (blockIdx.x == 0)
-        is_well = match_headers(call, sequence, true);
-    if (is_well && threadIdx.x == 0)
-        end_block(call, sequence);
-    return is_well;
-}
-
-static __global__ void __launch_bounds__(MOST_THREADS)
-    shmccl_collective(const __grid_constant__ kernel_call call)
-{
-    if ((has_given_up(call.self) || !run_call(call)) && threadIdx.x == 0)
-        give_up(call.self, call.holds);
-}
-
-static __global__ void __launch_bounds__(MOST_THREADS)
-    shmccl_local(const __grid_constant__ kernel_local local)
+/* Each block takes a share of every part. */
+template <bool IsLean>
+static __device__ __forceinline__ void run_local(const kernel_local &local, uint32_t share)
 {
     __shared__ Transfer transfer;
-    uint32_t share = round_up(divide_up(local.bytes, gridDim.x), LINE_BYTES);
-    uint32_t start = smaller(blockIdx.x * share, local.bytes);
     int index = threadIdx.x;
-    if (index < local.source_count) {
-        int rank = local.ranks[index];
-        transfer.set_source(index, local.sources[index] + start, OPERAND_INPUT, rank);
-        if (local.arithmetic.reduces && local.arithmetic.op == OP_SCALED_SUM)
-            transfer.factors[rank].bits = read_factor(local.self, rank, local.self.state->sequence + 1);
+    if (index < local.part_count) {
+        const auto &whole = local.parts[index];
+        uint32_t start = min(blockIdx.x * share, whole.bytes);
+        Part &part = transfer.parts[index];
+        part.source = whole.source + start;
+        part.is_from_slot = whole.is_from_slot;
+        part.output = whole.output ? whole.output + start : nullptr;
+        part.slots[0] = whole.slot + start;
+        part.slot_count = whole.slot != nullptr;
+        part.bytes = min(share, whole.bytes - start);
+        if (!IsLean && local.arithmetic.reduces && local.arithmetic.op == OP_SCALED_SUM)
+            part.scale.bits = read_factor(local.self, whole.rank, local.self.state->sequence + 1);
+        begin_part<IsLean>(part);
     }
     if (index == 0) {
-        transfer.set_output(local.target + start, local.source_count);
-        transfer.bytes = smaller(share, local.bytes - start);
+        transfer.part_count = local.part_count;
+        transfer.longest = share;
         transfer.arithmetic = local.arithmetic;
     }
     __syncthreads();
-    transfer_in_block(transfer);
+    run_transfer<IsLean>(transfer);
+    if (!IsLean)
+        return;
+    __syncthreads();
+    if (index < local.part_count)
+        end_part<IsLean>(transfer.parts[index]);
+}
+
+/* Each kernel that moves data has a general and a lean form; see transfer.cuh. */
+#define DEFINE_KERNELS(suffix, IS_LEAN)                                                       \
+    static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS<IS_LEAN>)          \
+        shmccl_walk##suffix(const __grid_constant__ kernel_walk call)                         \
+    {                                                                                         \
+        if ((has_given_up(call.header.self) || !run_call<IS_LEAN>(call)) && threadIdx.x == 0) \
+            give_up(call.header.self, call.header.holds);                                     \
+    }                                                                                         \
+    static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS<IS_LEAN>)          \
+        shmccl_ll##suffix(const __grid_constant__ kernel_ll call)                             \
+    {                                                                                         \
+        if ((has_given_up(call.header.self) || !run_ll<IS_LEAN>(call)) && threadIdx.x == 0)   \
+            give_up(call.header.self, call.header.holds);                                     \
+    }                                                                                         \
+    static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS<IS_LEAN>)          \
+        shmccl_local##suffix(const __grid_constant__ kernel_local local, uint32_t share)      \
+    {                                                                                         \
+        run_local<IS_LEAN>(local, share);                                                     \
+    }
+
+DEFINE_KERNELS(, false)
+DEFINE_KERNELS(_lean, true)
+
+static __global__ void shmccl_header(const __grid_constant__ kernel_header header)
+{
+    if ((has_given_up(header.self) || !run_header(header)) && threadIdx.x == 0)
+        give_up(header.self, header.holds);
+}
+
+/* It holds no stream, since the kernel that ends its call does. */
+static __global__ void shmccl_pace(const __grid_constant__ kernel_pace pace)
+{
+    if ((has_given_up(pace.self) || !run_pace(pace)) && threadIdx.x == 0)
+        give_up(pace.self, false);
 }
 
 static __global__ void shmccl_store(uint64_t *counter, uint64_t value)
@@ -112,55 +136,109 @@ static __global__ void shmccl_store(uint64_t *counter, uint64_t value)
     store_release(counter, value);
 }
 
-static __global__ void shmccl_echo(uint64_t *to, uint64_t *from)
+/* A load's address depends on the one before, though no counter ever has the value that would change it. */
+static __global__ void shmccl_echo(uint64_t *to, uint64_t *from, uint32_t repeats)
 {
-    store_relaxed(to, load_relaxed(from));
+    uint64_t value = 0;
+    for (; repeats > 0; repeats--)
+        value = load_relaxed(value == UINT64_MAX ? to : from);
+    store_relaxed(to, value);
 }
 
-cudaError_t kernels_load(void)
+/* ---- Launches ---- */
+
+struct Shape {
+    uint64_t blocks;
+    uint64_t threads;
+    size_t shared_bytes = 0;
+};
+
+template <typename... Arguments>
+static cudaError_t launch(void (*kernel)(Arguments...), Shape shape, cudaStream_t stream,
+                          const Arguments &...arguments)
 {
-    const void *kernels[] = {
-        reinterpret_cast<const void *>(shmccl_collective), reinterpret_cast<const void *>(shmccl_local),
-        reinterpret_cast<const void *>(shmccl_store), reinterpret_cast<const void *>(shmccl_echo)};
+    void *addresses[] = {const_cast<Arguments *>(&arguments)...};
+    return cudaLaunchKernel(reinterpret_cast<const void *>(kernel), shape.blocks, shape.threads, addresses,
+                            shape.shared_bytes, stream);
+}
+
+template <typename... Kernels> static cudaError_t load(Kernels... kernels)
+{
     cudaFuncAttributes attributes;
-    for (const void *kernel : kernels)
+    for (const void *kernel : {reinterpret_cast<const void *>(kernels)...})
         if (cudaError_t error = cudaFuncGetAttributes(&attributes, kernel))
             return error;
     return cudaSuccess;
 }
 
+cudaError_t kernels_load(void)
+{
+    return load(shmccl_walk, shmccl_walk_lean, shmccl_ll, shmccl_ll_lean, shmccl_local, shmccl_local_lean,
+                shmccl_header, shmccl_pace, shmccl_store, shmccl_echo);
+}
+
+static bool is_aligned(const char *address)
+{
+    return reinterpret_cast<uintptr_t>(address) % PACK_BYTES == 0;
+}
+
+static cudaError_t launch_walk(const kernel_walk &call, cudaStream_t stream)
+{
+    bool is_lean = is_lean_arithmetic(call.header.reduces, call.header.dtype, call.header.op) &&
+                   is_aligned(call.input) && is_aligned(call.output);
+    for (int shard = 0; shard < call.schedule.size; shard++)
+        for (const span &each : {call.inputs[shard], call.outputs[shard]})
+            is_lean = is_lean && (each.bytes == 0 || each.offset % PACK_BYTES == 0);
+    uint64_t bytes = call.first < call.last ? smaller(call.chunking.chunk, call.chunking.longest) : 0;
+    uint32_t threads = larger(2 * WARP_THREADS, threads_for(bytes, is_lean ? 1 : TILE_PACKS));
+    return launch(is_lean ? shmccl_walk_lean : shmccl_walk, {call.chunking.channel_count, threads}, stream,
+                  call);
+}
+
+static cudaError_t launch_ll(const kernel_ll &call, cudaStream_t stream)
+{
+    bool is_lean = is_lean_arithmetic(call.header.reduces, call.header.dtype, call.header.op);
+    uint32_t threads = WARP_THREADS + round_up(divide_up(call.bytes, LL_THREAD_BYTES), WARP_THREADS);
+    Shape shape = {divide_up(threads, MOST_THREADS), smaller(threads, MOST_THREADS)};
+    shape.shared_bytes = shape.threads * call.header.self.size * LL_THREAD_BYTES;
+    return launch(is_lean ? shmccl_ll_lean : shmccl_ll, shape, stream, call);
+}
+
 cudaError_t kernel_launch_call(const kernel_call *call, cudaStream_t stream)
 {
-    uint32_t threads = WARP_THREADS;
-    size_t staged = 0;
-    if (call->body == BODY_WALK && call->first < call->last)
-        threads = threads_for(smaller(call->chunking.chunk, call->chunking.longest));
-    if (call->body == BODY_LL) {
-        staged = (call->self.size - 1) * call->chunking.chunk;
-        uint32_t fetchers = round_up(larger(1, staged / sizeof(uint2)), WARP_THREADS);
-        threads = smaller(MOST_THREADS, WARP_THREADS + fetchers);
-    }
-    void *arguments[] = {const_cast<kernel_call *>(call)};
-    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_collective), call->chunking.channel_count,
-                            threads, arguments, staged, stream);
+    if (call->body == BODY_NONE)
+        return launch(shmccl_header, {1, WARP_THREADS}, stream, call->header);
+    return call->body == BODY_LL ? launch_ll(call->ll, stream) : launch_walk(call->walk, stream);
 }
 
 cudaError_t kernel_launch_local(const kernel_local *local, cudaStream_t stream)
 {
-    uint32_t blocks = smaller(CHANNEL_COUNT, divide_up(local->bytes, MOST_THREADS * TILE_PACKS * PACK_BYTES));
-    void *arguments[] = {const_cast<kernel_local *>(local)};
-    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_local), blocks, threads_for(local->bytes),
-                            arguments, 0, stream);
+    const arithmetic how = local->arithmetic;
+    bool is_lean = is_lean_arithmetic(how.reduces, how.dtype, how.op);
+    uint64_t longest = 0;
+    for (int index = 0; index < local->part_count; index++) {
+        longest = larger(longest, local->parts[index].bytes);
+        is_lean = is_lean && is_aligned(local->parts[index].source) && is_aligned(local->parts[index].output);
+    }
+    uint32_t packs = is_lean ? larger(1, LEAN_PACKS / local->part_count) : TILE_PACKS;
+    uint32_t blocks = smaller(CHANNEL_COUNT, divide_up(longest, MOST_THREADS * packs * PACK_BYTES));
+    uint32_t share = round_up(divide_up(longest, blocks), LINE_BYTES);
+    return launch(is_lean ? shmccl_local_lean : shmccl_local, {blocks, threads_for(share, packs)}, stream,
+                  *local, share);
+}
+
+cudaError_t kernel_launch_pace(const kernel_pace *pace, cudaStream_t stream)
+{
+    return launch(shmccl_pace, {1, WARP_THREADS}, stream, *pace);
 }
 
 cudaError_t kernel_launch_store(void *counter, uint64_t value, cudaStream_t stream)
 {
-    void *arguments[] = {&counter, &value};
-    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_store), 1, 1, arguments, 0, stream);
+    return launch(shmccl_store, {1, 1}, stream, static_cast<uint64_t *>(counter), value);
 }
 
-cudaError_t kernel_launch_echo(void *to, void *from, cudaStream_t stream)
+cudaError_t kernel_launch_echo(void *to, void *from, uint32_t repeats, cudaStream_t stream)
 {
-    void *arguments[] = {&to, &from};
-    return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_echo), 1, 1, arguments, 0, stream);
+    return launch(shmccl_echo, {1, 1}, stream, static_cast<uint64_t *>(to), static_cast<uint64_t *>(from),
+                  repeats);
 }

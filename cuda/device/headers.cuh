@@ -13,67 +13,78 @@ static __device__ uint64_t widen_factor(const void *value, uint8_t type)
     return factor_widen(uint64_t{stored.words[1]} << 32 | stored.words[0], dtype).bits;
 }
 
-/* For one thread of each block. All store the factor, so that in every channel it precedes the data. */
-static __device__ void publish_header(const kernel_call &call, uint64_t sequence)
+static __device__ uint64_t own_factor(const kernel_header &call)
+{
+    return call.device_factor ? widen_factor(call.device_factor, call.dtype) : call.factor;
+}
+
+/* For one thread of each block that writes slots, so that in every channel the factor precedes the data. */
+static __device__ void publish_factor(const kernel_header &call, uint64_t sequence)
+{
+    if (call.op == OP_SCALED_SUM)
+        store_relaxed(&lane_header(call.self.lane, call.self.rank, sequence)->factor, own_factor(call));
+}
+
+/* For one thread. The words have tags, so they need no order. */
+static __device__ void publish_header(const kernel_header &call, uint64_t sequence)
 {
     header *mine = lane_header(call.self.lane, call.self.rank, sequence);
-    if (call.op == OP_SCALED_SUM)
-        store_relaxed(&mine->factor,
-                      call.device_factor ? widen_factor(call.device_factor, call.dtype) : call.factor);
-    if (blockIdx.x > 0)
-        return;
-    store_relaxed(&mine->kind, call.kind);
-    store_relaxed(&mine->count, call.count);
-    store_relaxed(&mine->checksum, call.checksum);
-    store_release(&mine->sequence, sequence);
-    /* This only tells peers when to launch. Their kernels still acquire the header. */
+    store_relaxed(&mine->kind, header_tag(call.kind, sequence));
+    store_relaxed(&mine->count, header_tag(call.count, sequence));
+    store_relaxed(&mine->checksum, header_tag(call.checksum, sequence));
+    store_relaxed(&mine->sequence, sequence);
+    /* This only tells peers when to launch. Their kernels still match the header. */
     if (call.arrival)
         store_relaxed(lane_counter(call.self.lane, call.self.rank, STREAM_ARRIVED), call.arrival);
 }
 
 /*
- * For thread `rank`, which gives that rank's checksum. On a header that differs it goes on waiting: the
- * monitor sees the header too, writes the error text, and stops the kernel. The stop word is read after the
- * header, in one trip with its fields: a failure releases a peer's held stream and the copy engines' waits,
- * and what they move then is garbage.
+ * One trip. A header that differs counts as one that has not come: the monitor sees it too, writes the error
+ * text, and stops the kernel. Gives the rank's checksum, shifted as in the header.
  */
-static __device__ bool await_header(const kernel_call &call, int rank, uint64_t sequence, uint64_t &checksum)
+static __device__ bool poll_header(const kernel_header &call, int rank, uint64_t sequence, uint64_t &checksum)
 {
-    checksum = call.checksum;
-    if (rank == call.self.rank)
-        return load_stop(call.self) == STOP_NONE;
     header *theirs = lane_header(call.self.lane, rank, sequence);
+    uint64_t found = load_relaxed(&theirs->sequence);
+    uint64_t kind = load_relaxed(&theirs->kind);
+    uint64_t count = load_relaxed(&theirs->count);
+    checksum = load_relaxed(&theirs->checksum) ^ (sequence & TAG_MASK);
+    return ((found ^ sequence) | (kind ^ header_tag(call.kind, sequence)) |
+            (count ^ header_tag(call.count, sequence)) | (checksum & TAG_MASK)) == 0;
+}
+
+/*
+ * For one whole warp; false if the communicator has failed. The stop word is read after the headers: a
+ * failure releases a peer's held stream and the copy engines' waits, and what they move then is garbage.
+ */
+static __device__ bool match_headers(const kernel_header &call, uint64_t sequence)
+{
+    int rank = threadIdx.x % WARP_THREADS;
+    bool is_peer = rank < call.self.size && rank != call.self.rank;
+    uint64_t sum = rank == call.self.rank ? call.checksum << TAG_BITS : 0;
     for (Spin spin(call.self);;) {
-        if (load_acquire(&theirs->sequence) == sequence) {
-            uint64_t kind = load_relaxed(&theirs->kind);
-            uint64_t count = load_relaxed(&theirs->count);
-            checksum = load_relaxed(&theirs->checksum);
-            bool has_failed = load_stop(call.self) != STOP_NONE;
-            if (has_failed || (kind == call.kind && count == call.count))
-                return !has_failed;
-        }
-        if (!spin.goes_on())
+        uint64_t checksum = sum;
+        bool has_all = __all_sync(WHOLE_WARP, !is_peer || poll_header(call, rank, sequence, checksum));
+        for (int distance = 1; distance < GPU_RANKS; distance *= 2)
+            checksum += __shfl_xor_sync(WHOLE_WARP, checksum, distance);
+        if (has_all && __all_sync(WHOLE_WARP, checksum == 0))
+            return __all_sync(WHOLE_WARP, load_stop(call.self) == STOP_NONE);
+        if (!__all_sync(WHOLE_WARP, spin.goes_on()))
             return false;
     }
 }
 
-/* For the whole block, each thread saying whether all is well so far. */
-static __device__ bool match_headers(const kernel_call &call, uint64_t sequence, bool is_well)
+/* For one thread of each block. The last advances the sequence, which by then every block has read. */
+static __device__ bool end_block(const kernel_rank &self, uint64_t sequence)
 {
-    __shared__ uint64_t checksums[GPU_RANKS];
-    if (is_well && static_cast<int>(threadIdx.x) < call.self.size)
-        is_well = await_header(call, threadIdx.x, sequence, checksums[threadIdx.x]);
-    if (!__syncthreads_and(is_well))
+    if (gridDim.x > 1 && atomicInc(&self.state->ended_blocks, gridDim.x - 1) != gridDim.x - 1)
         return false;
-    uint64_t sum = 0;
-    for (int rank = 0; rank < call.self.size; rank++)
-        sum += checksums[rank];
-    for (Spin spin(call.self); sum != 0 && threadIdx.x == 0 && spin.goes_on();)
-        continue;
-    return sum == 0;
+    self.state->sequence = sequence;
+    store_relaxed(lane_counter(self.lane, self.rank, COUNTER_FINISHED), sequence);
+    return true;
 }
 
-/* After the rank's header or any of its data has been acquired. */
+/* After any of the rank's data has been acquired. */
 static __device__ uint64_t read_factor(const kernel_rank &self, int rank, uint64_t sequence)
 {
     return load_relaxed(&lane_header(self.lane, rank, sequence)->factor);

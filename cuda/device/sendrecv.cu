@@ -100,7 +100,7 @@ cudaError_t kernel_launch_sendrecv(const kernel_sendrecv *sendrecv, cudaStream_t
 {
     void *arguments[] = {const_cast<kernel_sendrecv *>(sendrecv)};
     return cudaLaunchKernel(reinterpret_cast<const void *>(shmccl_sendrecv), sendrecv->channel_count,
-                            threads_for(sendrecv->largest_move), arguments, 0, stream);
+                            threads_for(sendrecv->largest_move, TILE_PACKS), arguments, 0, stream);
 }
 
 cudaError_t kernel_launch_page(const descriptor_page *page, descriptor_page *target, cudaStream_t stream)

@@ -11,6 +11,9 @@
 
 #include <cuda/atomic>
 
+constexpr uint32_t WARP_THREADS = 32;
+constexpr uint32_t WHOLE_WARP = 0xffffffff;
+
 using system_word = cuda::atomic_ref<uint64_t, cuda::thread_scope_system>;
 
 static __device__ inline uint64_t load_relaxed(uint64_t *word)

@@ -1,8 +1,9 @@
-/* What the parts of an attached device share. Calls change only `order` and `copy_base`. */
+/* What the parts of an attached device share. Calls change only `order`, `known` and `copy_bases`. */
 #pragma once
 
 #include "cuda/device/kernels.h"
 #include "cuda/runtime/call_order.h"
+#include "cuda/runtime/known_arguments.h"
 #include "cuda/runtime/stream_ops.h"
 #include "monitor/team.h"
 #include "plan/chunking.h"
@@ -23,17 +24,9 @@ struct staging {
     size_t ll_offset;
     size_t sendrecv_offset;
     size_t outbox_offset;
-    size_t rank_bytes; /* of a rank's outboxes: kernel, copy engines, reducer, send/recv */
+    size_t rank_bytes; /* of a rank's outboxes: kernel, copy engines, send/recv */
     size_t kernel_frame_bytes;
     size_t copy_frame_bytes;
-    size_t reducer_frame_bytes;
-};
-
-enum work_stream {
-    WORK_UP,
-    WORK_DOWN,
-    WORK_COMPUTE,
-    WORK_STREAM_COUNT
 };
 
 struct gpu_context {
@@ -41,14 +34,16 @@ struct gpu_context {
     int device;
     struct fabric fabric;
     struct schedule_table schedules;
+    struct schedule_table serial_schedules; /* for the copy engines */
     struct staging staging;
     struct kernel_rank self;
     struct kernel_p2p p2p;
     struct stream_ops stream_ops;
-    cudaStream_t streams[WORK_STREAM_COUNT];
+    cudaStream_t stream; /* for set-up, and for the messages that a group forks off */
     struct call_order order;
+    struct known_arguments known;
     struct hold *hold;
-    _Atomic uint64_t copy_base; /* of the copy engines' counters in their latest call, for the monitor */
+    _Atomic uint64_t copy_bases[COPY_CHANNEL_COUNT]; /* of the copy engines' latest calls, for the monitor */
 };
 
 static inline size_t kernel_outbox_bytes(const struct staging *staging)
@@ -70,15 +65,25 @@ static inline shmccl_status context_copy(const struct gpu_context *context, char
     if (context->fabric.is_staged)
         return CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
     struct kernel_local local = {
-        .self = context->self, .source_count = 1, .sources = {from}, .target = to, .bytes = bytes};
+        .self = context->self, .part_count = 1, .parts = {{from, .output = to, .bytes = bytes}}};
     return CUDA_CHECK(kernel_launch_local(&local, stream));
 }
 
-/* The slots of the copy engines and the reducers. `region` is the staging memory's host or device address. */
-static inline struct memory_map copy_memory_map(const struct staging *staging, char *region)
+static inline size_t copy_outbox_bytes(const struct staging *staging)
 {
+    return staging->copy_frame_bytes * SERIAL_FRAME_COUNT * COPY_CHANNEL_COUNT;
+}
+
+/*
+ * The slots of the copy engines, and behind those in each frame the reducer's. `region` is the staging
+ * memory's host or device address.
+ */
+static inline struct memory_map copy_memory_map(const struct gpu_context *context, char *region,
+                                                size_t frame_bytes, size_t chunk)
+{
+    const struct staging *staging = &context->staging;
     char *first = region + staging->outbox_offset + kernel_outbox_bytes(staging);
-    return (struct memory_map){.outboxes = {first, staging->rank_bytes, staging->copy_frame_bytes},
-                               .reducer_outboxes = {first + FRAME_COUNT * staging->copy_frame_bytes,
-                                                    staging->rank_bytes, staging->reducer_frame_bytes}};
+    return (struct memory_map){
+        .outboxes = {first, staging->rank_bytes, frame_bytes},
+        .reducer_outboxes = {first + context->team->size * chunk, staging->rank_bytes, frame_bytes}};
 }

@@ -1,9 +1,10 @@
 #include "cuda/runtime/counters.h"
 
-/* A reducer has one counter for both its reads and its writes. */
+/* A reducer takes part only in the copy engines' channels. */
 static shared_word *counter_of(struct lane lane, int size, int rank, int counter)
 {
-    return rank < size ? lane_counter(lane, rank, counter) : lane_counter(lane, rank - size, STREAM_REDUCED);
+    return rank < size ? lane_counter(lane, rank, counter)
+                       : lane_counter(lane, rank - size, counter - STREAM_COPIED + STREAM_REDUCED);
 }
 
 static struct awaited await_word(const struct team *team, const shared_word *word, uint64_t target)
@@ -31,24 +32,21 @@ struct awaited counters_await_nothing(const struct gpu_context *context)
                       STOP_HOLD);
 }
 
-shmccl_status counters_wait_in_stream(const struct gpu_context *context, cudaStream_t stream, int counter,
-                                      const struct wait_target *waits, int count)
+shmccl_status counters_signal_and_wait(const struct gpu_context *context, cudaStream_t stream, int counter,
+                                       const uint64_t *signal, const struct wait_target *waits, int count)
 {
-    struct stream_word words[GPU_RANKS];
+    struct stream_word own = {lane_counter(context->self.lane, context->team->rank, counter),
+                              signal ? *signal : 0};
+    struct stream_word words[2 * GPU_RANKS];
     int word_count = 0;
     for (int index = 0; index < count; index++)
         if (waits[index].rank != context->team->rank)
             words[word_count++] = (struct stream_word){
                 counter_of(context->self.lane, context->team->size, waits[index].rank, counter),
                 waits[index].target};
-    return stream_ops_wait(&context->stream_ops, stream, words, word_count);
-}
-
-shmccl_status counter_signal(const struct gpu_context *context, cudaStream_t stream, int counter,
-                             uint64_t value)
-{
-    return counter_store(context, stream, lane_counter(context->self.lane, context->team->rank, counter),
-                         value);
+    if (word_count == 0)
+        return signal ? counter_store(context, stream, (shared_word *)own.counter, own.value) : SHMCCL_OK;
+    return stream_ops_write_and_wait(&context->stream_ops, stream, signal ? &own : NULL, words, word_count);
 }
 
 shmccl_status counter_store(const struct gpu_context *context, cudaStream_t stream, shared_word *word,

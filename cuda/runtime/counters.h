@@ -10,13 +10,12 @@ bool counters_are_reached(const struct gpu_context *context, int self, int count
 /* For a task that waits for no single counter, and so polls with short sleeps. */
 struct awaited counters_await_nothing(const struct gpu_context *context);
 
-/* Later work on the stream waits until the waits are met. */
-shmccl_status counters_wait_in_stream(const struct gpu_context *context, cudaStream_t stream, int counter,
-                                      const struct wait_target *waits, int count);
-
-/* Stores this rank's counter after the stream's earlier work. */
-shmccl_status counter_signal(const struct gpu_context *context, cudaStream_t stream, int counter,
-                             uint64_t value);
-/* The same for any word, at its device address. */
+/*
+ * After the stream's earlier work, stores `signal` to this rank's counter, unless it is NULL. Later work
+ * waits until the waits for the peers' counters are met.
+ */
+shmccl_status counters_signal_and_wait(const struct gpu_context *context, cudaStream_t stream, int counter,
+                                       const uint64_t *signal, const struct wait_target *waits, int count);
+/* Stores any word, at its device address. */
 shmccl_status counter_store(const struct gpu_context *context, cudaStream_t stream, shared_word *word,
                             uint64_t value);

@@ -116,15 +116,15 @@ void hold_end_waits(const struct hold *hold)
 {
     const uint64_t far = UINT64_C(1) << 61;
     struct lane lane = hold->context->staging.lane;
-    uint64_t base = atomic_load(&hold->context->copy_base);
     if (!hold_is_in_force(hold)) {
         atomic_store(lane_counter(lane, hold->context->team->rank, STREAM_STOP), STOP_RELEASE);
         atomic_store(lane_counter(lane, hold->context->team->rank, STREAM_HELD), 0);
     }
     for (int rank = 0; rank < hold->context->team->size; rank++) {
         atomic_store(lane_counter(lane, rank, STREAM_ARRIVED), far);
-        for (int counter = STREAM_POSTED; counter <= STREAM_REDUCED; counter++)
-            atomic_store(lane_counter(lane, rank, counter), base + far);
+        for (int index = 0; index < 2 * COPY_CHANNEL_COUNT; index++)
+            atomic_store(lane_counter(lane, rank, STREAM_COPIED + index),
+                         hold->context->copy_bases[index % COPY_CHANNEL_COUNT] + far);
     }
 }
 

@@ -15,25 +15,24 @@ static shmccl_status submit(const struct stream_ops *ops, cudaStream_t stream,
     return SHMCCL_OK;
 }
 
-shmccl_status stream_ops_wait(const struct stream_ops *ops, cudaStream_t stream,
-                              const struct stream_word *words, int count)
+shmccl_status stream_ops_write_and_wait(const struct stream_ops *ops, cudaStream_t stream,
+                                        const struct stream_word *written, const struct stream_word *awaited,
+                                        int awaited_count)
 {
-    CUstreamBatchMemOpParams operations[SHMCCL_MAX_GPU_RANKS];
-    for (int index = 0; index < count; index++)
-        operations[index] =
+    CUstreamBatchMemOpParams operations[1 + 2 * SHMCCL_MAX_GPU_RANKS];
+    int count = 0;
+    if (written)
+        operations[count++] =
+            (CUstreamBatchMemOpParams){.writeValue = {.operation = CU_STREAM_MEM_OP_WRITE_VALUE_64,
+                                                      .address = (CUdeviceptr)written->counter,
+                                                      .value64 = written->value}};
+    for (int index = 0; index < awaited_count; index++)
+        operations[count++] =
             (CUstreamBatchMemOpParams){.waitValue = {.operation = CU_STREAM_MEM_OP_WAIT_VALUE_64,
-                                                     .address = (CUdeviceptr)words[index].counter,
-                                                     .value64 = words[index].value,
+                                                     .address = (CUdeviceptr)awaited[index].counter,
+                                                     .value64 = awaited[index].value,
                                                      .flags = CU_STREAM_WAIT_VALUE_GEQ}};
     return count > 0 ? submit(ops, stream, operations, count) : SHMCCL_OK;
-}
-
-shmccl_status stream_ops_write(const struct stream_ops *ops, cudaStream_t stream, struct stream_word word)
-{
-    CUstreamBatchMemOpParams operation = {.writeValue = {.operation = CU_STREAM_MEM_OP_WRITE_VALUE_64,
-                                                         .address = (CUdeviceptr)word.counter,
-                                                         .value64 = word.value}};
-    return submit(ops, stream, &operation, 1);
 }
 
 shmccl_status stream_ops_find(cudaStream_t stream, void *counter, struct stream_ops *ops)

@@ -18,8 +18,22 @@ struct stream_word {
 /* Finds the operations, and tries them on `counter`, which it sets to 0. Their absence is no error. */
 shmccl_status stream_ops_find(cudaStream_t stream, void *counter, struct stream_ops *ops);
 
-/* Later work waits until each of up to SHMCCL_MAX_GPU_RANKS counters has reached its value, by difference. */
-shmccl_status stream_ops_wait(const struct stream_ops *ops, cudaStream_t stream,
-                              const struct stream_word *words, int count);
-/* Stores after all earlier work of the stream is visible. */
-shmccl_status stream_ops_write(const struct stream_ops *ops, cudaStream_t stream, struct stream_word word);
+/*
+ * In one call: stores `written`, unless it is NULL, after all earlier work of the stream is visible. Later
+ * work then waits until each of up to two counters for each rank has reached its value, by difference.
+ */
+shmccl_status stream_ops_write_and_wait(const struct stream_ops *ops, cudaStream_t stream,
+                                        const struct stream_word *written, const struct stream_word *awaited,
+                                        int awaited_count);
+
+static inline shmccl_status stream_ops_wait(const struct stream_ops *ops, cudaStream_t stream,
+                                            const struct stream_word *words, int count)
+{
+    return stream_ops_write_and_wait(ops, stream, NULL, words, count);
+}
+
+static inline shmccl_status stream_ops_write(const struct stream_ops *ops, cudaStream_t stream,
+                                             struct stream_word word)
+{
+    return stream_ops_write_and_wait(ops, stream, &word, NULL, 0);
+}

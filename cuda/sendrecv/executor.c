@@ -17,10 +17,11 @@ shmccl_status gpu_sendrecv_open(struct gpu_sendrecv *sendrecv)
 {
     struct connections *connections = &sendrecv->connections;
     struct plan plan = choose_plan(connections->context, false);
-    TRY(cuda_create_streams(sendrecv->streams, SENDRECV_STREAM_COUNT));
+    TRY(cuda_create_streams(&sendrecv->fork_in_graph, 1));
     sendrecv->current.connections = connections;
-    sendrecv->current.down_stream = sendrecv->streams[SENDRECV_DOWN];
-    TRY(connections_open(connections, &plan, sendrecv->streams[SENDRECV_FORK]));
+    if (plan.route == ROUTE_MEMCPY || plan.route == ROUTE_STAGED)
+        TRY(cuda_create_streams(&sendrecv->current.down_stream, 1));
+    TRY(connections_open(connections, &plan, connections->context->stream));
     if (plan.route == ROUTE_STAGED)
         return host_buffer_allocate((size_t)ROLE_COUNT * connections->context->team->size *
                                         connections->frame_bytes,
@@ -31,7 +32,8 @@ shmccl_status gpu_sendrecv_open(struct gpu_sendrecv *sendrecv)
 
 void gpu_sendrecv_close(struct gpu_sendrecv *sendrecv)
 {
-    cuda_destroy_streams(sendrecv->streams, SENDRECV_STREAM_COUNT);
+    cuda_destroy_streams(&sendrecv->fork_in_graph, 1);
+    cuda_destroy_streams(&sendrecv->current.down_stream, 1);
     deferred_free_device(sendrecv->kernel.long_list);
     deferred_free_device(sendrecv->connections.states);
     deferred_free_host_buffer(sendrecv->on_host.frames);
@@ -162,9 +164,9 @@ static shmccl_status fork_off(struct gpu_sendrecv *sendrecv, const struct gpu_ba
 {
     struct call_order *order = &sendrecv->connections.context->order;
     cudaStream_t first = batch->messages[0].stream;
-    sendrecv->current.stream =
-        is_last_of_group ? first
-                         : sendrecv->streams[batch->is_captured ? SENDRECV_FORK_IN_GRAPH : SENDRECV_FORK];
+    sendrecv->current.stream = is_last_of_group     ? first
+                               : batch->is_captured ? sendrecv->fork_in_graph
+                                                    : sendrecv->connections.context->stream;
     TRY(call_order_begin(order, first, batch->is_captured));
     /* In a graph, the group's collectives wait for an event that this same capture must have recorded. */
     if (batch->is_captured && !is_last_of_group)

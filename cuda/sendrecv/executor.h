@@ -8,17 +8,11 @@
 #include "cuda/gpu.h"
 #include "cuda/sendrecv/transport.h"
 
-/* A stream that has joined a capture stays in it until the capture ends, so captured calls have their own. */
-enum sendrecv_stream {
-    SENDRECV_FORK,
-    SENDRECV_FORK_IN_GRAPH,
-    SENDRECV_DOWN,
-    SENDRECV_STREAM_COUNT
-};
-
 struct gpu_sendrecv {
     struct connections connections;
-    cudaStream_t streams[SENDRECV_STREAM_COUNT];
+    /* A stream that has joined a capture stays in it until the capture ends, so captured calls have their
+     * own. */
+    cudaStream_t fork_in_graph;
     struct sendrecv_kernel kernel;
     struct sendrecv_on_host on_host;
     struct batch_layout current;

@@ -34,8 +34,8 @@ static shmccl_status set_up(void *argument)
     struct gpu *gpu = argument;
     struct gpu_context *context = &gpu->context;
     struct team *team = context->team;
-    TRY(cuda_create_streams(context->streams, WORK_STREAM_COUNT));
-    TRY(call_order_open(&context->order, context->streams[WORK_COMPUTE]));
+    TRY(cuda_create_streams(&context->stream, 1));
+    TRY(call_order_open(&context->order, context->stream));
     CUDA_TRY(cudaDeviceGetAttribute(&gpu->reads_pageable_memory, cudaDevAttrPageableMemoryAccess,
                                     context->device));
     TRY(topology_gather(context, &gpu->topology));
@@ -57,17 +57,15 @@ static shmccl_status tear_down(void *argument)
     if (context->order.last_call)
         cudaEventSynchronize(context->order.last_call);
     /* An attach that failed may have left work behind, which that event does not cover. */
-    for (int stream = 0; stream < WORK_STREAM_COUNT && context->streams[stream]; stream++)
-        cudaStreamSynchronize(context->streams[stream]);
-    if (gpu->sendrecv.streams[SENDRECV_FORK])
-        cudaStreamSynchronize(gpu->sendrecv.streams[SENDRECV_FORK]);
+    if (context->stream)
+        cudaStreamSynchronize(context->stream);
+    copy_transport_close(&gpu->collectives.copy);
     cpu_reducer_stop(&gpu->collectives.copy.reducer);
     monitor_remove(&context->team->monitor, &gpu->watcher);
     p2p_close(&gpu->p2p);
     gpu_sendrecv_close(&gpu->sendrecv);
     staged_transport_close(&gpu->collectives.staged);
-    copy_transport_close(&gpu->collectives.copy);
-    cuda_destroy_streams(context->streams, WORK_STREAM_COUNT);
+    cuda_destroy_streams(&context->stream, 1);
     call_order_close(&context->order);
     deferred_free_device(context->self.state);
     deferred_free_pinned(context->staging.is_registered ? context->staging.host : NULL);
@@ -86,6 +84,7 @@ void gpu_detach(struct gpu *gpu)
     if (gpu->prober.is_wedged || cuda_run_on_thread(context->device, tear_down, gpu) != SHMCCL_OK) {
         cpu_reducer_stop(&gpu->collectives.copy.reducer);
         monitor_remove(&context->team->monitor, &gpu->watcher);
+        copy_streams_abandon(&gpu->collectives.copy.user);
         if (context->staging.host && team_has_failed(context->team))
             hold_watch(&gpu->hold);
         team_withhold_regions(context->team);
@@ -95,6 +94,7 @@ void gpu_detach(struct gpu *gpu)
         region_unmap(context->staging.host);
     host_close(&gpu->collectives.staged.host);
     schedule_table_free(&context->schedules);
+    schedule_table_free(&context->serial_schedules);
     free(gpu);
 }
 

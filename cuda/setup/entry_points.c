@@ -43,14 +43,19 @@ static shmccl_status find_if_captured(cudaStream_t stream, bool *is_captured)
     return status;
 }
 
-shmccl_status gpu_check_stream(struct gpu *gpu, shmccl_stream stream, bool *is_captured)
+shmccl_status gpu_check_stream(struct gpu *gpu, shmccl_stream stream, struct stream_facts *facts)
 {
+    bool *is_captured = &facts->is_captured;
     struct device_guard guard;
     TRY(team_propagate(gpu->context.team, device_guard_enter(gpu->context.device, &guard)));
     shmccl_status status = find_if_captured(stream, is_captured);
-    if (status == SHMCCL_OK)
+    /* The default streams stand for whichever device is current, so they need no check. */
+    if (status == SHMCCL_OK && stream && !known_has(gpu->context.known.streams, stream))
         status = cuda_check_stream_device(stream, gpu->context.device, gpu->context.order.handover);
+    if (status == SHMCCL_OK)
+        known_add(gpu->context.known.streams, stream);
     device_guard_leave(&guard);
+    facts->is_device_current = guard.previous == guard.device;
     /* The usual cause is a fault that has broken CUDA for this process, and the peers must hear of it. */
     TRY(status == SHMCCL_ERR_CUDA ? team_propagate(gpu->context.team, status) : status);
     const char *gating = fabric_gating_reason(&gpu->context.fabric, gpu->context.team->size,
@@ -72,6 +77,8 @@ shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *bu
 {
     struct device_guard guard;
     struct cudaPointerAttributes facts;
+    if (known_has(gpu->context.known.buffers, buffer))
+        return SHMCCL_OK;
     TRY(team_propagate(gpu->context.team, device_guard_enter(gpu->context.device, &guard)));
     shmccl_status status = CUDA_CHECK(cudaPointerGetAttributes(&facts, buffer));
     device_guard_leave(&guard);
@@ -80,6 +87,8 @@ shmccl_status gpu_check_buffer(struct gpu *gpu, const char *name, const void *bu
         return SHMCCL_OK;
     TRY(team_propagate(gpu->context.team, status));
 
+    if (facts.type == cudaMemoryTypeDevice && facts.device == gpu->context.device)
+        known_add(gpu->context.known.buffers, buffer);
     const char *trouble = NULL;
     if (facts.type == cudaMemoryTypeUnregistered && !gpu->reads_pageable_memory)
         trouble = "is memory that CUDA does not know; for host buffers, pass SHMCCL_HOST as the stream";

@@ -112,14 +112,15 @@ static shmccl_status launch_on_thread(const struct probe_hooks *hooks, const str
 }
 
 /* Work that only waits ends once its waits are ended. Work that is stuck in a transfer does not. */
-static shmccl_status cancel(struct probe *probe)
+static shmccl_status cancel(struct probe *probe, const struct task *unfinished)
 {
+    if (unfinished)
+        collectives_abandon(unfinished);
     probe->proof.has_stalled = true;
     for (struct probe_clock clock = {0}; !probe_is_late(&clock, CANCEL_SECONDS); clock_sleep(POLL_SECONDS)) {
-        bool is_idle = true;
+        bool is_idle;
         hold_end_waits(probe->context->hold);
-        for (int stream = 0; stream < WORK_STREAM_COUNT && is_idle; stream++)
-            TRY(check_transfer(probe, cuda_poll_stream(probe->context->streams[stream], &is_idle)));
+        TRY(check_transfer(probe, cuda_poll_stream(probe->stream, &is_idle)));
         if (is_idle)
             return team_status(probe->context->team);
     }
@@ -141,7 +142,7 @@ static shmccl_status run_with_deadline(struct probe *probe, struct call *call)
         clock.seconds = sum == last_sum ? clock.seconds : 0;
         last_sum = sum;
         if (probe_is_late(&clock, PROBE_SECONDS))
-            return cancel(probe);
+            return cancel(probe, state == TASK_ENDED ? NULL : &task);
         state = state == TASK_ENDED ? state : task.advance(&task);
         TRY(check_transfer(probe, cuda_poll_stream(call->stream, &is_idle)));
         /* Asleep on a bell, this thread would not see the deadline. */
@@ -164,7 +165,9 @@ static shmccl_status exchange_patterns(struct probe *probe)
 {
     struct team *team = probe->context->team;
     enum route route = probe->route;
-    size_t chunk = CHANNEL_CHUNK_BYTES * (route == ROUTE_P2P || route == ROUTE_MAPPED ? 1 : CHANNEL_COUNT);
+    size_t chunk = CHANNEL_CHUNK_BYTES * (route == ROUTE_STAGED     ? CHANNEL_COUNT
+                                          : route_has_copies(route) ? COPY_CHANNEL_COUNT
+                                                                    : 1);
     struct call call = {
         .signature.kind = {COLLECTIVE_ALL_TO_ALL, SHMCCL_UINT8, .is_uneven = true, ALGORITHM_DIRECT, route},
         .plan = {ALGORITHM_DIRECT, route, .chunks = chunk_limits_for(route, COLLECTIVE_ALL_TO_ALL, chunk),
@@ -223,7 +226,7 @@ shmccl_status probe_route(struct prober *prober, enum route route, uint64_t peer
         route,
         peers,
         .bytes = context->team->size * PAIR_BYTES,
-        .stream = context->streams[WORK_COMPUTE]};
+        .stream = context->stream};
     shmccl_status status = team_propagate(context->team, run_probe(&probe));
     free(probe.patterns);
     if (probe.buffers && !prober->is_wedged)

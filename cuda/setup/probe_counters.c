@@ -6,8 +6,8 @@
 #include "base/self.h"
 #include "cuda/setup/probe.h"
 
-#define WORD STREAM_POSTED
-#define MARKER STREAM_CONSUMED
+#define WORD STREAM_COPIED
+#define MARKER STREAM_REDUCED
 #define MARKER_SECONDS 2.0 /* after which the marker may be lost, and the wait must be satisfied anyway */
 #define BLOCKED_SECONDS 500e-6
 #define POLL_SECONDS 50e-6
@@ -25,17 +25,17 @@ static shared_word *on_device(const struct gpu_context *context, int counter)
 /* If this fails, work may still be using the shared memory, so attach cannot fall back to another route. */
 static shmccl_status drain(const struct gpu_context *context)
 {
-    return team_propagate(context->team, CUDA_CHECK(cudaStreamSynchronize(context->streams[WORK_COMPUTE])));
+    return team_propagate(context->team, CUDA_CHECK(cudaStreamSynchronize(context->stream)));
 }
 
 shmccl_status probe_counters(const struct gpu_context *context)
 {
-    cudaStream_t stream = context->streams[WORK_COMPUTE];
+    cudaStream_t stream = context->stream;
     /* The second value shows a GPU that keeps what it has once read. */
     for (int round = 0; round < 2; round++) {
         uint64_t value = hash_word(context->team->process, round);
         atomic_store(on_host(context, WORD), value);
-        CUDA_TRY(kernel_launch_echo(on_device(context, MARKER), on_device(context, WORD), stream));
+        CUDA_TRY(kernel_launch_echo(on_device(context, MARKER), on_device(context, WORD), 1, stream));
         TRY(drain(context));
         if (atomic_load(on_host(context, MARKER)) != value)
             return error_set(SHMCCL_ERR_CUDA,
@@ -75,7 +75,7 @@ static shmccl_status run_wait(struct prober *prober, uint64_t target)
 {
     const struct gpu_context *context = prober->context;
     const struct stream_ops *ops = &context->stream_ops;
-    cudaStream_t stream = context->streams[WORK_COMPUTE];
+    cudaStream_t stream = context->stream;
     TRY(stream_ops_write(ops, stream, (struct stream_word){on_device(context, MARKER), MARKER_WAITING}));
     TRY(stream_ops_wait(ops, stream, &(struct stream_word){on_device(context, WORD), target}, 1));
     TRY(stream_ops_write(ops, stream, (struct stream_word){on_device(context, MARKER), MARKER_PASSED}));

@@ -4,6 +4,7 @@
  * when neither mapped nor memcpy is left, the communicator is staged.
  */
 #include "cuda/setup/agree.h"
+#include "cuda/setup/measure.h"
 #include "cuda/setup/parts.h"
 #include "cuda/setup/staging.h"
 
@@ -14,16 +15,17 @@ static shmccl_status reset_counters(struct gpu *gpu)
 {
     struct gpu_context *context = &gpu->context;
     struct team *team = context->team;
-    cudaStream_t stream = context->streams[WORK_COMPUTE];
+    cudaStream_t stream = context->stream;
     /* No monitor may take a header from before the reset for one from after it. */
     monitor_remove(&team->monitor, &gpu->watcher);
     TRY(attach_barrier(team));
     staging_reset(context);
     struct kernel_state state = {.ll_count = LL_FIRST_COUNT};
     gpu->collectives.kernel.arrivals = 0;
-    gpu->collectives.copy.channel = (struct channel){.base = FIRST_BASE};
+    copy_transport_reset(&gpu->collectives.copy);
     for (int channel = 0; channel < CHANNEL_COUNT; channel++)
-        state.channels[channel] = gpu->collectives.kernel.channels[channel] = gpu->collectives.copy.channel;
+        state.channels[channel] = gpu->collectives.kernel.channels[channel] =
+            (struct channel){.base = FIRST_BASE};
     CUDA_TRY(cudaMemcpyAsync(context->self.state, &state, sizeof state, cudaMemcpyHostToDevice, stream));
     TRY(p2p_reset_flags(&gpu->p2p, stream));
     CUDA_TRY(cudaStreamSynchronize(stream));
@@ -56,8 +58,8 @@ static shmccl_status find_stream_waits(struct gpu *gpu)
     struct gpu_context *context = &gpu->context;
     struct team *team = context->team;
     struct phrase *fault = &context->fabric.faults[ROUTE_MEMCPY];
-    TRY(stream_ops_find(context->streams[WORK_COMPUTE],
-                        lane_counter(context->self.lane, team->rank, STREAM_ARRIVED), &context->stream_ops));
+    TRY(stream_ops_find(context->stream, lane_counter(context->self.lane, team->rank, STREAM_ARRIVED),
+                        &context->stream_ops));
     bool mine = context->stream_ops.batch != NULL;
     bool all[GPU_RANKS];
     TRY(bootstrap_all_gather(team, ATTACH_ACTIVITY, &mine, sizeof mine, all));
@@ -96,7 +98,10 @@ static shmccl_status prove_host_routes(struct gpu *gpu)
     TRY(find_stream_waits(gpu));
     TRY(reset_counters(gpu));
     TRY(prove(gpu, ROUTE_MAPPED, &faults[ROUTE_MAPPED]));
-    return has_fault(&faults[ROUTE_MEMCPY]) ? SHMCCL_OK : prove(gpu, ROUTE_MEMCPY, &faults[ROUTE_MEMCPY]);
+    for (enum route route = ROUTE_MEMCPY; route <= ROUTE_MIXED; route++)
+        if (!fabric_has_dropped(&gpu->context.fabric, route))
+            TRY(prove(gpu, route, &faults[route]));
+    return SHMCCL_OK;
 }
 
 static shmccl_status prove_p2p(struct gpu *gpu)
@@ -133,6 +138,7 @@ static shmccl_status open_staged(struct gpu *gpu)
     struct team *team = gpu->context.team;
     struct phrase fault;
     monitor_remove(&team->monitor, &gpu->watcher);
+    copy_transport_close(&gpu->collectives.copy);
     TRY(staging_open_unpinned(&gpu->context, own_numa_node(gpu)));
     monitor_add(&team->monitor, &gpu->watcher);
     TRY(topology_order_ring(&gpu->context, &gpu->topology));
@@ -144,15 +150,24 @@ static shmccl_status open_staged(struct gpu *gpu)
     return SHMCCL_OK;
 }
 
+static shmccl_status build_schedules(struct gpu_context *context, const uint8_t *ring)
+{
+    schedule_table_free(&context->schedules);
+    schedule_table_free(&context->serial_schedules);
+    TRY(schedule_table_build(context->team->rank, context->team->size, ring, &context->schedules));
+    TRY(schedule_table_build(context->team->rank, context->team->size, ring, &context->serial_schedules));
+    schedule_table_make_serial(&context->serial_schedules);
+    return SHMCCL_OK;
+}
+
 static shmccl_status open_with_kernels(struct gpu *gpu)
 {
     struct gpu_context *context = &gpu->context;
     staging_check_shortage(context);
     TRY(prove_p2p(gpu));
     TRY(topology_order_ring(context, &gpu->topology));
-    schedule_table_free(&context->schedules);
-    return schedule_table_build(context->team->rank, context->team->size, context->fabric.ring,
-                                &context->schedules);
+    TRY(build_schedules(context, context->fabric.ring));
+    return measure_link(context, &gpu->collectives.copy);
 }
 
 shmccl_status routes_open(struct gpu *gpu)
@@ -160,7 +175,7 @@ shmccl_status routes_open(struct gpu *gpu)
     struct gpu_context *context = &gpu->context;
     struct fabric *fabric = &context->fabric;
     /* The probes need a schedule before the ring's order is known, which depends on the probe of P2P. */
-    TRY(schedule_table_build(context->team->rank, context->team->size, NULL, &context->schedules));
+    TRY(build_schedules(context, NULL));
     fabric->is_staged = context->team->settings.route == ROUTE_STAGED;
     if (!fabric->is_staged)
         TRY(prove_host_routes(gpu));

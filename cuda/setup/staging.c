@@ -8,24 +8,43 @@
 
 #include <string.h>
 
-#define WORTHWHILE_COPY_BYTES (128 * KIB)
+#define WORTHWHILE_COPY_BYTES (64 * KIB)
 #define SHRINK_FACTOR 4
 #define PIN_ATTEMPTS 3
 #define PIN_PAUSE_SECONDS 0.01
 
-_Static_assert(LL_ROW_WORDS * sizeof(uint32_t) >= GPU_LL_BYTES, "a row holds an LL call");
+_Static_assert(LL_DATA_WORDS * sizeof(uint32_t) >= GPU_LL_BYTES, "a row holds an LL call");
 
-/* A reducer's frame has one slot where the copy engines' has one for each rank. */
-static size_t reducer_scale(int size)
-{
-    return divide_up(COPY_SCALE, size);
-}
+/* A job may have many subgroups, so their frames are about a quarter of the size. */
+#define SUBGROUP_FRAME_BYTES_PER_RANK (11 * KIB)
+#define MOST_SUBGROUP_FRAME_BYTES (44 * KIB)
+#define SUBGROUP_SHARE 4
 
-/* How many frames of the kernel's size a rank has for each round in flight. */
+/* How many frames of the kernel's size a rank has: for the kernel, for send/recv, and for the copy engines.
+ */
 static size_t frames_per_rank(const struct gpu_context *context)
 {
-    return context->fabric.is_staged ? CHANNEL_COUNT
-                                     : 2 * CHANNEL_COUNT + COPY_SCALE + reducer_scale(context->team->size);
+    size_t kernel = (size_t)CHANNEL_COUNT * FRAME_COUNT;
+    return context->fabric.is_staged
+               ? kernel
+               : 2 * kernel + (size_t)COPY_SCALE * COPY_CHANNEL_COUNT * SERIAL_FRAME_COUNT;
+}
+
+static size_t wanted_frame_bytes(const struct gpu_context *context)
+{
+    const struct team *team = context->team;
+    size_t bytes = kernel_frame_bytes(team->size, &team->settings);
+    bool has_piece = team->settings.piece > 0;
+    for (int index = 0; index < team->settings.tuning.count; index++) {
+        const struct tuned_range *range = &team->settings.tuning.ranges[index];
+        has_piece |= range->piece > 0 && !range->is_on_host;
+    }
+    if (!team->has_small_staging || has_piece)
+        return bytes;
+    size_t affordable =
+        team->settings.memory / SUBGROUP_SHARE / team->size / (frames_per_rank(context) + FRAME_COUNT);
+    return smaller(smaller(bytes, affordable),
+                   smaller(SUBGROUP_FRAME_BYTES_PER_RANK * team->size, MOST_SUBGROUP_FRAME_BYTES));
 }
 
 /* Lays out all that precedes the outboxes. One unit of the request adds the least bytes to every frame. */
@@ -33,16 +52,17 @@ static struct region_request plan_region(struct gpu_context *context)
 {
     const struct team *team = context->team;
     struct staging *staging = &context->staging;
-    staging->lane = (struct lane){.header_bytes = LINE_BYTES, .counter_count = STREAM_COUNTER_COUNT};
+    staging->lane =
+        (struct lane){.header_bytes = LINE_BYTES, .counter_count = STREAM_COUNTER_COUNT, .has_tags = true};
     staging->ll_offset = region_round(team->size * lane_rank_bytes(staging->lane));
     staging->sendrecv_offset = staging->ll_offset + team->size * LL_RANK_BYTES;
     staging->outbox_offset = region_round(staging->sendrecv_offset + connections_control_bytes(team->size));
     size_t frame_unit = LEAST_FRAME_BYTES((size_t)team->size);
     return (struct region_request){
         .fixed = staging->outbox_offset,
-        .unit = frame_unit * FRAME_COUNT * frames_per_rank(context) * team->size,
+        .unit = frame_unit * frames_per_rank(context) * team->size,
         .least_units = 1,
-        .most_units = divide_up(kernel_frame_bytes(team->size, &team->settings), frame_unit),
+        .most_units = larger(1, wanted_frame_bytes(context) / frame_unit),
     };
 }
 
@@ -57,13 +77,15 @@ static shmccl_status map_region(struct gpu_context *context, const struct region
     staging->lane.start = staging->host;
     staging->kernel_frame_bytes = *units * LEAST_FRAME_BYTES((size_t)team->size);
     staging->copy_frame_bytes = staging->kernel_frame_bytes * COPY_SCALE;
-    staging->reducer_frame_bytes = staging->kernel_frame_bytes * reducer_scale(team->size);
-    staging->rank_bytes = staging->kernel_frame_bytes * FRAME_COUNT * frames_per_rank(context);
+    context->fabric.kernel_frame_bytes = staging->kernel_frame_bytes;
+    staging->rank_bytes = staging->kernel_frame_bytes * frames_per_rank(context);
     char *own = staging->host + staging->outbox_offset + team->rank * staging->rank_bytes;
     if (node >= 0 && numa_move_to_node(own, staging->rank_bytes, node) == SHMCCL_OK)
         log_write(&team->logger, LOG_INFO, "slots moved to NUMA node %d", node);
     else if (node >= 0)
         log_write(&team->logger, LOG_INFO, "slots stay where they are: %s", shmccl_last_error());
+    if (region_ask_for_huge_pages(own, staging->rank_bytes))
+        log_write(&team->logger, LOG_INFO, "slots lie in huge pages");
     return attach_barrier(team);
 }
 
@@ -157,23 +179,25 @@ void staging_reset(const struct gpu_context *context)
 {
     const struct staging *staging = &context->staging;
     int rank = context->team->rank;
-    for (int place = 0; place < 2; place++)
-        atomic_store(&lane_header(staging->lane, rank, place)->sequence, 0);
+    for (int place = 0; place < 2; place++) {
+        struct header *header = lane_header(staging->lane, rank, place);
+        header->sequence = header->kind = header->count = header->checksum = 0;
+    }
     for (int counter = 0; counter < STREAM_COUNTER_COUNT; counter++)
         if (counter != STREAM_HOLDS_IMPORTS)
             atomic_store(lane_counter(staging->lane, rank, counter),
-                         counter >= STREAM_POSTED ? FIRST_BASE : 0);
+                         counter >= STREAM_COPIED ? FIRST_BASE : 0);
     uint64_t *words = (uint64_t *)(staging->host + staging->ll_offset + rank * LL_RANK_BYTES);
     for (size_t word = 0; word < LL_RANK_BYTES / sizeof *words; word++)
-        words[word] = (uint64_t)(LL_FIRST_COUNT - 1) << 32;
+        words[word] = word % LL_ROW_WORDS < LL_DATA_WORDS + 2 ? (uint64_t)(LL_FIRST_COUNT - 1) << 32 : 0;
 }
 
-void staging_check_shortage(struct gpu_context *context)
+void staging_check_shortage(const struct gpu_context *context)
 {
     const struct team *team = context->team;
     size_t chunk = context->staging.copy_frame_bytes / team->size;
-    context->fabric.is_short_of_memory = !team->settings.piece && chunk < WORTHWHILE_COPY_BYTES;
-    if (context->fabric.is_short_of_memory && team->rank == 0)
+    bool is_short = chunk < WORTHWHILE_COPY_BYTES / (team->has_small_staging ? SUBGROUP_SHARE : 1);
+    if (is_short && !team->settings.piece && team->rank == 0)
         log_write(&team->logger, LOG_WARN,
                   "only %s of shared memory could be pinned for %d GPUs, so large messages will be slow "
                   "without P2P. It is limited by SHMCCL_MEMORY, by a share of the free space in /dev/shm (in "

@@ -11,5 +11,5 @@ shmccl_status staging_open_unpinned(struct gpu_context *context, int numa_node);
 /* Gives this rank's headers, counters and LL words their first values. */
 void staging_reset(const struct gpu_context *context);
 
-/* Sets the fabric's is_short_of_memory, and warns if it is. */
-void staging_check_shortage(struct gpu_context *context);
+/* Warns if there is so little that large calls are slow. */
+void staging_check_shortage(const struct gpu_context *context);

@@ -75,6 +75,7 @@ shmccl_status topology_order_ring(struct gpu_context *context, const struct gpu_
     struct ring_links links = topology->placement.links;
     memcpy(links.p2p, context->fabric.p2p, sizeof links.p2p);
     TRY(ring_order(&links, context->fabric.ring));
+    fabric_align_pairs(&context->fabric, links.size);
     struct phrase order;
     struct text text = text_over(order.text, sizeof order.text);
     for (int place = 0; place < links.size; place++)

@@ -119,6 +119,12 @@ bool parse_size(const char *text, uint64_t *bytes)
     return parse_quantity(text, units, INT64_MAX - 1, bytes);
 }
 
+bool parse_thousandths(const char *text, uint64_t most, uint64_t *thousandths)
+{
+    static const struct unit units[] = {{{""}, 1e3}, {{NULL}, 0}};
+    return parse_quantity(text, units, most, thousandths);
+}
+
 bool parse_duration(const char *text, uint64_t *nanoseconds)
 {
     static const struct unit units[] = {

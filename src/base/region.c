@@ -16,6 +16,11 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#define HUGE_PAGE_BYTES (2 * MIB)
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* since Linux 6.1 */
+#endif
+
 struct mapping {
     struct table_entry by_address;
     struct table_entry by_place;
@@ -123,15 +128,29 @@ static bool can_share(const struct mapping *a, const struct mapping *b)
            a->extent.offset == b->extent.offset && a->extent.bytes == b->extent.bytes;
 }
 
+/* With a `period`, the address differs from the offset by a multiple of that, as huge pages need. */
+static void *map_extent(int file, struct extent extent, size_t period)
+{
+    const int access = PROT_READ | PROT_WRITE;
+    if (period == 0)
+        return mmap(NULL, extent.bytes, access, MAP_SHARED, file, (off_t)extent.offset);
+    char *room = mmap(NULL, extent.bytes + period, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
+        return room;
+    size_t lead = (extent.offset - (uintptr_t)room) % period;
+    void *start = mmap(room + lead, extent.bytes, access, MAP_SHARED | MAP_FIXED, file, (off_t)extent.offset);
+    munmap(room, start == MAP_FAILED ? lead + extent.bytes : lead);
+    munmap(room + lead + extent.bytes, period - lead);
+    return start;
+}
+
 static shmccl_status find_or_map(int file, const struct mapping *wanted, void **address)
 {
     struct mapping *mapping = TABLE_FIND(&mappings_by_place, place_key(wanted), struct mapping, by_place);
     if (!mapping || !can_share(mapping, wanted)) {
         struct extent extent = wanted->extent;
         mapping = malloc(sizeof *mapping);
-        void *start =
-            mapping ? mmap(NULL, extent.bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, (off_t)extent.offset)
-                    : MAP_FAILED;
+        void *start = mapping ? map_extent(file, extent, wanted->is_apart ? HUGE_PAGE_BYTES : 0) : MAP_FAILED;
         if (start == MAP_FAILED) {
             free(mapping);
             return error_system("cannot map %s of shared memory (see ulimit -v and vm.max_map_count)",
@@ -173,6 +192,14 @@ shmccl_status region_map(int file, struct extent extent, void **address)
 shmccl_status region_map_apart(int file, struct extent extent, void **address)
 {
     return map(file, extent, true, address);
+}
+
+/* The pages exist already, so advice for later faults would do nothing. */
+bool region_ask_for_huge_pages(char *start, size_t bytes)
+{
+    size_t lead = (0 - (uintptr_t)start) % HUGE_PAGE_BYTES;
+    return bytes >= lead + HUGE_PAGE_BYTES &&
+           madvise(start + lead, round_down(bytes - lead, HUGE_PAGE_BYTES), MADV_COLLAPSE) == 0;
 }
 
 void region_unmap(void *address)

@@ -29,4 +29,6 @@ bool region_clear(int file, struct extent extent);
 shmccl_status region_map(int file, struct extent extent, void **address);
 /* A mapping that no other rank of this process shares, for a rank that will register it with CUDA. */
 shmccl_status region_map_apart(int file, struct extent extent, void **address);
+/* For part of such a mapping, before it is pinned. False if the kernel has none to give. */
+bool region_ask_for_huge_pages(char *start, size_t bytes);
 void region_unmap(void *address); /* either kind; NULL too */

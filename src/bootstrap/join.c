@@ -131,7 +131,8 @@ shmccl_status team_handshake(struct team *team)
         if (rank != team->rank && team->control->rank_states[rank].process == team->process)
             team->monitor.is_thread_rank = true;
     }
-    team->is_crowded = CPU_COUNT(&mine.cores) > 0 && CPU_COUNT(&mine.cores) < team->size;
+    team->core_count = CPU_COUNT(&mine.cores);
+    team->is_crowded = team->core_count > 0 && team->core_count < team->size;
     return SHMCCL_OK;
 }
 
@@ -193,6 +194,7 @@ shmccl_status team_join_subgroup(const struct team *parent, struct extent where,
     team->segment = parent->segment;
     team->file = parent->file;
     team->monitor.is_thread_rank = parent->monitor.is_thread_rank;
+    team->has_small_staging = true;
     TRY(map_control_block(team, where));
     TRY(become_present(team));
     segment_list(team->segment, &team->listing, team->control, where.offset, rank);

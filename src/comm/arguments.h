@@ -75,13 +75,13 @@ static inline shmccl_status arguments_check_buffer(shmccl_comm *comm, const char
 }
 
 static inline shmccl_status arguments_check_stream(shmccl_comm *comm, const char *name, shmccl_stream stream,
-                                                   bool *is_captured)
+                                                   struct stream_facts *facts)
 {
-    *is_captured = false;
+    *facts = (struct stream_facts){0};
     if (stream == SHMCCL_HOST)
         return SHMCCL_OK;
     TRY(comm_check_attached(comm, name));
-    shmccl_status status = gpu_check_stream(comm->gpu, stream, is_captured);
+    shmccl_status status = gpu_check_stream(comm->gpu, stream, facts);
     return status == SHMCCL_OK ? SHMCCL_OK : error_set(status, "%s: %s", name, shmccl_last_error());
 }
 
@@ -96,13 +96,14 @@ static inline shmccl_status arguments_check_kind(shmccl_comm *comm, const struct
     TRY(comm_check(comm, name));
     TRY(arguments_check_dtype(name, arguments->dtype));
     TRY(arguments_check_rank(comm, name, "root", arguments->root));
-    bool is_captured;
-    TRY(arguments_check_stream(comm, name, arguments->stream, &is_captured));
+    struct stream_facts facts;
+    TRY(arguments_check_stream(comm, name, arguments->stream, &facts));
+    call->is_device_current = facts.is_device_current;
     struct call_kind kind = {.collective = arguments->collective,
                              .dtype = arguments->dtype,
                              .op = op,
                              .root = arguments->root,
-                             .is_captured = is_captured};
+                             .is_captured = facts.is_captured};
     call->signature = (struct signature){.kind = kind};
     call->factor.bits = 0;
     call->device_factor = NULL;

@@ -26,6 +26,8 @@ __attribute__((noinline)) static shmccl_status submit_as_task(shmccl_comm *comm,
     call->signature.kind.algorithm = call->plan.algorithm;
     call->signature.kind.route = call->plan.route;
     call->probe = NULL;
+    /* The program may change its device before a group ends. */
+    call->is_device_current &= !group_is_open();
     if (comm->team.logger.level >= LOG_INFO)
         announce(comm, call, &call->plan);
 

@@ -5,7 +5,7 @@
 #include "base/launch.h"
 #include "bootstrap/join.h"
 #include "comm/group.h"
-#include "comm/timeout.h"
+#include "comm/inner.h"
 #include "cuda/nvtx.h"
 
 #include <math.h>
@@ -171,6 +171,11 @@ shmccl_status shmccl_comm_query(shmccl_comm *comm, int *is_idle)
 shmccl_status shmccl_comm_status(const shmccl_comm *comm)
 {
     return comm_check(comm, "comm_status");
+}
+
+void comm_use_full_staging(shmccl_comm *subgroup)
+{
+    subgroup->team.has_small_staging = false;
 }
 
 void comm_follow_timeout(shmccl_comm *follower, shmccl_comm *leader)

@@ -13,7 +13,7 @@ struct shmccl_comm {
     struct host_sendrecv sendrecv;
     struct gpu *gpu; /* NULL until a device is attached */
     struct scaled_sums scaled_sums;
-    LIST_HEAD(, shmccl_comm) timeout_followers; /* see timeout.h. These three are under self_lock */
+    LIST_HEAD(, shmccl_comm) timeout_followers; /* see inner.h. These three are under self_lock */
     LIST_ENTRY(shmccl_comm) follower_link;
     bool is_follower;
     size_t shortcut_below; /* host calls with less input go straight to LL; 0 if they are logged or traced */

@@ -18,7 +18,9 @@ static shmccl_status check(shmccl_comm *comm, const char *name, struct message *
     TRY(arguments_check_rank(comm, name, "peer", message->peer));
     TRY(arguments_check_count(name, "count", message->count, message->dtype, 1, &bytes));
     message->bytes = bytes;
-    TRY(arguments_check_stream(comm, name, message->stream, is_captured));
+    struct stream_facts facts;
+    TRY(arguments_check_stream(comm, name, message->stream, &facts));
+    *is_captured = facts.is_captured;
     TRY(arguments_check_buffer(comm, name, message->is_send ? "send" : "recv", message->buffer, bytes,
                                message->dtype, message->stream, *is_captured));
     if (comm->team.logger.level >= LOG_DEBUG)

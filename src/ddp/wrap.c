@@ -1,6 +1,6 @@
 /* Turns a description into a model that can train, on all ranks or on none. */
 #include "base/numbers.h"
-#include "comm/timeout.h"
+#include "comm/inner.h"
 #include "ddp/memory.h"
 #include "ddp/model.h"
 
@@ -57,6 +57,7 @@ static shmccl_status set_up(shmccl_ddp_model *model)
 
     struct training *training = model->training;
     TRY(shmccl_comm_split(ddp->comm, 0, 0, NULL, &training->comm));
+    comm_use_full_staging(training->comm);
     comm_follow_timeout(training->comm, ddp->comm);
     TRY(job_add_model_comm(ddp, &training->model_comm, training->comm));
     if (training->side_stream)

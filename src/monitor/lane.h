@@ -25,6 +25,18 @@ struct header {
     shared_word factor;
 };
 
+/*
+ * A kernel would need a fence to store the sequence last. In its lane each of the kind, count and checksum
+ * has the sequence's low byte as a tag instead, so a reader can tell a word that is still that of call n - 2.
+ */
+#define TAG_BITS 8
+#define TAG_MASK UINT64_C(0xff)
+
+HOST_DEVICE uint64_t header_tag(uint64_t value, uint64_t sequence)
+{
+    return value << TAG_BITS | (sequence & TAG_MASK);
+}
+
 /* Counter 0 of a lane is the sequence of the rank's last ended call. The lane's owner defines the rest. */
 #define COUNTER_FINISHED 0
 
@@ -32,6 +44,7 @@ struct lane {
     char *start;
     uint32_t header_bytes; /* with the room for a payload; a multiple of LINE_BYTES */
     uint32_t counter_count;
+    bool has_tags;
 };
 
 HOST_DEVICE size_t lane_rank_bytes(struct lane lane)

@@ -7,9 +7,18 @@ bool published_call_read(struct lane lane, int rank, uint64_t sequence, struct p
     const struct header *header = lane_header(lane, rank, sequence);
     if (word_load(&header->sequence) != sequence)
         return false;
-    *call = (struct published_call){.signature = {.kind = kind_decode(word_load(&header->kind)),
-                                                  .count = word_load(&header->count),
-                                                  .checksum = word_load(&header->checksum)}};
+    uint64_t kind = word_load(&header->kind);
+    uint64_t count = word_load(&header->count);
+    uint64_t checksum = word_load(&header->checksum);
+    if (lane.has_tags) {
+        if (((kind ^ sequence) | (count ^ sequence) | (checksum ^ sequence)) & TAG_MASK)
+            return false;
+        kind >>= TAG_BITS;
+        count >>= TAG_BITS;
+        /* Left where they are, the checksums' remaining bits still add up to zero. */
+        checksum &= ~TAG_MASK;
+    }
+    *call = (struct published_call){.signature = {kind_decode(kind), count, checksum}};
     bool has_label = call->signature.kind.collective == COLLECTIVE_BARRIER && call->signature.count > 0 &&
                      lane.header_bytes >= sizeof *header + LABEL_BYTES;
     for (int index = 0; has_label && index < LABEL_WORDS; index++) {

@@ -33,7 +33,9 @@ static void add_last_calls(const struct snapshot *snapshot, int rank, enum lane_
                            struct rank_status *rank_status)
 {
     const struct lane_location *location = &snapshot->control->rank_states[rank].status_record.lanes[kind];
-    struct lane lane = {.header_bytes = location->header_bytes, .counter_count = location->counter_count};
+    struct lane lane = {.header_bytes = location->header_bytes,
+                        .counter_count = location->counter_count,
+                        .has_tags = location->has_tags};
     size_t bytes = lane_rank_bytes(lane);
     if (!location->offset || !lane.header_bytes || lane.header_bytes % LINE_BYTES || !lane.counter_count ||
         bytes > MOST_LANE_BYTES)

@@ -19,7 +19,8 @@ enum lane_kind {
 struct lane_location {
     _Atomic uint64_t offset; /* stored last; 0 if there is no such lane */
     uint32_t header_bytes;
-    uint32_t counter_count;
+    uint16_t counter_count;
+    uint16_t has_tags;
 };
 
 /* How far a wait depends on other waits; see wait_graph.h. */

@@ -15,7 +15,9 @@ struct team {
     _Atomic double timeout; /* starts as the setting */
     struct logger logger;
     uint64_t process;
-    bool is_crowded; /* more ranks than the cores that they may use */
+    bool has_small_staging; /* on GPUs, as a subgroup has unless it averages gradients */
+    int core_count;         /* that the ranks may use between them; 0 if it is unknown */
+    bool is_crowded;        /* more ranks than the cores that they may use */
 
     struct segment *segment;
     int file; /* the segment's */

@@ -9,6 +9,7 @@ void watch_open(struct watch *watch, struct team *team, enum lane_kind kind, str
     struct lane_location *location = &team->control->rank_states[team->rank].status_record.lanes[kind];
     location->header_bytes = lane.header_bytes;
     location->counter_count = lane.counter_count;
+    location->has_tags = lane.has_tags;
     atomic_store(&location->offset, offset);
 }
 

@@ -16,6 +16,7 @@ struct call {
     size_t output_bytes;
     size_t bytes; /* of the signature's count */
     shmccl_stream stream;
+    bool is_device_current;          /* the stream's, for as long as the call runs */
     const struct probe_hooks *probe; /* NULL unless attach is testing the route with this call */
     uint64_t label[LABEL_WORDS];     /* a barrier's */
     /* Filled in by the caller if the call is uneven, and else by call_chunking. */

@@ -1,6 +1,7 @@
 /* The algorithms and routes that a plan can name, with their words in the settings. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum algorithm {
@@ -9,6 +10,8 @@ enum algorithm {
     ALGORITHM_DIRECT,
     ALGORITHM_ONESHOT,
     ALGORITHM_CPU,
+    ALGORITHM_PAIRS,
+    ALGORITHM_RELAY,
     ALGORITHM_COUNT
 };
 
@@ -18,9 +21,17 @@ enum route {
     ROUTE_P2P,
     ROUTE_MAPPED,
     ROUTE_MEMCPY,
+    ROUTE_MIXED,
     ROUTE_STAGED,
     ROUTE_COUNT
 };
 
-static const char *const algorithm_names[] = {"auto", "ring", "direct", "oneshot", "cpu", NULL};
-static const char *const route_names[] = {"auto", "p2p", "mapped", "memcpy", "staged", NULL};
+/* Whether copy engines write its slots, in the channels of serial schedules. */
+static inline bool route_has_copies(enum route route)
+{
+    return route == ROUTE_MEMCPY || route == ROUTE_MIXED;
+}
+
+static const char *const algorithm_names[] = {"auto", "ring",  "direct", "oneshot",
+                                              "cpu",  "pairs", "relay",  NULL};
+static const char *const route_names[] = {"auto", "p2p", "mapped", "memcpy", "mixed", "staged", NULL};

@@ -4,18 +4,19 @@
 static const struct chunk_limits on_host = {128 * KIB, 16 * KIB, .channel_count = 1, .round_count = 2};
 static const struct chunk_limits broadcast_on_host = {512 * KIB, 16 * KIB, .channel_count = 1,
                                                       .round_count = 2};
-static const struct chunk_limits in_kernel = {64 * KIB, 8 * KIB, CHANNEL_COUNT, .round_count = 1};
-static const struct chunk_limits on_copy_engines = {64 * KIB * COPY_SCALE, 512 * KIB, .channel_count = 1,
-                                                    .round_count = 4};
+static const struct chunk_limits in_kernel = {64 * KIB, 4 * KIB, CHANNEL_COUNT, .round_count = 1};
+static const struct chunk_limits on_copy_engines = {LARGEST_PIECE, 64 * KIB, COPY_CHANNEL_COUNT,
+                                                    .round_count = 2};
 
 #define MOST_CHUNKS_IN_HOST_FRAME 8
+#define USUAL_KERNEL_FRAME_BYTES (128 * KIB)
 
 struct chunk_limits chunk_limits_for(enum route route, enum collective collective, size_t piece)
 {
     struct chunk_limits limits = collective == COLLECTIVE_BROADCAST ? broadcast_on_host : on_host;
     if (route == ROUTE_P2P || route == ROUTE_MAPPED)
         limits = in_kernel;
-    if (route == ROUTE_MEMCPY)
+    if (route_has_copies(route))
         limits = on_copy_engines;
     if (piece)
         limits.most = limits.least = piece;
@@ -40,7 +41,7 @@ size_t host_frame_bytes(int size, const struct settings *settings)
 /* A frame has a chunk for each rank. A large chunk that was asked for is the copy engines'. */
 size_t kernel_frame_bytes(int size, const struct settings *settings)
 {
-    size_t chunk = largest_chunk(settings, false, in_kernel.most);
+    size_t chunk = largest_chunk(settings, false, smaller(in_kernel.most, USUAL_KERNEL_FRAME_BYTES / size));
     return larger(smaller(chunk, in_kernel.most), chunk / COPY_SCALE) * size;
 }
 
@@ -56,25 +57,29 @@ static void cut_evenly(size_t bytes, const struct schedule *schedule, bool is_pe
     }
 }
 
+struct chunking chunking_for(const struct chunk_limits *limits, size_t slot_bytes, uint64_t longest)
+{
+    size_t most = larger(LINE_BYTES, round_down(smaller(slot_bytes, limits->most), LINE_BYTES));
+    size_t share = divide_up(longest, (size_t)limits->channel_count * limits->round_count);
+    size_t chunk = smaller(most, round_up(larger(share, limits->least), LINE_BYTES));
+    return (struct chunking){longest, chunk,
+                             larger(1, smaller(limits->channel_count, divide_up(longest, chunk)))};
+}
+
 struct chunking call_chunking(struct call *call, const struct schedule *schedule, size_t frame_bytes)
 {
     struct call_kind kind = call->signature.kind;
-    const struct chunk_limits *limits = &call->plan.chunks;
     const struct collective_traits *traits = &collective_traits[kind.collective];
     if (!kind.is_uneven) {
         cut_evenly(call->bytes, schedule, traits->input.per_rank, call->inputs);
         cut_evenly(call->bytes, schedule, traits->output.per_rank, call->outputs);
     }
-    size_t most = round_down(smaller(frame_bytes / schedule->width, limits->most), LINE_BYTES);
-    struct chunking chunking = {.chunk = most, .channel_count = limits->channel_count};
+    uint64_t longest = 0;
     for (int shard = 0; shard < schedule->size; shard++)
-        chunking.longest =
-            larger(chunking.longest, larger(call->inputs[shard].bytes, call->outputs[shard].bytes));
-    if (!kind_has_common_length(kind))
-        return chunking;
-    size_t share = divide_up(chunking.longest, (size_t)limits->channel_count * limits->round_count);
-    chunking.chunk = smaller(most, round_up(larger(share, limits->least), LINE_BYTES));
-    chunking.channel_count =
-        larger(1, smaller(limits->channel_count, divide_up(chunking.longest, chunking.chunk)));
+        longest = larger(longest, larger(call->inputs[shard].bytes, call->outputs[shard].bytes));
+    /* Ranks that do not know each other's lengths all cut as for a very long call. */
+    struct chunking chunking = chunking_for(&call->plan.chunks, frame_bytes / schedule->width,
+                                            kind_has_common_length(kind) ? longest : INT64_MAX);
+    chunking.longest = longest;
     return chunking;
 }

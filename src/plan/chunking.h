@@ -16,5 +16,16 @@ struct chunk_limits chunk_limits_for(enum route route, enum collective collectiv
 size_t host_frame_bytes(int size, const struct settings *settings);
 size_t kernel_frame_bytes(int size, const struct settings *settings);
 
+/* A route's frame, given the kernel's. A graph's one channel has the memory of all the copy engines'. */
+static inline size_t route_frame_bytes(enum route route, size_t kernel_frame, bool is_captured)
+{
+    return kernel_frame * (!route_has_copies(route) ? 1
+                           : is_captured            ? COPY_SCALE * COPY_CHANNEL_COUNT
+                                                    : COPY_SCALE);
+}
+
+/* For shards of up to `longest` bytes, and slots with room for `slot_bytes`. */
+struct chunking chunking_for(const struct chunk_limits *limits, size_t slot_bytes, uint64_t longest);
+
 /* Fills in the call's shards, and picks a chunk and a channel count that are the same on all ranks. */
 struct chunking call_chunking(struct call *call, const struct schedule *schedule, size_t frame_bytes);

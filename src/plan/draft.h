@@ -27,7 +27,7 @@ struct draft {
 /* Appends a step, which moves as many bytes as the shard `length` has. Its sources must be added first. */
 static inline struct step *draft_step(struct draft *draft, int lag, struct operand length)
 {
-    draft->steps[draft->step_count] = (struct step){length, draft->operand_count, .lag = lag};
+    draft->steps[draft->step_count] = (struct step){length, draft->operand_count, .lag = lag, .phase = lag};
     return &draft->steps[draft->step_count++];
 }
 

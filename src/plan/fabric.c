@@ -14,6 +14,38 @@ void fabric_describe_faults(const struct fabric *fabric, struct text *text)
         text_add(text, "the mapped route is dropped, because %s%s", mapped, *copies ? "; " : "");
     if (*copies)
         text_add(text, "the memcpy route is dropped, because %s", copies);
+    if (*fabric->faults[ROUTE_MIXED].text)
+        text_add(text, "the mixed route is dropped, because %s", fabric->faults[ROUTE_MIXED].text);
+}
+
+bool fabric_has_all_p2p(const struct fabric *fabric, int size)
+{
+    for (int rank = 0; rank < size; rank++)
+        if ((fabric->p2p[rank] | rank_bit(rank)) != all_ranks(size))
+            return false;
+    return true;
+}
+
+static bool has_pairs_from(const struct fabric *fabric, int size, int first)
+{
+    for (int place = first; place < size; place += 2)
+        if (!(fabric->p2p[fabric->ring[place]] & rank_bit(fabric->ring[(place + 1) % size])))
+            return false;
+    return size % 2 == 0;
+}
+
+bool fabric_has_pairs(const struct fabric *fabric, int size)
+{
+    return has_pairs_from(fabric, size, 0);
+}
+
+void fabric_align_pairs(struct fabric *fabric, int size)
+{
+    if (has_pairs_from(fabric, size, 0) || !has_pairs_from(fabric, size, 1))
+        return;
+    uint8_t first = fabric->ring[0];
+    memmove(fabric->ring, fabric->ring + 1, size - 1);
+    fabric->ring[size - 1] = first;
 }
 
 const char *fabric_gating_reason(const struct fabric *fabric, int size, const struct settings *settings,
@@ -34,7 +66,7 @@ struct waiting fabric_choose_waiting(const struct fabric *fabric, int size, cons
 {
     if (fabric_gating_reason(fabric, size, settings, is_captured))
         return (struct waiting){WAIT_ON_HOST, UINT64_MAX};
-    if (route == ROUTE_MEMCPY)
+    if (route_has_copies(route) && !is_captured)
         return (struct waiting){fabric->has_stream_waits ? WAIT_IN_STREAM : WAIT_ON_HOST, UINT64_MAX};
     if (size > 1 && fabric->watchdogs && !is_captured)
         return (struct waiting){WAIT_IN_STREAM, fabric->watchdogs};

@@ -11,15 +11,24 @@ struct fabric {
     bool has_shared_gpu;
     bool has_blocking_launches; /* on any rank, by CUDA_LAUNCH_BLOCKING */
     bool has_stream_waits;
-    bool is_short_of_memory; /* the copy engines' chunks would be too small to be worth a copy each */
-    bool is_staged;          /* every stream call takes the staged route */
-    struct phrase faults[ROUTE_COUNT]; /* why the mapped or the memcpy route was dropped; else empty */
+    bool is_staged;                    /* every stream call takes the staged route */
+    struct phrase faults[ROUTE_COUNT]; /* why a route through host memory failed its proof; else empty */
+    struct link_setting link;          /* the slowest rank's figures. If they are zero, the setting's count */
+    size_t kernel_frame_bytes;         /* 0 stands for all that the settings ask for */
 };
 
 static inline bool fabric_has_dropped(const struct fabric *fabric, enum route route)
 {
-    return fabric->faults[route].text[0] != '\0';
+    if (route == ROUTE_MIXED && (*fabric->faults[ROUTE_MAPPED].text || *fabric->faults[ROUTE_MEMCPY].text))
+        return true;
+    return *fabric->faults[route].text;
 }
+
+bool fabric_has_all_p2p(const struct fabric *fabric, int size);
+/* Whether the ring's places 2i and 2i + 1 have P2P, for every i. */
+bool fabric_has_pairs(const struct fabric *fabric, int size);
+/* Turns the ring by one place, if that gives it pairs. */
+void fabric_align_pairs(struct fabric *fabric, int size);
 
 /* "the mapped route is dropped, because ...", for each route that was. Empty if none was. */
 void fabric_describe_faults(const struct fabric *fabric, struct text *text);

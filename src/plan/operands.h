@@ -11,7 +11,7 @@ enum slot_place {
     PLACE_INBOX   /* in the reader's GPU memory: a copy for each */
 };
 
-/* An outbox or an inbox has FRAME_COUNT frames for each channel. */
+/* An outbox or an inbox has the schedule's frame_count frames for each channel. */
 struct outboxes {
     char *first; /* rank 0's */
     uint64_t stride;
@@ -90,12 +90,25 @@ HOST_DEVICE struct location operand_resolve(const struct walk *walk, const struc
     location.address = location.place == PLACE_OUTBOX ? outboxes.first + position.outbox * outboxes.stride
                        : is_source                    ? map->inboxes->local[operand.rank]
                                                       : map->inboxes->remote[operand.rank];
-    location.address += (walk->channel_index * FRAME_COUNT + position.frame) * outboxes.frame_bytes +
-                        (uint64_t)position.slot * slot_bytes(format, walk->chunk);
+    location.address +=
+        (walk->channel_index * walk->schedule.frame_count + position.frame) * outboxes.frame_bytes +
+        (uint64_t)position.slot * slot_bytes(format, walk->chunk);
     return location;
 }
 
-/* Leaves out the destinations that need no write: the outbox for a second reader, and a copy onto itself. */
+/* Asked of a move's destinations in turn. The outbox needs no write for a second reader, nor a copy onto
+ * itself. */
+HOST_DEVICE bool destination_is_needed(const struct move *move, const char *source,
+                                       struct location destination, bool *has_outbox)
+{
+    if (destination.kind != OPERAND_SLOT || destination.place != PLACE_OUTBOX)
+        return move->step->reduces || destination.address != source;
+    bool is_first = !*has_outbox;
+    *has_outbox = true;
+    return is_first;
+}
+
+/* Leaves out the destinations that need no write. */
 HOST_DEVICE void move_resolve(const struct walk *walk, const struct move *move, const struct memory_map *map,
                               struct locations *__restrict__ locations)
 {
@@ -109,10 +122,8 @@ HOST_DEVICE void move_resolve(const struct walk *walk, const struct move *move, 
     bool has_outbox = false;
     for (int index = step->source_count; index < step->source_count + step->destination_count; index++) {
         struct location next = operand_resolve(walk, move, map, index);
-        bool is_outbox = next.kind == OPERAND_SLOT && next.place == PLACE_OUTBOX;
-        if (is_outbox ? !has_outbox : step->reduces || next.address != locations->sources[0].address)
+        if (destination_is_needed(move, locations->sources[0].address, next, &has_outbox))
             locations->destinations[count++] = next;
-        has_outbox |= is_outbox;
     }
     locations->destination_count = count;
 }

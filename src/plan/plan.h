@@ -35,6 +35,7 @@ struct plan {
     struct waiting waiting;
     const char *algorithm_reason; /* each can follow "because" */
     const char *route_reason;     /* NULL on the host */
+    uint64_t nanoseconds;         /* as the cost model predicts; 0 where it has no say */
 };
 
 static inline enum wait_mode plan_wait_mode(const struct plan *plan, int rank)

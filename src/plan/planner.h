@@ -19,5 +19,8 @@ struct plan plan_choose_for_messages(int size, const struct fabric *fabric, cons
 /* Every even call on the host whose input has fewer bytes than this is LL. Some with more may be. */
 size_t plan_ll_below(int size, const struct settings *settings);
 
+/* The figures of the link that the cost model goes by. */
+const struct figures *plan_figures(const struct fabric *fabric, const struct settings *settings);
+
 /* "ring over p2p, because ..." */
 struct phrase plan_describe(const struct plan *plan);

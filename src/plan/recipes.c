@@ -126,13 +126,18 @@ static void direct_all_to_all(struct draft *draft)
 
 /* ---- ring: neighbour to neighbour ---- */
 
-/* The rank that comes `hops` before this one in the ring. */
-static int ring_before(const struct draft *draft, int hops)
+static int ring_place(const struct draft *draft)
 {
     int place = 0;
     while (draft->ring[place] != draft->rank)
         place++;
-    return draft->ring[(place + 2 * draft->size - hops) % draft->size];
+    return place;
+}
+
+/* The rank that comes `hops` before this one in the ring. */
+static int ring_before(const struct draft *draft, int hops)
+{
+    return draft->ring[(ring_place(draft) + 2 * draft->size - hops) % draft->size];
 }
 
 /*
@@ -190,6 +195,61 @@ static void ring_reduce(struct draft *draft)
     step->reduces = step->finishes || step->source_count > 1;
 }
 
+/*
+ * ---- pairs and relay: for GPUs that have a fast link in pairs ----
+ *
+ * A rank's partner is the other of its pair. Its counterparts have the same side of the other pairs, and it
+ * fetches their results for its partner too.
+ */
+
+/* The rank that lies `pairs` pairs on, on this rank's side or else on its partner's. */
+static int pair_member(const struct draft *draft, int pairs, bool is_own_side)
+{
+    return draft->ring[((ring_place(draft) ^ !is_own_side) + 2 * pairs) % draft->size];
+}
+
+static void add_gather_through_partner(struct draft *draft, int lag)
+{
+    int partner = pair_member(draft, 0, false);
+    for (int pairs = 1; pairs < draft->size / 2; pairs++) {
+        int shard = pair_member(draft, pairs, true);
+        add_copy(draft, lag, PEER_SLOT(shard, shard), OWN_SLOT(draft->size + pairs - 1), OUTPUT(shard));
+    }
+    for (int pairs = 0; pairs < draft->size / 2; pairs++)
+        add_copy(draft, lag + 1, PEER_SLOT(partner, pairs ? draft->size + pairs - 1 : partner), NO_OPERAND,
+                 OUTPUT(pair_member(draft, pairs, false)));
+}
+
+/* Only the sum of a pair leaves it. */
+static void pairs_all_reduce(struct draft *draft)
+{
+    int partner = pair_member(draft, 0, false);
+    for (int pairs = 0; pairs < draft->size / 2; pairs++) {
+        int shard = pair_member(draft, pairs, false);
+        add_copy(draft, 0, INPUT(shard), OWN_SLOT(shard), NO_OPERAND);
+    }
+    for (int pairs = draft->size / 2 - 1; pairs >= 0; pairs--) {
+        int shard = pair_member(draft, pairs, true);
+        struct step *step = draft_step(draft, pairs ? 1 : 2, INPUT(shard));
+        step->reduces = true;
+        step->finishes = pairs == 0;
+        draft_read(draft, INPUT(shard));
+        draft_read(draft, PEER_SLOT(partner, shard));
+        for (int other = 1; step->finishes && other < draft->size / 2; other++)
+            draft_read(draft, PEER_SLOT(pair_member(draft, other, true), shard));
+        draft_write(draft, OWN_SLOT(shard), step->finishes ? OUTPUT(shard) : NO_OPERAND);
+    }
+    add_gather_through_partner(draft, 3);
+}
+
+/* It reduces as direct does, and so gives the same bits. */
+static void relay_all_reduce(struct draft *draft)
+{
+    add_scatter(draft);
+    add_reduction(draft, draft->rank, OWN_SLOT(draft->rank), OUTPUT(draft->rank));
+    add_gather_through_partner(draft, 2);
+}
+
 /* ---- cpu: a GPU uploads each byte once and downloads it once ---- */
 
 static void cpu_all_reduce(struct draft *draft)
@@ -207,31 +267,50 @@ static void cpu_all_reduce(struct draft *draft)
 }
 
 #define SWAP .two_rank_placement = PLACEMENT_SWAP
+#define SPLITS .splits_buffer = true
 #define RING_COPY .uses_neighbours_only = true
 #define RING_SUM RING_COPY, .forms_partial_sums = true
+
+/* clang-format off */
+#define ONE_SHARD {0, 1}
+#define PEERS_SHARDS {2, -1}
+#define ALL_SHARDS {2, 0}
+/* clang-format on */
 
 const struct recipe *recipe_find(enum collective collective, enum algorithm algorithm, int size)
 {
     static const struct recipe recipes[COLLECTIVE_COUNT][ALGORITHM_COUNT] = {
-        [COLLECTIVE_ALL_REDUCE][ALGORITHM_RING] = {ring_all_reduce, .splits_buffer = true, RING_SUM},
-        [COLLECTIVE_ALL_REDUCE][ALGORITHM_DIRECT] = {direct_all_reduce, .splits_buffer = true,
-                                                     .two_rank_placement = PLACEMENT_REPLY},
-        [COLLECTIVE_ALL_REDUCE][ALGORITHM_ONESHOT] = {oneshot_all_reduce, SWAP},
-        [COLLECTIVE_ALL_REDUCE][ALGORITHM_CPU] = {cpu_all_reduce, .splits_buffer = true,
-                                                  .has_reducers = true},
+        [COLLECTIVE_ALL_REDUCE][ALGORITHM_RING] = {ring_all_reduce, SPLITS, RING_SUM},
+        [COLLECTIVE_ALL_REDUCE][ALGORITHM_DIRECT] = {direct_all_reduce, SPLITS,
+                                                     .two_rank_placement = PLACEMENT_REPLY,
+                                                     .traffic = {ALL_SHARDS, {4, -2}, 2}},
+        [COLLECTIVE_ALL_REDUCE][ALGORITHM_ONESHOT] = {oneshot_all_reduce, SWAP,
+                                                      .traffic = {ONE_SHARD, PEERS_SHARDS, 1}},
+        [COLLECTIVE_ALL_REDUCE][ALGORITHM_CPU] = {cpu_all_reduce, SPLITS, .has_reducers = true,
+                                                  .traffic = {ALL_SHARDS, ALL_SHARDS, 2}},
+        [COLLECTIVE_ALL_REDUCE][ALGORITHM_PAIRS] = {pairs_all_reduce, SPLITS, .forms_partial_sums = true,
+                                                    .uses_pairs = true},
+        [COLLECTIVE_ALL_REDUCE][ALGORITHM_RELAY] = {relay_all_reduce, SPLITS, .uses_pairs = true,
+                                                    .traffic = {PEERS_SHARDS, {3, -3}, 3}},
         [COLLECTIVE_REDUCE][ALGORITHM_RING] = {ring_reduce, RING_SUM},
-        [COLLECTIVE_REDUCE][ALGORITHM_DIRECT] = {direct_reduce, .splits_buffer = true},
-        [COLLECTIVE_REDUCE][ALGORITHM_ONESHOT] = {.write = oneshot_reduce},
+        [COLLECTIVE_REDUCE][ALGORITHM_DIRECT] = {direct_reduce, SPLITS, .traffic = {ALL_SHARDS, {4, -2}, 2}},
+        [COLLECTIVE_REDUCE][ALGORITHM_ONESHOT] = {oneshot_reduce, .traffic = {ONE_SHARD, PEERS_SHARDS, 1}},
         [COLLECTIVE_BROADCAST][ALGORITHM_RING] = {ring_broadcast, RING_COPY},
-        [COLLECTIVE_BROADCAST][ALGORITHM_DIRECT] = {.write = direct_broadcast},
+        [COLLECTIVE_BROADCAST][ALGORITHM_DIRECT] = {direct_broadcast, .traffic = {ONE_SHARD, ONE_SHARD, 1}},
         [COLLECTIVE_ALL_GATHER][ALGORITHM_RING] = {ring_all_gather, RING_COPY},
-        [COLLECTIVE_ALL_GATHER][ALGORITHM_DIRECT] = {direct_all_gather, SWAP},
+        [COLLECTIVE_ALL_GATHER][ALGORITHM_DIRECT] = {direct_all_gather, SWAP,
+                                                     .traffic = {ONE_SHARD, PEERS_SHARDS, 1}},
         [COLLECTIVE_REDUCE_SCATTER][ALGORITHM_RING] = {ring_reduce_scatter, RING_SUM},
-        [COLLECTIVE_REDUCE_SCATTER][ALGORITHM_DIRECT] = {direct_reduce_scatter, SWAP},
-        [COLLECTIVE_GATHER][ALGORITHM_DIRECT] = {.write = direct_gather},
-        [COLLECTIVE_SCATTER][ALGORITHM_DIRECT] = {.write = direct_scatter},
-        [COLLECTIVE_ALL_TO_ALL][ALGORITHM_DIRECT] = {direct_all_to_all, SWAP},
+        [COLLECTIVE_REDUCE_SCATTER][ALGORITHM_DIRECT] = {direct_reduce_scatter, SWAP,
+                                                         .traffic = {PEERS_SHARDS, PEERS_SHARDS, 1}},
+        [COLLECTIVE_GATHER][ALGORITHM_DIRECT] = {direct_gather, .traffic = {ONE_SHARD, PEERS_SHARDS, 1}},
+        [COLLECTIVE_SCATTER][ALGORITHM_DIRECT] = {direct_scatter, .traffic = {PEERS_SHARDS, ONE_SHARD, 1}},
+        [COLLECTIVE_ALL_TO_ALL][ALGORITHM_DIRECT] = {direct_all_to_all, SWAP,
+                                                     .traffic = {PEERS_SHARDS, PEERS_SHARDS, 1}},
     };
     const struct recipe *recipe = &recipes[collective][algorithm];
-    return recipe->write && (!recipe->has_reducers || size <= SHMCCL_MAX_GPU_RANKS) ? recipe : NULL;
+    bool is_for_gpus = recipe->has_reducers || recipe->uses_pairs;
+    if (!recipe->write || (is_for_gpus && size > SHMCCL_MAX_GPU_RANKS))
+        return NULL;
+    return !recipe->uses_pairs || (size >= 4 && size % 2 == 0) ? recipe : NULL;
 }

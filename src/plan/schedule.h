@@ -4,6 +4,9 @@
  * There is one kind of step: wait for the source slots and for room in the destination slot; copy the one
  * source, or reduce the sources in rank order; write the result to each destination; signal. In each tick
  * every step runs once, on round (tick - lag).
+ *
+ * Like copies that follow each other, such as one to each peer, form a batch. An executor may make all of a
+ * batch's waits first, and signal only after its last step.
  */
 #pragma once
 
@@ -43,6 +46,8 @@ struct step {
     uint8_t source_count;
     uint8_t destination_count;
     uint8_t lag;
+    uint8_t phase; /* its lag in the recipe, which a serial schedule drops */
+    uint8_t batch; /* the index of its batch's first step */
     bool reduces;
     bool finishes; /* the result is complete, so an average is divided here */
 };
@@ -62,8 +67,9 @@ struct schedule {
     uint8_t rank;
     uint8_t size;
     uint8_t last_lag;
-    uint8_t width;      /* a frame has this many slots, and no step more sources. The same on all ranks */
-    bool rereads_input; /* several steps read one shard of the input */
+    uint8_t last_phase;  /* of any rank */
+    uint8_t frame_count; /* the rounds that may be in flight: a power of two */
+    uint8_t width;       /* a frame has this many slots, and no step more sources. The same on all ranks */
     /* As its recipe declares them. */
     bool splits_buffer;
     bool has_reducers;

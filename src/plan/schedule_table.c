@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "plan/recipes.h"
+#include "plan/walk.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -32,6 +33,7 @@ static void note_slots(struct builder *builder, struct schedule *schedule)
     for (int index = 0; index < draft->step_count; index++) {
         const struct step *step = &draft->steps[index];
         const struct operand *operand = &draft->operands[step->first_operand];
+        schedule->last_phase = larger(schedule->last_phase, step->phase);
         uint16_t position = step->lag * TICK_POSITIONS + index + 1;
         for (int source = 0; source < step->source_count; source++, operand++) {
             if (operand->kind != OPERAND_SLOT)
@@ -45,20 +47,16 @@ static void note_slots(struct builder *builder, struct schedule *schedule)
     }
 }
 
-/* Gives a drafted step its final operands. `inputs_read` is a mask of the shards read so far. */
+/* Gives a drafted step its final operands. */
 static void link_step(const struct builder *builder, struct step *step, struct operand *operands,
-                      struct schedule *schedule, uint64_t *inputs_read)
+                      struct schedule *schedule)
 {
     const struct operand *drafted = &builder->draft.operands[step->first_operand];
     step->first_operand = schedule->operand_count;
     for (int source = 0; source < step->source_count; source++) {
         struct operand operand = *drafted++;
-        if (operand.kind == OPERAND_SLOT) {
+        if (operand.kind == OPERAND_SLOT)
             operand.position = builder->writes_at[operand.rank][operand.index];
-        } else {
-            schedule->rereads_input |= (*inputs_read & rank_bit(operand.index)) != 0;
-            *inputs_read |= rank_bit(operand.index);
-        }
         operands[schedule->operand_count++] = operand;
     }
     struct operand slot = drafted[0];
@@ -73,12 +71,23 @@ static void link_step(const struct builder *builder, struct step *step, struct o
     schedule->last_lag = larger(schedule->last_lag, step->lag);
 }
 
+/* Copies of one lag that both read the input, or both a slot, and whose last operands are of one kind. */
+static bool are_alike(const struct step *a, const struct step *b, const struct operand *operands)
+{
+    const struct operand *first = &operands[a->first_operand];
+    const struct operand *second = &operands[b->first_operand];
+    return !a->reduces && !b->reduces && a->lag == b->lag && first->kind == second->kind &&
+           first[a->destination_count].kind == second[b->destination_count].kind &&
+           (first->kind == OPERAND_INPUT || first[1].kind == second[1].kind);
+}
+
 static bool build_schedule(const struct recipe *recipe, int rank, struct builder *builder,
                            struct schedule *schedule)
 {
     struct draft *draft = &builder->draft;
     *schedule = (struct schedule){.rank = rank,
                                   .size = draft->size,
+                                  .frame_count = FRAME_COUNT,
                                   .width = 1,
                                   .splits_buffer = recipe->splits_buffer,
                                   .has_reducers = recipe->has_reducers,
@@ -98,9 +107,13 @@ static bool build_schedule(const struct recipe *recipe, int rank, struct builder
     struct operand *operands = (struct operand *)(steps + draft->step_count);
     schedule->steps = memcpy(steps, draft->steps, draft->step_count * sizeof *steps);
     schedule->operands = operands;
-    uint64_t inputs_read = 0;
     while (schedule->step_count < draft->step_count)
-        link_step(builder, &steps[schedule->step_count++], operands, schedule, &inputs_read);
+        link_step(builder, &steps[schedule->step_count++], operands, schedule);
+    for (int index = 1; index < schedule->step_count; index++)
+        steps[index].batch =
+            are_alike(&steps[index - 1], &steps[index], operands) ? steps[index - 1].batch : index;
+    /* A reducer's result follows its rank's slots in the frame. */
+    schedule->width += recipe->has_reducers;
     return true;
 }
 
@@ -145,15 +158,42 @@ shmccl_status schedule_table_build(int rank, int size, const uint8_t *ring, stru
     return is_built ? SHMCCL_OK : error_set(SHMCCL_ERR_SYSTEM, "out of memory for the schedules");
 }
 
-void schedule_table_free(struct schedule_table *table)
+static void make_serial(struct schedule *schedule)
+{
+    schedule->frame_count = SERIAL_FRAME_COUNT;
+    schedule->last_lag = 0;
+    for (int index = 0; index < schedule->step_count; index++)
+        ((struct step *)schedule->steps)[index].lag = 0;
+    for (int index = 0; index < schedule->operand_count; index++)
+        ((struct operand *)schedule->operands)[index].position %= TICK_POSITIONS;
+}
+
+static void free_steps(struct schedule *schedule)
+{
+    free((void *)schedule->steps);
+}
+
+static void visit_all(struct schedule_table *table, void (*visit)(struct schedule *))
 {
     for (int collective = 0; collective < COLLECTIVE_COUNT; collective++) {
         for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++) {
             struct schedule(*entry)[2] = table->entries[collective][algorithm];
             for (int index = 0; entry && index < 2 * root_count(collective, table->size); index++)
-                free((void *)entry[index / 2][index % 2].steps);
-            free(entry);
+                visit(&entry[index / 2][index % 2]);
         }
     }
+}
+
+void schedule_table_make_serial(struct schedule_table *table)
+{
+    visit_all(table, make_serial);
+}
+
+void schedule_table_free(struct schedule_table *table)
+{
+    visit_all(table, free_steps);
+    for (int collective = 0; collective < COLLECTIVE_COUNT; collective++)
+        for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++)
+            free(table->entries[collective][algorithm]);
     *table = (struct schedule_table){0};
 }

@@ -12,6 +12,11 @@ struct schedule_table {
 
 /* `ring` lists the ranks in ring order; NULL means 0, 1, 2... */
 shmccl_status schedule_table_build(int rank, int size, const uint8_t *ring, struct schedule_table *table);
+/*
+ * Drops the lags, so that a round ends before the next begins. That suits an executor that does one thing at
+ * a time in each channel, and overlaps the channels instead.
+ */
+void schedule_table_make_serial(struct schedule_table *table);
 /* Safe on a table that is zeroed or partly built. */
 void schedule_table_free(struct schedule_table *table);
 

@@ -38,8 +38,14 @@ const struct setting setting_table[] = {
     {"PIECE", SETTING_SIZE, "auto", "The most bytes that one step of a collective moves.", FIELD(piece),
      .least = LINE_BYTES, .shared = true},
     {"TUNE", SETTING_TUNING, "auto",
-     "The plans of all-reduce by size, as shmccl tune prints them. ALGO, ROUTE and PIECE win over it.",
+     "The plans of all-reduce, all-gather and reduce-scatter by size, as shmccl tune prints them. ALGO, "
+     "ROUTE and PIECE win over it.",
      FIELD(tuning), .shared = true},
+    {"LINK", SETTING_LINK, "auto",
+     "The figures by which stream calls are planned without P2P: auto times the link at attach, and off "
+     "takes "
+     "typical ones.",
+     FIELD(link), .shared = true},
     {"SIMD", SETTING_CHOICE, "auto", "The instructions that reduce host buffers.", FIELD(simd),
      .choices = simd_names},
     {"ON_FAILURE", SETTING_CHOICE, "drain",
@@ -55,6 +61,7 @@ struct shmccl_config {
         union value {
             uint64_t word;
             struct tuning tuning;
+            struct link_setting link;
         } value;
     } values[LENGTH_OF(setting_table)], defaults[LENGTH_OF(setting_table)];
 };
@@ -73,8 +80,13 @@ struct phrase setting_takes(const struct setting *setting)
                              takes_auto(setting) ? "auto, or " : "", phrase_bytes(setting->least).text);
     if (setting->kind == SETTING_TUNING)
         return phrase_format("auto, or up to %d ranges SIZE:ALGO:ROUTE[:PIECE] in rising order and powers of "
-                             "two, such as 64K:oneshot:mapped,max:direct:memcpy:1M",
+                             "two, such as 64K:oneshot:mapped,max:direct:memcpy:1M, and as many after "
+                             "all_gather: and after reduce_scatter:, in 255 characters",
                              TUNING_RANGES);
+    if (setting->kind == SETTING_LINK)
+        return phrase_format(
+            "auto, off, or figures such as copy:12,read:2: copy, duplex, read, write and cpu in "
+            "GB/s, and trip and call in microseconds");
     if (setting->kind == SETTING_SWITCH)
         return phrase_format("on or off");
     struct phrase phrase;
@@ -88,6 +100,8 @@ struct phrase setting_show(const struct setting *setting, const struct settings 
 {
     if (setting->kind == SETTING_TUNING)
         return tuning_show(&settings->tuning);
+    if (setting->kind == SETTING_LINK)
+        return link_setting_show(&settings->link);
     uint64_t value;
     memcpy(&value, (const char *)settings + setting->offset, sizeof value);
     if (setting->kind == SETTING_DURATION)
@@ -138,6 +152,8 @@ static bool parse_value(const struct setting *setting, const char *text, union v
         return parse_word(setting, text, value);
     case SETTING_TUNING:
         return tuning_parse(text, &parsed->tuning);
+    case SETTING_LINK:
+        return link_setting_parse(text, &parsed->link);
     }
     return false;
 }
@@ -228,7 +244,9 @@ shmccl_status settings_resolve(const shmccl_config *config, struct settings *set
         if (!given.is_given)
             TRY(read_value(setting, variable, setting->fallback, &given));
         memcpy((char *)settings + setting->offset, &given.value,
-               setting->kind == SETTING_TUNING ? sizeof given.value.tuning : sizeof given.value.word);
+               setting->kind == SETTING_TUNING ? sizeof given.value.tuning
+               : setting->kind == SETTING_LINK ? sizeof given.value.link
+                                               : sizeof given.value.word);
     }
     return SHMCCL_OK;
 }

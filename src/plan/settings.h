@@ -1,6 +1,7 @@
 /* The one table of settings. It serves shmccl_config, the SHMCCL_* variables, --help and the docs. */
 #pragma once
 
+#include "plan/figures.h"
 #include "plan/tuning.h"
 
 #include <stdbool.h>
@@ -36,6 +37,7 @@ struct settings {
     uint64_t memory;
     uint64_t piece; /* 0 leaves it to the library */
     struct tuning tuning;
+    struct link_setting link;
     uint64_t simd;
     uint64_t on_failure;
     uint64_t is_timeout_from_config; /* then the variable has no effect */
@@ -46,7 +48,8 @@ enum setting_kind {
     SETTING_SIZE,
     SETTING_SWITCH,
     SETTING_CHOICE,
-    SETTING_TUNING
+    SETTING_TUNING,
+    SETTING_LINK
 };
 
 struct setting {

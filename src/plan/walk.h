@@ -2,16 +2,16 @@
  * Walks a schedule over a call's buffers, and says what each move must wait for. Every executor and the
  * checker use these functions and those of operands.h, so what the checker proves is what runs.
  *
- * A channel is an independent pipeline: the host and the copy engines have one, and each block of a kernel is
- * one. In a channel each rank has an outbox of FRAME_COUNT frames, one for each round in flight, and a
- * progress counter that only it writes. Each call moves the counter's base by CALL_POSITIONS, however long
- * the call is, so ranks stay in step even when they do not know each other's counts.
+ * A channel is an independent pipeline: the host has one, and each block of a kernel or stream of copies is
+ * one. In a channel each rank has an outbox of the schedule's frame_count frames, one for each round in
+ * flight, and a progress counter that only it writes. Each call moves the counter's base by CALL_POSITIONS,
+ * however long the call is, so ranks stay in step even when they do not know each other's counts.
  *
  * Why no slot is overwritten early:
- *  - Within a call, a write waits for the readers of the same slot, FRAME_COUNT rounds before.
- *  - Calls start alternately in frames 0 and 2. A write to a frame that the previous call used waits until
- * every peer has ended that call. After a call of one or two rounds, the next can therefore start without
- * waiting.
+ *  - Within a call, a write waits for the readers of the same slot, frame_count rounds before.
+ *  - Calls start alternately in the first and the middle frame. A write to a frame that the previous call
+ * used waits until every peer has ended that call. After a call that used half of the frames at most, the
+ * next can therefore start without waiting.
  *  - Any older call is over everywhere: the previous call ended here only after every peer had begun it.
  */
 #pragma once
@@ -21,7 +21,9 @@
 
 /* A kernel has this few blocks, so that the backward pass keeps the GPU. */
 #define CHANNEL_COUNT 8
+#define COPY_CHANNEL_COUNT 4
 #define FRAME_COUNT 4
+#define SERIAL_FRAME_COUNT 2
 #define CALL_POSITIONS ((uint64_t)1 << 40)
 
 /* Counters start shortly before they wrap, so that every program crosses the wrap, not only a long one. */
@@ -86,7 +88,8 @@ HOST_DEVICE struct walk walk_begin(struct schedule schedule, const struct span *
 
 HOST_DEVICE uint32_t walk_frame(const struct walk *walk, uint64_t round)
 {
-    return (walk->channel.base / CALL_POSITIONS * (FRAME_COUNT / 2) + round) % FRAME_COUNT;
+    uint32_t frames = walk->schedule.frame_count;
+    return (walk->channel.base / CALL_POSITIONS * (frames / 2) + round) & (frames - 1);
 }
 
 /* For an operand that is no slot. */
@@ -129,6 +132,12 @@ HOST_DEVICE uint64_t walk_pass(struct walk *walk)
     return walk->channel.base + ++walk->position;
 }
 
+/* Whether both belong to one batch of one round. */
+HOST_DEVICE bool moves_share_batch(const struct move *a, const struct move *b)
+{
+    return a->round == b->round && a->step->batch == b->step->batch;
+}
+
 /* The channel after this call. Its base is the progress to signal at the end. */
 HOST_DEVICE struct channel walk_end(const struct walk *walk)
 {
@@ -147,9 +156,10 @@ HOST_DEVICE int walk_wait_count(const struct walk *walk, const struct move *move
     const struct step *step = move->step;
     if (step->destination_count == 0 || walk_operand(walk, move, step->source_count).kind != OPERAND_SLOT)
         return step->source_count;
-    if (move->round >= FRAME_COUNT)
+    uint32_t frames = walk->schedule.frame_count;
+    if (move->round >= frames)
         return step->source_count + step->destination_count;
-    bool was_used = (move->round + FRAME_COUNT / 2) % FRAME_COUNT < walk->channel.previous_rounds;
+    bool was_used = ((move->round + frames / 2) & (frames - 1)) < walk->channel.previous_rounds;
     return step->source_count + (was_used ? walk->schedule.size : 0);
 }
 
@@ -157,10 +167,11 @@ HOST_DEVICE struct wait_target walk_wait(const struct walk *walk, const struct m
 {
     bool is_for_data = index < move->step->source_count;
     struct wait_target wait = {index - move->step->source_count, walk->channel.base};
-    if (is_for_data || move->round >= FRAME_COUNT) {
+    uint32_t frames = walk->schedule.frame_count;
+    if (is_for_data || move->round >= frames) {
         struct operand operand = walk_operand(walk, move, index);
         wait.rank = operand.rank;
-        wait.target += (move->round - (is_for_data ? 0 : FRAME_COUNT)) * TICK_POSITIONS + operand.position;
+        wait.target += (move->round - (is_for_data ? 0 : frames)) * TICK_POSITIONS + operand.position;
     }
     return wait;
 }

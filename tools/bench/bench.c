@@ -40,7 +40,8 @@ static shmccl_status measure_sizes(struct bench *bench, struct operation operati
 static shmccl_status measure_collective(struct bench *bench, enum collective collective)
 {
     const struct request *request = bench->request;
-    struct operation operation = {.collective = collective, .root = request->root};
+    struct operation operation = {
+        .collective = collective, .root = request->root, .is_captured = request->method.graph_launches > 0};
     if (collective == COLLECTIVE_BARRIER)
         return request->method.graph_launches ? SHMCCL_OK : measure_row(bench, operation);
     bool reduces = operation_traits(&operation)->reduces;

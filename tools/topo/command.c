@@ -28,7 +28,8 @@ int topo_command(int argc, char **argv)
         .command = "topo",
         .description =
             "Draws the machine as a tree, and shows the path between each pair of GPUs, their ring, "
-            "and the plan for each message size. To learn where P2P works, it starts a short job on "
+            "the figures of their link to the host, and the plan for each message size with its predicted "
+            "time. To learn where P2P works and to time the link, it starts a short job on "
             "all GPUs.",
         .example = "CUDA_VISIBLE_DEVICES=0,2 shmccl topo --type bfloat16",
         .options = options,

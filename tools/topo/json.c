@@ -62,14 +62,30 @@ static json_t *plans_as_json(const struct topo_report *report)
     json_t *list = json_array();
     for (int index = 0; index < report->range_count; index++) {
         const struct plan_range *range = &report->ranges[index];
+        bool is_predicted = range->plan.nanoseconds > 0;
         json_array_append_new(
-            list, json_pack("{so ss ss ss}", "up_to_bytes",
-                            number_or_null(range->last_bytes != UINT64_MAX, (json_int_t)range->last_bytes),
-                            "algorithm", algorithm_names[range->plan.algorithm], "route",
-                            report->plans_for_host ? "host" : route_names[range->plan.route], "reason",
-                            plan_describe(&range->plan).text));
+            list,
+            json_pack("{so ss ss ss so so}", "up_to_bytes",
+                      number_or_null(range->last_bytes != UINT64_MAX, (json_int_t)range->last_bytes),
+                      "algorithm", algorithm_names[range->plan.algorithm], "route",
+                      report->plans_for_host ? "host" : route_names[range->plan.route], "reason",
+                      plan_describe(&range->plan).text, "predicted_us",
+                      is_predicted ? json_real((double)range->plan.nanoseconds / 1e3) : json_null(),
+                      "predicted_for_bytes", number_or_null(is_predicted, (json_int_t)range->sample_bytes)));
     }
     return list;
+}
+
+static json_t *figures_as_json(const struct topo_report *report)
+{
+    static const char *const sources[] = {
+        [FIGURES_MEASURED] = "measured", [FIGURES_STATED] = "stated", [FIGURES_TYPICAL] = "typical"};
+    if (report->plans_for_host)
+        return json_null();
+    json_t *figures = json_pack("{ss}", "source", sources[report->figure_source]);
+    for (enum figure figure = 0; figure < FIGURE_COUNT; figure++)
+        json_object_set_new(figures, figure_names[figure], json_real(report->figures.of[figure] / 1e3));
+    return figures;
 }
 
 json_t *topo_report_as_json(const struct topo_report *report)
@@ -91,8 +107,9 @@ json_t *topo_report_as_json(const struct topo_report *report)
     for (int note = 0; note < report->note_count; note++)
         json_array_append_new(notes, json_string(report->notes[note]));
 
-    return json_pack("{si si si so so so so sb so so}", "sockets", machine_count(machine, PART_SOCKET),
+    return json_pack("{si si si so so so so sb so so so}", "sockets", machine_count(machine, PART_SOCKET),
                      "numa_nodes", machine_count(machine, PART_NUMA_NODE), "cores", machine->core_count,
                      "gpus", gpus, "switches", switches_as_json(machine), "paths", paths, "ring", ring,
-                     "p2p_tried", report->is_proven, "plans", plans_as_json(report), "notes", notes);
+                     "p2p_tried", report->is_proven, "figures", figures_as_json(report), "plans",
+                     plans_as_json(report), "notes", notes);
 }

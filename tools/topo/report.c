@@ -1,17 +1,25 @@
 #include "tools/topo/report.h"
 
+#include "base/parse.h"
 #include "comm/comm.h"
 #include "cuda/devices.h"
 #include "cuda/gpu.h"
 #include "plan/ring_order.h"
 #include "tools/common/isolate.h"
+#include "tools/common/loop/memory.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define SECONDS_TO_READ 60
 #define SECONDS_TO_ATTACH 120
 /* No plan changes above this. */
 #define LARGEST_MESSAGE ((uint64_t)1 << 40)
+/* The last range has no end, so its time is predicted for this size, or the first double of it that it holds.
+ */
+#define USUAL_LARGE_MESSAGE (25 * MIB)
+/* Sizes are tried at steps of this share of the size. */
+#define STEP_DIVISOR 8
 
 PRINTF_LIKE(2) static void add_note(struct topo_report *report, const char *format, ...)
 {
@@ -93,15 +101,18 @@ static shmccl_status prove_fabric(void *data)
     for (int rank = 0; rank < report->ring_size; rank++)
         devices[rank] = rank;
     shmccl_comm *comms[SHMCCL_MAX_GPU_RANKS];
-    /* Small chunks keep it from pinning memory that a running job may need. */
+    /* Small chunks keep it from pinning memory that a running job may need, but would spoil the figures. */
+    bool is_small = report->figure_source != FIGURES_MEASURED;
     shmccl_config *config;
     TRY(shmccl_config_create(&config));
-    shmccl_status status = shmccl_config_set(config, "piece", "4K");
+    shmccl_status status = is_small ? shmccl_config_set(config, "piece", "4K") : SHMCCL_OK;
     if (status == SHMCCL_OK)
         status = shmccl_comm_init_all(report->ring_size, devices, config, comms);
     shmccl_config_destroy(config);
     TRY(status);
     report->fabric = *gpu_fabric(comms[0]->gpu);
+    if (is_small)
+        report->fabric.kernel_frame_bytes = 0;
     report->is_proven = true;
     for (int rank = 0; rank < report->ring_size; rank++)
         shmccl_comm_destroy(comms[rank]);
@@ -139,26 +150,54 @@ static struct plan plan_for(const struct topo_report *report, const struct setti
                        settings);
 }
 
-/* Each plan serves one contiguous range of sizes, so bisection finds where it ends. */
+static bool has_plan(const struct topo_report *report, const struct settings *settings, uint64_t count,
+                     const struct plan *plan)
+{
+    struct plan other = plan_for(report, settings, count);
+    return strcmp(plan_describe(plan).text, plan_describe(&other).text) == 0;
+}
+
+/* A plan may come back at larger sizes, so small steps find where it first ends, and bisection the exact
+ * count. */
+static uint64_t find_last_count(const struct topo_report *report, const struct settings *settings,
+                                uint64_t count, uint64_t end)
+{
+    struct plan plan = plan_for(report, settings, count);
+    for (uint64_t beyond = end; count + 1 < beyond;) {
+        uint64_t next = smaller(count + count / STEP_DIVISOR + 1, (count + beyond) / 2);
+        if (has_plan(report, settings, next, &plan))
+            count = next;
+        else
+            beyond = next;
+    }
+    return count;
+}
+
 static void find_plans(struct topo_report *report, const struct settings *settings)
 {
     report->plans_for_host = report->ring_size < 2;
     report->plan_ranks = report->plans_for_host ? 2 : report->ring_size;
     size_t element = shmccl_dtype_size(report->request.dtype);
     uint64_t end = LARGEST_MESSAGE / element;
-    for (uint64_t count = 1; count < end && report->range_count < MOST_PLAN_RANGES; count++) {
-        struct plan plan = plan_for(report, settings, count);
-        for (uint64_t beyond = end; count + 1 < beyond;) {
-            uint64_t middle = (count + beyond) / 2;
-            struct plan other = plan_for(report, settings, middle);
-            if (strcmp(plan_describe(&plan).text, plan_describe(&other).text) == 0)
-                count = middle;
-            else
-                beyond = middle;
-        }
-        report->ranges[report->range_count++] =
-            (struct plan_range){count + 1 == end ? UINT64_MAX : count * element, plan};
+    for (uint64_t first = 1, last; first < end && report->range_count < MOST_PLAN_RANGES; first = last + 1) {
+        last = find_last_count(report, settings, first, end);
+        bool is_open = last + 1 == end;
+        uint64_t sample = is_open ? USUAL_LARGE_MESSAGE / element : last;
+        while (sample < first)
+            sample *= 2;
+        report->ranges[report->range_count++] = (struct plan_range){
+            is_open ? UINT64_MAX : last * element, sample * element, plan_for(report, settings, sample)};
     }
+}
+
+/* The parsed setting does not tell "off" from a list of the typical figures. */
+static enum figure_source source_asked_for(const struct settings *settings)
+{
+    const char *text = getenv("SHMCCL_LINK");
+    bool is_on;
+    if (settings->link.is_measured)
+        return FIGURES_MEASURED;
+    return text && !parse_switch(text, &is_on) ? FIGURES_STATED : FIGURES_TYPICAL;
 }
 
 shmccl_status topo_report_make(struct topo_report *report)
@@ -168,7 +207,14 @@ shmccl_status topo_report_make(struct topo_report *report)
     TRY(read_machine(report));
     report->ring_size = (int)smaller(report->machine.gpu_count, SHMCCL_MAX_GPU_RANKS);
     note_limits(report);
+    report->figure_source = source_asked_for(&settings);
     TRY(find_fabric(report, &settings));
+    if (report->figure_source == FIGURES_MEASURED && !report->fabric.link.is_measured)
+        report->figure_source = FIGURES_TYPICAL;
+    if (report->figure_source == FIGURES_MEASURED &&
+        is_simulated_name(machine_gpu(&report->machine, 0)->name))
+        add_note(report, "The figures and predictions time the simulator, and say nothing of any GPU.");
+    report->figures = *plan_figures(&report->fabric, &settings);
     find_plans(report, &settings);
     return SHMCCL_OK;
 }

@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-#define MOST_PLAN_RANGES 16
+#define MOST_PLAN_RANGES 64
 #define MOST_NOTES 8
 
 struct topo_request {
@@ -17,8 +17,15 @@ struct topo_request {
 
 /* The plan of an all-reduce that is larger than the range before, and has up to `last_bytes`. */
 struct plan_range {
-    uint64_t last_bytes; /* UINT64_MAX in the last range */
+    uint64_t last_bytes;   /* UINT64_MAX in the last range */
+    uint64_t sample_bytes; /* the size in the range for which the plan has its predicted time */
     struct plan plan;
+};
+
+enum figure_source {
+    FIGURES_MEASURED,
+    FIGURES_STATED,
+    FIGURES_TYPICAL
 };
 
 struct topo_report {
@@ -29,6 +36,9 @@ struct topo_report {
     int ring_size;
     struct fabric fabric;
     bool is_proven; /* the library made the fabric, on these GPUs; else it is assumed */
+
+    struct figures figures;
+    enum figure_source figure_source;
 
     int plan_ranks;
     bool plans_for_host;

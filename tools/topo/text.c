@@ -151,6 +151,26 @@ static void print_ring(const struct topo_report *report)
         printf("\n  No hop has P2P, so data goes through host memory.\n");
 }
 
+static void print_figures(const struct topo_report *report)
+{
+    static const char *const headings[] = {
+        [FIGURES_MEASURED] = "Link to the host, as measured with all GPUs busy",
+        [FIGURES_STATED] = "Link to the host, as stated in SHMCCL_LINK and not measured",
+        [FIGURES_TYPICAL] = "Link to the host, as is typical and not measured"};
+    static const char *const meanings[FIGURE_COUNT] = {[FIGURE_COPY] = "a copy engine, one way",
+                                                       [FIGURE_DUPLEX] = "each way, with copies both ways",
+                                                       [FIGURE_READ] = "a kernel's loads",
+                                                       [FIGURE_WRITE] = "a kernel's stores",
+                                                       [FIGURE_CPU] =
+                                                           "a CPU thread's sums; 0 if no core is free",
+                                                       [FIGURE_TRIP] = "one load that a kernel waits for",
+                                                       [FIGURE_CALL] = "one call of the CUDA runtime"};
+    print_heading(headings[report->figure_source]);
+    for (enum figure figure = 0; figure < FIGURE_COUNT; figure++)
+        printf("  %-6s%6.1f %-6s%s\n", figure_names[figure], report->figures.of[figure] / 1e3,
+               figure < FIGURE_TRIP ? "GB/s" : "us", meanings[figure]);
+}
+
 /* "up to 16.0 KiB" or "below 1.0 MiB", whichever is the rounder number. */
 static struct phrase describe_range(const struct topo_report *report, int index)
 {
@@ -174,9 +194,13 @@ static void print_plans(const struct topo_report *report)
              shmccl_dtype_name(report->request.dtype), report->plan_ranks,
              report->plans_for_host ? "ranks, in host memory" : "GPUs");
     print_heading(heading.text);
-    for (int index = 0; index < report->range_count; index++)
-        output_entry(describe_range(report, index).text, PLAN_COLUMN,
-                     plan_describe(&report->ranges[index].plan).text);
+    for (int index = 0; index < report->range_count; index++) {
+        const struct plan_range *range = &report->ranges[index];
+        output_entry(describe_range(report, index).text, PLAN_COLUMN, plan_describe(&range->plan).text);
+        if (range->plan.nanoseconds > 0)
+            printf("%*spredicted from those figures: %.1f us for %s\n", PLAN_COLUMN, "",
+                   (double)range->plan.nanoseconds / 1e3, phrase_bytes(range->sample_bytes).text);
+    }
 }
 
 void topo_report_print(const struct topo_report *report)
@@ -185,6 +209,7 @@ void topo_report_print(const struct topo_report *report)
     if (report->ring_size > 1) {
         print_paths(&report->machine);
         print_ring(report);
+        print_figures(report);
     }
     print_plans(report);
     if (report->note_count > 0)

@@ -4,7 +4,7 @@
 #include "tools/common/loop/start.h"
 #include "tools/common/loop/trial.h"
 #include "tools/common/output.h"
-#include "tools/tune/pick.h"
+#include "tools/tune/candidates.h"
 
 #include <stdlib.h>
 
@@ -25,32 +25,17 @@ struct tuner {
 
     struct session session;
     struct buffers buffers;
-    struct scores scores;
-    bool can_serve[MOST_CANDIDATES][MOST_TUNED_SIZES];
-    int sample_count;
+    struct contest contest;
 };
-
-static struct phrase name_of(const struct tuned_range *candidate)
-{
-    struct phrase name;
-    struct text text = text_over(name.text, sizeof name.text);
-    if (candidate->algorithm == ALGORITHM_AUTO)
-        return (struct phrase){"the default"};
-    text_add(&text, "%s over %s", algorithm_names[candidate->algorithm],
-             candidate->is_on_host ? "host" : route_names[candidate->route]);
-    if (candidate->piece)
-        text_add(&text, ", pieces of %s", phrase_bytes(candidate->piece).text);
-    return name;
-}
 
 static shmccl_status open_with(struct tuner *tuner, struct tuned_range candidate)
 {
     const char *const values[][2] = {{"algo", "auto"}, {"route", "auto"}, {"piece", "auto"}, {"log", "off"}};
+    struct tuning tuning = candidate_tuning(candidate);
     shmccl_config *config;
     double seconds;
     TRY(shmccl_config_create(&config));
-    shmccl_status status =
-        shmccl_config_set(config, "tune", tuning_show(&(struct tuning){1, {candidate}}).text);
+    shmccl_status status = shmccl_config_set(config, "tune", tuning_show(&tuning).text);
     for (size_t index = 0; index < LENGTH_OF(values) && status == SHMCCL_OK; index++)
         status = shmccl_config_set(config, values[index][0], values[index][1]);
     if (status == SHMCCL_OK)
@@ -59,101 +44,76 @@ static shmccl_status open_with(struct tuner *tuner, struct tuned_range candidate
     return status;
 }
 
-/*
- * Adds a candidate for the sizes at which the library would follow it and its chunk size is no larger than
- * the message.
- */
-static void consider(struct tuner *tuner, const shmccl_comm *comm, struct tuned_range candidate)
-{
-    struct scores *scores = &tuner->scores;
-    struct settings settings = comm->team.settings;
-    settings.tuning = (struct tuning){1, {candidate}};
-    bool serves_any = false;
-    for (int size = 0; size < scores->size_count; size++) {
-        struct signature signature = {.kind = {.collective = COLLECTIVE_ALL_REDUCE, .dtype = SHMCCL_FLOAT32},
-                                      .count = scores->sizes[size] / sizeof(float)};
-        struct plan plan =
-            plan_choose(&signature, comm->team.size, comm->gpu ? gpu_fabric(comm->gpu) : NULL, &settings);
-        bool serves = candidate.algorithm == ALGORITHM_AUTO ||
-                      (plan.algorithm == candidate.algorithm && plan.route == candidate.route &&
-                       candidate.piece <= scores->sizes[size]);
-        tuner->can_serve[scores->candidate_count][size] = serves;
-        tuner->sample_count += serves;
-        serves_any |= serves;
-    }
-    if (serves_any)
-        scores->candidates[scores->candidate_count++] = candidate;
-}
-
 static shmccl_status list_candidates(struct tuner *tuner)
 {
-    /* ROUTE_AUTO stands for the host. A chunk size of 0 is the library's default. */
-    static const size_t pieces[TUNED_ROUTE_COUNT][4] = {[ROUTE_AUTO] = {0, 16 * KIB, 32 * KIB, 256 * KIB},
-                                                        [ROUTE_P2P] = {0, 4 * KIB, 16 * KIB, 64 * KIB},
-                                                        [ROUTE_MAPPED] = {0, 4 * KIB, 16 * KIB, 64 * KIB},
-                                                        [ROUTE_MEMCPY] = {0, 256 * KIB, 1 * MIB, 4 * MIB}};
-    _Static_assert(ALGORITHM_COUNT * (TUNED_ROUTE_COUNT - 1) * LENGTH_OF(*pieces) <= MOST_CANDIDATES,
-                   "all fit");
-    struct tuned_range candidate = {.most_bytes = UINT64_MAX, .is_on_host = !tuner->start.wants_gpu};
     double seconds;
-    TRY(open_with(tuner, candidate));
-    consider(tuner, shmccl_library_comm(), candidate);
-    for (candidate.algorithm = ALGORITHM_AUTO + 1; candidate.algorithm < ALGORITHM_COUNT;
-         candidate.algorithm++) {
-        for (candidate.route = 0; candidate.route < TUNED_ROUTE_COUNT; candidate.route++) {
-            for (size_t index = 0; index < LENGTH_OF(*pieces); index++) {
-                candidate.piece = pieces[candidate.route][index];
-                if (candidate.is_on_host == (candidate.route == ROUTE_AUTO))
-                    consider(tuner, shmccl_library_comm(), candidate);
-            }
-        }
-    }
+    TRY(open_with(tuner, (struct tuned_range){.most_bytes = UINT64_MAX}));
+    const shmccl_comm *comm = shmccl_library_comm();
+    candidates_list(&tuner->contest, comm->team.size, comm->gpu ? gpu_fabric(comm->gpu) : NULL,
+                    &comm->team.settings);
     return session_close_library(&tuner->session, &seconds);
 }
 
+static shmccl_status time_sample(struct tuner *tuner, int which, int candidate, int size,
+                                 const struct method *method)
+{
+    struct scores *scores = &tuner->contest.scores[which];
+    struct operation operation = {
+        .collective = tuned_collectives[which], .dtype = SHMCCL_FLOAT32, .is_in_place = true};
+    struct timing timing;
+    operation_resize(&operation, scores->sizes[size], tuner->session.launch.size);
+    TRY(trial_run(&tuner->session, method, &tuner->buffers, operation, &timing));
+    if (timing.wrong)
+        return error_set(SHMCCL_ERR_MISMATCH, "%s gave wrong results in %s; see `shmccl doctor`",
+                         candidate_name(&scores->candidates[candidate]).text,
+                         operation_traits(&operation)->name);
+    double *best = &scores->seconds[candidate][size];
+    *best = *best > 0 && *best < timing.seconds ? *best : timing.seconds;
+    return SHMCCL_OK;
+}
+
+/* The library is opened only if the candidate has a sample of its own. */
 static shmccl_status time_candidate(struct tuner *tuner, int candidate, const struct method *method)
 {
-    struct scores *scores = &tuner->scores;
-    struct operation operation = {
-        .collective = COLLECTIVE_ALL_REDUCE, .dtype = SHMCCL_FLOAT32, .is_in_place = true};
-    TRY(open_with(tuner, scores->candidates[candidate]));
-    for (int size = 0; size < scores->size_count; size++) {
-        struct timing timing;
-        double *best = &scores->seconds[candidate][size];
-        if (!tuner->can_serve[candidate][size])
-            continue;
-        operation_resize(&operation, scores->sizes[size], tuner->session.launch.size);
-        TRY(trial_run(&tuner->session, method, &tuner->buffers, operation, &timing));
-        if (timing.wrong)
-            return error_set(SHMCCL_ERR_MISMATCH, "%s gave wrong sums; see `shmccl doctor`",
-                             name_of(&scores->candidates[candidate]).text);
-        *best = *best > 0 && *best < timing.seconds ? *best : timing.seconds;
+    for (int which = 0; which < TUNED_COLLECTIVE_COUNT; which++) {
+        struct scores *scores = &tuner->contest.scores[which];
+        for (int size = 0; size < scores->size_count; size++) {
+            int timed_as = tuner->contest.timed_as[which][candidate][size];
+            if (timed_as == candidate && !shmccl_library_comm())
+                TRY(open_with(tuner, scores->candidates[candidate]));
+            if (timed_as == candidate)
+                TRY(time_sample(tuner, which, candidate, size, method));
+            else if (timed_as != NOT_SERVED)
+                scores->seconds[candidate][size] = scores->seconds[timed_as][size];
+        }
     }
     double seconds;
-    return session_close_library(&tuner->session, &seconds);
+    return shmccl_library_comm() ? session_close_library(&tuner->session, &seconds) : SHMCCL_OK;
 }
 
 static shmccl_status measure(struct tuner *tuner)
 {
-    struct scores *scores = &tuner->scores;
+    struct scores *scores = tuner->contest.scores;
     bool is_simulated = tuner->session.memory.is_simulated;
     uint64_t last = tuner->last_bytes ? tuner->last_bytes
                     : is_simulated    ? SIMULATED_LAST_BYTES
                                       : DEFAULT_LAST_BYTES;
-    for (uint64_t bytes = FIRST_BYTES; bytes <= last; bytes *= 4)
-        scores->sizes[scores->size_count++] = bytes;
+    for (int which = 0; which < TUNED_COLLECTIVE_COUNT; which++)
+        for (uint64_t bytes = FIRST_BYTES; bytes <= last; bytes *= 4)
+            scores[which].sizes[scores[which].size_count++] = bytes;
     TRY(buffers_allocate(&tuner->session.memory, last, true, &tuner->buffers));
     TRY(list_candidates(tuner));
 
     int passes = is_simulated ? 1 : PASSES;
     double seconds =
-        is_simulated ? 0 : (double)tuner->nanoseconds * 1e-9 / (passes * OVERHEAD * tuner->sample_count);
+        is_simulated ? 0
+                     : (double)tuner->nanoseconds * 1e-9 / (passes * OVERHEAD * tuner->contest.sample_count);
     struct method method = {.checks = 1, .iterations = 1, .seconds = seconds, .aggregation = AGGREGATE_MAX};
     for (int pass = 0; pass < passes; pass++) {
         for (int candidate = 0; candidate < scores->candidate_count; candidate++) {
             if (tuner->session.launch.rank == 0)
                 output_progress("Pass %d of %d, plan %d of %d: %s", pass + 1, passes, candidate + 1,
-                                scores->candidate_count, name_of(&scores->candidates[candidate]).text);
+                                scores->candidate_count, candidate_name(&scores->candidates[candidate]).text);
             TRY(time_candidate(tuner, candidate, &method));
         }
     }
@@ -161,43 +121,66 @@ static shmccl_status measure(struct tuner *tuner)
     return SHMCCL_OK;
 }
 
-static json_t *size_json(const struct scores *scores, int size, int pick)
+static json_t *sizes_json(const struct scores *scores, const int *picks)
 {
-    json_t *times = json_object();
-    for (int candidate = 0; candidate < scores->candidate_count; candidate++)
-        if (scores->seconds[candidate][size] > 0)
-            json_object_set_new(times, name_of(&scores->candidates[candidate]).text,
-                                json_real(scores->seconds[candidate][size] * 1e6));
-    return json_pack("{sI ss so}", "size", (json_int_t)scores->sizes[size], "chosen",
-                     name_of(&scores->candidates[pick]).text, "time_us", times);
+    json_t *sizes = json_array();
+    for (int size = 0; size < scores->size_count; size++) {
+        json_t *times = json_object();
+        for (int candidate = 0; candidate < scores->candidate_count; candidate++)
+            if (scores->seconds[candidate][size] > 0)
+                json_object_set_new(times, candidate_name(&scores->candidates[candidate]).text,
+                                    json_real(scores->seconds[candidate][size] * 1e6));
+        json_array_append_new(
+            sizes, json_pack("{sI ss so}", "size", (json_int_t)scores->sizes[size], "chosen",
+                             candidate_name(&scores->candidates[picks[size]]).text, "time_us", times));
+    }
+    return sizes;
 }
 
-/* Only the setting goes to stdout, for `export $(shmccl tune)`. */
-static int report(const struct tuner *tuner)
+static void print_gains(const struct tuner *tuner, int which, const int *picks)
 {
-    const struct scores *scores = &tuner->scores;
-    const struct session *session = &tuner->session;
-    int picks[MOST_TUNED_SIZES];
-    struct tuning tuning = pick_ranges(scores, picks);
-    output_progress("%s", "");
-    if (tuner->wants_json) {
-        json_t *sizes = json_array();
+    static const char *const titles[TUNED_COLLECTIVE_COUNT] = {"All-reduce", "All-gather", "Reduce-scatter"};
+    const struct scores *scores = &tuner->contest.scores[which];
+    int tried = 0;
+    for (int candidate = 0; candidate < scores->candidate_count; candidate++) {
+        bool has_time = false;
         for (int size = 0; size < scores->size_count; size++)
-            json_array_append_new(sizes, size_json(scores, size, picks[size]));
-        return output_json(json_pack("{ss si ss sb so}", "SHMCCL_TUNE", tuning_show(&tuning).text, "ranks",
-                                     session->launch.size, "buffers", tuner->start.wants_gpu ? "gpu" : "host",
-                                     "simulated", session->memory.is_simulated, "sizes", sizes));
+            has_time |= scores->seconds[candidate][size] > 0;
+        tried += has_time;
     }
-    fprintf(stderr, "All-reduce of %d ranks on %s buffers; %d plans tried.\n\n%10s  %12s  %12s  %6s  %s\n",
-            session->launch.size, tuner->start.wants_gpu ? "GPU" : "host", scores->candidate_count, "size",
+    fprintf(stderr, "%s of %d ranks on %s buffers; %d plans tried.\n\n%10s  %12s  %12s  %6s  %s\n",
+            titles[which], tuner->session.launch.size, tuner->start.wants_gpu ? "GPU" : "host", tried, "size",
             "default (us)", "tuned (us)", "gain", "plan");
     for (int size = 0; size < scores->size_count; size++) {
         double before = scores->seconds[0][size];
         double after = scores->seconds[picks[size]][size];
         fprintf(stderr, "%10s  %12.2f  %12.2f  %5.2fx  %s\n", phrase_bytes(scores->sizes[size]).text,
-                before * 1e6, after * 1e6, before / after, name_of(&scores->candidates[picks[size]]).text);
+                before * 1e6, after * 1e6, before / after,
+                candidate_name(&scores->candidates[picks[size]]).text);
     }
-    fprintf(stderr, "\n%s\n",
+    fputc('\n', stderr);
+}
+
+/* Only the setting goes to stdout, for `export $(shmccl tune)`. */
+static int report(const struct tuner *tuner)
+{
+    const struct scores *scores = tuner->contest.scores;
+    const struct session *session = &tuner->session;
+    int picks[TUNED_COLLECTIVE_COUNT][MOST_TUNED_SIZES];
+    struct tuning tuning = pick_tuning(scores, picks);
+    output_progress("%s", "");
+    if (tuner->wants_json) {
+        json_t *document = json_pack("{ss si ss sb}", "SHMCCL_TUNE", tuning_show(&tuning).text, "ranks",
+                                     session->launch.size, "buffers", tuner->start.wants_gpu ? "gpu" : "host",
+                                     "simulated", session->memory.is_simulated);
+        for (int which = 0; which < TUNED_COLLECTIVE_COUNT; which++)
+            json_object_set_new(document, which ? collective_traits[tuned_collectives[which]].name : "sizes",
+                                sizes_json(&scores[which], picks[which]));
+        return output_json(document);
+    }
+    for (int which = 0; which < TUNED_COLLECTIVE_COUNT; which++)
+        print_gains(tuner, which, picks[which]);
+    fprintf(stderr, "%s\n",
             session->memory.is_simulated ? SIMULATION_WARNING
             : tuning.count               ? "Export this for jobs of as many ranks on this machine:"
                                          : "Nothing beats the default here, so there is no need to set it:");
@@ -226,7 +209,8 @@ int tune_command(int argc, char **argv)
     const struct usage usage = {
         .command = "tune",
         .description =
-            "Times all-reduce with each algorithm, route and piece size, and prints the one setting that "
+            "Times all-reduce, all-gather and reduce-scatter with each algorithm, route and piece size, and "
+            "prints the one setting that "
             "picks the best for each size. Run it on an idle machine, with as many ranks as your job has.",
         .example = "export $(shmccl tune)",
         .options = options,

@@ -45,9 +45,9 @@ static struct picking pick_from(const struct scores *scores, int first, int rang
     return best;
 }
 
-struct tuning pick_ranges(const struct scores *scores, int picks[MOST_TUNED_SIZES])
+struct tuning pick_ranges(const struct scores *scores, int most_ranges, int picks[MOST_TUNED_SIZES])
 {
-    struct picking best = pick_from(scores, 0, TUNING_RANGES);
+    struct picking best = pick_from(scores, 0, most_ranges);
     struct tuning tuning = {0};
     for (int size = 0; size < scores->size_count; size++) {
         picks[size] = best.picks[size];
@@ -61,4 +61,22 @@ struct tuning pick_ranges(const struct scores *scores, int picks[MOST_TUNED_SIZE
         tuning.ranges[tuning.count++] = range;
     }
     return tuning;
+}
+
+struct tuning pick_tuning(const struct scores scores[TUNED_COLLECTIVE_COUNT],
+                          int picks[TUNED_COLLECTIVE_COUNT][MOST_TUNED_SIZES])
+{
+    for (int most_ranges = TUNING_RANGES;; most_ranges--) {
+        struct tuning all = {0};
+        for (int which = 0; which < TUNED_COLLECTIVE_COUNT; which++) {
+            struct tuning one =
+                pick_ranges(&scores[which], which ? most_ranges : TUNING_RANGES, picks[which]);
+            for (int index = 0; index < one.count; index++) {
+                one.ranges[index].collective = tuned_collectives[which];
+                all.ranges[all.count++] = one.ranges[index];
+            }
+        }
+        if (tuning_fits(&all))
+            return all;
+    }
 }

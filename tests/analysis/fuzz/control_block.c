@@ -59,7 +59,7 @@ static void post_status_records(struct control_block *control)
 {
     for (uint32_t rank = 0; rank < control->size; rank++) {
         struct status_record *status_record = &control->rank_states[rank].status_record;
-        status_record->lanes[LANE_HOST] = (struct lane_location){LINE_BYTES, 2 * LINE_BYTES, 1};
+        status_record->lanes[LANE_HOST] = (struct lane_location){LINE_BYTES, 2 * LINE_BYTES, 1, rank % 2};
         wait_board_post(rank % 2 ? &status_record->wait_anywhere : &status_record->wait_here,
                         &(struct wait_report){.seconds = 1, .missing = 1, .activity = {"a call"}});
     }

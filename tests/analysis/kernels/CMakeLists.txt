@@ -39,7 +39,7 @@ add_ptx_test(sharing shmccl sharing)
 add_flaw_test(finds_incoherent_loads "loads_without_coherence: a load that is not coherent" sharing)
 add_flaw_test(finds_atomics "modifies_in_place: a read-modify-write" sharing)
 add_flaw_test(finds_narrow_scopes "fences_for_one_device: ordering that stops short" sharing)
-add_ptx_test(width shmccl width transfer_in_block shmccl_sendrecv)
+add_ptx_test(width shmccl width run_general shmccl_sendrecv)
 add_flaw_test(finds_lone_loads "waits_for_each_load: 1 wide loads in flight" width waits_for_each_load)
 
 function(add_machine_code_test name library)

@@ -16,6 +16,9 @@
 #define BLOCK_REGISTERS 65536
 #define REGISTER_GRANULE 8
 #define UNBOUNDED_THREADS 1024
+/* A kernel with "_lean" in its name must fit on an SM beside the blocks of a backward pass. */
+#define LEAN_THREADS 256
+#define LEAN_REGISTERS 64
 #define STATUS_SKIPPED 77
 
 /* The sections .nv.info and .nv.info.KERNEL are lists of these. */
@@ -72,10 +75,13 @@ static void check_kernel(const char *cubin, unsigned architecture, const char *n
     bool fits = allotted * threads <= BLOCK_REGISTERS;
     printf("sm_%u %s: %u registers for %u threads%s", architecture, name, registers[1], threads,
            fits ? "" : ", more than a block can have");
+    bool is_too_large = strstr(name, "_lean") && (threads > LEAN_THREADS || allotted > LEAN_REGISTERS);
+    if (is_too_large)
+        printf(", more than a lean kernel may have");
     if (stack[1] > 0)
         printf(", and a stack of %u bytes", stack[1]);
     printf("\n");
-    has_failed |= !fits || stack[1] > 0;
+    has_failed |= !fits || is_too_large || stack[1] > 0;
 }
 
 /* Returns the number of kernels. */

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #if ON_GPU
-const char *const routes[] = {"p2p", "mapped", "memcpy", "staged"};
+const char *const routes[] = {"p2p", "mapped", "memcpy", "mixed", "staged"};
 #else
 const char *const routes[] = {"host"};
 #endif

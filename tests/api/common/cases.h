@@ -25,10 +25,10 @@
 #define REFUSED(call, argument) CHECK_ERROR(call, SHMCCL_ERR_ARGUMENT, argument)
 
 /*
- * "host" alone, or the GPUs' four. On all but the last of those, a call can return before its peers have made
+ * "host" alone, or the GPUs' five. On all but the last of those, a call can return before its peers have made
  * theirs.
  */
-#define ROUTES (ON_GPU ? 4 : 1)
+#define ROUTES (ON_GPU ? 5 : 1)
 #define ASYNCHRONOUS_ROUTES (ROUTES - 1)
 extern const char *const routes[];
 

@@ -98,7 +98,7 @@ SIMULATED_TEST(bad_boxes, scarce_pinned_memory_gives_smaller_staging, "2x4090 --
 {
     const char *log = log_of_sums(2, "log=info");
     cr_expect(strstr(log, "could not be pinned; trying less"), "%s", log);
-    cr_expect(strstr(log, "; 4.1 MiB pinned;"), "%s", log);
+    cr_expect(strstr(log, "; 5.1 MiB pinned;"), "%s", log);
 }
 
 static void measure_attach(struct rank *rank)

@@ -25,7 +25,10 @@ cudaGraphExec_t capture_trials(struct rank *rank, struct trial **trials, int cou
 void check_replays(struct rank *rank, struct call call)
 {
     struct trial *trial = trial_prepare(rank, call);
+    /* A global capture forbids the waits of other threads, which may be ranks. */
+    ranks_barrier();
     cudaGraphExec_t graph = capture_trials(rank, &trial, 1);
+    ranks_barrier();
     for (int replay = 0; replay < REPLAYS; replay++) {
         trial_refill(trial, call.seed + 1 + (uint64_t)replay);
         CHECK_CUDA(cudaGraphLaunch(graph, rank->stream));

@@ -6,8 +6,8 @@
 /* The broadcast is small enough for one kernel, and the all-reduce large enough for the copy engines. */
 static void small_and_large(struct rank *rank)
 {
-    check_call(rank, (struct call){BROADCAST, SHMCCL_INT64, .count = 1001});
-    check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, .count = 200001});
+    check_call(rank, (struct call){BROADCAST, SHMCCL_INT64, .count = 3001});
+    check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, .count = 600001});
 }
 
 static void expect_routes(int size, const char *settings, const char *small, const char *large)

@@ -2,6 +2,7 @@
 #include "api/gpu/capture.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* Where there are fewer real GPUs than ranks, the ranks must spin to capture. */
 #define CAPTURING "shared_gpu=spin "
@@ -17,7 +18,9 @@ GPU_TEST(graphs, every_collective_replays_with_new_data_between_eager_calls, "4x
 {
     struct team team = {.size = 3, .settings = CAPTURING SMALL_CHUNKS};
     for (int route = 0; route < ASYNCHRONOUS_ROUTES; route++)
-        run_plan(algorithm_name(route), routes[route], team, replays_of_each_collective, NULL);
+        run_plan(algorithm_name(route % algorithm_count()), routes[route], team, replays_of_each_collective,
+                 NULL);
+    run_plan("direct", "memcpy", team, replays_of_each_collective, NULL);
     run_plan("auto", "auto", (struct team){.size = 1}, replays_of_each_collective, NULL);
 }
 
@@ -37,13 +40,25 @@ static void replays_of_all_sizes(struct rank *rank)
 {
     check_replays(rank, (struct call){ALL_REDUCE, SHMCCL_BFLOAT16, SHMCCL_SUM, .count = 3});
     check_replays(rank, (struct call){ALL_REDUCE, SHMCCL_FLOAT32, REFERENCE_SCALED_SUM, .count = 9001});
-    /* Made eagerly, this one would go to the copy engines. */
     check_replays(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, .count = 140000});
 }
 
 GPU_TEST(graphs, ll_scaled_and_large_calls_replay_under_the_default_plans, "2x4090")
 {
     run_plan("auto", "auto", (struct team){.size = 2, .settings = CAPTURING}, replays_of_all_sizes, NULL);
+}
+
+static void replays_of_a_large_sum(struct rank *rank)
+{
+    check_replays(rank,
+                  (struct call){ALL_REDUCE, SHMCCL_FLOAT32, SHMCCL_SUM, .count = 140001, .is_rough = true});
+}
+
+SIMULATED_TEST(graphs, large_calls_take_the_copy_engines_where_kernels_read_slowly, "4x4090-slow-reads")
+{
+    struct team team = {3, "log=info", .on_gpu = true};
+    const char *log = ranks_run(team, replays_of_a_large_sum, NULL)->log;
+    cr_assert(strstr(log, "all_reduce of 546.9 KiB: direct over memcpy"), "%s", log);
 }
 
 #define GRAPHS 2

@@ -57,9 +57,9 @@ static void count_traffic(struct rank *rank)
     direct = count_of(rank, "peer_bytes_written") - direct;
     up = count_of(rank, "bytes_up") - up;
     launches = count_of(rank, "launches") - launches;
-    /* Each chunk of 60 KiB or more is followed by a flag of 8 bytes. */
+    /* Each chunk of 30 KiB or more is followed by a flag of 8 bytes. */
     int64_t flags = direct - 600 * 1024;
-    CHECK(route == 'p' ? flags > 0 && flags <= 80 : direct == 0, "%ld bytes went over P2P", direct);
+    CHECK(route == 'p' ? flags > 0 && flags <= 160 : direct == 0, "%ld bytes went over P2P", direct);
     CHECK(up / (100 * 1024) == (route == 'p' ? 0 : 6), "%ld bytes went to the host", up);
     CHECK(launches == (route == 'c' ? 0 : 1) || box_excuses_extra_launches(), "the group took %ld launches",
           launches);

@@ -118,5 +118,5 @@ SIMULATED_TEST(neighbours, that_leave_little_shared_memory_cause_a_warning_and_n
     struct team team = {.size = 2, .settings = "memory=2M log=info", .on_gpu = true};
     const struct outcome *outcome = ranks_run(team, one_large_all_reduce, NULL);
     cr_assert_not_null(strstr(outcome->log, "--shm-size"), "%s", outcome->log);
-    expect_plan(outcome, "all_reduce", "over mapped");
+    cr_assert_null(strstr(outcome->log, "over memcpy"), "%s", outcome->log);
 }

@@ -4,6 +4,7 @@
  * cards of one process their turns in a fixed order, whatever else the machine is doing.
  */
 #include "api/common/cases.h"
+#include "api/gpu/capture.h"
 #include "api/gpu/fault_sweep.h"
 #include "base/clock.h"
 #include "cuda/device/kernels.h"
@@ -23,10 +24,16 @@ static void run_threads(const char *route, rank_function *body)
     run_without_fallback("direct", route, two_threads, body, NULL);
 }
 
+/* Integers take the general form of each kernel, and floats the lean one. */
+static shmccl_dtype type_for(uint64_t turn)
+{
+    return turn % 2 ? SHMCCL_FLOAT32 : SHMCCL_INT64;
+}
+
 static void many_rounds(struct rank *rank)
 {
-    for (uint64_t seed = 0; seed < 3; seed++)
-        check_call(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, 6000, .seed = seed});
+    for (uint64_t seed = 0; seed < 6; seed++)
+        check_call(rank, (struct call){ALL_REDUCE, type_for(seed), SHMCCL_SUM, 6001, .seed = seed});
 }
 
 SIMULATED_TEST(ordering, slots_are_used_again_only_when_both_sides_are_done, "2x4090")
@@ -38,6 +45,33 @@ SIMULATED_TEST(ordering, slots_are_used_again_only_when_both_sides_are_done, "2x
 SIMULATED_TEST(ordering, p2p_data_is_read_only_after_the_flag_beside_it, "4x3090-p2p")
 {
     run_threads("p2p", many_rounds);
+}
+
+/* These chunks keep many warps busy, and end in a part of a pack. */
+static void wide_rounds(struct rank *rank)
+{
+    for (uint64_t seed = 0; seed < 6; seed++)
+        check_call(rank, (struct call){ALL_REDUCE, type_for(seed), SHMCCL_SUM, 50001, .seed = seed});
+}
+
+SIMULATED_TEST(ordering, all_warps_of_a_block_keep_in_step, "2x4090")
+{
+    struct team team = {.size = 2, .as_threads = true, .seconds = DEADLINE_SECONDS};
+    run_without_fallback("direct", "mapped", team, wide_rounds, NULL);
+    run_without_fallback("direct", "mixed", team, wide_rounds, NULL);
+}
+
+static void replay_many_rounds(struct rank *rank)
+{
+    check_replays(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, REFERENCE_SCALED_SUM, .count = 700});
+    check_replays(rank, (struct call){BROADCAST, SHMCCL_INT32, .count = 700});
+}
+
+/* The delay lets the kernel that signals be queued before the copy has ended. */
+SIMULATED_TEST(ordering, a_graph_paces_its_copies_with_kernels, "2x4090 --set start_delay_ms=2")
+{
+    run_threads("memcpy", replay_many_rounds);
+    run_threads("mixed", replay_many_rounds);
 }
 
 /* The reader uploads nothing, so no work of its own holds up its download. */
@@ -62,6 +96,12 @@ static void changing_factors(struct rank *rank)
     for (size_t call = 0; call < 150; call++)
         check_call(rank,
                    (struct call){ALL_REDUCE, SHMCCL_INT32, REFERENCE_SCALED_SUM, 1 + call % 3, .seed = call});
+    /* These have several blocks, and each rank in turn is late for them. */
+    for (uint64_t seed = 0; seed < 8; seed++) {
+        clock_sleep(seed / 2 % 2 == (uint64_t)rank->index ? 0.02 : 0);
+        check_call(rank, (struct call){ALL_REDUCE, type_for(seed),
+                                       seed < 4 ? SHMCCL_SUM : REFERENCE_SCALED_SUM, 1001, .seed = seed});
+    }
 }
 
 SIMULATED_TEST(ordering, an_ll_sum_takes_the_factors_of_its_own_call, "2x4090")
@@ -77,10 +117,10 @@ SIMULATED_TEST(ordering, an_ll_sum_takes_the_factors_of_its_own_call, "2x4090")
  */
 static void late_and_different(struct rank *rank)
 {
-    struct call call = {BROADCAST, SHMCCL_INT32, .count = 10};
-    check_call(rank, call);
-    check_call(rank, call);
-    call.count += (size_t)rank->index;
+    const struct call *calls = rank->argument;
+    check_call(rank, calls[0]);
+    check_call(rank, calls[0]);
+    struct call call = calls[rank->index];
     struct trial *trial = trial_prepare(rank, call);
     if (rank->index == 1)
         clock_sleep(0.1);
@@ -91,7 +131,17 @@ static void late_and_different(struct rank *rank)
 
 SIMULATED_TEST(ordering, a_header_is_not_taken_for_the_one_that_was_in_its_place, "2x4090")
 {
-    run_plan("direct", "mapped", two_threads, late_and_different, NULL);
+    static const struct call pairs[][2] = {
+        {{BROADCAST, SHMCCL_INT32, .count = 10}, {BROADCAST, SHMCCL_INT32, .count = 11}},
+        {{BROADCAST, SHMCCL_INT32, .count = 10}, {BROADCAST, SHMCCL_FLOAT32, .count = 10}},
+        {{ALL_REDUCE, SHMCCL_INT8, SHMCCL_MAX, .count = 10},
+         {ALL_REDUCE, SHMCCL_INT8, SHMCCL_MIN, .count = 10}},
+        {{ALL_REDUCE, SHMCCL_INT8, REFERENCE_SCALED_SUM, .count = 10},
+         {BROADCAST, SHMCCL_INT8, .count = 999}}};
+    for (size_t index = 0; index < LENGTH_OF(pairs); index++) {
+        run_plan("direct", "mapped", two_threads, late_and_different, pairs[index]);
+        run_plan("auto", "mapped", two_threads, late_and_different, pairs[index]);
+    }
 }
 
 /*
@@ -225,7 +275,7 @@ static void outlive_the_first_flags(struct rank *rank)
     CHECK(count_first_flags() >= LL_ROW_WORDS, "the LL words were not found");
     ranks_barrier();
     char *word = device_allocate(rank->device, MEMORY_DEVICE, 1);
-    for (int call = 0; call < LL_ROW_WORDS; call++)
+    for (int call = 0; call < LL_DATA_WORDS; call++)
         CHECK_OK(shmccl_all_reduce(word, word, 1, SHMCCL_INT8, SHMCCL_MAX, rank->comm, rank->stream));
     CHECK_OK(shmccl_comm_synchronize(rank->comm, rank->stream));
     ranks_barrier();

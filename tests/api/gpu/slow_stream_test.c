@@ -227,6 +227,7 @@ SIMULATED_TEST(slow_stream, spoils_no_reduction_on_the_copy_engines, "2x4090")
 {
     run_scenario(2, "oneshot", "memcpy", SCENARIO(reductions));
     run_scenario(2, "direct", "memcpy", SCENARIO(reductions));
+    run_scenario(2, "direct", "mixed", SCENARIO(reductions));
 }
 
 static const struct item relays[] = {
@@ -317,6 +318,17 @@ SIMULATED_TEST(slow_stream, does_not_reorder_graphs_and_eager_calls, "2x4090")
     run_scenario(2, "auto", "memcpy", SCENARIO(captured));
 }
 
+/* The root's eager call may end while its peer's copy streams still read the slots. */
+static const struct item replayed_after_copies[] = {
+    {.call = CALL_OF(BROADCAST, LONG_COUNT, .root = 0)},
+    {.call = CALL_OF(BROADCAST, LONG_COUNT, .root = 0), .graph = 1},
+};
+
+SIMULATED_TEST(slow_stream, does_not_let_a_replay_overwrite_slots_that_are_being_read, "2x4090")
+{
+    run_scenario(2, "direct", "memcpy", SCENARIO(replayed_after_copies));
+}
+
 /*
  * Rank 1's blocking launches gate both ranks. Rank 0's do not block, so its replay is still delayed at its
  * next call.
@@ -363,9 +375,9 @@ SIMULATED_TEST(slow_stream, does_not_let_a_gated_call_run_ahead_of_a_replay,
     run_without_fallback("direct", "mapped", team, replay_and_call_again, NULL);
 }
 
-/* ---- Set-up. The rank's own stream is the oldest, and attach works on the next four ---- */
+/* ---- Set-up. The rank's own stream is the oldest, and attach works on the next five ---- */
 
-#define LAST_STREAM 5
+#define LAST_STREAM 6
 
 static void delay_from_the_start(struct rank *rank)
 {
@@ -410,7 +422,8 @@ static void attach_and_fail_at_each_wait(struct rank *rank)
 
 static void run_alone(const char *route, rank_function *body)
 {
-    run_plan("direct", route, (struct team){.size = 1, .settings = "log=off memory=1M", .without_comm = true},
+    run_plan("direct", route,
+             (struct team){.size = 1, .settings = "log=off memory=1M " SMALL_CHUNKS, .without_comm = true},
              body, NULL);
 }
 
@@ -423,7 +436,7 @@ SIMULATED_TEST(slow_stream, has_no_work_left_after_an_attach_that_works_or_fails
 static bool call_alone(struct rank *rank, int stream, int step)
 {
     CHECK_OK(shmccl_comm_init_all(1, &rank->device->ordinal, rank->config, &rank->comm));
-    struct trial *trial = trial_prepare(rank, (struct call){ALL_GATHER, SHMCCL_INT8, .count = 9});
+    struct trial *trial = trial_prepare(rank, (struct call){ALL_GATHER, SHMCCL_INT8, .count = 1000});
     simulator_set("slow_stream=%d fail_call=%d", stream, step);
     trial_issue(trial, rank->stream);
     bool was_reached = simulator_count("calls") >= step;

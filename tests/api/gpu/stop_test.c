@@ -142,6 +142,7 @@ GPU_TEST(stop, holds_the_work_behind_a_replay, "4x3090-p2p")
         run_scenario("p2p", (struct scenario){kind, true, false, A_WHILE});
         run_scenario("mapped", (struct scenario){kind, true, true, A_WHILE});
     }
+    run_scenario("memcpy", (struct scenario){LARGE, true, false, A_WHILE});
 }
 
 SIMULATED_TEST(stop, holds_a_display_card_without_waking_its_watchdog, "2x4090-desktop --set watchdog_ms=200")
@@ -185,6 +186,33 @@ GPU_TEST(stop, holds_a_late_replay_that_finds_all_that_it_waits_for, "2x4090")
     if (!excuses_holding())
         run_plan("auto", "auto", (struct team){.size = 2, .settings = STOP, .timeout = 1},
                  replay_after_a_peer_has_drained, NULL);
+}
+
+/* The victim's replay posts its header and its input, and has no sum to post until rank 0 joins. */
+static void replay_after_a_peer_has_begun_and_died(struct rank *rank)
+{
+    volatile char *marker = make_marker(rank);
+    struct trial *trial =
+        trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT32, SHMCCL_SUM, .count = 300});
+    cudaGraphExec_t graph = capture_trials(rank, &trial, 1);
+    ranks_barrier();
+    if (rank->index == 0)
+        CHECK_ERROR(shmccl_barrier(rank->comm), SHMCCL_ERR_PEER_LOST, "rank 1");
+    CHECK_CUDA(cudaGraphLaunch(graph, rank->stream));
+    if (rank->index == VICTIM) {
+        clock_sleep(A_WHILE);
+        raise(SIGKILL);
+    }
+    enqueue_marker(marker, rank->stream);
+    check_held(marker, rank->stream, A_WHILE);
+}
+
+GPU_TEST(stop, holds_a_replay_whose_peer_died_between_two_steps, "2x4090")
+{
+    static const char *const captured_routes[] = {"mapped", "memcpy", "mixed"};
+    for (size_t route = 0; route < LENGTH_OF(captured_routes) && !excuses_holding(); route++)
+        survive_plan("direct", captured_routes[route], (struct team){.size = 2, .settings = STOP},
+                     rank_bit(VICTIM), replay_after_a_peer_has_begun_and_died, NULL);
 }
 
 /* The peer's abort ends the stream waits of all ranks, and so lets rank 0's copy engines run over garbage. */

@@ -1,5 +1,7 @@
 /* What a collective costs each GPU, as exact counts from the simulator. TEST_PRINT_COUNTS=FILE lists them. */
 #include "api/common/cases.h"
+#include "api/gpu/capture.h"
+#include "api/gpu/fault_sweep.h"
 #include "sim/gpusim.h"
 
 #include <cuda_runtime_api.h>
@@ -9,6 +11,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define MIDDLE_BYTES (256 * KIB)
 #define BUCKET_BYTES (25 * MIB)
 #define KERNEL_BYTES (4 * MIB)
 #define LEAST_FED_BYTES (8 * MIB) /* below it, the calls that begin and end a collective weigh too much */
@@ -22,6 +25,9 @@ enum count {
     DOWN,
     LAUNCHES,
     CALLS,
+    TRIPS,
+    FENCES,
+    PEER_BYTES,
     BLOCKS, /* of the largest launch since the test began */
     COUNTS
 };
@@ -36,8 +42,9 @@ struct costs {
 
 static void add_counts(const struct rank *rank, double sign, double *counts)
 {
-    static const char *const names[COUNTS] = {"bytes_up", "bytes_down", "launches", "runtime_calls",
-                                              "most_blocks"};
+    static const char *const names[COUNTS] = {"bytes_up",           "bytes_down", "launches",
+                                              "runtime_calls",      "link_trips", "system_fences",
+                                              "peer_bytes_written", "most_blocks"};
     gpusim_count_function *count = (gpusim_count_function *)dlsym(RTLD_DEFAULT, "gpusim_count");
     ranks_barrier();
     for (int index = 0; index < COUNTS; index++)
@@ -48,13 +55,24 @@ static void measure(struct rank *rank)
 {
     struct costs *costs = (struct costs *)rank->argument;
     char *buffer = device_allocate(rank->device, MEMORY_DEVICE, costs->bytes);
-    size_t own = costs->call.collective == ALL_GATHER ? rank->index * costs->bytes / rank->size : 0;
-    struct call_arguments arguments = {buffer + own, buffer, .comm = rank->comm, .stream = rank->stream};
+    size_t own = rank->index * costs->bytes / rank->size;
+    struct call_arguments arguments = {buffer + (costs->call.collective == ALL_GATHER ? own : 0),
+                                       buffer + (costs->call.collective == REDUCE_SCATTER ? own : 0),
+                                       .comm = rank->comm, .stream = rank->stream};
+    /* A small call is counted as in a loop, where its arguments have been checked before. */
+    if (costs->bytes <= MIB) {
+        CHECK_OK(call_make(&costs->call, &arguments));
+        CHECK_CUDA(cudaStreamSynchronize(rank->stream));
+        simulator_set("count_trips=on");
+    }
     add_counts(rank, -1, costs->of[rank->index]);
     costs->of[rank->index][BLOCKS] = 0;
     CHECK_OK(call_make(&costs->call, &arguments));
     CHECK_CUDA(cudaStreamSynchronize(rank->stream));
     add_counts(rank, 1, costs->of[rank->index]);
+    costs->of[rank->index][CALLS]--; /* the test's own wait */
+    /* A destroy starts a thread, whose first call counts for GPU 0. */
+    ranks_barrier();
     CHECK_OK(shmccl_comm_status(rank->comm));
     device_free(rank->device, MEMORY_DEVICE, buffer);
 }
@@ -65,18 +83,21 @@ static void print_costs(int size, const char *settings, const struct costs *cost
     FILE *file = path ? fopen(path, "a") : NULL;
     if (!file)
         return;
-    fprintf(file, "%s, %d GPUs, %zu B, %s: up %.4f S, down %.4f S, %.0f launches, %.0f calls\n",
+    fprintf(file, "%s, %d GPUs, %zu B, %s: up %.4f S, down %.4f S, %.0f launches, %.0f calls, %.0f trips\n",
             call_traits[costs->call.collective].name, size, costs->bytes, settings,
             costs->most[UP] / (double)costs->bytes, costs->most[DOWN] / (double)costs->bytes,
-            costs->most[LAUNCHES], costs->most[CALLS]);
+            costs->most[LAUNCHES], costs->most[CALLS], costs->most[TRIPS]);
     fclose(file);
 }
 
-static const struct costs *costs_of(enum collective collective, int size, size_t bytes, const char *settings)
+static const struct costs *costs_in(shmccl_dtype dtype, enum collective collective, int size, size_t bytes,
+                                    const char *settings)
 {
     struct costs *costs = shared_memory(sizeof *costs);
-    costs->call = (struct call){collective, SHMCCL_FLOAT32, SHMCCL_SUM,
-                                .count = bytes / sizeof(float) / (collective == ALL_GATHER ? size : 1)};
+    costs->call =
+        (struct call){collective, dtype, SHMCCL_SUM,
+                      .count = bytes / shmccl_dtype_size(dtype) /
+                               (collective == ALL_GATHER || collective == REDUCE_SCATTER ? size : 1)};
     costs->bytes = bytes;
     ranks_run((struct team){.size = size, .settings = settings, .on_gpu = true}, measure, costs);
     for (int rank = 0; rank < size; rank++) {
@@ -87,6 +108,11 @@ static const struct costs *costs_of(enum collective collective, int size, size_t
     }
     print_costs(size, settings, costs);
     return costs;
+}
+
+static const struct costs *costs_of(enum collective collective, int size, size_t bytes, const char *settings)
+{
+    return costs_in(SHMCCL_FLOAT32, collective, size, bytes, settings);
 }
 
 static void expect_bytes(const struct costs *costs, double found, double buffers)
@@ -102,11 +128,10 @@ static void expect_all_reduce(const struct costs *costs, double up, double down)
     expect_bytes(costs, costs->most[DOWN], down);
 }
 
-static void expect_few_calls(const struct costs *costs)
+static void expect_few_calls(const struct costs *costs, size_t most)
 {
-    if (!box_excuses(BLOCKING_LAUNCHES, "a gated call polls its streams"))
-        cr_assert_geq(costs->most[DOWN] / costs->most[CALLS], BYTES_PER_CALL, "%.0f calls",
-                      costs->most[CALLS]);
+    if (!box_excuses_extra_launches())
+        cr_assert_leq(costs->most[CALLS], most, "%.0f calls for %zu bytes", costs->most[CALLS], costs->bytes);
 }
 
 static void check_all_reduces(int size)
@@ -114,11 +139,12 @@ static void check_all_reduces(int size)
     double ring = 2.0 * (size - 1) / size;
     const struct costs *costs = costs_of(ALL_REDUCE, size, BUCKET_BYTES, "algo=auto");
     expect_all_reduce(costs, 1, ring);
-    expect_few_calls(costs);
-    expect_few_calls(costs_of(ALL_REDUCE, size, LEAST_FED_BYTES, "algo=auto"));
+    expect_few_calls(costs, 120);
+    expect_few_calls(costs_of(ALL_REDUCE, size, LEAST_FED_BYTES, "algo=auto"),
+                     LEAST_FED_BYTES / BYTES_PER_CALL);
     costs = costs_of(ALL_REDUCE, size, BUCKET_BYTES, "algo=cpu");
     expect_all_reduce(costs, 1, 1);
-    expect_few_calls(costs);
+    expect_few_calls(costs, 120);
     cr_assert_eq(costs->most[LAUNCHES], 2, "only the header's two");
     costs = costs_of(ALL_REDUCE, size, KERNEL_BYTES, "algo=direct route=mapped");
     expect_all_reduce(costs, 1, ring);
@@ -172,6 +198,98 @@ SIMULATED_TEST(traffic, of_a_small_all_reduce_is_one_launch_with_flags_in_the_wo
     }
 }
 
+static void expect_trips(const struct costs *costs, int most)
+{
+    if (!box_excuses_extra_launches())
+        cr_assert(costs->most[TRIPS] >= 2 && costs->most[TRIPS] <= most, "%s of %zu bytes: %.0f trips",
+                  call_traits[costs->call.collective].name, costs->bytes, costs->most[TRIPS]);
+}
+
+static void check_small_and_middle_calls(int size)
+{
+    static const enum collective collectives[] = {ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, BROADCAST};
+    for (size_t index = 0; index < LENGTH_OF(collectives); index++) {
+        const struct costs *costs = costs_of(collectives[index], size, 16 * KIB, "algo=auto");
+        expect_trips(costs, 2);
+        expect_few_calls(costs, 5);
+        cr_assert_eq(costs->most[FENCES], 0);
+        expect_trips(costs_of(collectives[index], size, MIDDLE_BYTES, "algo=auto"), 8);
+        expect_few_calls(costs_of(collectives[index], size, MIB, "algo=auto"), 15);
+    }
+    expect_few_calls(costs_of(ALL_REDUCE, size, MIB, "route=mixed"), 15);
+}
+
+SIMULATED_TEST(traffic, of_small_and_middle_calls_is_few_trips_and_calls_on_2_gpus, "2x4090")
+{
+    check_small_and_middle_calls(2);
+}
+
+SIMULATED_TEST(traffic, of_small_and_middle_calls_is_few_trips_and_calls_on_4_gpus, "4x4090")
+{
+    check_small_and_middle_calls(4);
+}
+
+SIMULATED_TEST(traffic, of_small_and_middle_calls_is_few_trips_and_calls_on_8_gpus, "8x4090")
+{
+    check_small_and_middle_calls(8);
+}
+
+/* A region may take a quarter of Docker's 64 MB. */
+SIMULATED_TEST(traffic, of_a_large_all_reduce_is_few_calls_in_little_memory, "4x4090")
+{
+    expect_few_calls(costs_of(ALL_REDUCE, 4, BUCKET_BYTES, "memory=16M"), 240);
+}
+
+SIMULATED_TEST(traffic, through_the_host_is_less_between_nvlink_pairs, "4x3090-nvlink")
+{
+    const struct costs *costs = costs_of(ALL_REDUCE, 4, KERNEL_BYTES, "algo=auto");
+    expect_all_reduce(costs, 0.5, 0.5);
+    expect_bytes(costs, costs->most[PEER_BYTES], 1);
+    expect_all_reduce(costs_in(SHMCCL_BFLOAT16, ALL_REDUCE, 4, KERNEL_BYTES, "algo=auto"), 0.75, 0.75);
+}
+
+/* Were a call to block, its rank would never reach the barrier behind which the last rank waits. */
+static void queue_for_a_late_peer(struct rank *rank)
+{
+    const int calls = 32;
+    char *buffer = device_allocate(rank->device, MEMORY_DEVICE, BUCKET_BYTES);
+    for (int call = 0; call < calls && rank->index < rank->size - 1; call++)
+        CHECK_OK(shmccl_all_reduce(buffer, buffer, BUCKET_BYTES / sizeof(float), SHMCCL_FLOAT32, SHMCCL_SUM,
+                                   rank->comm, rank->stream));
+    ranks_barrier();
+    /* To run them all would take the simulator minutes. */
+    _exit(0);
+}
+
+SIMULATED_TEST(traffic, of_32_large_calls_fits_the_launch_queues, "8x4090")
+{
+    for (int size = 2; size <= 8 && !box_excuses_blocking(); size *= 2)
+        ranks_run((struct team){size, "log=off", .on_gpu = true}, queue_for_a_late_peer, NULL);
+}
+
+/* The first call of a capture also waits for the calls before the graph. */
+static void count_captured_nodes(struct rank *rank)
+{
+    for (size_t bytes = 4 * KIB; bytes <= MIDDLE_BYTES; bytes *= 8) {
+        struct trial *trial =
+            trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_FLOAT32, SHMCCL_SUM, .count = bytes / 4});
+        gpusim_count_function *count = (gpusim_count_function *)dlsym(RTLD_DEFAULT, "gpusim_count");
+        int64_t before = count("captured_nodes", rank->device->ordinal);
+        cudaGraphExec_t graph = capture_trials(rank, (struct trial *[]){trial, trial, trial}, 3);
+        int64_t nodes = count("captured_nodes", rank->device->ordinal) - before;
+        CHECK(nodes == 1 + 3, "three calls of %zu bytes took %ld nodes", bytes, nodes);
+        CHECK_CUDA(cudaGraphLaunch(graph, rank->stream));
+        trial_verify(trial, rank->stream);
+        CHECK_CUDA(cudaGraphExecDestroy(graph));
+        trial_free(trial);
+    }
+}
+
+SIMULATED_TEST(traffic, of_a_captured_call_is_one_node_in_the_stream, "4x4090")
+{
+    ranks_run((struct team){.size = 4, .on_gpu = true}, count_captured_nodes, NULL);
+}
+
 /* The rest of the GPU is left to the backward pass. These calls are large enough to reach the limit. */
 SIMULATED_TEST(traffic, of_a_large_call_takes_8_blocks_at_most, "2x4090")
 {
@@ -183,7 +301,7 @@ SIMULATED_TEST(traffic, of_a_large_call_takes_8_blocks_at_most, "2x4090")
 static void one_comes_late(struct rank *rank)
 {
     struct trial *trial =
-        trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, .count = 300000});
+        trial_prepare(rank, (struct call){ALL_REDUCE, SHMCCL_INT64, SHMCCL_SUM, .count = 600000});
     gpusim_set_function *set = (gpusim_set_function *)dlsym(RTLD_DEFAULT, "gpusim_set");
     CHECK(set("display=all watchdog_ms=1"), "the options were refused");
     if (rank->index == 1)

@@ -111,6 +111,19 @@ Test(gpu_check, does_not_credit_a_route_that_was_not_taken)
                   "not run  bench: 2 ranks over p2p", "P2P is not proven here");
 }
 
+Test(gpu_check, times_each_path_on_one_card_and_credits_none_that_was_not_taken)
+{
+    EXPECT_REPORT("./gpu-check --simulated paths", 0,
+                  "passed   paths: the figures that attach measures, with 2 ranks on one GPU",
+                  "duplex: ", "passed   paths: LL, 2 ranks, gated",
+                  "reduce-scatter of 4.0 KiB: ", "passed   paths: the general kernel, 2 ranks, spinning",
+                  "passed   paths: memcpy in a graph, 2 ranks, spinning");
+    EXPECT_REPORT(
+        "script bin/shmccl 'case \"$*\" in *256,4K*) SHMCCL_ALGO=direct exec \"$real\" \"$@\";; esac' && "
+        "./gpu-check --simulated --box 2x4090 paths",
+        1, "FAILED   paths: LL, 2 ranks", "did not take that path", "FAILED   paths: the figures");
+}
+
 Test(gpu_check, runs_the_chosen_tests_and_never_one_that_needs_a_simulated_box)
 {
     EXPECT_REPORT("./gpu-check --simulated -R 'nccl/errors/an_id|gpu/bad_boxes' tests", 0,

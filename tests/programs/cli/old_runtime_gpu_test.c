@@ -6,7 +6,8 @@
 
 #define BUILD "$(dirname $(command -v gpusim))/../"
 #define WITH_OLD_RUNTIME "env LD_BIND_NOW=1 LD_LIBRARY_PATH=" BUILD "sim/old "
-#define BROADCAST "SHMCCL_LOG=info shmccl bench broadcast --sizes 1M -w 0 -n 1"
+/* With such slow reads by kernels, only a lack of stream waits keeps the call from the copy engines. */
+#define BROADCAST "SHMCCL_LINK=read:1 SHMCCL_LOG=info shmccl bench broadcast --sizes 1M -w 0 -n 1"
 
 TestSuite(old_runtime, .timeout = 300);
 
@@ -22,11 +23,12 @@ Test(old_runtime, has_every_symbol_that_the_libraries_and_programs_need)
 
 Test(old_runtime, still_gives_stream_waits)
 {
-    const char *lack = "no stream waits";
     const struct shell *with = shell_run("gpusim --box 2x4090 -- " WITH_OLD_RUNTIME BROADCAST);
-    cr_expect(with->status == 0 && strstr(with->err, "over memcpy") && !strstr(with->err, lack), "%s",
-              with->err);
+    cr_expect(with->status == 0 && strstr(with->err, "over memcpy"), "%s", with->err);
     const struct shell *without =
         shell_run("gpusim --box 2x4090 --set stream_operations=off -- " WITH_OLD_RUNTIME BROADCAST);
-    cr_expect(without->status == 0 && strstr(without->err, lack), "%s", without->err);
+    cr_expect(without->status == 0 && strstr(without->err, "over mapped"), "%s", without->err);
+    shell_expect("gpusim --box 2x4090 --set stream_operations=off -- " WITH_OLD_RUNTIME
+                 "shmccl doctor | grep -c 'no stream waits'",
+                 0, "1\n");
 }

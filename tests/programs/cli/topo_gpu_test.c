@@ -9,7 +9,7 @@
 #define ONE_SOCKET "HWLOC_SYNTHETIC='package:1 numa:1 core:2 pu:1'"
 #define ON_BOX(box) ONE_SOCKET " gpusim --box " box " -- "
 #define ON_TWO_SOCKETS "gpusim --box 6x4090-two-sockets -- "
-#define WITHOUT_PLAN_ROWS " | sed '/^Plans/,/^$/ { /^Plans/ !d }'"
+#define WITHOUT_PLAN_ROWS " | sed '/^Plans/,/^$/ { /^Plans/ !d }; /^Link/,/^$/ { /^Link/ !d }'"
 #define RING_ONLY " | sed -n '/^Ring/ { n; p; n; p }'"
 
 TestSuite(topo_on_boxes, .timeout = 120);
@@ -34,6 +34,7 @@ Test(topo_on_boxes, gpus_that_the_pci_bus_does_not_show_are_still_drawn)
                  "  0 -NODE- 1 -NODE- 0\n"
                  "  No hop has P2P, so data goes through host memory.\n"
                  "\n"
+                 "Link to the host, as stated in SHMCCL_LINK and not measured\n"
                  "Plans for an all-reduce of float32 on 2 GPUs\n"
                  "Notes\n"
                  "  - The PCI bus does not show any GPU, as happens in containers and on WSL2.\n"
@@ -86,6 +87,8 @@ Test(topo_on_boxes, every_box_gets_its_ring, .timeout = 600)
          "  0 =NODE= 1 =NODE= 3 =NODE= 2 =NODE= 0\n  P2P (=) is proven on 4 of 4 hops.\n"},
         {"4x3090-p2p", "  0 =NODE= 1 =NODE= 2 =NODE= 3 =NODE= 0\n  P2P (=) is proven on 4 of 4 hops.\n"},
         {"4x4090", "  0 -NODE- 1 -NODE- 2 -NODE- 3 -NODE- 0\n" NO_P2P},
+        {"4x4090-slow-reads", "  0 -NODE- 1 -NODE- 2 -NODE- 3 -NODE- 0\n" NO_P2P},
+        {"4x4090-x4", "  0 -NODE- 1 -NODE- 2 -NODE- 3 -NODE- 0\n" NO_P2P},
         {"6x4090-two-sockets", "  0 -SYS- 1 -PHB- 3 -SYS- 5 -NODE- 4 -PXB- 2 -PIX- 0\n" NO_P2P},
         {"8x4090", "  0 -NODE- 1 -NODE- 2 -NODE- 3 -NODE- 4 -NODE- 5 -NODE- 6 -NODE- 7 -NODE- 0\n" NO_P2P},
     };
@@ -99,6 +102,24 @@ Test(topo_on_boxes, every_box_gets_its_ring, .timeout = 600)
                  has_topology ? "" : ONE_SOCKET, cases[index].box);
         shell_expect(command, 0, cases[index].ring);
     }
+}
+
+Test(topo_on_boxes, the_plans_are_those_of_a_job_with_the_box_s_figures)
+{
+    json_t *tried = shell_json(ON_BOX("4x4090-slow-reads") "shmccl topo --json");
+    expect_member(json_object_get(tried, "figures"), "source", "\"stated\"");
+    expect_member(json_object_get(tried, "figures"), "read", "2.0");
+    /* This starts no trial, whose small frames must not change the plans. */
+    json_t *assumed =
+        shell_json("SHMCCL_P2P=off " ON_BOX("4x4090-slow-reads") "shmccl topo --json --assume-p2p");
+    cr_expect(json_equal(json_object_get(tried, "plans"), json_object_get(assumed, "plans")));
+    json_decref(tried);
+    json_decref(assumed);
+    shell_expect("SHMCCL_LINK=auto SHMCCL_PIECE=4K " ON_BOX(
+                     "2x4090") "shmccl topo | grep -e ^Link -e 'time the simulator'",
+                 0,
+                 "Link to the host, as measured with all GPUs busy\n  - The figures and predictions time the "
+                 "simulator, and say nothing of any GPU.\n");
 }
 
 Test(topo_on_boxes, a_trial_that_fails_is_noted)

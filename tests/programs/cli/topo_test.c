@@ -52,6 +52,15 @@ Test(topo_command, a_machine_is_drawn_with_its_paths_and_ring)
                  "  0 -PIX- 1 -PXB- 2 -NODE- 3 -SYS- 4 -PHB- 5 -SYS- 0\n"
                  "  No hop has P2P, so data goes through host memory.\n"
                  "\n"
+                 "Link to the host, as is typical and not measured\n"
+                 "  copy    22.0 GB/s  a copy engine, one way\n"
+                 "  duplex  14.0 GB/s  each way, with copies both ways\n"
+                 "  read    18.0 GB/s  a kernel's loads\n"
+                 "  write   20.0 GB/s  a kernel's stores\n"
+                 "  cpu      8.0 GB/s  a CPU thread's sums; 0 if no core is free\n"
+                 "  trip     1.2 us    one load that a kernel waits for\n"
+                 "  call     3.0 us    one call of the CUDA runtime\n"
+                 "\n"
                  "Plans for an all-reduce of float32 on 6 GPUs\n"
                  "Notes\n"
                  "  - Link speeds are as they were recorded, and idle cards lower theirs.\n"
@@ -89,6 +98,9 @@ static void expect_plan(const json_t *range, uint64_t bytes)
     cr_expect_str_eq(json_string_value(json_object_get(range, "reason")), reason.text);
     cr_expect_str_eq(json_string_value(json_object_get(range, "algorithm")), algorithm_names[plan.algorithm]);
     cr_expect_str_eq(json_string_value(json_object_get(range, "route")), route_names[plan.route]);
+    if ((json_int_t)bytes == json_integer_value(json_object_get(range, "predicted_for_bytes")))
+        cr_expect_float_eq(json_real_value(json_object_get(range, "predicted_us")),
+                           (double)plan.nanoseconds / 1e3, 1e-2);
 }
 
 Test(topo_command, each_range_of_sizes_has_the_plan_that_the_library_chooses)
@@ -105,11 +117,25 @@ Test(topo_command, each_range_of_sizes_has_the_plan_that_the_library_chooses)
         uint64_t last = json_is_null(limit) ? 4096 * MIB : (uint64_t)json_integer_value(limit);
         expect_plan(range, first);
         expect_plan(range, last);
+        uint64_t sample = json_integer_value(json_object_get(range, "predicted_for_bytes"));
+        cr_expect(sample >= first && (sample <= last || json_is_null(limit)));
+        expect_plan(range, sample);
         first = last + 2;
     }
     json_decref(topo);
     shell_expect("SHMCCL_ALGO=ring SHMCCL_ROUTE=mapped " TOPO_OF_FILE " | grep -o '.* over .*, because'", 0,
                  "  any size           ring over mapped, because\n");
+}
+
+Test(topo_command, figures_are_said_to_be_stated_or_typical)
+{
+    shell_expect("SHMCCL_LINK=read:2 " TOPO_OF_FILE " | grep -e ^Link -e '^  read'", 0,
+                 "Link to the host, as stated in SHMCCL_LINK and not measured\n  read     2.0 GB/s  a "
+                 "kernel's loads\n");
+    shell_expect("SHMCCL_LINK=off " TOPO_OF_FILE " --json | grep source | xargs", 0, "source: typical,\n");
+    shell_expect("SHMCCL_ALGO=direct SHMCCL_ROUTE=mapped " TOPO_OF_FILE
+                 " | grep -c 'predicted.* us for 25.0 MiB'",
+                 0, "1\n");
 }
 
 Test(topo_command, a_machine_without_gpus_gets_the_plans_of_the_host)

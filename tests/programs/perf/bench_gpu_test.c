@@ -44,12 +44,20 @@ Test(gpu_bench, each_size_runs_the_plan_of_its_tuned_range)
                  0, "plan: ring over memcpy plan: cpu over memcpy plan: direct over mapped wrong: 0\n");
 }
 
+Test(gpu_bench, all_gather_and_reduce_scatter_run_the_plans_of_their_own_ranges)
+{
+    shell_expect("SHMCCL_TUNE=all_gather:4K:ring:mixed,reduce_scatter:max:direct:memcpy " ON(
+                     "2x4090") "bench all_reduce,all_gather,reduce_scatter --sizes 4K --json | grep -E "
+                               "'\"plan\"|^  \"wrong\"' | cut -d , -f 1 | tr -d '\"' | xargs",
+                 0, "plan: oneshot over mapped plan: ring over mixed plan: direct over memcpy wrong: 0\n");
+}
+
 Test(gpu_bench, tune_tries_only_the_routes_that_the_box_has)
 {
     shell_expect(
         ON("2x4090") "tune -e 1K --json | grep -oE '[a-z]+ over [a-z0-9]+' | sort -u | xargs", 0,
-        "cpu over memcpy direct over mapped direct over memcpy oneshot over mapped oneshot over memcpy "
-        "ring over mapped ring over memcpy\n");
+        "cpu over memcpy direct over mapped direct over memcpy direct over mixed oneshot over mapped oneshot "
+        "over memcpy oneshot over mixed ring over mapped ring over memcpy ring over mixed\n");
     shell_expect(
         ON("2x4090 --set p2p=all") "tune -e 1K --json | grep -oE '[a-z]+ over p2p' | sort -u | xargs", 0,
         "direct over p2p oneshot over p2p ring over p2p\n");

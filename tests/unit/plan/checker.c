@@ -124,6 +124,22 @@ static bool await(struct pipeline *pipeline, int rank, enum side side, struct wa
     return true;
 }
 
+/* An executor may wait for a whole batch before it makes the first move. That must not stop the ranks. */
+static bool can_begin_batch(struct pipeline *pipeline, int rank, const struct move *first)
+{
+    struct walk walk = pipeline->walks[rank];
+    for (struct move move; walk_find(&walk, &move) && moves_share_batch(first, &move); walk_pass(&walk)) {
+        for (int index = 0; index < walk_wait_count(&walk, &move); index++) {
+            struct wait_target wait = walk_wait(&walk, &move, index);
+            const struct stream *peer =
+                stream_of(pipeline, wait.rank, index < move.step->source_count ? WRITING : READING);
+            if (wait.rank != rank && !counter_reached(peer->signals[peer->signal_count - 1], wait.target))
+                return false;
+        }
+    }
+    return true;
+}
+
 static bool await_move(struct pipeline *pipeline, int rank, const struct move *move)
 {
     const struct walk *walk = &pipeline->walks[rank];
@@ -142,9 +158,10 @@ static bool await_move(struct pipeline *pipeline, int rank, const struct move *m
  */
 static struct memory_map map_memory(const struct checker *checker, struct pipeline *pipeline, int rank)
 {
+    const struct walk *walk = &pipeline->walks[rank];
     size_t box_bytes = FRAME_COUNT * pipeline->frame_bytes;
-    char *first =
-        pipeline->addresses + (MOST_CHANNELS - pipeline->index) * box_bytes; /* less the channel's offset */
+    size_t channel_offset = (size_t)pipeline->index * walk->schedule.frame_count * pipeline->frame_bytes;
+    char *first = pipeline->addresses + MOST_CHANNELS * box_bytes - channel_offset;
     struct inboxes *inboxes = &pipeline->inboxes[rank];
     inboxes->peers = checker->calls[0].signature.kind.route == ROUTE_P2P ? checker->p2p[rank] : 0;
     for (int peer = 0; inboxes->peers && peer < checker->size; peer++) {
@@ -152,12 +169,13 @@ static struct memory_map map_memory(const struct checker *checker, struct pipeli
         inboxes->remote[peer] = first + (pipeline->size + peer * checker->size + rank) * box_bytes;
     }
     const struct memory *memory = &checker->memories[rank];
-    return (struct memory_map){buffer_addresses + memory->input * CELL_BYTES,
-                               buffer_addresses + memory->output * CELL_BYTES,
-                               {first, box_bytes, pipeline->frame_bytes},
-                               {first + checker->size * box_bytes, box_bytes, pipeline->frame_bytes},
-                               inboxes,
-                               pipeline->maps[rank].placement};
+    return (struct memory_map){
+        buffer_addresses + memory->input * CELL_BYTES,
+        buffer_addresses + memory->output * CELL_BYTES,
+        {first, box_bytes, pipeline->frame_bytes},
+        {first + (size_t)checker->size * walk->chunk, box_bytes, pipeline->frame_bytes},
+        inboxes,
+        pipeline->maps[rank].placement};
 }
 
 static size_t find_slot_cell(struct pipeline *pipeline, int rank, const struct move *move,
@@ -283,8 +301,11 @@ static void walk_all(struct pipeline *pipeline, struct memory *memories)
         for (int rank = 0; rank < pipeline->walking; rank++) {
             struct move move;
             bool has_more;
-            while ((has_more = walk_find(&pipeline->walks[rank], &move)) &&
-                   await_move(pipeline, rank, &move)) {
+            for (struct move last = {0};
+                 (has_more = walk_find(&pipeline->walks[rank], &move)) &&
+                 ((last.step && moves_share_batch(&last, &move)) || can_begin_batch(pipeline, rank, &move)) &&
+                 await_move(pipeline, rank, &move);
+                 last = move) {
                 make_move(pipeline, rank, &memories[rank], &move);
                 has_moved = true;
             }
@@ -418,6 +439,8 @@ struct checker *checker_create(int size, const uint8_t *ring, struct capacity ca
     checker->capacity = capacity;
     for (int rank = 0; rank < size; rank++)
         cr_assert_eq(schedule_table_build(rank, size, ring, &checker->schedules[rank]), SHMCCL_OK);
+    for (int rank = 0; rank < size && capacity.is_serial; rank++)
+        schedule_table_make_serial(&checker->schedules[rank]);
     for (int index = 0; index < capacity.chunks.channel_count; index++)
         checker->pipelines[index] = create_pipeline(checker, index);
     return checker;

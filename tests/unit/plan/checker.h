@@ -24,6 +24,7 @@
 struct capacity {
     size_t frame_bytes;
     struct chunk_limits chunks;
+    bool is_serial; /* as on copy engines */
 };
 
 struct checker {

@@ -13,7 +13,7 @@ static struct test_call order;
 static void set_up(void)
 {
     struct capacity capacity = {LEAST_FRAME_BYTES(SIZE),
-                                {LINE_BYTES, LINE_BYTES, .channel_count = 1, .round_count = 1}};
+                                .chunks = {LINE_BYTES, LINE_BYTES, .channel_count = 1, .round_count = 1}};
     checker = checker_create(SIZE, NULL, capacity);
     /* Steps 0 and 1 scatter shards, step 2 reduces, and steps 3 and 4 gather. */
     order = (struct test_call){.kind = {COLLECTIVE_ALL_REDUCE, .algorithm = ALGORITHM_DIRECT},

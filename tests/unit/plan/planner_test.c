@@ -124,10 +124,11 @@ static bool rounds_once(const struct choice *choice)
     struct call_kind kind = choice->signature.kind;
     bool is_half = kind.dtype == SHMCCL_FLOAT16 || kind.dtype == SHMCCL_BFLOAT16;
     return !is_half || !collective_traits[kind.collective].reduces || choice->size <= 2 ||
-           choice->settings.algorithm == ALGORITHM_RING || choice->plan.algorithm != ALGORITHM_RING;
+           choice->settings.algorithm == choice->plan.algorithm ||
+           (choice->plan.algorithm != ALGORITHM_RING && choice->plan.algorithm != ALGORITHM_PAIRS);
 }
 
-Test(planner, halves_are_never_reduced_in_a_ring_unless_asked)
+Test(planner, halves_never_get_partial_sums_unless_asked)
 {
     expect_always(rounds_once);
 }
@@ -146,11 +147,12 @@ Test(planner, a_forced_algorithm_applies_wherever_it_can_serve)
 static bool has_proven_pairs(const struct choice *choice)
 {
     bool is_ring = choice->plan.algorithm == ALGORITHM_RING;
+    bool is_paired = choice->plan.algorithm == ALGORITHM_PAIRS || choice->plan.algorithm == ALGORITHM_RELAY;
     switch (choice->wiring) {
     case WIRING_RING:
-        return is_ring || choice->size <= 3;
+        return is_ring || is_paired || choice->size <= 3;
     case WIRING_BROKEN_RING:
-        return choice->size <= 2;
+        return is_paired || choice->size <= 2;
     default:
         return choice->wiring == WIRING_ALL || choice->size == 1;
     }
@@ -169,8 +171,8 @@ Test(planner, p2p_needs_every_pair_of_the_plan_proven)
 static bool obeys_route(const struct choice *choice)
 {
     enum route forced = choice->settings.route;
-    bool can = forced == ROUTE_MAPPED || (forced == ROUTE_P2P && has_proven_pairs(choice)) ||
-               (forced == ROUTE_MEMCPY && !choice->signature.kind.is_captured);
+    bool can = forced == ROUTE_MAPPED || route_has_copies(forced) ||
+               (forced == ROUTE_P2P && has_proven_pairs(choice));
     return choice->wiring == WIRING_HOST || !can || choice->plan.route == forced;
 }
 
@@ -179,16 +181,19 @@ Test(planner, a_forced_route_applies_wherever_it_can_serve)
     expect_always(obeys_route);
 }
 
-static bool can_chunking_its_copies(const struct choice *choice)
+static bool can_pace_its_copies(const struct choice *choice)
 {
-    bool lacks_waits = !choice->fabric.has_stream_waits && choice->settings.route != ROUTE_MEMCPY &&
-                       choice->settings.algorithm != ALGORITHM_CPU;
-    return choice->plan.route != ROUTE_MEMCPY || !(choice->signature.kind.is_captured || lacks_waits);
+    if (!route_has_copies(choice->plan.route))
+        return true;
+    if (choice->signature.kind.is_captured)
+        return choice->plan.waiting.mode == WAIT_IN_KERNEL && choice->plan.chunks.channel_count == 1;
+    return choice->fabric.has_stream_waits || route_has_copies(choice->settings.route) ||
+           choice->settings.algorithm == ALGORITHM_CPU;
 }
 
-Test(planner, copy_engines_serve_no_graph_and_by_default_need_stream_waits)
+Test(planner, copy_engines_have_one_channel_in_a_graph_and_else_by_default_need_stream_waits)
 {
-    expect_always(can_chunking_its_copies);
+    expect_always(can_pace_its_copies);
 }
 
 static void expect_default(enum wiring wiring, int size, uint64_t count, const char *start)
@@ -204,7 +209,8 @@ Test(planner, each_algorithm_is_the_default_where_it_wins)
 {
     expect_default(WIRING_ALL, 4, 8 * MIB, "ring over p2p, because");
     expect_default(WIRING_RING, 4, 8 * MIB, "ring over p2p, because");
-    expect_default(WIRING_BROKEN_RING, 4, 8 * MIB, "direct over memcpy, because");
+    expect_default(WIRING_BROKEN_RING, 4, 8 * MIB, "pairs over p2p, because");
+    expect_default(WIRING_BROKEN_RING, 5, 8 * MIB, "direct over memcpy, because");
     expect_default(WIRING_NONE, 4, 8 * MIB, "direct over memcpy, because");
     expect_default(WIRING_NONE_WITHOUT_STREAM_WAITS, 4, 8 * MIB, "direct over mapped, because");
     expect_default(WIRING_NONE, 2, 8 * MIB, "oneshot over memcpy, because");

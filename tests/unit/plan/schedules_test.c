@@ -22,7 +22,14 @@ struct trial {
 static struct capacity tightest_capacity(int size)
 {
     return (struct capacity){LEAST_FRAME_BYTES(size),
-                             {LINE_BYTES, LINE_BYTES, .channel_count = 1, .round_count = 1}};
+                             .chunks = {LINE_BYTES, LINE_BYTES, .channel_count = 1, .round_count = 1}};
+}
+
+static struct capacity serial_capacity(int size)
+{
+    struct capacity capacity = tightest_capacity(size);
+    capacity.is_serial = true;
+    return capacity;
 }
 
 static void list_plans(struct trial *trial, int size)
@@ -122,18 +129,20 @@ Test(schedules, every_plan_is_right_at_every_length)
     for (uint64_t seed = 0; seed < 3; seed++) {
         for (int size = 1; size <= SMALL_SIZES; size++)
             check_every_length(begin_trial(size, seed, tightest_capacity(size)));
+        for (int size = 1; size <= SMALL_SIZES && seed == 1; size++)
+            check_every_length(begin_trial(size, seed, serial_capacity(size)));
         check_every_length(begin_host_trial(seed, tightest_capacity(2)));
     }
 }
 
-static void check_every_pair(int size)
+static void check_every_pair(int size, struct capacity capacity)
 {
     /* A cycle with every pair of these five lengths in it. Its length is odd, so in two turns each of two
      * alternating plans takes every place. */
     static const uint32_t rounds[] = {0, 0, 1, 0, 2, 0, 3, 0, 5, 1, 1, 2, 1,
                                       3, 1, 5, 2, 2, 3, 2, 5, 3, 3, 5, 5};
     _Static_assert(FRAME_COUNT == 4, "the lengths cover each way in which two calls can share frames");
-    struct trial trial = begin_trial(size, size % 2, tightest_capacity(size));
+    struct trial trial = begin_trial(size, size % 2, capacity);
     for (int first = 0; first < trial.plan_count; first++)
         for (int second = first; second < trial.plan_count; second++)
             for (size_t turn = 0; turn <= 2 * LENGTH_OF(rounds); turn++)
@@ -144,7 +153,13 @@ static void check_every_pair(int size)
 Test(schedules, every_plan_may_follow_every_plan)
 {
     for (int size = 1; size <= SMALL_SIZES; size++)
-        check_every_pair(size);
+        check_every_pair(size, tightest_capacity(size));
+}
+
+Test(schedules, every_serial_plan_may_follow_every_serial_plan)
+{
+    for (int size = 1; size <= SMALL_SIZES; size++)
+        check_every_pair(size, serial_capacity(size));
 }
 
 /* Where two ranks' slots lie depends on the earlier calls too, so each pair comes several times, after a
@@ -178,6 +193,7 @@ static void run_at_random(int size, uint64_t seed, int calls, int most_channels)
         .chunks.least = (1 + random_below(&random, 2)) * LINE_BYTES,
         .chunks.channel_count = 1 + (int)random_below(&random, most_channels),
         .chunks.round_count = 1 + (int)random_below(&random, 3),
+        .is_serial = seed % 3 == 0,
     };
     struct trial trial = begin_trial(size, seed, capacity);
     trial.checker->idle_channels_walk = random_one_in(&random, 2);
@@ -292,4 +308,45 @@ Test(schedules, a_recipe_that_declares_so_uses_only_its_neighbours_in_the_ring)
         }
     }
     checker_destroy(trial.checker);
+}
+
+/* The shards that one rank writes to host memory and reads from it. With pairs, its partner's slots are not
+ * there. */
+static void count_shards(const struct schedule *schedule, bool uses_pairs, uint64_t *up, uint64_t *down)
+{
+    for (const struct step *step = schedule->steps; step < schedule->steps + schedule->step_count; step++) {
+        bool writes = false;
+        for (int index = 0; index < step->source_count + step->destination_count; index++) {
+            struct operand operand = schedule->operands[step->first_operand + index];
+            bool is_on_host =
+                operand.kind == OPERAND_SLOT && !(uses_pairs && operand.rank == (schedule->rank ^ 1));
+            *down += is_on_host && index < step->source_count;
+            writes |= is_on_host && index >= step->source_count;
+        }
+        *up += writes;
+    }
+}
+
+Test(schedules, a_recipe_states_the_traffic_of_its_busiest_rank)
+{
+    for (int size = 2; size <= SMALL_SIZES; size++) {
+        struct trial trial = begin_trial(size, 0, tightest_capacity(size));
+        for (const struct call_kind *kind = trial.plans; kind < trial.plans + trial.plan_count; kind++) {
+            const struct recipe *recipe = recipe_find(kind->collective, kind->algorithm, size);
+            uint64_t most_up = 0;
+            uint64_t most_down = 0;
+            for (int rank = 0; rank < size; rank++) {
+                uint64_t up = 0;
+                uint64_t down = 0;
+                count_shards(schedule_find(&trial.checker->schedules[rank], *kind), recipe->uses_pairs, &up,
+                             &down);
+                most_up = larger(most_up, up);
+                most_down = larger(most_down, down);
+            }
+            cr_assert(recipe->traffic.hops == 0 || (most_up == shard_count_for(recipe->traffic.up, size) &&
+                                                    most_down == shard_count_for(recipe->traffic.down, size)),
+                      "%d ranks: %s", size, describe(&(struct test_call){.kind = *kind}).text);
+        }
+        checker_destroy(trial.checker);
+    }
 }

@@ -66,7 +66,7 @@ Test(settings, nonsense_names_the_setting_and_what_it_takes)
         {"SHMCCL_MEMORY", "4 MiBs", "a size"},
         {"SHMCCL_P2P", "2", "on or off"},
         {"SHMCCL_ALGO", "tree", "auto, ring, "},
-        {"SHMCCL_ROUTE", "TRUE", "memcpy or staged"},
+        {"SHMCCL_ROUTE", "TRUE", "mixed or staged"},
         {"SHMCCL_ON_FAILURE", "exit", "drain or stop"},
         {"SHMCCL_TUNE", "max:direct:staged", "SIZE:ALGO:ROUTE"},
     };

@@ -7,7 +7,8 @@
 
 static void check_sizes(int size, int channel_count)
 {
-    struct capacity capacity = {LEAST_FRAME_BYTES(size), {LINE_BYTES, LINE_BYTES, channel_count, 1}};
+    struct capacity capacity = {LEAST_FRAME_BYTES(size),
+                                .chunks = {LINE_BYTES, LINE_BYTES, channel_count, 1}};
     struct checker *checker = checker_create(size, NULL, capacity);
     checker->is_host = channel_count == 1;
     for (uint32_t turn = 0; turn < 3 * 40; turn++) {

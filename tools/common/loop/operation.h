@@ -14,6 +14,7 @@ struct operation {
     int root;
     size_t count; /* as the library's call takes it */
     bool is_in_place;
+    bool is_captured; /* in a graph, which may change its plan */
     void *send;
     void *recv;
 };

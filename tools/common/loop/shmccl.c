@@ -65,7 +65,10 @@ static struct phrase explain(const struct operation *it)
 {
     if (it->collective == COLLECTIVE_SENDRECV)
         return (struct phrase){""};
-    struct signature signature = {.kind = {.collective = it->collective, .dtype = it->dtype, .op = it->op},
+    struct signature signature = {.kind = {.collective = it->collective,
+                                           .dtype = it->dtype,
+                                           .op = it->op,
+                                           .is_captured = it->is_captured},
                                   .count = it->count};
     struct plan plan = plan_choose(&signature, comm->team.size, comm->gpu ? gpu_fabric(comm->gpu) : NULL,
                                    &comm->team.settings);
