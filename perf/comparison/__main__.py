@@ -6,10 +6,11 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from . import report, scaling
+from . import counts, report, scaling
 from .contenders import KIB, MIB, Family, find_contenders
 from .parts import PARTS
 from .results import Table, Target
@@ -28,6 +29,25 @@ def read_sizes(text: str) -> list[int]:
     return sorted(set(sizes))
 
 
+def reader_of(names: list[str]) -> Callable[[str], list[str]]:
+    def read(text: str) -> list[str]:
+        if not set(text.split(",")) <= set(names):
+            raise argparse.ArgumentTypeError(f"it takes some of {','.join(names)}")
+        return text.split(",")
+
+    return read
+
+
+def complete_counts(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    if len(options.parts) > 1 or options.quick or options.rounds or options.defaults or options.conda:
+        parser.error("counts runs alone, and takes only --sizes, --boxes, --collectives and --out")
+    options.sizes = options.sizes or counts.SIZES
+    if options.sizes[0] < counts.LEAST_SIZE:
+        parser.error(f"counts takes sizes of {counts.LEAST_SIZE} bytes or more")
+    options.boxes = options.boxes or counts.BOXES
+    options.collectives = options.collectives or counts.COLLECTIVES
+
+
 def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="perf/compare",
@@ -37,18 +57,35 @@ def read_options() -> argparse.Namespace:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PART_NAMES)}; all by default")
+    add(
+        "parts",
+        nargs="*",
+        metavar="PART",
+        help=f"any of {', '.join(PART_NAMES)}; all by default. Or counts alone: the trips, calls and bytes "
+        "of GPU calls on simulated boxes",
+    )
     add("--quick", action="store_true", help="all_reduce only, to 25M, 3 rounds, --defaults; under a minute")
     add("--rounds", type=int, metavar="N", help="samples of each figure (9)")
-    add("--sizes", type=read_sizes, metavar="LIST", help="message sizes (8,1K,64K,1M,25M,256M)")
+    add(
+        "--sizes",
+        type=read_sizes,
+        metavar="LIST",
+        help="message sizes (8,1K,64K,1M,25M,256M; for counts 4K,16K,256K,1M,25M)",
+    )
+    for flag, names in (("--boxes", counts.BOXES), ("--collectives", counts.COLLECTIVES)):
+        add(flag, type=reader_of(names), metavar="LIST", help=f"for counts ({', '.join(names)})")
     add("--defaults", action="store_true", help="do not search for the peers' best settings")
     add("--conda", action="store_true", help="add the newest Open MPI and MPICH from conda-forge")
     add("--out", type=Path, metavar="FOLDER", help="where the tables, JSON and plots go (build/compare)")
     add("--build", type=Path, required=True, help=argparse.SUPPRESS)
     add("--parse-only", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_intermixed_args()
-    for part in set(options.parts) - set(PART_NAMES):
-        parser.error(f"there is no part {part}; choose from {', '.join(PART_NAMES)}")
+    for part in set(options.parts) - {*PART_NAMES, "counts"}:
+        parser.error(f"there is no part {part}; choose from {', '.join(PART_NAMES)}, or counts")
+    if "counts" in options.parts:
+        complete_counts(parser, options)
+    elif options.boxes or options.collectives:
+        parser.error("--boxes and --collectives are for counts")
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be 1 or more")
     options.parts = options.parts or (["all_reduce"] if options.quick else PART_NAMES)
@@ -121,11 +158,24 @@ def compare(options: argparse.Namespace) -> None:
     print(f"The tables, JSON and plots are in {options.out}", file=sys.stderr)
 
 
+def count(options: argparse.Namespace) -> None:
+    options.out.mkdir(parents=True, exist_ok=True)
+    rows = [
+        counts.measure(options.build, collective, size, box)
+        for collective in options.collectives
+        for size in options.sizes
+        for box in options.boxes
+    ]
+    print(counts.table_text(rows), end="")
+    (options.out / "counts.md").write_text(counts.table_text(rows))
+    (options.out / "counts.json").write_text(json.dumps(rows, indent=2) + "\n")
+
+
 def main() -> None:
     options = read_options()
     try:
         if not options.parse_only:
-            compare(options)
+            (count if options.parts == ["counts"] else compare)(options)
     except (RunError, OSError) as error:
         sys.exit(f"perf/compare: {error}")
     except KeyboardInterrupt:

@@ -46,6 +46,11 @@ if(GLOO_LIBRARY)
 endif()
 
 if(SHMCCL_HAVE_CUDA)
+    # This has no peer either. It reads the simulator's counts.
+    add_executable(counts counts.c)
+    target_link_libraries(counts PRIVATE shmccl_cli ${CMAKE_DL_LIBS})
+    add_dependencies(peers counts)
+
     find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
     find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
     if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)

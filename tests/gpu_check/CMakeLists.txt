@@ -7,6 +7,10 @@ add_executable(gpu_experiments ${sources})
 target_include_directories(gpu_experiments PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(gpu_experiments PRIVATE CUDA::cudart PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS})
 
+add_executable(link_figures figures/main.c)
+set_target_properties(link_figures PROPERTIES LINKER_LANGUAGE C)
+target_link_libraries(link_figures PRIVATE shmccl_internal)
+
 # perf/compare's program for NCCL. It is built without NVIDIA's library, and runs on any libnccl.so.2.
 add_executable(bench_any_nccl ${PROJECT_SOURCE_DIR}/perf/peers/main.c ${PROJECT_SOURCE_DIR}/perf/peers/nccl.c)
 target_link_libraries(bench_any_nccl PRIVATE shmccl_cli shmccl::nccl)
@@ -21,7 +25,7 @@ target_link_libraries(gpu_check PRIVATE $<TARGET_FILE:shmccl_cli> $<TARGET_FILE:
                       $<IF:$<BOOL:${SHMCCL_STATIC_GPU_CHECK}>,jansson,PkgConfig::JANSSON>)
 target_link_options(gpu_check PRIVATE $<$<BOOL:${SHMCCL_STATIC_GPU_CHECK}>:-static>)
 add_dependencies(gpu_check shmccl_command gpusim train_mnist gpu_experiments bench_any_nccl gpu_tests nccl_tests
-                 ddp_gpu_tests)
+                 ddp_gpu_tests link_figures)
 add_dependencies(cli_gpu_tests gpu_check)
 
 # What lets PyTorch run in the simulator. gpu-check --simulated preloads it in place of libcuda.

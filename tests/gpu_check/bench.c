@@ -1,4 +1,4 @@
-/* The parts that run `shmccl bench`: bench, sanitizer and nccl. */
+/* The parts that run `shmccl bench`: bench, paths, sanitizer and nccl. */
 #include "base/numbers.h"
 #include "base/text.h"
 #include "gpu_check/step.h"
@@ -12,9 +12,9 @@
 /* The first NCCL that lets ranks share a GPU. */
 #define NCCL_THAT_SHARES 23000
 
-/* Adds a verified all-reduce of each size to the command's words. */
-static void add_bench(struct command *command, const char *program, int ranks, const char *sizes,
-                      bool is_timed)
+/* Adds a verified all-reduce of each size to the command's words, and returns their new end. */
+static const char **add_bench(struct command *command, const char *program, int ranks, const char *sizes,
+                              bool is_timed)
 {
     const char *words[] = {bundled(program),
                            "bench",
@@ -31,6 +31,7 @@ static void add_bench(struct command *command, const char *program, int ranks, c
     while (*end)
         end++;
     memcpy(end, words, sizeof words);
+    return end + LENGTH_OF(words);
 }
 
 static struct command timed_bench(const char *program)
@@ -55,6 +56,14 @@ static const char *size_of(const json_t *row)
     return formatted("%s", phrase_bytes(json_integer_value(json_object_get(row, "size"))).text);
 }
 
+static const char *collective_of(const json_t *row)
+{
+    char *name = formatted("%s", text_of(row, "collective"));
+    for (char *letter = name; (letter = strchr(letter, '_'));)
+        *letter = '-';
+    return name;
+}
+
 static double timing_of(const json_t *row, const char *key)
 {
     return json_number_value(json_object_get(json_object_get(row, "out_of_place"), key));
@@ -66,8 +75,8 @@ static double add_timings(struct step *step, const json_t *rows)
     double best = 0;
     for (size_t index = 0; index < json_array_size(rows); index++) {
         const json_t *row = json_array_get(rows, index);
-        step_figure(step, formatted("all-reduce of %s", size_of(row)), json_real(timing_of(row, "time_us")),
-                    "us");
+        step_figure(step, formatted("%s of %s", collective_of(row), size_of(row)),
+                    json_real(timing_of(row, "time_us")), "us");
         best = timing_of(row, "busbw") > best ? timing_of(row, "busbw") : best;
     }
     step_figure(step, "best bus bandwidth", json_real(best), "GB/s");
@@ -136,6 +145,78 @@ void check_bench(void)
         if (took_route(&step, variant, rows))
             add_link(&step, &link, variant->route, add_timings(&step, rows));
         step_end(&step);
+    }
+}
+
+static void check_figures(void)
+{
+    struct step step = step_begin(formatted("the figures that attach measures, with %d ranks%s", rank_count(),
+                                            check.gpus > 1 ? "" : " on one GPU"));
+    struct command command = {
+        .arguments = {bundled("shmccl"), "run", "-n", formatted("%d", rank_count()), bundled("link_figures")},
+        .variables = {"SHMCCL_LINK=auto", "SHMCCL_P2P=off", "SHMCCL_ROUTE=auto",
+                      check.is_simulated ? "SHMCCL_PIECE=4K" : NULL},
+        .seconds = 20 + 5 * rank_count()};
+    bool has_run = step_run(&step, &command);
+    step_take_figures(&step);
+    if (has_run && !step_value(&step, "copy"))
+        step_fail(&step, "it measured nothing");
+    step_end(&step);
+}
+
+#define FOUR_COLLECTIVES "all_reduce,all_gather,reduce_scatter,broadcast"
+
+/* Buffers that are shifted by one element take the general kernel. */
+static const struct path {
+    const char *name;
+    const char *route;
+    const char *option; /* of bench; may be NULL */
+    bool is_ll;
+    bool is_captured;
+} paths[] = {
+    {"LL", "mapped", .is_ll = true},
+    {"the lean kernel", .route = "mapped"},
+    {"the general kernel", "mapped", .option = "--unalign=1"},
+    {"mixed", .route = "mixed"},
+    {"memcpy in a graph", "memcpy", "--cudagraph=3", .is_captured = true},
+};
+
+static void time_path(const struct path *path, bool spins)
+{
+    struct variant variant = variant_of(path->route, spins);
+    struct step step =
+        step_begin(formatted("%s, %d ranks%s", path->name, rank_count(), variant.name + strlen(path->route)));
+    /* The figures are the typical ones, so that what is LL does not depend on the machine. */
+    struct command command = {
+        .variables = {variant.variables[0], variant.variables[1], "SHMCCL_LOG=info", "SHMCCL_LINK=off"},
+        .seconds = 20 + 5 * rank_count()};
+    const char *sizes = path->is_ll ? "256,4K" : check.is_simulated ? "96K" : "256K,25M";
+    const char **end =
+        add_bench(&command, "shmccl", rank_count(), sizes, !check.is_simulated && !path->is_captured);
+    *end++ = FOUR_COLLECTIVES;
+    *end = path->option;
+    const json_t *rows = step_run(&step, &command) ? rows_of(&step) : NULL;
+    if (!rows && path->is_captured && strstr(step.err, "gated, because"))
+        step_skip(&step, "the ranks were %s", rest_of_line(strstr(step.err, "gated, because")));
+    if (took_route(&step, &variant, rows))
+        add_timings(&step, rows);
+    for (size_t index = 0; index < json_array_size(rows); index++) {
+        const char *plan = text_of(json_array_get(rows, index), "plan");
+        if (path->is_ll != (strstr(plan, "travel with its flag") != NULL))
+            step_fail(&step, "the library did not take that path, and the plan was: %s", plan);
+    }
+    step_end(&step);
+}
+
+/* Gated ranks cannot be captured. */
+void check_paths(void)
+{
+    check_figures();
+    for (const struct path *path = paths; path < paths + LENGTH_OF(paths); path++) {
+        if (check.gpus > 1 || !path->is_captured)
+            time_path(path, false);
+        if (check.gpus == 1)
+            time_path(path, true);
     }
 }
 

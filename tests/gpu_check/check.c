@@ -46,7 +46,7 @@ const char *only_first_gpu(void)
                      visible ? visible : "0");
 }
 
-static struct variant variant_of(const char *route, bool spins)
+struct variant variant_of(const char *route, bool spins)
 {
     return (struct variant){
         .name = formatted("%s%s", route, check.gpus > 1 ? "" : (spins ? ", spinning" : ", gated")),
@@ -58,7 +58,7 @@ static struct variant variant_of(const char *route, bool spins)
 
 const struct variant *variants(void)
 {
-    static const char *const routes[] = {"mapped", "memcpy", "staged", "p2p"};
+    static const char *const routes[] = {"mapped", "memcpy", "mixed", "staged", "p2p"};
     static struct variant list[2 * LENGTH_OF(routes) + 1];
     size_t count = 0;
     for (size_t index = 0; index < LENGTH_OF(routes); index++)

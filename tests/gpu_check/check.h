@@ -46,6 +46,7 @@ struct variant {
     bool spins_on_one_gpu;
 };
 
+struct variant variant_of(const char *route, bool spins);
 /* Every route; if the ranks share a GPU, gated and then spinning. The list ends in a row without a name. */
 const struct variant *variants(void);
 
@@ -57,6 +58,7 @@ void check_first_tests(void);
 void check_costs(void);
 void check_rules(void);
 void check_bench(void);
+void check_paths(void);
 void check_sanitizer(void);
 void check_nccl(void);
 void check_pytorch(void);

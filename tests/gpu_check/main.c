@@ -34,6 +34,8 @@ static struct part {
     {"costs", check_costs, "a launch, a read of host memory, a fence, and so on", false},
     {"rules", check_rules, "what the simulator assumes about the driver", false},
     {"bench", check_bench, "all-reduce on each route, beside the link's rate", false},
+    {"paths", check_paths, "the figures of attach, LL, both kinds of kernel, mixed, and copies in a graph",
+     false},
     {"nccl", check_nccl, "all-reduce beside NCCL's, if that is installed", false},
     {"sanitizer", check_sanitizer, "the kernels under compute-sanitizer, if that is installed", false},
     {"pytorch", check_pytorch, "DDP on our backend, if PyTorch and a C++ compiler are installed", false},

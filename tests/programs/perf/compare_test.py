@@ -133,6 +133,30 @@ class RealPeers(unittest.TestCase):
             )
         self.assertRegex(scaling.table_text(rows), r"\| subgroups alive +\| +5 \|")
 
+    @unittest.skipUnless((BUILD / "bin/gpusim").exists(), "needs the simulator")
+    def test_counts_are_those_of_one_call_on_the_busiest_gpu(self) -> None:
+        cells = ["--boxes=2x4090", "--collectives=broadcast", "--sizes=4K,128K"]
+        with tempfile.TemporaryDirectory() as folder:
+            run = self.compare("counts", *cells, f"--out={folder}")
+            self.assertEqual(run.returncode, 0, run.stderr)
+            small, large = json.loads(Path(folder, "counts.json").read_text())
+        self.assertRegex(run.stdout, r"\| broadcast +\| +4 KiB \| +2x4090 \| +LL \| +2 \| +0 \|")
+        self.assertEqual(small["launches"], 1)
+        # The root writes each byte once, and the other GPU reads it once.
+        for key in ("bytes_up", "bytes_down"):
+            self.assertAlmostEqual(large[key] / large["bytes"], 1, delta=0.1)
+
+    def test_counts_refuses_what_it_cannot_take(self) -> None:
+        for arguments, message in (
+            (["counts", "init"], "counts runs alone"),
+            (["counts", "--boxes=9x4090"], "it takes some of 2x4090,"),
+            (["counts", "--sizes=8"], "128 bytes or more"),
+            (["--boxes=2x4090"], "are for counts"),
+        ):
+            run = self.compare(*arguments)
+            self.assertEqual(run.returncode, 2)
+            self.assertIn(message, run.stderr)
+
     def test_wrong_usage_is_named(self) -> None:
         for argument, message in (("fast", "there is no part fast"), ("--sizes=6", "multiples of 4 bytes")):
             run = self.compare(argument)
