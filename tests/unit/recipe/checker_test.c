@@ -36,5 +36,6 @@ Test(tree, is_planned_by_its_properties_and_not_by_the_name_of_the_ring)
     struct signature signature = {{COLLECTIVE_ALL_REDUCE, .dtype = SHMCCL_FLOAT32}, .count = MIB};
     cr_expect_eq(plan_choose(&signature, 4, &ring_only, &settings).route, ROUTE_MEMCPY);
     signature.kind.op = OP_SCALED_SUM;
-    cr_expect_eq(plan_choose(&signature, 4, &ring_only, &settings).algorithm, ALGORITHM_DIRECT);
+    /* The tree cannot scale partial sums. A ring of four has pairs, over which relay adds in rank order. */
+    cr_expect_eq(plan_choose(&signature, 4, &ring_only, &settings).algorithm, ALGORITHM_RELAY);
 }
