@@ -20,12 +20,18 @@ struct bell {
 
 void bell_ring(struct bell *bell);
 
+/* Without a fence it may miss a sleeper, so bell_notify must follow before the caller waits or returns. */
+static inline void bell_ring_if_seen(struct bell *bell)
+{
+    if (atomic_load_explicit(&bell->has_sleepers, memory_order_relaxed))
+        bell_ring(bell);
+}
+
 /* To be called after the store to a counter. It makes no system call unless somebody sleeps. */
 static inline void bell_notify(struct bell *bell)
 {
     atomic_thread_fence(memory_order_seq_cst);
-    if (atomic_load_explicit(&bell->has_sleepers, memory_order_relaxed))
-        bell_ring(bell);
+    bell_ring_if_seen(bell);
 }
 
 /* Sleeps until the bell has rung since `rings` was read from it, or for `seconds`. It may wake early. */

@@ -1,7 +1,7 @@
 #include "plan/chunking.h"
 
 /* docs/performance.md explains these. */
-static const struct chunk_limits on_host = {128 * KIB, 16 * KIB, .channel_count = 1, .round_count = 2};
+static const struct chunk_limits on_host = {128 * KIB, 32 * KIB, .channel_count = 1, .round_count = 2};
 static const struct chunk_limits broadcast_on_host = {512 * KIB, 16 * KIB, .channel_count = 1,
                                                       .round_count = 2};
 static const struct chunk_limits in_kernel = {64 * KIB, 4 * KIB, CHANNEL_COUNT, .round_count = 1};

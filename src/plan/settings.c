@@ -46,8 +46,9 @@ const struct setting setting_table[] = {
      "takes "
      "typical ones.",
      FIELD(link), .shared = true},
-    {"SIMD", SETTING_CHOICE, "auto", "The instructions that reduce host buffers.", FIELD(simd),
-     .choices = simd_names},
+    {"SIMD", SETTING_CHOICE, "auto",
+     "The instructions that reduce host buffers. auto times AVX-512 against AVX2 where a CPU has both.",
+     FIELD(simd), .choices = simd_names},
     {"ON_FAILURE", SETTING_CHOICE, "drain",
      "What follows a failed stream call: drain runs the work behind it, and stop holds that work and ends "
      "the process unless the program handles the error.",

@@ -52,15 +52,24 @@ static inline shmccl_status finish(struct host *host, const struct call *call)
     return SHMCCL_OK;
 }
 
-void host_begin(struct task *task)
+/* A walk notifies the bell after its first moves. */
+static void begin(struct task *task)
 {
     struct host *host = task->executor;
     struct call *call = task->work;
     task->has_started = true;
     publish(host, call);
-    bell_notify(host->bell);
-    if (!call->plan.is_ll)
+    if (call->plan.is_ll)
+        bell_notify(host->bell);
+    else
         moves_begin(host, call);
+}
+
+void host_begin(struct task *task)
+{
+    const struct host *host = task->executor;
+    begin(task);
+    bell_notify(host->bell);
 }
 
 static enum task_state advance(struct task *task)
@@ -70,7 +79,7 @@ static enum task_state advance(struct task *task)
     if (!task->has_started) {
         if (team_has_failed(host->team))
             return task_end(task, team_status(host->team));
-        host_begin(task);
+        begin(task);
     }
     if (host->is_walking)
         return moves_advance(task);

@@ -1,5 +1,6 @@
 #include "host/collective/moves.h"
 
+#include "base/clock.h"
 #include "plan/chunking.h"
 
 void move_execute(const struct reduce_table *table, struct call_kind kind, struct lane lane,
@@ -66,10 +67,30 @@ static bool fuse_with_next(struct host *host, const struct move *move, const str
     return true;
 }
 
+/* If `move` is the root's in a broadcast and large enough, makes it with the quicker kind of store. */
+static bool copy_as_root(struct host *host, struct call_kind kind, const struct move *move,
+                         const struct locations *locations)
+{
+    if (kind.collective != COLLECTIVE_BROADCAST || kind.root != host->rank || host->size == 1 ||
+        move->bytes < BYPASS_LEAST_BYTES)
+        return false;
+    const struct reduce_table *table = host->reduce_table;
+    const char *source = locations->sources[0].address;
+    bool is_timed = bypass_is_timed(&host->bypass);
+    double start = is_timed ? clock_now() : 0;
+    (bypass_is_on(&host->bypass) ? table->copy_bypassing : table->copy)(locations->destinations[0].address,
+                                                                        source, move->bytes);
+    bypass_advance(&host->bypass, is_timed ? (clock_now() - start) / move->bytes : 0);
+    if (locations->destination_count > 1)
+        table->copy(locations->destinations[1].address, source, move->bytes);
+    return true;
+}
+
+/* The caller must notify the bell before it waits for long, or returns. */
 static void signal_progress(const struct host *host, uint64_t progress)
 {
     word_store(lane_counter(host->lane, host->rank, HOST_PROGRESS), progress);
-    bell_notify(host->bell);
+    bell_ring_if_seen(host->bell);
 }
 
 static enum task_state try_move(struct task *task, const struct move *move, const struct locations *locations,
@@ -84,7 +105,7 @@ static enum task_state try_move(struct task *task, const struct move *move, cons
     uint64_t progress = walk_pass(&host->walk);
     if (may_fuse && fuse_with_next(host, move, locations))
         progress = walk_pass(&host->walk);
-    else
+    else if (!copy_as_root(host, call->signature.kind, move, locations))
         move_execute(host->reduce_table, call->signature.kind, host->lane, host->sequence, &host->walk, move,
                      locations);
     signal_progress(host, progress);
@@ -93,10 +114,13 @@ static enum task_state try_move(struct task *task, const struct move *move, cons
 
 enum task_state moves_try(struct task *task, const struct move *move, const struct locations *locations)
 {
-    return try_move(task, move, locations, false);
+    const struct host *host = task->executor;
+    enum task_state state = try_move(task, move, locations, false);
+    bell_notify(host->bell);
+    return state;
 }
 
-__attribute__((flatten)) enum task_state moves_advance(struct task *task)
+static enum task_state make_ready_moves(struct task *task)
 {
     struct host *host = task->executor;
     struct move move;
@@ -115,6 +139,15 @@ __attribute__((flatten)) enum task_state moves_advance(struct task *task)
     signal_progress(host, host->channel.base);
     host->is_walking = false;
     return TASK_MOVED;
+}
+
+/* One fence serves all of these moves, and the header before them. */
+__attribute__((flatten)) enum task_state moves_advance(struct task *task)
+{
+    const struct host *host = task->executor;
+    enum task_state state = make_ready_moves(task);
+    bell_notify(host->bell);
+    return state;
 }
 
 void moves_begin(struct host *host, struct call *call)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/task.h"
+#include "host/collective/bypass.h"
 #include "host/reduce/reduce.h"
 #include "monitor/watch.h"
 #include "plan/call.h"
@@ -31,6 +32,7 @@ struct host {
     uint64_t sequence;
     struct channel channel;
     struct memory_map map;
+    struct bypass bypass;
     uint64_t seen[SHMCCL_MAX_RANKS]; /* each peer's progress when it was last read */
 
     /* The current call. */

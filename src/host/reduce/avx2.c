@@ -5,6 +5,7 @@
 #include <immintrin.h>
 
 #define VECTOR_BYTES 32
+#define STORE_BYPASSING(to, value) _mm256_stream_si256(to, (__m256i)(value))
 #define JOIN_HALVES(low, high) _mm256_blend_epi16((__m256i)(low), (__m256i)(high), 0xaa)
 #define SUBTRACT_TO_ZERO(a, b) _mm256_subs_epu16((__m256i)(a), (__m256i)(b))
 #define FLOAT16_WIDEN(stored, half) _mm256_cvtph_ps(_mm256_extracti128_si256((__m256i)(stored), half))

@@ -5,6 +5,7 @@
 #include <immintrin.h>
 
 #define VECTOR_BYTES 64
+#define STORE_BYPASSING(to, value) _mm512_stream_si512(to, (__m512i)(value))
 #define FLOAT16_WIDEN(stored, half) _mm512_cvtph_ps(_mm512_extracti64x4_epi64((__m512i)(stored), half))
 #define NARROW(values) _mm512_maskz_cvtps_ph(0xffff, (__m512)(values), _MM_FROUND_TO_NEAREST_INT)
 #define FLOAT16_NARROW(first, second) \

@@ -1,5 +1,15 @@
 #include "host/reduce/reduce.h"
 
+#include "base/clock.h"
+#include "base/numbers.h"
+
+#include <math.h>
+#include <pthread.h>
+
+/* Two such sources are as much as a chunk of a middle-sized call, and more than the nearest cache holds. */
+#define TRIAL_BYTES (32 * KIB)
+#define TRIAL_ROUNDS 8
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <xmmintrin.h>
@@ -11,15 +21,26 @@ static bool has_f16c(void)
     return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 }
 
+static const struct reduce_table *faster_wide;
+
+static void time_wide(void)
+{
+    faster_wide = reduce_table_faster(&reduce_table_avx512, &reduce_table_avx2, clock_now);
+}
+
 static const struct reduce_table *find_wide(enum simd simd)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    bool has_avx2 = __builtin_cpu_supports("avx2") && has_f16c();
     bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    if (simd == SIMD_AUTO && has_avx512 && has_avx2) {
+        pthread_once(&once, time_wide);
+        return faster_wide;
+    }
     if ((simd == SIMD_AUTO || simd == SIMD_AVX512) && has_avx512)
         return &reduce_table_avx512;
-    if ((simd == SIMD_AUTO || simd == SIMD_AVX2) && __builtin_cpu_supports("avx2") && has_f16c())
-        return &reduce_table_avx2;
-    return NULL;
+    return (simd == SIMD_AUTO || simd == SIMD_AVX2) && has_avx2 ? &reduce_table_avx2 : NULL;
 }
 
 /* The low six bits of MXCSR only record exceptions. The default masks all traps and sets nothing else. */
@@ -83,4 +104,24 @@ void reduce_run(const struct reduce_table *reduce_table, shmccl_dtype dtype, shm
         function(reduction);
     else
         run_in_default_mode(function, reduction);
+}
+
+const struct reduce_table *reduce_table_faster(const struct reduce_table *first,
+                                               const struct reduce_table *second, double (*now)(void))
+{
+    static _Alignas(CPU_LINE_BYTES) char zeros[2][TRIAL_BYTES];
+    const void *const sources[] = {zeros[0], zeros[1]};
+    const struct reduce_table *tables[] = {first, second};
+    static const shmccl_dtype dtypes[] = {SHMCCL_FLOAT32, SHMCCL_BFLOAT16};
+    double quickest[] = {INFINITY, INFINITY};
+    for (int turn = 0; turn < 2 * TRIAL_ROUNDS; turn++) {
+        double start = now();
+        for (size_t index = 0; index < LENGTH_OF(dtypes); index++)
+            reduce_run(tables[turn % 2], dtypes[index], SHMCCL_SUM,
+                       &(struct reduction){sources, 2, zeros[0], zeros[1],
+                                           TRIAL_BYTES / dtype_size(dtypes[index]), 1, NULL});
+        double seconds = now() - start;
+        quickest[turn % 2] = seconds < quickest[turn % 2] ? seconds : quickest[turn % 2];
+    }
+    return tables[quickest[1] < quickest[0]];
 }

@@ -31,15 +31,25 @@ struct reduce_table {
     reduce_function *functions[DTYPE_COUNT][OP_COUNT];
     /* Faster than memcpy where the bytes come from another core's cache. */
     void (*copy)(char *to, const char *from, size_t bytes);
+    /* With stores that bypass the cache, where the CPU has such, and a fence. `to` starts on a cache line. */
+    void (*copy_bypassing)(char *to, const char *from, size_t bytes);
     /* Copies `slot` to `output`, and `input` to `slot`, in one pass. The three do not overlap. */
     void (*refill)(char *output, char *slot, const char *input, size_t bytes);
 };
 
-/* SIMD_AUTO gives the best variant for this CPU. NULL if this CPU or build cannot run the one asked for. */
+/*
+ * NULL if this CPU or build cannot run the variant. SIMD_AUTO gives the widest that it can. Some CPUs split
+ * or slow down AVX-512, so a process times that against AVX2 once, and takes the faster.
+ */
 const struct reduce_table *reduce_table_find(enum simd simd);
 
 void reduce_run(const struct reduce_table *reduce_table, shmccl_dtype dtype, shmccl_op op,
                 const struct reduction *reduction);
+
+/* Which of two variants sums float32 and bfloat16 sooner, by the clock `now`. One thread at a time may ask.
+ */
+const struct reduce_table *reduce_table_faster(const struct reduce_table *first,
+                                               const struct reduce_table *second, double (*now)(void));
 
 /* The builds of template.h. Only reduce_table_find knows which of them this CPU can run. */
 extern const struct reduce_table reduce_table_portable;

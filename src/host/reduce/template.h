@@ -20,6 +20,13 @@
  */
 #define LEAST_HALVED_BYTES (4 * KIB)
 
+#ifdef STORE_BYPASSING
+#define FENCE_BYPASSING() __builtin_ia32_sfence()
+#else
+#define STORE_BYPASSING(to, value) memcpy(to, &(value), sizeof(value))
+#define FENCE_BYPASSING() ((void)0)
+#endif
+
 /* The constants of one function. */
 struct kind {
     shmccl_dtype dtype;
@@ -155,34 +162,49 @@ FOLDED void reduce(struct kind kind, const struct reduction *given)
         true);
 }
 
-FOLDED void copy_line(char *to, const char *from)
+FOLDED void copy_line(char *to, const char *from, bool bypasses)
 {
     UNROLLED
     for (size_t offset = 0; offset < CPU_LINE_BYTES; offset += VECTOR_BYTES) {
         vector value;
         memcpy(&value, from + offset, sizeof value);
-        memcpy(to + offset, &value, sizeof value);
+        if (bypasses)
+            STORE_BYPASSING((void *)(to + offset), value);
+        else
+            memcpy(to + offset, &value, sizeof value);
     }
+}
+
+FOLDED void copy_by_halves(char *to, const char *from, size_t bytes, bool bypasses)
+{
+    const size_t half = round_down(bytes / 2, CPU_LINE_BYTES);
+    for (size_t offset = 0; offset < half; offset += CPU_LINE_BYTES) {
+        copy_line(to + offset, from + offset, bypasses);
+        copy_line(to + half + offset, from + half + offset, bypasses);
+    }
+    memcpy(to + 2 * half, from + 2 * half, bytes - 2 * half);
 }
 
 static void copy(char *to, const char *from, size_t bytes)
 {
-    const size_t half = round_down(bytes / 2, CPU_LINE_BYTES);
-    for (size_t offset = 0; offset < half; offset += CPU_LINE_BYTES) {
-        copy_line(to + offset, from + offset);
-        copy_line(to + half + offset, from + half + offset);
-    }
-    memcpy(to + 2 * half, from + 2 * half, bytes - 2 * half);
+    copy_by_halves(to, from, bytes, false);
+}
+
+static void copy_bypassing(char *to, const char *from, size_t bytes)
+{
+    copy_by_halves(to, from, bytes, true);
+    /* A release does not order these stores. */
+    FENCE_BYPASSING();
 }
 
 static void refill(char *output, char *slot, const char *input, size_t bytes)
 {
     const size_t half = round_down(bytes / 2, CPU_LINE_BYTES);
     for (size_t offset = 0; offset < half; offset += CPU_LINE_BYTES) {
-        copy_line(output + offset, slot + offset);
-        copy_line(slot + offset, input + offset);
-        copy_line(output + half + offset, slot + half + offset);
-        copy_line(slot + half + offset, input + half + offset);
+        copy_line(output + offset, slot + offset, false);
+        copy_line(slot + offset, input + offset, false);
+        copy_line(output + half + offset, slot + half + offset, false);
+        copy_line(slot + half + offset, input + half + offset, false);
     }
     copy(output + 2 * half, slot + 2 * half, bytes - 2 * half);
     copy(slot + 2 * half, input + 2 * half, bytes - 2 * half);
@@ -221,5 +243,5 @@ EACH_TYPE(DEFINE_FUNCTIONS)
     EACH_FLOAT_TYPE(FLOAT_ROW) EACH_NARROW_TYPE(FLOAT_ROW)                              \
     [SHMCCL_BOOL] = {[SHMCCL_SUM] = reduce_BOOL_bor, [SHMCCL_PROD] = reduce_BOOL_band,  \
                      [SHMCCL_MAX] = reduce_BOOL_bor, [SHMCCL_MIN] = reduce_BOOL_band,   \
-                     BITWISE_ENTRIES(BOOL)}}, copy, refill
+                     BITWISE_ENTRIES(BOOL)}}, copy, copy_bypassing, refill
 /* clang-format on */

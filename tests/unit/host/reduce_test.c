@@ -358,6 +358,21 @@ static void a_copy_is_whole_at_every_length(const struct reduce_table *reduce_ta
     }
 }
 
+static void a_bypassing_copy_is_whole_and_no_longer(const struct reduce_table *reduce_table)
+{
+    _Alignas(CPU_LINE_BYTES) char to[512];
+    for (size_t bytes = 0; bytes < sizeof to; bytes++) {
+        struct array from = array_make(bytes, bytes % 7);
+        for (size_t index = 0; index < bytes; index++)
+            from.start[index] = 1 + index % 163;
+        memset(to, 0, sizeof to);
+        reduce_table->copy_bypassing(to, (char *)from.start, bytes);
+        cr_assert_arr_eq(to, from.start, bytes);
+        cr_assert_eq(to[bytes], 0);
+        array_check_and_free(&from);
+    }
+}
+
 static void has_a_function_wherever_the_operation_applies(const struct reduce_table *reduce_table)
 {
     for (shmccl_dtype dtype = 0; dtype < DTYPE_COUNT; dtype++)
@@ -396,10 +411,11 @@ IN_EVERY_VARIANT(zeros_keep_their_sign)
 IN_EVERY_VARIANT(factors_may_be_any_float)
 IN_EVERY_VARIANT(the_callers_float_mode_does_not_matter)
 IN_EVERY_VARIANT(a_copy_is_whole_at_every_length)
+IN_EVERY_VARIANT(a_bypassing_copy_is_whole_and_no_longer)
 IN_EVERY_VARIANT(a_refill_passes_bytes_on_at_every_length)
 IN_EVERY_VARIANT(has_a_function_wherever_the_operation_applies)
 
-Test(reduce, auto_is_the_widest_variant_that_runs)
+Test(reduce, auto_is_the_widest_variant_that_runs_or_avx2)
 {
     enum simd widest = SIMD_PORTABLE;
     for (enum simd simd = SIMD_PORTABLE; simd < SIMD_COUNT; simd++)
@@ -407,7 +423,40 @@ Test(reduce, auto_is_the_widest_variant_that_runs)
             cr_assert_eq(reduce_table_find(simd)->simd, simd);
             widest = simd;
         }
-    cr_assert_eq(reduce_table_find(SIMD_AUTO)->simd, widest);
+    enum simd chosen = reduce_table_find(SIMD_AUTO)->simd;
+    cr_assert(chosen == widest || (chosen == SIMD_AVX2 && widest == SIMD_AVX512));
+    cr_assert_eq(reduce_table_find(SIMD_AUTO)->simd, chosen);
+}
+
+static double made_up_seconds;
+
+static double made_up_now(void)
+{
+    return made_up_seconds;
+}
+
+static void sum_slowly(const struct reduction *reduction)
+{
+    made_up_seconds += 3 * (double)reduction->count;
+}
+
+static void sum_quickly_but_be_interrupted(const struct reduction *reduction)
+{
+    static int calls;
+    made_up_seconds += (calls++ % 5 == 0 ? 1000 : 2) * (double)reduction->count;
+}
+
+Test(reduce, the_faster_of_two_variants_wins_despite_interrupts)
+{
+    static struct reduce_table slow, quick;
+    for (shmccl_dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+        slow.functions[dtype][SHMCCL_SUM] = sum_slowly;
+        quick.functions[dtype][SHMCCL_SUM] = sum_quickly_but_be_interrupted;
+    }
+    cr_assert_eq(reduce_table_faster(&slow, &quick, made_up_now), &quick);
+    cr_assert_eq(reduce_table_faster(&quick, &slow, made_up_now), &quick);
+    const struct reduce_table *widest = reduce_table_find(SIMD_AUTO);
+    cr_assert_eq(reduce_table_faster(&slow, widest, made_up_now), widest);
 }
 
 Test(reduce, the_reference_rounds_narrow_floats_as_their_standards_say)
