@@ -39,7 +39,8 @@ def reader_of(names: list[str]) -> Callable[[str], list[str]]:
 
 
 def complete_counts(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
-    if len(options.parts) > 1 or options.quick or options.rounds or options.defaults or options.conda:
+    timing_options = (options.quick, options.rounds, options.defaults, options.conda, options.intel)
+    if len(options.parts) > 1 or any(timing_options):
         parser.error("counts runs alone, and takes only --sizes, --boxes, --collectives and --out")
     options.sizes = options.sizes or counts.SIZES
     if options.sizes[0] < counts.LEAST_SIZE:
@@ -51,8 +52,8 @@ def complete_counts(parser: argparse.ArgumentParser, options: argparse.Namespace
 def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="perf/compare",
-        description="Times shmccl beside Open MPI, MPICH, Gloo and, given two GPUs, NCCL: in the same loop, "
-        "on the same cores, in alternation. Installs and builds what it needs.",
+        description="Times shmccl beside Open MPI, MPICH, Intel MPI, Gloo and, given two GPUs, NCCL: "
+        "in the same loop, on the same cores, in alternation. Installs and builds what it needs.",
         epilog="Example: perf/compare --quick all_reduce crowded",
         allow_abbrev=False,
     )
@@ -73,9 +74,11 @@ def read_options() -> argparse.Namespace:
         help="message sizes (8,1K,64K,1M,25M,256M; for counts 4K,16K,256K,1M,25M)",
     )
     for flag, names in (("--boxes", counts.BOXES), ("--collectives", counts.COLLECTIVES)):
-        add(flag, type=reader_of(names), metavar="LIST", help=f"for counts ({', '.join(names)})")
+        users = "counts" if flag == "--boxes" else "counts or collectives"
+        add(flag, type=reader_of(names), metavar="LIST", help=f"for {users} ({', '.join(names)})")
     add("--defaults", action="store_true", help="do not search for the peers' best settings")
     add("--conda", action="store_true", help="add the newest Open MPI and MPICH from conda-forge")
+    add("--intel", action="store_true", help="add Intel MPI from PyPI, which has a licence of its own")
     add("--out", type=Path, metavar="FOLDER", help="where the tables, JSON and plots go (build/compare)")
     add("--build", type=Path, required=True, help=argparse.SUPPRESS)
     add("--parse-only", action="store_true", help=argparse.SUPPRESS)
@@ -84,8 +87,8 @@ def read_options() -> argparse.Namespace:
         parser.error(f"there is no part {part}; choose from {', '.join(PART_NAMES)}, or counts")
     if "counts" in options.parts:
         complete_counts(parser, options)
-    elif options.boxes or options.collectives:
-        parser.error("--boxes and --collectives are for counts")
+    elif options.boxes or (options.collectives and "collectives" not in options.parts):
+        parser.error("--boxes and --collectives are for counts; the second is for the part collectives too")
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be 1 or more")
     options.parts = options.parts or (["all_reduce"] if options.quick else PART_NAMES)
@@ -104,10 +107,11 @@ def compare(options: argparse.Namespace) -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     tunes = not (options.defaults or options.quick)
     runner = Runner(find_contenders(options.build), options.rounds, 0.02 if options.quick else 0.05, tunes)
+    runner.collectives = options.collectives
     if (load := os.getloadavg()[0]) > BUSY_LOAD * (os.cpu_count() or 1):
         runner.notes.append(f"The machine was busy at the start (load {load:.1f}), so the times mean less.")
     if not any((options.build / "mpi").glob("*")):
-        runner.notes.append("Only Debian's MPIs took part. MPICH 5 is often faster, and --conda adds it.")
+        runner.notes.append("Only Debian's MPIs took part. --conda and --intel add others that are often faster.")
     caption = f"{describe_machine()}. Medians over {options.rounds} alternating rounds"
     texts: list[str] = []
 

@@ -13,12 +13,13 @@ class Family(Enum):
     OURS_BF16 = "shmccl, bfloat16"
     OPEN_MPI = "Open MPI"
     MPICH = "MPICH"
+    INTEL_MPI = "Intel MPI"
     GLOO = "Gloo"
     NCCL = "NCCL"
     FLOOR = "one local pass"
 
 
-MPIS = (Family.OPEN_MPI, Family.MPICH)
+MPIS = (Family.OPEN_MPI, Family.MPICH, Family.INTEL_MPI)
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Variant:
     environment: dict[str, str] = field(default_factory=dict, compare=False)
     collective: str | None = None  # the only one that it can affect
     most_bytes: int = 1 << 62
+    is_finalist: bool = False  # even if it loses its trial
 
 
 DEFAULT = Variant("default")
@@ -55,6 +57,11 @@ def open_mpi_variant(name: str, collective: str | None = None, **parameters: str
 
 def mpich_variant(name: str, collective: str | None = None, **parameters: str) -> Variant:
     variables = {f"MPIR_CVAR_{key.upper()}": value for key, value in parameters.items()}
+    return Variant(name, KEEP_HEAP | variables, collective)
+
+
+def intel_variant(name: str, collective: str | None = None, **parameters: str) -> Variant:
+    variables = {f"I_MPI_{key.upper()}": value for key, value in parameters.items()}
     return Variant(name, KEEP_HEAP | variables, collective)
 
 
@@ -87,6 +94,18 @@ MPICH_VARIANTS = (
     with_uneven_form(mpich_variant("")),
 )
 
+INTEL_VARIANTS = (
+    intel_variant("kept heap"),
+    intel_variant("Skylake's transport", shm="skx_avx2"),
+    # These presets were the fastest at some size, when all were tried with two ranks.
+    *(intel_variant(f"preset {n}", "all_reduce", adjust_allreduce=str(n)) for n in (8, 10, 14)),
+    # It wins on near cores and loses on far ones, where its trial may run.
+    replace(intel_variant("preset 13", "all_reduce", adjust_allreduce="13"), is_finalist=True),
+    *(intel_variant(f"preset {n}", "broadcast", adjust_bcast=str(n)) for n in (7, 13, 14)),
+    intel_variant("preset 1", "all_gather", adjust_allgather="1"),
+    with_uneven_form(intel_variant("", adjust_reduce_scatter="2")),
+)
+
 GLOO_VARIANTS = (
     Variant("polling ring", {"PEER_VARIANT": "polling"}, most_bytes=64 * KIB),
     Variant("chunked ring", {"PEER_VARIANT": "chunked"}),
@@ -103,11 +122,24 @@ NCCL_VARIANTS = (
 )
 
 
-def mpi(program: Path, mpirun: Path, is_open_mpi: bool) -> Contender:
-    if not is_open_mpi:
-        return Contender(Family.MPICH, program, (str(mpirun),), MPICH_VARIANTS)
+def open_mpi(program: Path, mpirun: Path) -> Contender:
     launcher = (str(mpirun), "--allow-run-as-root", "--oversubscribe", "--bind-to", "none")
     return Contender(Family.OPEN_MPI, program, launcher, OPEN_MPI_VARIANTS)
+
+
+def mpich(program: Path, mpirun: Path) -> Contender:
+    return Contender(Family.MPICH, program, (str(mpirun),), MPICH_VARIANTS)
+
+
+def installed_mpi(program: Path, prefix: Path) -> Contender:
+    if (prefix / "bin/ompi_info").exists():
+        return open_mpi(program, prefix / "bin/mpirun")
+    if not (prefix / "bin/impi_info").exists():
+        return mpich(program, prefix / "bin/mpirun")
+    # Intel MPI finds its tuning tables under I_MPI_ROOT.
+    launcher = ("env", f"I_MPI_ROOT={prefix}", "I_MPI_FABRICS=shm", "I_MPI_PIN=off")
+    hydra = (str(prefix / "bin/mpiexec.hydra"), "-launcher", "fork", "-localhost", "127.0.0.1")
+    return Contender(Family.INTEL_MPI, program, (*launcher, *hydra), INTEL_VARIANTS)
 
 
 def told_to_yield(contender: Contender) -> Contender:
@@ -119,16 +151,12 @@ def find_contenders(build: Path) -> list[Contender]:
     """Those that the build folder has a program for, ours first."""
     programs = build / "bin"
     run = (str(programs / "shmccl"), "run", "--no-bind")
-    further_mpis = [
-        mpi(programs / f"bench_{prefix.name}", prefix / "bin/mpirun", (prefix / "bin/ompi_info").exists())
-        for prefix in sorted((build / "mpi").glob("*"))
-    ]
     contenders = [
         Contender(Family.OURS, programs / "shmccl", run),
         Contender(Family.OURS_BF16, programs / "shmccl", run, arguments=("-d", "bfloat16")),
-        mpi(programs / "bench_openmpi", Path("mpirun.openmpi"), is_open_mpi=True),
-        mpi(programs / "bench_mpich", Path("mpirun.mpich"), is_open_mpi=False),
-        *further_mpis,
+        open_mpi(programs / "bench_openmpi", Path("mpirun.openmpi")),
+        mpich(programs / "bench_mpich", Path("mpirun.mpich")),
+        *(installed_mpi(programs / f"bench_{prefix.name}", prefix) for prefix in sorted(build.glob("mpi/*"))),
         Contender(Family.GLOO, programs / "bench_gloo", run, GLOO_VARIANTS),
         Contender(Family.NCCL, programs / "bench_nccl", run, NCCL_VARIANTS),
         Contender(Family.FLOOR, programs / "bench_floor", run, arguments=("-c", "0")),

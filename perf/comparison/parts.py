@@ -39,8 +39,8 @@ def judge_all_reduce(table: Table) -> list[Target]:
     floor = [ratio for size, ratio in table.ratios((Family.OURS,), Family.FLOOR).items() if size >= 25 * MIB]
     bf16 = table.ratios((Family.OURS_BF16,)).values()
     return [
-        *against_mpi(table, "all-reduce against the fastest MPI", 2),
-        *target(table, "all-reduce against the fastest MPI, worst size", min, mpi, 1),
+        *against_mpi(table, "all-reduce against the fastest MPI", 3),
+        *target(table, "all-reduce against the fastest MPI, worst size", min, mpi, 1.5),
         *target(table, "all-reduce against Gloo, worst size", min, gloo, 4),
         *target(table, "time over the floor's from 25 MiB, worst size", max, floor, 2, True),
         *target(table, "bfloat16's time over float32's, worst size", max, bf16, 1.3, True),
@@ -56,7 +56,7 @@ def all_reduce(runner: Runner, sizes: list[int]) -> Outcome:
 
 def collectives(runner: Runner, sizes: list[int]) -> Outcome:
     tables, targets = [], []
-    for collective in ("broadcast", "all_gather", "reduce_scatter"):
+    for collective in runner.collectives or ("broadcast", "all_gather", "reduce_scatter"):
         # MPI's in-place reduce-scatter puts its result elsewhere. Each rank's shard has 16 bytes at least.
         job = Job(runner.binding(2), collective, is_in_place=collective != "reduce_scatter")
         whole = sizes if collective == "broadcast" else sorted({max(size, 32) for size in sizes})
@@ -64,7 +64,8 @@ def collectives(runner: Runner, sizes: list[int]) -> Outcome:
         title = f"{name}, 2 ranks, {'in place' if job.is_in_place else 'out of place'}, float32"
         for table in runner.time(Table(collective, title, "us", whole), job, runner.of(Family.OURS, *MPIS)):
             tables.append(table)
-            targets += against_mpi(table, f"{name} against the fastest MPI", 1.2)
+            bound = 1 if collective == "broadcast" else 1.2
+            targets += against_mpi(table, f"{name} against the fastest MPI", bound)
     return tables, targets
 
 

@@ -14,6 +14,7 @@ STYLES: dict[Family, dict[str, Any]] = {
     Family.OURS: {"color": "#0072b2", "marker": "o", "linewidth": 2.5, "zorder": 3},
     Family.OPEN_MPI: {"color": "#e69f00", "marker": "s"},
     Family.MPICH: {"color": "#009e73", "marker": "^"},
+    Family.INTEL_MPI: {"color": "#56b4e9", "marker": "P"},
     Family.GLOO: {"color": "#cc79a7", "marker": "D"},
     Family.NCCL: {"color": "#d55e00", "marker": "v"},
     Family.FLOOR: {"color": "#777777", "linestyle": ":"},

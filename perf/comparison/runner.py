@@ -83,6 +83,7 @@ class Runner:
     notes: list[str] = field(default_factory=list)
     versions: dict[Path, str] = field(default_factory=dict)
     failed_defaults: int = 0
+    collectives: list[str] | None = None  # those of the part with that name; None for all
 
     def of(self, *families: Family) -> list[Contender]:
         return [contender for contender in self.contenders if contender.family in families]
@@ -140,10 +141,8 @@ class Runner:
         chosen: dict[Variant, list[int]] = {DEFAULT: sizes}
         for trial in trials:
             winners = [other for other in trials if other.size == trial.size and other.figure < trial.figure]
-            if (
-                sum(not (job.is_pair and had_advantage(other.hops, trial.hops)) for other in winners)
-                < FINALISTS
-            ):
+            place = sum(not (job.is_pair and had_advantage(other.hops, trial.hops)) for other in winners)
+            if place < FINALISTS or trial.variant.is_finalist:
                 chosen.setdefault(trial.variant, []).append(trial.size)
         return [(contender, variant, served) for variant, served in chosen.items()]
 

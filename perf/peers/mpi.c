@@ -19,14 +19,16 @@ static shmccl_status open_library(struct session *session, const shmccl_config *
     /* Some MPIs have tuned only the general form of reduce-scatter. */
     scatters_unevenly = peer_is_variant("uneven");
 
-    /* "Open MPI v4.1.4, package: ..." or "MPICH Version:\t4.0.2\n..." */
+    /* "Open MPI v4.1.4, package: ...", "MPICH Version:\t4.0.2\n..." or "Intel(R) MPI Library 2021.18 ..." */
     char words[MPI_MAX_LIBRARY_VERSION_STRING];
     int length;
     MPI_Get_library_version(words, &length);
     const char *number = words + strcspn(words, "0123456789");
     struct text version = text_over(session->version.text, sizeof session->version.text);
-    text_add(&version, "%s %.*s", strstr(words, "Open MPI") ? "Open MPI" : "MPICH",
-             (int)strspn(number, "0123456789."), number);
+    const char *name = strstr(words, "Open MPI")       ? "Open MPI"
+                       : strstr(words, "Intel(R) MPI") ? "Intel MPI"
+                                                       : "MPICH";
+    text_add(&version, "%s %.*s", name, (int)strspn(number, "0123456789."), number);
     return SHMCCL_OK;
 }
 
