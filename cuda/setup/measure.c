@@ -88,7 +88,7 @@ static shmccl_status time_work(struct bench *bench, timed_work *work, uint64_t *
     uint64_t repeats = 0;
     do {
         TRY(work(bench));
-        for (size_t index = 0; index < LENGTH_OF(bench->streams); index++)
+        for (size_t index = 0; index < sizeof bench->streams / sizeof(cudaStream_t); index++)
             CUDA_TRY(cudaStreamSynchronize(bench->streams[index]));
         repeats++;
     } while (clock_now() - start < WINDOW_SECONDS);

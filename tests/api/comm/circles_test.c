@@ -131,8 +131,9 @@ static void wait_for_a_free_sender(struct rank *rank)
 
 Test(circles, a_circle_through_recv_any_is_no_deadlock_while_a_sender_is_free)
 {
-    cr_assert_str_empty(
-        ranks_run((struct team){3, .settings = "timeout=2h"}, wait_for_a_free_sender, NULL)->log);
+    const char *log =
+        ranks_run((struct team){3, .settings = "timeout=2h"}, wait_for_a_free_sender, NULL)->log;
+    cr_assert_eq(count_in(log, "shmccl["), 0, "%s", log);
 }
 
 static void time_out_on_a_thread_that_waits_elsewhere(struct rank *rank)

@@ -224,7 +224,7 @@ static uint32_t earliest_start(const ptx_trips *trips, const thread_state *threa
         advance(&start, thread->clock.acquired);
     if (is_access(instruction) || !instruction->only_moves)
         advance(&start, sources_arrival(arrivals_of(trips, thread), instruction));
-    if (ptx_is_fence(instruction) || instruction->execute == ptx_execute_exit)
+    if (ptx_is_fence(instruction) || instruction->flow == FLOW_END)
         advance(&start, thread->clock.loaded);
     return start;
 }
@@ -259,7 +259,7 @@ void ptx_trips_issue(ptx_warp *warp, const ptx_instruction *instruction, uint32_
             arrival = sources_arrival(arrivals, instruction);
         else if (ptx_is_system_fence(instruction))
             leave_polls_behind(thread);
-        else if (instruction->execute == ptx_execute_exit)
+        else if (instruction->flow == FLOW_END)
             advance(&warp->grid->costs.link_trips, thread->clock.now);
         for (int i = 0; i < instruction->destination_count; i++)
             if (instruction->operands[i] & BANK_REGISTERS)
