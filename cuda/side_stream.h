@@ -20,6 +20,3 @@ shmccl_status side_stream_zero(const struct side_stream *side_stream, void *memo
 shmccl_stream side_stream_handle(const struct side_stream *side_stream);
 /* Later work on the side stream waits for what is on the caller's now. */
 shmccl_status side_stream_follow_caller(const struct side_stream *side_stream);
-/* On the side stream: float32 to bfloat16 or the reverse, whichever `to_dtype` is. */
-shmccl_status side_stream_convert(const struct side_stream *side_stream, const void *from, void *to,
-                                  size_t count, shmccl_dtype to_dtype);

@@ -173,7 +173,8 @@ def ptx_mutants(build: Path) -> Iterator[Mutant]:
                 named = re.search(r"shmccl_[a-z_]+", line)
                 kernel = named[0] if named else line.split()[-1]
             kind = next((kind for kind, pattern in PTX_KINDS.items() if re.search(pattern, line)), None)
-            if not kind:
+            # A coded kernel has the waits and signals of the general one, from the same lines of source.
+            if not kind or kernel.endswith("_coded"):
                 continue
             place = f"{kernel} {kind}"
             numbers[place] += 1

@@ -17,7 +17,7 @@ endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set_source_files_properties(host/reduce/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
     set_source_files_properties(host/reduce/avx512.c PROPERTIES COMPILE_OPTIONS
-                                "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")
+                                "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mf16c")
 endif()
 
 add_library(shmccl_internal STATIC ${sources} ${gpu_sources})

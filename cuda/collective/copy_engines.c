@@ -127,9 +127,9 @@ static shmccl_status check_if_on_host(struct copy_transport *copy, const struct 
 }
 
 static struct memory_map map_memory(const struct gpu_context *context, const struct call *call, char *region,
-                                    size_t frame_bytes, size_t chunk)
+                                    size_t frame_bytes, struct chunking chunking)
 {
-    struct memory_map map = copy_memory_map(context, region, frame_bytes, chunk);
+    struct memory_map map = copy_memory_map(context, region, frame_bytes, chunking);
     map.input = call->input;
     map.output = call->output;
     return map;
@@ -175,8 +175,8 @@ static shmccl_status begin(void *self, struct task *task, enum task_state *state
     size_t frame_bytes =
         route_frame_bytes(call->plan.route, context->staging.kernel_frame_bytes, is_captured(call));
     struct chunking chunking = call_chunking(call, schedule, frame_bytes);
-    copy->memory.on_host = map_memory(context, call, context->staging.host, frame_bytes, chunking.chunk);
-    copy->memory.on_device = map_memory(context, call, context->staging.device, frame_bytes, chunking.chunk);
+    copy->memory.on_host = map_memory(context, call, context->staging.host, frame_bytes, chunking);
+    copy->memory.on_device = map_memory(context, call, context->staging.device, frame_bytes, chunking);
     TRY(check_if_on_host(copy, call, call->input, call->inputs));
     TRY(check_if_on_host(copy, call, call->output, call->outputs));
     if (!is_captured(call))

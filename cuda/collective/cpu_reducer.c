@@ -39,7 +39,7 @@ static bool run_round(const struct cpu_reducer *reducer, const struct reduce_tab
     const struct gpu_context *context = reducer->context;
     struct lane lane = context->staging.lane;
     struct memory_map map =
-        copy_memory_map(context, context->staging.host, context->staging.copy_frame_bytes, walk->chunk);
+        copy_memory_map(context, context->staging.host, context->staging.copy_frame_bytes, call->chunking);
     for (struct move move; walk_find(walk, &move) && move.round == round;) {
         struct locations locations;
         if (!await_move(reducer, walk, &move))

@@ -6,7 +6,7 @@ static_assert(sizeof(kernel_walk) <= 4096, "every GPU takes the arguments");
 
 /* These give false, at least for thread 0, if the communicator has failed. */
 
-template <bool IsLean> static __device__ __forceinline__ bool run_call(const kernel_walk &call)
+template <Form form> static __device__ __forceinline__ bool run_call(const kernel_walk &call)
 {
     const kernel_header &header = call.header;
     uint64_t sequence = header.self.state->sequence + 1;
@@ -15,7 +15,7 @@ template <bool IsLean> static __device__ __forceinline__ bool run_call(const ker
         if (blockIdx.x == 0)
             publish_header(header, sequence);
     }
-    if (!run_walk<IsLean>(call, sequence))
+    if (!run_walk<form>(call, sequence))
         return false;
     if (!header.ends)
         return true;
@@ -61,15 +61,15 @@ static __device__ bool run_pace(const kernel_pace &pace)
     return true;
 }
 
-/* Each block takes a share of every part. */
-template <bool IsLean>
+/* Each block takes a share of every part. Coded parts are not cut, and `share` is then the longest. */
+template <Form form>
 static __device__ __forceinline__ void run_local(const kernel_local &local, uint32_t share)
 {
     __shared__ Transfer transfer;
     int index = threadIdx.x;
     if (index < local.part_count) {
         const auto &whole = local.parts[index];
-        uint32_t start = min(blockIdx.x * share, whole.bytes);
+        uint32_t start = form == CODED ? 0 : min(blockIdx.x * share, whole.bytes);
         Part &part = transfer.parts[index];
         part.source = whole.source + start;
         part.is_from_slot = whole.is_from_slot;
@@ -77,9 +77,15 @@ static __device__ __forceinline__ void run_local(const kernel_local &local, uint
         part.slots[0] = whole.slot + start;
         part.slot_count = whole.slot != nullptr;
         part.bytes = min(share, whole.bytes - start);
-        if (!IsLean && local.arithmetic.reduces && local.arithmetic.op == OP_SCALED_SUM)
+        if (form != LEAN && local.arithmetic.reduces && local.arithmetic.op == OP_SCALED_SUM)
             part.scale.bits = read_factor(local.self, whole.rank, local.self.state->sequence + 1);
-        begin_part<IsLean>(part);
+        if (form == CODED) {
+            seed_part(part, {local.arithmetic.format, local.arithmetic.dtype}, local.self.state->sequence + 1,
+                      whole.rank, whole.offset);
+            part.source_spill_shift = whole.source_spill - whole.source;
+            part.slot_spill_shift = whole.slot ? whole.slot_spill - whole.slot : 0;
+        }
+        begin_part<form == LEAN>(part);
     }
     if (index == 0) {
         transfer.part_count = local.part_count;
@@ -87,36 +93,38 @@ static __device__ __forceinline__ void run_local(const kernel_local &local, uint
         transfer.arithmetic = local.arithmetic;
     }
     __syncthreads();
-    run_transfer<IsLean>(transfer);
-    if (!IsLean)
+    run_transfer<form>(transfer, blockIdx.x, gridDim.x);
+    if (form != LEAN)
         return;
     __syncthreads();
     if (index < local.part_count)
-        end_part<IsLean>(transfer.parts[index]);
+        end_part<form == LEAN>(transfer.parts[index]);
 }
 
-/* Each kernel that moves data has a general and a lean form; see transfer.cuh. */
-#define DEFINE_KERNELS(suffix, IS_LEAN)                                                       \
-    static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS<IS_LEAN>)          \
-        shmccl_walk##suffix(const __grid_constant__ kernel_walk call)                         \
-    {                                                                                         \
-        if ((has_given_up(call.header.self) || !run_call<IS_LEAN>(call)) && threadIdx.x == 0) \
-            give_up(call.header.self, call.header.holds);                                     \
-    }                                                                                         \
-    static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS<IS_LEAN>)          \
-        shmccl_ll##suffix(const __grid_constant__ kernel_ll call)                             \
-    {                                                                                         \
-        if ((has_given_up(call.header.self) || !run_ll<IS_LEAN>(call)) && threadIdx.x == 0)   \
-            give_up(call.header.self, call.header.holds);                                     \
-    }                                                                                         \
-    static __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS<IS_LEAN>)          \
-        shmccl_local##suffix(const __grid_constant__ kernel_local local, uint32_t share)      \
-    {                                                                                         \
-        run_local<IS_LEAN>(local, share);                                                     \
+/* transfer.cuh explains the forms. LL calls are never coded. */
+#define DEFINE_KERNELS(suffix, form)                                                                       \
+    static __global__ void FORM_BOUNDS(form) shmccl_walk##suffix(const __grid_constant__ kernel_walk call) \
+    {                                                                                                      \
+        if ((has_given_up(call.header.self) || !run_call<form>(call)) && threadIdx.x == 0)                 \
+            give_up(call.header.self, call.header.holds);                                                  \
+    }                                                                                                      \
+    static __global__ void FORM_BOUNDS(form)                                                               \
+        shmccl_local##suffix(const __grid_constant__ kernel_local local, uint32_t share)                   \
+    {                                                                                                      \
+        run_local<form>(local, share);                                                                     \
+    }
+#define DEFINE_LL_KERNEL(suffix, form)                                                                 \
+    static __global__ void FORM_BOUNDS(form) shmccl_ll##suffix(const __grid_constant__ kernel_ll call) \
+    {                                                                                                  \
+        if ((has_given_up(call.header.self) || !run_ll<(form) == LEAN>(call)) && threadIdx.x == 0)     \
+            give_up(call.header.self, call.header.holds);                                              \
     }
 
-DEFINE_KERNELS(, false)
-DEFINE_KERNELS(_lean, true)
+DEFINE_KERNELS(, GENERAL)
+DEFINE_KERNELS(_lean, LEAN)
+DEFINE_KERNELS(_coded, CODED)
+DEFINE_LL_KERNEL(, GENERAL)
+DEFINE_LL_KERNEL(_lean, LEAN)
 
 static __global__ void shmccl_header(const __grid_constant__ kernel_header header)
 {
@@ -174,7 +182,7 @@ template <typename... Kernels> static cudaError_t load(Kernels... kernels)
 cudaError_t kernels_load(void)
 {
     return load(shmccl_walk, shmccl_walk_lean, shmccl_ll, shmccl_ll_lean, shmccl_local, shmccl_local_lean,
-                shmccl_header, shmccl_pace, shmccl_store, shmccl_echo);
+                shmccl_walk_coded, shmccl_local_coded, shmccl_header, shmccl_pace, shmccl_store, shmccl_echo);
 }
 
 static bool is_aligned(const char *address)
@@ -184,15 +192,18 @@ static bool is_aligned(const char *address)
 
 static cudaError_t launch_walk(const kernel_walk &call, cudaStream_t stream)
 {
-    bool is_lean = is_lean_arithmetic(call.header.reduces, call.header.dtype, call.header.op) &&
+    bool is_coded = call.chunking.coding.format != FORMAT_EXACT;
+    bool is_lean = !is_coded && is_lean_arithmetic(call.header.reduces, call.header.dtype, call.header.op) &&
                    is_aligned(call.input) && is_aligned(call.output);
     for (int shard = 0; shard < call.schedule.size; shard++)
         for (const span &each : {call.inputs[shard], call.outputs[shard]})
             is_lean = is_lean && (each.bytes == 0 || each.offset % PACK_BYTES == 0);
     uint64_t bytes = call.first < call.last ? smaller(call.chunking.chunk, call.chunking.longest) : 0;
     uint32_t threads = larger(2 * WARP_THREADS, threads_for(bytes, is_lean ? 1 : TILE_PACKS));
-    return launch(is_lean ? shmccl_walk_lean : shmccl_walk, {call.chunking.channel_count, threads}, stream,
-                  call);
+    return launch(is_coded  ? shmccl_walk_coded
+                  : is_lean ? shmccl_walk_lean
+                            : shmccl_walk,
+                  {call.chunking.channel_count, threads}, stream, call);
 }
 
 static cudaError_t launch_ll(const kernel_ll &call, cudaStream_t stream)
@@ -214,17 +225,22 @@ cudaError_t kernel_launch_call(const kernel_call *call, cudaStream_t stream)
 cudaError_t kernel_launch_local(const kernel_local *local, cudaStream_t stream)
 {
     const arithmetic how = local->arithmetic;
-    bool is_lean = is_lean_arithmetic(how.reduces, how.dtype, how.op);
+    bool is_coded = how.format != FORMAT_EXACT;
+    bool is_lean = !is_coded && is_lean_arithmetic(how.reduces, how.dtype, how.op);
     uint64_t longest = 0;
     for (int index = 0; index < local->part_count; index++) {
         longest = larger(longest, local->parts[index].bytes);
         is_lean = is_lean && is_aligned(local->parts[index].source) && is_aligned(local->parts[index].output);
     }
     uint32_t packs = is_lean ? larger(1, LEAN_PACKS / local->part_count) : TILE_PACKS;
-    uint32_t blocks = smaller(CHANNEL_COUNT, divide_up(longest, MOST_THREADS * packs * PACK_BYTES));
+    uint32_t blocks =
+        smaller(CHANNEL_COUNT, larger(1, divide_up(longest, MOST_THREADS * packs * PACK_BYTES)));
     uint32_t share = round_up(divide_up(longest, blocks), LINE_BYTES);
-    return launch(is_lean ? shmccl_local_lean : shmccl_local, {blocks, threads_for(share, packs)}, stream,
-                  *local, share);
+    return launch(is_coded  ? shmccl_local_coded
+                  : is_lean ? shmccl_local_lean
+                            : shmccl_local,
+                  {blocks, threads_for(share, packs)}, stream, *local,
+                  is_coded ? static_cast<uint32_t>(longest) : share);
 }
 
 cudaError_t kernel_launch_pace(const kernel_pace *pace, cudaStream_t stream)

@@ -207,12 +207,14 @@ struct endpoint_copy {
     char *to;
     uint32_t bytes;
     bool is_to_slot; /* else it is from one */
+    struct coding coding;
 };
 
 ENDPOINT_FUNCTION struct endpoint_copy endpoint_resolve_move(const struct endpoint_cursor *cursor,
                                                              uint64_t frame_bytes)
 {
-    struct endpoint_copy copy = {NULL, NULL, cursor->move.bytes, cursor->endpoint.role == ROLE_SENDER};
+    struct endpoint_copy copy = {NULL, NULL, cursor->move.bytes, cursor->endpoint.role == ROLE_SENDER,
+                                 cursor->walk.coding};
     if (copy.bytes == 0)
         return copy;
     char *buffer = cursor->list[cursor->state.next].buffer;

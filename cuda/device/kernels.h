@@ -86,6 +86,8 @@ struct arithmetic {
     uint8_t op;
     bool reduces; /* else the one source is copied */
     uint8_t divisor;
+    uint8_t format; /* of the slots */
+    bool codes_result;
 };
 
 /* What every launch of a call has. A call that may not spin for its peers takes several launches. */
@@ -163,6 +165,11 @@ struct kernel_local {
         uint32_t bytes;
         uint8_t rank;
         bool is_from_slot;
+        /* For coded slots. A fixed part may lie in device memory, but a spill is always in the slot itself.
+         */
+        uint64_t offset; /* in the input */
+        const char *source_spill;
+        char *slot_spill;
     } parts[GPU_RANKS];
 };
 

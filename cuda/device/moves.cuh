@@ -120,8 +120,9 @@ static __device__ bool await_peer(const kernel_walk &call, int peer, Cursor &cur
 }
 
 /* For thread `index`: that move of a batch of copies, or that source of a reduction. */
-static __device__ void describe_part(const kernel_walk &call, const Cursor &cursor, int index,
-                                     Transfer &transfer)
+template <Form form>
+static __device__ void describe_part(const kernel_walk &call, const Cursor &cursor, uint64_t sequence,
+                                     int index, Transfer &transfer)
 {
     memory_map map = {call.input, call.output, call.outboxes, call.outboxes, &call.p2p.inboxes, {}};
     bool reduces = cursor.moves[0].step->reduces;
@@ -144,6 +145,8 @@ static __device__ void describe_part(const kernel_walk &call, const Cursor &curs
             part.output = to.address;
     }
     part.bytes = reduces || part.slot_count > 0 || part.output ? made.bytes : 0;
+    if (form == CODED)
+        seed_part(part, cursor.walk.coding, sequence, from.rank, walk_offset(&cursor.walk, &made));
 }
 
 static __device__ int part_count(const Cursor &cursor)
@@ -158,15 +161,19 @@ static __device__ void describe_batch(const kernel_header &call, const Cursor &c
     transfer.longest = 0;
     for (int index = 0; index < cursor.move_count; index++)
         transfer.longest = max(transfer.longest, cursor.moves[index].bytes);
-    transfer.arithmetic = {call.dtype, call.op, first->reduces,
-                           static_cast<uint8_t>(first->finishes ? call.self.size : 1)};
+    transfer.arithmetic = {call.dtype,
+                           call.op,
+                           first->reduces,
+                           static_cast<uint8_t>(walk_divisor(&cursor.walk, cursor.moves)),
+                           cursor.walk.coding.format,
+                           walk_codes_result(&cursor.walk, cursor.moves)};
 }
 
 /*
  * The first warp waits and signals. The second describes the parts meanwhile, so a block has at least two.
  * False if the communicator has failed.
  */
-template <bool IsLean>
+template <Form form>
 static __device__ __forceinline__ bool run_walk(const kernel_walk &call, uint64_t sequence)
 {
     __shared__ Cursor cursor;
@@ -180,24 +187,24 @@ static __device__ __forceinline__ bool run_walk(const kernel_walk &call, uint64_
         if (thread == 0 && cursor.must_signal)
             release_progress(call, cursor);
         if (has_part)
-            end_part<IsLean>(transfer.parts[part]);
+            end_part<form == LEAN>(transfer.parts[part]);
         if (cursor.move_count == 0)
             return true;
         has_part = part >= 0 && part < part_count(cursor);
         if (has_part) {
-            describe_part(call, cursor, part, transfer);
-            begin_part<IsLean>(transfer.parts[part]);
+            describe_part<form>(call, cursor, sequence, part, transfer);
+            begin_part<form == LEAN>(transfer.parts[part]);
         }
         if (part == 0)
             describe_batch(call.header, cursor, transfer);
         bool is_well = thread >= call.header.self.size || await_peer(call, thread, cursor);
         /* A scaled sum has no partial sums, so part r is rank r's, and its data has followed its factor. */
-        if (!IsLean && call.header.op == OP_SCALED_SUM && cursor.moves[0].step->reduces &&
+        if (form != LEAN && call.header.op == OP_SCALED_SUM && cursor.moves[0].step->reduces &&
             thread < call.header.self.size)
             transfer.parts[thread].scale.bits = read_factor(call.header.self, thread, sequence);
         if (!__syncthreads_and(is_well))
             return false;
-        run_transfer<IsLean>(transfer);
+        run_transfer<form>(transfer);
         /* The next batch is found while the stores drain, which the release has to wait for anyhow. */
         if (thread == 0)
             pass_batch(call, cursor);

@@ -15,6 +15,17 @@ static __device__ void copy_in_block(const endpoint_copy &copy)
     }
 }
 
+static __device__ void describe_coded(const endpoint_copy &copy, Part &part)
+{
+    part.source = copy.from;
+    part.is_from_slot = !copy.is_to_slot;
+    part.output = copy.is_to_slot ? nullptr : copy.to;
+    part.slots[0] = copy.to;
+    part.slot_count = copy.is_to_slot;
+    part.bytes = copy.bytes;
+    seed_part(part, copy.coding, 0, 0, 0);
+}
+
 /* For a move that is ready by the counters. False if the communicator has failed. */
 static __device__ bool await_p2p_data(const kernel_sendrecv &sendrecv, const endpoint_cursor &cursor)
 {
@@ -36,14 +47,23 @@ static __device__ void release_move(endpoint_cursor &cursor)
 static __device__ bool take_turn(const kernel_sendrecv &sendrecv, endpoint_cursor *cursor)
 {
     __shared__ endpoint_copy copies[MOST_ENDPOINTS];
+    __shared__ Part coded_parts[MOST_ENDPOINTS];
     bool is_ready = cursor && endpoint_is_ready(cursor) && await_p2p_data(sendrecv, *cursor);
     if (cursor)
         copies[threadIdx.x] =
             is_ready ? endpoint_resolve_move(cursor, sendrecv.frame_bytes) : endpoint_copy{};
+    if (cursor && copies[threadIdx.x].coding.format != FORMAT_EXACT)
+        describe_coded(copies[threadIdx.x], coded_parts[threadIdx.x]);
     if (!__syncthreads_or(is_ready))
         return false;
-    for (int endpoint = 0; endpoint < sendrecv.endpoint_count; endpoint++)
-        copy_in_block(endpoint_copy(copies[endpoint]));
+    for (int endpoint = 0; endpoint < sendrecv.endpoint_count; endpoint++) {
+        endpoint_copy copy = copies[endpoint];
+        if (copy.coding.format == FORMAT_EXACT)
+            copy_in_block(copy);
+        else
+            run_coded(&coded_parts[endpoint], 1, copy.bytes,
+                      {copy.coding.dtype, 0, false, 1, copy.coding.format, false}, threadIdx.x, blockDim.x);
+    }
     __syncthreads();
     if (is_ready)
         release_move(*cursor);
@@ -77,8 +97,7 @@ static __device__ uint64_t run_sendrecv(const kernel_sendrecv &sendrecv)
 }
 
 /* With a limit on its polls the host follows the batch, and it is the host that holds the streams. */
-static __global__ void __launch_bounds__(MOST_THREADS)
-    shmccl_sendrecv(const __grid_constant__ kernel_sendrecv sendrecv)
+static __global__ void FORM_BOUNDS(GENERAL) shmccl_sendrecv(const __grid_constant__ kernel_sendrecv sendrecv)
 {
     if ((has_given_up(sendrecv.self) || run_sendrecv(sendrecv) != STOP_NONE) && threadIdx.x == 0)
         give_up(sendrecv.self, sendrecv.poll_limit == ENDLESS_POLLS);

@@ -1,30 +1,27 @@
 /*
  * The data movement of a batch of copies or of one reduction, by all threads of a block.
  *
- * It has two forms. The lean one serves aligned copies, and sums of the types that models train in, with few
- * enough registers to run beside the backward pass. The general one serves everything.
+ * It has three forms. The lean one serves aligned copies, and sums of the types that models train in, with
+ * few enough registers to run beside the backward pass. The general one serves all other exact slots, and the
+ * coded one those that are not exact.
  */
 #pragma once
 
-#include "cuda/device/arithmetic.cuh"
+#include "cuda/device/coded.cuh"
 #include "cuda/device/float_sum.cuh"
 #include "cuda/device/signal.cuh"
 
 constexpr uint32_t MOST_THREADS = 256;
-/* The blocks that an SM's 64 Ki registers must hold, which leaves a thread 64 or 128 of them. */
-template <bool IsLean> constexpr int RESIDENT_BLOCKS = IsLean ? 4 : 2;
 
-/* One source. A copy takes it to its own destinations, and a reduction to those of the last part. */
-struct Part {
-    Pack tail; /* in the lean form, the last bytes of a caller's buffer that fill no pack */
-    const char *source;
-    char *output; /* may be NULL */
-    char *slots[GPU_RANKS];
-    factor scale;
-    uint32_t bytes;
-    uint32_t slot_count;
-    bool is_from_slot; /* so it has room for a whole last pack */
+enum Form {
+    GENERAL,
+    LEAN,
+    CODED
 };
+
+/* The threads that an SM's 64 Ki registers must hold, which leaves each 128, 64 or 168 of them. */
+#define FORM_BOUNDS(form) \
+    __launch_bounds__((form) == CODED ? 384 : MOST_THREADS, (form) == LEAN ? 4 : (form) == GENERAL ? 2 : 1)
 
 /* In shared memory. No pointer is __restrict__: that would allow loads that do not see a peer's writes. */
 struct Transfer {
@@ -147,7 +144,15 @@ static __device__ __forceinline__ void run_lean(Transfer &transfer)
     }
 }
 
-/* ---- Both ---- */
+/* ---- All forms ---- */
+
+/* For the thread that describes a part, whose source is `rank`'s and begins `offset` bytes into its input. */
+static __device__ void seed_part(Part &part, coding how, uint64_t sequence, int rank, uint64_t offset)
+{
+    part.seed = noise_seed(how, sequence, rank, offset);
+    part.result_seed = noise_seed(how, sequence, RESULT_CODER, offset);
+    part.source_spill_shift = part.slot_spill_shift = 0;
+}
 
 /* For the thread that has described the part, before the block's barrier. */
 template <bool IsLean> static __device__ __forceinline__ void begin_part(Part &part)
@@ -156,13 +161,21 @@ template <bool IsLean> static __device__ __forceinline__ void begin_part(Part &p
         part.tail = load_tail(part.source + whole_bytes(part), part.bytes % PACK_BYTES);
 }
 
-/* A destination may be one of the sources: each thread reads its packs before it writes them. */
-template <bool IsLean> static __device__ __forceinline__ void run_transfer(Transfer &transfer)
+/*
+ * A destination may be one of the sources: each thread reads its packs before it writes them. Coded parts are
+ * shared by `block_count` blocks, of which this is number `block`.
+ */
+template <Form form>
+static __device__ __forceinline__ void run_transfer(Transfer &transfer, uint32_t block = 0,
+                                                    uint32_t block_count = 1)
 {
-    if constexpr (IsLean)
+    if constexpr (form == LEAN)
         run_lean(transfer);
-    else
+    else if constexpr (form == GENERAL)
         run_general(transfer);
+    else
+        run_coded(transfer.parts, transfer.part_count, transfer.longest, transfer.arithmetic,
+                  block * blockDim.x + threadIdx.x, block_count * blockDim.x);
 }
 
 /* For the same thread, after the next barrier. */

@@ -79,11 +79,12 @@ static inline size_t copy_outbox_bytes(const struct staging *staging)
  * memory's host or device address.
  */
 static inline struct memory_map copy_memory_map(const struct gpu_context *context, char *region,
-                                                size_t frame_bytes, size_t chunk)
+                                                size_t frame_bytes, struct chunking chunking)
 {
     const struct staging *staging = &context->staging;
     char *first = region + staging->outbox_offset + kernel_outbox_bytes(staging);
-    return (struct memory_map){
-        .outboxes = {first, staging->rank_bytes, frame_bytes},
-        .reducer_outboxes = {first + context->team->size * chunk, staging->rank_bytes, frame_bytes}};
+    return (struct memory_map){.outboxes = {first, staging->rank_bytes, frame_bytes},
+                               .reducer_outboxes = {first + (size_t)context->team->size *
+                                                                slot_stride(chunking.coding, chunking.chunk),
+                                                    staging->rank_bytes, frame_bytes}};
 }

@@ -1,7 +1,6 @@
 #include "cuda/side_stream.h"
 
 #include "base/text.h"
-#include "cuda/device/convert.h"
 #include "cuda/runtime/deferred_free.h"
 #include "cuda/runtime/runtime.h"
 
@@ -25,8 +24,7 @@ static shmccl_status open_side(struct side_stream *side_stream)
 {
     TRY(cuda_create_streams(&side_stream->side, 1));
     CUDA_TRY(cudaEventCreateWithFlags(&side_stream->reached, cudaEventDisableTiming));
-    TRY(cuda_check_stream_device(side_stream->callers, side_stream->device, side_stream->reached));
-    return CUDA_CHECK(convert_load());
+    return cuda_check_stream_device(side_stream->callers, side_stream->device, side_stream->reached);
 }
 
 shmccl_status side_stream_create(int device, shmccl_stream callers, struct side_stream **side_stream)
@@ -108,12 +106,4 @@ shmccl_status side_stream_follow_caller(const struct side_stream *side_stream)
     if (status == SHMCCL_OK)
         status = CUDA_CHECK(cudaStreamWaitEvent(side_stream->side, side_stream->reached, 0));
     return leave_with(&guard, status);
-}
-
-shmccl_status side_stream_convert(const struct side_stream *side_stream, const void *from, void *to,
-                                  size_t count, shmccl_dtype to_dtype)
-{
-    struct device_guard guard;
-    TRY(device_guard_enter(side_stream->device, &guard));
-    return leave_with(&guard, CUDA_CHECK(convert_launch(from, to, count, to_dtype, side_stream->side)));
 }

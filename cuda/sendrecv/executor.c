@@ -102,8 +102,13 @@ static int endpoint_number(const struct message *message)
 static struct descriptor describe(const struct batch_layout *layout, const struct message *message)
 {
     const struct connections *connections = layout->connections;
-    struct call call = {
-        .signature.kind.collective = COLLECTIVE_BROADCAST, .plan = layout->plan, .bytes = message->bytes};
+    const struct gpu_context *context = connections->context;
+    struct call call = {.signature.kind = {COLLECTIVE_BROADCAST, .dtype = message->dtype},
+                        .plan = layout->plan,
+                        .bytes = message->bytes};
+    const struct team *team = context->team;
+    call.plan.format = plan_format_for_message(message->dtype, message->bytes, team->rank, message->peer,
+                                               team->size, &context->fabric, &team->settings);
     return (struct descriptor){
         message->buffer, label_make(message->count, message->dtype),
         call_chunking(&call, &connections->schedules[ROLE_SENDER].schedule, connections->frame_bytes)};

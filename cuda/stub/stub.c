@@ -50,8 +50,6 @@ RETURNS(, void side_stream_free(const struct side_stream *side_stream, void *mem
 REFUSES(side_stream_zero(const struct side_stream *side_stream, void *memory, size_t bytes))
 RETURNS(NULL, shmccl_stream side_stream_handle(const struct side_stream *side_stream))
 REFUSES(side_stream_follow_caller(const struct side_stream *side_stream))
-REFUSES(side_stream_convert(const struct side_stream *side_stream, const void *from, void *to, size_t count,
-                            shmccl_dtype to_dtype))
 /* clang-format on */
 
 // NOLINTEND(misc-unused-parameters)

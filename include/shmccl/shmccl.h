@@ -128,6 +128,8 @@ shmccl_status shmccl_comm_attach_device(shmccl_comm *comm, int device);
 int shmccl_comm_rank(const shmccl_comm *comm);   /* -1 for NULL */
 int shmccl_comm_size(const shmccl_comm *comm);   /* 0 for NULL */
 int shmccl_comm_device(const shmccl_comm *comm); /* -1 if none is attached */
+/* Its value of the setting "wire", such as "exact" or "int8". NULL for NULL. */
+const char *shmccl_comm_wire(const shmccl_comm *comm);
 
 /* Waits for the stream, unless a failure holds it. GPU results are valid only if this returns SHMCCL_OK. */
 shmccl_status shmccl_comm_synchronize(shmccl_comm *comm, shmccl_stream stream);

@@ -102,4 +102,4 @@ void close_library()
 
 } // namespace
 
-const library peer_library = {open_library, run, nullptr, nullptr, nullptr, close_library};
+const library peer_library = {open_library, run, nullptr, nullptr, nullptr, nullptr, close_library};

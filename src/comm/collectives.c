@@ -6,12 +6,15 @@
 
 #include <string.h>
 
+_Static_assert(ALGORITHM_COUNT *FORMAT_COUNT <= 64, "each plan has a bit");
+
 /* At level info rank 0 logs each plan once, and at level debug every rank logs every call. */
 static void announce(shmccl_comm *comm, const struct call *call, const struct plan *plan)
 {
     const struct logger *logger = &comm->team.logger;
     uint64_t *announced = &comm->announced[call->signature.kind.collective][plan->route];
-    uint64_t bit = UINT64_C(1) << (plan->is_ll ? ALGORITHM_AUTO : plan->algorithm);
+    uint64_t bit =
+        UINT64_C(1) << ((plan->is_ll ? ALGORITHM_AUTO : plan->algorithm) * FORMAT_COUNT + plan->format);
     bool is_new = logger->rank == 0 && !(*announced & bit);
     *announced |= bit;
     log_write(logger, is_new ? LOG_INFO : LOG_DEBUG, "%s of %s: %s", signature_name(&call->signature).text,
@@ -25,6 +28,7 @@ __attribute__((noinline)) static shmccl_status submit_as_task(shmccl_comm *comm,
                              &comm->team.settings);
     call->signature.kind.algorithm = call->plan.algorithm;
     call->signature.kind.route = call->plan.route;
+    call->signature.kind.format = call->plan.format;
     call->probe = NULL;
     /* The program may change its device before a group ends. */
     call->is_device_current &= !group_is_open();
@@ -187,6 +191,7 @@ shmccl_status shmccl_barrier_named(shmccl_comm *comm, const char *name)
     call.input = NULL;
     call.output = NULL;
     call.stream = SHMCCL_HOST;
+    call.is_device_current = false;
     memset(call.label, 0, sizeof call.label);
     memcpy(call.label, name, smaller(call.bytes, sizeof call.label));
     return submit(comm, &call, 0);

@@ -7,6 +7,7 @@
 #include "comm/group.h"
 #include "comm/inner.h"
 #include "cuda/nvtx.h"
+#include "plan/wire.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -63,10 +64,25 @@ static shmccl_status open_lanes(shmccl_comm *comm)
     return SHMCCL_OK;
 }
 
-shmccl_status comm_finish_setup(shmccl_comm *made, shmccl_status status, shmccl_comm **comm)
+/* Once in a process, and not for a subgroup that has its parent's wire. */
+static void announce_lossy_wire(const struct team *team, const shmccl_comm *parent)
+{
+    static atomic_flag has_announced = ATOMIC_FLAG_INIT;
+    uint64_t wire = team->settings.wire;
+    if (format_is_lossy(wire) && team->rank == 0 && team->size > 1 && team->logger.level >= LOG_WARN &&
+        !(parent && parent->team.settings.wire == wire) && !atomic_flag_test_and_set(&has_announced))
+        log_write(&team->logger, LOG_WARN,
+                  "the wire is %s, so sums and averages of floats above %s are not exact", format_names[wire],
+                  phrase_bytes(LARGEST_UNCODED_BYTES).text);
+}
+
+shmccl_status comm_finish_setup(shmccl_comm *made, const shmccl_comm *parent, shmccl_status status,
+                                shmccl_comm **comm)
 {
     if (status == SHMCCL_OK && made)
         status = open_lanes(made);
+    if (status == SHMCCL_OK && made)
+        announce_lossy_wire(&made->team, parent);
     if (status == SHMCCL_OK)
         *comm = made;
     else
@@ -97,7 +113,7 @@ shmccl_status shmccl_comm_init(const char *job, int rank, int size, const shmccl
     TRY(check_init(job, rank, size, comm));
     TRY(settings_resolve(config, &settings));
     TRY(comm_allocate(&made));
-    return comm_finish_setup(made, team_join(job, rank, size, &settings, &made->team), comm);
+    return comm_finish_setup(made, NULL, team_join(job, rank, size, &settings, &made->team), comm);
 }
 
 shmccl_status shmccl_comm_init_env(const shmccl_config *config, shmccl_comm **comm)
@@ -146,6 +162,11 @@ int shmccl_comm_device(const shmccl_comm *comm)
     return comm && comm->gpu ? gpu_device(comm->gpu) : -1;
 }
 
+const char *shmccl_comm_wire(const shmccl_comm *comm)
+{
+    return comm ? format_names[comm->team.settings.wire] : NULL;
+}
+
 shmccl_status shmccl_comm_synchronize(shmccl_comm *comm, shmccl_stream stream)
 {
     /* Also on a failed communicator, wait for a stream that is not held, so that buffers can be freed. */
@@ -176,6 +197,12 @@ shmccl_status shmccl_comm_status(const shmccl_comm *comm)
 void comm_use_full_staging(shmccl_comm *subgroup)
 {
     subgroup->team.has_small_staging = false;
+}
+
+void comm_narrow_float32(shmccl_comm *subgroup)
+{
+    subgroup->team.settings.narrows_float32 = true;
+    subgroup->shortcut_below = 0;
 }
 
 void comm_follow_timeout(shmccl_comm *follower, shmccl_comm *leader)

@@ -23,7 +23,8 @@ struct shmccl_comm {
 
 shmccl_status comm_allocate(shmccl_comm **comm);
 /* Takes the status of joining the team. Opens the lanes and sets `comm`, or else destroys `made`. */
-shmccl_status comm_finish_setup(shmccl_comm *made, shmccl_status status, shmccl_comm **comm);
+shmccl_status comm_finish_setup(shmccl_comm *made, const shmccl_comm *parent, shmccl_status status,
+                                shmccl_comm **comm);
 
 shmccl_status comm_refuse(const shmccl_comm *comm, const char *name) __attribute__((cold));
 

@@ -132,5 +132,5 @@ shmccl_status shmccl_comm_split(shmccl_comm *comm, int color, int key, const shm
             made->team.timeout = comm->team.timeout;
         status = team_handshake(&made->team);
     }
-    return comm_finish_setup(made, status, subgroup);
+    return comm_finish_setup(made, comm, status, subgroup);
 }

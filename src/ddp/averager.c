@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/self.h"
-#include "ddp/memory.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,9 +23,10 @@ struct averager {
     struct queued_average queue[];
 };
 
-static shmccl_status reduce(const struct average *average, void *data, shmccl_dtype dtype, shmccl_comm *comm,
-                            shmccl_stream stream)
+static shmccl_status reduce(const struct average *average, shmccl_comm *comm, shmccl_stream stream)
 {
+    void *data = average->data;
+    shmccl_dtype dtype = average->dtype;
     if (!average->weighted)
         return shmccl_all_reduce(data, data, average->count, dtype, SHMCCL_AVG, comm, stream);
     shmccl_op scaled_sum;
@@ -44,11 +44,7 @@ static shmccl_status run(const struct averager *averager, const struct average *
         TRY(side_stream_follow_caller(side_stream));
         stream = side_stream_handle(side_stream);
     }
-    if (!average->narrowed)
-        return reduce(average, average->data, average->dtype, averager->comm, stream);
-    TRY(memory_convert(side_stream, average->data, average->narrowed, average->count, SHMCCL_BFLOAT16));
-    TRY(reduce(average, average->narrowed, SHMCCL_BFLOAT16, averager->comm, stream));
-    return memory_convert(side_stream, average->narrowed, average->data, average->count, SHMCCL_FLOAT32);
+    return reduce(average, averager->comm, stream);
 }
 
 /* The last error is thread-local, so the worker's is copied for the caller's thread. */

@@ -15,7 +15,6 @@ struct average {
     void *data;
     size_t count;
     shmccl_dtype dtype;
-    void *narrowed; /* if not NULL, float32 data travels through here as bfloat16 */
     bool weighted;
     double share; /* this rank's part of the total weight */
 };

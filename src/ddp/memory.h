@@ -11,6 +11,3 @@ void memory_free(const struct side_stream *side_stream, void *memory);
 
 /* In order with the caller's own work. */
 shmccl_status memory_zero(const struct side_stream *side_stream, void *memory, size_t bytes);
-/* In order with the collectives: float32 to bfloat16 or the reverse, whichever `to_dtype` is. */
-shmccl_status memory_convert(const struct side_stream *side_stream, const void *from, void *to, size_t count,
-                             shmccl_dtype to_dtype);

@@ -35,7 +35,6 @@ void model_unwrap(shmccl_ddp_model *model)
     averager_destroy(training->averager);
     job_remove_model_comm(&training->model_comm);
     shmccl_comm_destroy(training->comm);
-    memory_free(training->side_stream, training->narrowed);
     memory_free(training->side_stream, training->gradients);
     if (training->side_stream)
         side_stream_destroy(training->side_stream);

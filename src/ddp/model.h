@@ -23,7 +23,6 @@ struct training {
     struct buckets buckets;
     struct side_stream *side_stream; /* NULL on the host */
     void *gradients;
-    void *narrowed; /* room for the largest float32 bucket as bfloat16, if that is how they travel */
 
     /* Both are NULL in a world of one. The job's communicator stays free for the program's own calls. */
     shmccl_comm *comm;

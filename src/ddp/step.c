@@ -38,7 +38,6 @@ static shmccl_status send_next(struct training *training)
         .data = start_of(training, bucket),
         .count = bucket->bytes / shmccl_dtype_size(bucket->dtype),
         .dtype = bucket->dtype,
-        .narrowed = bucket->dtype == SHMCCL_FLOAT32 ? training->narrowed : NULL,
         .weighted = training->weighted,
         .share = training->share,
     };

@@ -1,20 +1,9 @@
 /* Turns a description into a model that can train, on all ranks or on none. */
-#include "base/numbers.h"
 #include "comm/inner.h"
 #include "ddp/memory.h"
 #include "ddp/model.h"
 
 #include <stdlib.h>
-
-static size_t largest_float32_count(const struct buckets *buckets)
-{
-    size_t bytes = 0;
-    for (const struct bucket *bucket = buckets->first; bucket; bucket = bucket->next) {
-        if (bucket->dtype == SHMCCL_FLOAT32)
-            bytes = larger(bytes, bucket->bytes);
-    }
-    return bytes / sizeof(float);
-}
 
 /* The part that needs no other rank. */
 static shmccl_status allocate(shmccl_ddp_model *model)
@@ -34,10 +23,6 @@ static shmccl_status allocate(shmccl_ddp_model *model)
     if (model->stream != SHMCCL_HOST)
         TRY(side_stream_create(model->ddp->device, model->stream, &training->side_stream));
     TRY(memory_allocate(training->side_stream, training->buckets.bytes, &training->gradients));
-    if (model->wire_dtype == SHMCCL_BFLOAT16 && shmccl_ddp_size(model->ddp) > 1) {
-        size_t bytes = largest_float32_count(&training->buckets) * shmccl_dtype_size(SHMCCL_BFLOAT16);
-        TRY(memory_allocate(training->side_stream, bytes, &training->narrowed));
-    }
     return shmccl_ddp_zero_gradients(model);
 }
 
@@ -58,6 +43,8 @@ static shmccl_status set_up(shmccl_ddp_model *model)
     struct training *training = model->training;
     TRY(shmccl_comm_split(ddp->comm, 0, 0, NULL, &training->comm));
     comm_use_full_staging(training->comm);
+    if (model->wire_dtype == SHMCCL_BFLOAT16)
+        comm_narrow_float32(training->comm);
     comm_follow_timeout(training->comm, ddp->comm);
     TRY(job_add_model_comm(ddp, &training->model_comm, training->comm));
     if (training->side_stream)

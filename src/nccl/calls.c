@@ -2,6 +2,8 @@
 #include "nccl/grouping.h"
 #include "nccl/newer_calls.h"
 
+#include <string.h>
+
 static const shmccl_dtype dtypes[] = {
     [ncclInt8] = SHMCCL_INT8,
     [ncclUint8] = SHMCCL_UINT8,
@@ -65,16 +67,23 @@ static ncclResult_t begin_reduction(struct call *call, ncclDataType_t type, nccl
     return grouping_note(acquire(call));
 }
 
-/* NCCL copies bytes: its ranks need not agree on their type, and nor need buffers be aligned to it. */
+/*
+ * NCCL copies bytes: its ranks need not agree on their type, and nor need buffers be aligned to it. Only a
+ * wire that codes bfloat16 has to be told of that type.
+ */
 static ncclResult_t begin_copy(struct call *call, ncclDataType_t type)
 {
     shmccl_dtype dtype = SHMCCL_UINT8;
+    size_t bytes;
     NCCL_TRY(grouping_note(translate_type(call->name, type, &dtype)));
-    call->dtype = SHMCCL_UINT8;
-    if (__builtin_mul_overflow(call->count, shmccl_dtype_size(dtype), &call->count))
+    if (__builtin_mul_overflow(call->count, shmccl_dtype_size(dtype), &bytes))
         return grouping_note(
             result_fail(call->name, ncclInvalidArgument, "the size of count elements overflows"));
-    return grouping_note(acquire(call));
+    NCCL_TRY(grouping_note(acquire(call)));
+    bool is_coded = dtype == SHMCCL_BFLOAT16 && strcmp(shmccl_comm_wire(call->comm->inner), "exact") != 0;
+    call->dtype = is_coded ? dtype : SHMCCL_UINT8;
+    call->count = is_coded ? call->count : bytes;
+    return ncclSuccess;
 }
 
 static ncclResult_t end(const struct call *call, shmccl_status status)

@@ -6,7 +6,7 @@
 #include "plan/walk.h"
 
 struct call {
-    struct signature signature; /* with the plan's algorithm and route */
+    struct signature signature; /* with the plan's algorithm, route and format */
     struct plan plan;
     union factor factor;       /* this rank's, in a scaled sum */
     const void *device_factor; /* if not NULL, the GPU reads the factor here, in the data's type */

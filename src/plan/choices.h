@@ -1,6 +1,8 @@
 /* The algorithms and routes that a plan can name, with their words in the settings. */
 #pragma once
 
+#include "base/coding.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -35,3 +37,4 @@ static inline bool route_has_copies(enum route route)
 static const char *const algorithm_names[] = {"auto", "ring",  "direct", "oneshot",
                                               "cpu",  "pairs", "relay",  NULL};
 static const char *const route_names[] = {"auto", "p2p", "mapped", "memcpy", "mixed", "staged", NULL};
+static const char *const format_names[] = {WIRE_NAMES, "bfloat16"};

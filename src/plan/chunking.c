@@ -57,13 +57,17 @@ static void cut_evenly(size_t bytes, const struct schedule *schedule, bool is_pe
     }
 }
 
-struct chunking chunking_for(const struct chunk_limits *limits, size_t slot_bytes, uint64_t longest)
+struct chunking chunking_for(const struct chunk_limits *limits, struct coding coding, size_t room,
+                             uint64_t longest)
 {
-    size_t most = larger(LINE_BYTES, round_down(smaller(slot_bytes, limits->most), LINE_BYTES));
+    size_t most =
+        larger(LINE_BYTES, smaller(slot_capacity(coding, room), round_down(limits->most, LINE_BYTES)));
     size_t share = divide_up(longest, (size_t)limits->channel_count * limits->round_count);
-    size_t chunk = smaller(most, round_up(larger(share, limits->least), LINE_BYTES));
+    /* With eight blocks or a multiple, each plane of a coded slot starts on a line. */
+    size_t unit = coding.format == FORMAT_EXACT ? LINE_BYTES : KIB;
+    size_t chunk = smaller(most, round_up(larger(share, limits->least), unit));
     return (struct chunking){longest, chunk,
-                             larger(1, smaller(limits->channel_count, divide_up(longest, chunk)))};
+                             larger(1, smaller(limits->channel_count, divide_up(longest, chunk))), coding};
 }
 
 struct chunking call_chunking(struct call *call, const struct schedule *schedule, size_t frame_bytes)
@@ -77,9 +81,14 @@ struct chunking call_chunking(struct call *call, const struct schedule *schedule
     uint64_t longest = 0;
     for (int shard = 0; shard < schedule->size; shard++)
         longest = larger(longest, larger(call->inputs[shard].bytes, call->outputs[shard].bytes));
+    /* Copy engines fetch a batch of coded slots, one from each rank at most, into one frame of device memory.
+     */
+    bool is_fetched = call->plan.format != FORMAT_EXACT && route_has_copies(call->plan.route);
+    size_t slots = is_fetched && schedule->size > schedule->width ? schedule->size : schedule->width;
     /* Ranks that do not know each other's lengths all cut as for a very long call. */
-    struct chunking chunking = chunking_for(&call->plan.chunks, frame_bytes / schedule->width,
-                                            kind_has_common_length(kind) ? longest : INT64_MAX);
+    struct chunking chunking =
+        chunking_for(&call->plan.chunks, (struct coding){call->plan.format, kind.dtype}, frame_bytes / slots,
+                     kind_has_common_length(kind) ? longest : INT64_MAX);
     chunking.longest = longest;
     return chunking;
 }

@@ -24,8 +24,9 @@ static inline size_t route_frame_bytes(enum route route, size_t kernel_frame, bo
                                                     : COPY_SCALE);
 }
 
-/* For shards of up to `longest` bytes, and slots with room for `slot_bytes`. */
-struct chunking chunking_for(const struct chunk_limits *limits, size_t slot_bytes, uint64_t longest);
+/* For shards of up to `longest` bytes, and slots of `room` bytes. */
+struct chunking chunking_for(const struct chunk_limits *limits, struct coding coding, size_t room,
+                             uint64_t longest);
 
 /* Fills in the call's shards, and picks a chunk and a channel count that are the same on all ranks. */
 struct chunking call_chunking(struct call *call, const struct schedule *schedule, size_t frame_bytes);

@@ -17,6 +17,9 @@
 #define CALLS_PER_CHANNEL 2
 #define CALLS_PER_FORK 3
 
+/* A CPU takes about this many times as long to decode and add a source as to add an exact one. */
+#define CODED_ADDING_FACTOR 2
+
 /* A longer call has the same plan, and could overflow. */
 #define LONGEST_SHARD ((uint64_t)1 << 40)
 
@@ -26,6 +29,8 @@ struct model {
     uint64_t up; /* bytes */
     uint64_t down;
     uint64_t hops;
+    uint64_t added; /* by a reducer, in bytes of an exact sum that would take as long */
+    bool is_coded;
 };
 
 static uint64_t time_of(const struct model *model, uint64_t bytes, enum figure rate)
@@ -57,8 +62,10 @@ static uint64_t ll_time(const struct model *model)
 static uint64_t kernel_time(const struct model *model, uint64_t rounds)
 {
     uint64_t trip = model->figures[FIGURE_TRIP];
-    uint64_t transfer = larger(transfer_time(model, FIGURE_WRITE, FIGURE_READ, rounds),
-                               (rounds - 1) * 3 * model->hops * trip);
+    /* A coded reduction also loads one source after another. */
+    uint64_t round_trips = 3 * model->hops + (model->is_coded ? model->workload->size : 0);
+    uint64_t transfer =
+        larger(transfer_time(model, FIGURE_WRITE, FIGURE_READ, rounds), (rounds - 1) * round_trips * trip);
     return (3 * model->hops + 2 + smaller(rounds - 1, FRAME_COUNT)) * trip + transfer +
            transfer / KERNEL_SURCHARGE;
 }
@@ -68,7 +75,9 @@ static uint64_t copies_time(const struct model *model, bool is_mixed, uint64_t p
 {
     const struct workload *workload = model->workload;
     uint64_t copies = workload->size > 2 && !workload->recipe->has_reducers ? 2 : 1;
-    uint64_t operations = copies + model->hops * (is_mixed ? 2 : 2 + copies);
+    /* A kernel codes before the upload. One decodes after the last download, unless it reduces there. */
+    uint64_t codings = model->is_coded ? 1 + (!is_mixed && model->hops > 1) : 0;
+    uint64_t operations = codings + copies + model->hops * (is_mixed ? 2 : 2 + copies);
     uint64_t calls = HEADER_CALLS + parts * operations +
                      channels * (CALLS_PER_CHANNEL + (channels > 1 ? CALLS_PER_FORK : 0));
     uint64_t gaps = (HEADER_CALLS + CALLS_PER_CHANNEL + operations * divide_up(parts, channels)) *
@@ -81,7 +90,7 @@ static uint64_t copies_time(const struct model *model, bool is_mixed, uint64_t p
     if (is_mixed && model->hops > 1)
         transfer += time_of(model, model->up / workload->size, FIGURE_WRITE);
     if (workload->recipe->has_reducers) {
-        uint64_t adding = time_of(model, model->up, FIGURE_CPU);
+        uint64_t adding = time_of(model, model->added, FIGURE_CPU);
         transfer = larger(transfer, adding) + smaller(transfer, adding) / overlapping;
     }
     uint64_t enqueuing = workload->is_captured ? 0 : calls * model->figures[FIGURE_CALL];
@@ -92,12 +101,20 @@ uint64_t cost_predict(const struct figures *figures, const struct workload *work
 {
     const struct traffic *traffic = &workload->recipe->traffic;
     uint64_t shard = smaller(workload->shard_bytes, LONGEST_SHARD);
-    struct model model = {figures->of, workload, shard * shard_count_for(traffic->up, workload->size),
-                          shard * shard_count_for(traffic->down, workload->size), traffic->hops};
+    struct coding coding = {plan->format, workload->dtype};
+    uint64_t up = shard_count_for(traffic->up, workload->size);
+    struct model model = {figures->of,
+                          workload,
+                          slot_bytes(coding, shard) * up,
+                          slot_bytes(coding, shard) * shard_count_for(traffic->down, workload->size),
+                          traffic->hops,
+                          shard * up * (plan->format ? CODED_ADDING_FACTOR : 1),
+                          plan->format != FORMAT_EXACT};
     uint64_t launch = figures->of[FIGURE_CALL];
     if (plan->is_ll)
         return launch + ll_time(&model);
-    struct chunking chunking = chunking_for(&plan->chunks, workload->frame_bytes / workload->size, shard);
+    struct chunking chunking =
+        chunking_for(&plan->chunks, coding, workload->frame_bytes / workload->size, shard);
     uint64_t parts = larger(1, divide_up(shard, chunking.chunk));
     if (route_has_copies(plan->route))
         return launch + copies_time(&model, plan->route == ROUTE_MIXED, parts, chunking.channel_count);

@@ -15,6 +15,7 @@ struct workload {
     uint64_t shard_bytes;
     size_t frame_bytes; /* of the plan's route */
     bool is_captured;
+    shmccl_dtype dtype;
 };
 
 /* In nanoseconds. It uses no floating point, whose mode may differ between ranks. */

@@ -18,7 +18,7 @@ struct draft {
     struct operand operands[MOST_OPERANDS(SHMCCL_MAX_RANKS)];
 };
 
-#define NO_OPERAND ((struct operand){OPERAND_NONE, 0, 0, 0, 0})
+#define NO_OPERAND ((struct operand){OPERAND_NONE, 0, 0, 0})
 #define INPUT(shard) ((struct operand){OPERAND_INPUT, .index = (shard)})
 #define OUTPUT(shard) ((struct operand){OPERAND_OUTPUT, .index = (shard)})
 #define PEER_SLOT(writer, slot) ((struct operand){OPERAND_SLOT, (writer), .index = (slot)})

@@ -37,10 +37,9 @@ struct memory_map {
 /* A resolved operand. */
 struct location {
     char *address;
-    uint32_t bytes;
+    uint32_t bytes; /* of a coded slot, its fixed part */
     uint8_t kind;
     uint8_t rank;
-    uint8_t format;
     uint8_t place; /* of a slot */
 };
 
@@ -51,16 +50,6 @@ struct locations {
     struct location destinations[SHMCCL_MAX_GPU_RANKS + 1];
 };
 
-/* The room that `bytes` of a caller's buffer take in a slot. */
-HOST_DEVICE uint32_t slot_bytes(enum slot_format format, uint32_t bytes)
-{
-    switch (format) {
-    case FORMAT_EXACT:
-        return bytes;
-    }
-    __builtin_unreachable();
-}
-
 HOST_DEVICE enum slot_place slot_place(const struct inboxes *inboxes, int peer)
 {
     return inboxes && inboxes->peers & rank_bit(peer) ? PLACE_INBOX : PLACE_OUTBOX;
@@ -70,7 +59,7 @@ HOST_DEVICE struct location operand_resolve(const struct walk *walk, const struc
                                             const struct memory_map *map, int index)
 {
     struct operand operand = walk_operand(walk, move, index);
-    struct location location = {NULL, move->bytes, operand.kind, operand.rank, operand.format, PLACE_OUTBOX};
+    struct location location = {NULL, move->bytes, operand.kind, operand.rank, PLACE_OUTBOX};
     if (operand.kind != OPERAND_SLOT) {
         char *buffer = operand.kind == OPERAND_INPUT ? (char *)map->input : map->output;
         location.address = buffer + walk_shard(walk, operand).offset + move->offset;
@@ -84,15 +73,15 @@ HOST_DEVICE struct location operand_resolve(const struct walk *walk, const struc
         outboxes = map->reducer_outboxes;
         position.outbox -= walk->schedule.size;
     }
-    enum slot_format format = (enum slot_format)operand.format;
-    location.bytes = slot_bytes(format, move->bytes);
+    location.bytes = slot_bytes(walk->coding, move->bytes);
     location.place = slot_place(map->inboxes, operand.rank);
-    location.address = location.place == PLACE_OUTBOX ? outboxes.first + position.outbox * outboxes.stride
-                       : is_source                    ? map->inboxes->local[operand.rank]
-                                                      : map->inboxes->remote[operand.rank];
+    location.address = !map->inboxes || location.place == PLACE_OUTBOX
+                           ? outboxes.first + position.outbox * outboxes.stride
+                       : is_source ? map->inboxes->local[operand.rank]
+                                   : map->inboxes->remote[operand.rank];
     location.address +=
         (walk->channel_index * walk->schedule.frame_count + position.frame) * outboxes.frame_bytes +
-        (uint64_t)position.slot * slot_bytes(format, walk->chunk);
+        (uint64_t)position.slot * slot_stride(walk->coding, walk->chunk);
     return location;
 }
 

@@ -1,6 +1,7 @@
 /* A plan says how a call runs. It is the same on all ranks. */
 #pragma once
 
+#include "base/coding.h"
 #include "plan/choices.h"
 
 #include <stdbool.h>
@@ -31,6 +32,7 @@ struct plan {
     enum algorithm algorithm;
     enum route route;
     bool is_ll; /* low latency: the input travels with the header or with its flags, and no schedule runs */
+    enum slot_format format;
     struct chunk_limits chunks;
     struct waiting waiting;
     const char *algorithm_reason; /* each can follow "because" */

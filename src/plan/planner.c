@@ -2,6 +2,7 @@
 
 #include "plan/chunking.h"
 #include "plan/cost.h"
+#include "plan/wire.h"
 
 /* For the host and for P2P; docs/performance.md explains them. In oneshot a rank reads the message once for
  * each rank. */
@@ -23,6 +24,8 @@ struct query {
     int size;
     const struct fabric *fabric;
     const struct settings *settings;
+    enum slot_format format;
+    bool is_algorithm_tuned; /* that of the settings is from SHMCCL_TUNE */
 };
 
 static bool all_pairs_have_p2p(const struct query *query)
@@ -69,8 +72,10 @@ static bool has_p2p_for(const struct query *query, const struct recipe *recipe)
 static bool can_serve(const struct query *query, enum algorithm algorithm)
 {
     const struct recipe *recipe = recipe_of(query, algorithm);
-    /* Only raw inputs can be scaled by their own rank's factor. */
-    if (!recipe || (recipe->forms_partial_sums && query->kind.op == OP_SCALED_SUM))
+    /* Only raw inputs can be scaled by their own rank's factor, and a lossy format would round at each hop.
+     */
+    if (!recipe ||
+        (recipe->forms_partial_sums && (query->kind.op == OP_SCALED_SUM || format_is_lossy(query->format))))
         return false;
     /* Reducers read the copy engines' slots, and must hear of each call from the host. */
     return !recipe->has_reducers ||
@@ -88,8 +93,8 @@ static bool may_be_ll(const struct query *query)
 {
     const struct settings *settings = query->settings;
     uint64_t bytes = query->input_bytes;
-    if (query->kind.is_uneven || !allows(settings->algorithm, ALGORITHM_ONESHOT) ||
-        (settings->piece && bytes > settings->piece))
+    if (query->kind.is_uneven || query->format != FORMAT_EXACT ||
+        !allows(settings->algorithm, ALGORITHM_ONESHOT) || (settings->piece && bytes > settings->piece))
         return false;
     if (!query->fabric)
         return bytes <= HOST_LL_BYTES && bytes * query->size <= HOST_LL_READ_BYTES;
@@ -99,19 +104,36 @@ static bool may_be_ll(const struct query *query)
            (bytes * query->size <= GPU_LL_READ_BYTES || !all_pairs_have_p2p(query));
 }
 
+static bool must_be_oneshot(const struct query *query)
+{
+    return format_has_scales(query->format) && query->size == 2 && can_serve(query, ALGORITHM_ONESHOT);
+}
+
+/* oneshot codes a sum's terms, and the others its result too. That changes the bits, so no timing may choose.
+ */
+static bool keeps_codings(const struct query *query, enum algorithm algorithm)
+{
+    return !format_has_scales(query->format) || (algorithm == ALGORITHM_ONESHOT) == must_be_oneshot(query);
+}
+
 static bool is_algorithm_forced(const struct query *query)
 {
-    return query->settings->algorithm != ALGORITHM_AUTO && can_serve(query, query->settings->algorithm);
+    enum algorithm algorithm = query->settings->algorithm;
+    return algorithm != ALGORITHM_AUTO && can_serve(query, algorithm) &&
+           (!query->is_algorithm_tuned || keeps_codings(query, algorithm));
 }
 
 static struct plan make_plan(const struct query *query, enum algorithm algorithm, enum route route,
                              const char *algorithm_reason, const char *route_reason)
 {
     bool is_route_forced = route != ROUTE_AUTO && route == query->settings->route;
-    return (struct plan){
-        algorithm, route, .chunks = chunk_limits_for(route, query->kind.collective, query->settings->piece),
-        .algorithm_reason = is_algorithm_forced(query) ? "SHMCCL_ALGO asks for it" : algorithm_reason,
-        .route_reason = is_route_forced ? "SHMCCL_ROUTE asks for the route" : route_reason};
+    return (struct plan){algorithm,
+                         route,
+                         .format = query->format,
+                         .chunks = chunk_limits_for(route, query->kind.collective, query->settings->piece),
+                         .algorithm_reason =
+                             is_algorithm_forced(query) ? "SHMCCL_ALGO asks for it" : algorithm_reason,
+                         .route_reason = is_route_forced ? "SHMCCL_ROUTE asks for the route" : route_reason};
 }
 
 /* ---- Over P2P. Partial sums change the bits, so only fixed rules may choose them. ---- */
@@ -182,9 +204,12 @@ static uint64_t predict(const struct query *query, const struct plan *plan)
     bool has_shards = recipe->splits_buffer || traits->input.per_rank || traits->output.per_rank;
     size_t frame_bytes = query->fabric->kernel_frame_bytes;
     frame_bytes = frame_bytes ? frame_bytes : kernel_frame_bytes(query->size, query->settings);
-    struct workload workload = {recipe, query->size, divide_up(query->bytes, has_shards ? query->size : 1),
+    struct workload workload = {recipe,
+                                query->size,
+                                divide_up(query->bytes, has_shards ? query->size : 1),
                                 route_frame_bytes(plan->route, frame_bytes, query->kind.is_captured),
-                                query->kind.is_captured};
+                                query->kind.is_captured,
+                                query->kind.dtype};
     return cost_predict(figures_of(query), &workload, plan);
 }
 
@@ -193,7 +218,7 @@ static bool may_choose_algorithm(const struct query *query, enum algorithm algor
     if (is_algorithm_forced(query))
         return algorithm == query->settings->algorithm;
     const struct recipe *recipe = recipe_of(query, algorithm);
-    return can_serve(query, algorithm) && recipe->traffic.hops > 0 &&
+    return can_serve(query, algorithm) && keeps_codings(query, algorithm) && recipe->traffic.hops > 0 &&
            (!recipe->has_reducers || figures_of(query)->of[FIGURE_CPU] > 0);
 }
 
@@ -296,18 +321,39 @@ static struct plan plan_for_gpus(const struct query *query)
                                                                                                     : plan;
 }
 
+static struct plan plan_for_cpus(const struct query *query)
+{
+    if (query->kind.collective == COLLECTIVE_BARRIER || may_be_ll(query))
+        return plan_ll(query);
+    bool is_oneshot = must_be_oneshot(query);
+    enum algorithm usual = is_oneshot ? ALGORITHM_ONESHOT : ALGORITHM_DIRECT;
+    return make_plan(query, is_algorithm_forced(query) ? query->settings->algorithm : usual,
+                     query->fabric ? ROUTE_STAGED : ROUTE_AUTO,
+                     is_oneshot ? "two ranks need to code a sum only once" : "it writes each byte only once",
+                     query->fabric ? "no other route is proven" : NULL);
+}
+
+static struct plan plan_in_format(const struct query *query)
+{
+    return query->fabric && !query->fabric->is_staged ? plan_for_gpus(query) : plan_for_cpus(query);
+}
+
+static bool stays_on_p2p(const struct query *query, const struct plan *plan)
+{
+    return plan->route == ROUTE_P2P &&
+           (all_pairs_have_p2p(query) || !recipe_of(query, plan->algorithm)->uses_pairs);
+}
+
+/* The exact plan tells whether the call would go through host memory at all. */
 static struct plan choose(const struct query *query)
 {
     const struct fabric *fabric = query->fabric;
-    struct plan plan;
-    if (fabric && !fabric->is_staged)
-        plan = plan_for_gpus(query);
-    else if (query->kind.collective == COLLECTIVE_BARRIER || may_be_ll(query))
-        plan = plan_ll(query);
-    else
-        plan = make_plan(query, is_algorithm_forced(query) ? query->settings->algorithm : ALGORITHM_DIRECT,
-                         fabric ? ROUTE_STAGED : ROUTE_AUTO, "it writes each byte only once",
-                         fabric ? "no other route is proven" : NULL);
+    struct plan plan = plan_in_format(query);
+    struct query coded = *query;
+    coded.format = wire_choose(query->kind, stays_on_p2p(query, &plan) ? 0 : query->bytes, query->size,
+                               fabric, query->settings);
+    if (coded.format != FORMAT_EXACT)
+        plan = plan_in_format(&coded);
     if (fabric)
         plan.waiting =
             fabric_choose_waiting(fabric, query->size, query->settings, plan.route, query->kind.is_captured);
@@ -334,6 +380,7 @@ static struct plan choose_tuned(struct query query, const struct tuned_range *ra
     const struct settings *settings = query.settings;
     struct settings tuned = *settings;
     tuned.algorithm = settings->algorithm ? settings->algorithm : range->algorithm;
+    query.is_algorithm_tuned = !settings->algorithm;
     tuned.route = settings->route ? settings->route : range->route;
     tuned.piece = settings->piece ? settings->piece : range->piece;
     query.settings = &tuned;
@@ -385,6 +432,19 @@ struct plan plan_choose_for_messages(int size, const struct fabric *fabric, cons
     return plan;
 }
 
+/*
+ * One end of a message may be captured and the other not, so both go by the eager plan. Only the kernel codes
+ * messages, so they stay exact where that plan has the copy engines move them.
+ */
+enum slot_format plan_format_for_message(shmccl_dtype dtype, uint64_t bytes, int rank, int peer, int size,
+                                         const struct fabric *fabric, const struct settings *settings)
+{
+    enum route route = plan_choose_for_messages(size, fabric, settings, false).route;
+    bool is_mapped = route == ROUTE_MAPPED || (route == ROUTE_P2P && !(fabric->p2p[rank] & rank_bit(peer)));
+    return wire_choose((struct call_kind){COLLECTIVE_BROADCAST, .dtype = dtype}, is_mapped ? bytes : 0, size,
+                       fabric, settings);
+}
+
 /* Whether the range's largest call with less input than `below` is LL. If so, its smaller calls are too. */
 static bool is_range_ll_below(const struct tuned_range *range, size_t below, int size,
                               const struct settings *settings)
@@ -416,8 +476,9 @@ size_t plan_ll_below(int size, const struct settings *settings)
 
 struct phrase plan_describe(const struct plan *plan)
 {
-    return phrase_format("%s over %s, because %s%s%s", algorithm_names[plan->algorithm],
+    return phrase_format("%s over %s%s%s, because %s%s%s", algorithm_names[plan->algorithm],
                          plan->route == ROUTE_AUTO ? "host" : route_names[plan->route],
+                         plan->format ? " as " : "", plan->format ? format_names[plan->format] : "",
                          plan->algorithm_reason, plan->route_reason ? "; " : "",
                          plan->route_reason ? plan->route_reason : "");
 }

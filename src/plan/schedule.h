@@ -26,16 +26,10 @@ enum operand_kind {
     OPERAND_SLOT    /* staging memory that one rank writes and others read */
 };
 
-/* How a slot stores its elements. */
-enum slot_format {
-    FORMAT_EXACT /* as the caller's buffers do */
-};
-
 struct operand {
     uint8_t kind;
     uint8_t rank;      /* the writer of a source slot, or a reader of a destination slot; else this rank */
     uint8_t index;     /* of the shard, or of the slot among its writer's */
-    uint8_t format;    /* of a slot */
     uint16_t position; /* that peer's progress after its own step on the slot, from the start of the round */
 };
 
@@ -49,6 +43,7 @@ struct step {
     uint8_t phase; /* its lag in the recipe, which a serial schedule drops */
     uint8_t batch; /* the index of its batch's first step */
     bool reduces;
+    bool has_slot; /* in its recipe, even if nobody reads it */
     bool finishes; /* the result is complete, so an average is divided here */
 };
 

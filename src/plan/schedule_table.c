@@ -60,6 +60,7 @@ static void link_step(const struct builder *builder, struct step *step, struct o
         operands[schedule->operand_count++] = operand;
     }
     struct operand slot = drafted[0];
+    step->has_slot = slot.kind == OPERAND_SLOT;
     for (slot.rank = 0; slot.kind == OPERAND_SLOT && slot.rank < builder->participants; slot.rank++) {
         slot.position = builder->reads_mine_at[slot.rank][slot.index];
         if (slot.position)

@@ -1,5 +1,6 @@
 #include "plan/settings.h"
 
+#include "base/coding.h"
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/parse.h"
@@ -14,6 +15,7 @@
 const char *const simd_names[] = {"auto", "portable", "avx2", "avx512", NULL};
 static const char *const on_failure_names[] = {"drain", "stop", NULL};
 static const char *const log_names[] = {"off", "warn", "info", "debug", NULL};
+static const char *const wire_names[] = {WIRE_NAMES, NULL};
 static const char *const sharing_names[] = {"gated", "spin", NULL};
 
 const struct setting setting_table[] = {
@@ -46,6 +48,10 @@ const struct setting setting_table[] = {
      "takes "
      "typical ones.",
      FIELD(link), .shared = true},
+    {"WIRE", SETTING_CHOICE, "exact",
+     "How calls above 256 KiB are coded in host memory. lossless keeps every bit; int8 and int4 round the "
+     "sums of floats.",
+     FIELD(wire), .choices = wire_names, .shared = true},
     {"SIMD", SETTING_CHOICE, "auto",
      "The instructions that reduce host buffers. auto times AVX-512 against AVX2 where a CPU has both.",
      FIELD(simd), .choices = simd_names},
@@ -229,6 +235,7 @@ shmccl_status settings_resolve(const shmccl_config *config, struct settings *set
 {
     static const shmccl_config empty;
     config = config ? config : &empty;
+    *settings = (struct settings){0};
     for (size_t index = 0; index < setting_count; index++) {
         const struct setting *setting = &setting_table[index];
         char variable[64];

@@ -38,9 +38,11 @@ struct settings {
     uint64_t piece; /* 0 leaves it to the library */
     struct tuning tuning;
     struct link_setting link;
+    uint64_t wire; /* enum slot_format */
     uint64_t simd;
     uint64_t on_failure;
     uint64_t is_timeout_from_config; /* then the variable has no effect */
+    uint64_t narrows_float32;        /* its sums travel as bfloat16 where `wire` leaves them exact */
 };
 
 enum setting_kind {

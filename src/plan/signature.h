@@ -1,6 +1,7 @@
 /* A collective's arguments, in the form in which the ranks compare them. */
 #pragma once
 
+#include "base/coding.h"
 #include "base/text.h"
 #include "base/types.h"
 #include "plan/choices.h"
@@ -43,6 +44,7 @@ struct call_kind {
     enum algorithm algorithm;
     enum route route;
     bool is_captured;
+    enum slot_format format;
 };
 
 #ifndef __cplusplus
@@ -64,11 +66,12 @@ static inline bool collective_has_root(enum collective collective)
     return collective_traits[collective].input.root_only || collective_traits[collective].output.root_only;
 }
 
-/* In a header the kind is one word: X(field, first bit, bits). The bits from 40 up are free. */
-#define EACH_KIND_FIELD(X) \
-    X(collective, 0, 6)    \
-    X(dtype, 6, 6)         \
-    X(op, 12, 6) X(root, 18, 8) X(is_uneven, 26, 1) X(algorithm, 27, 6) X(route, 33, 6) X(is_captured, 39, 1)
+/* In a header the kind is one word: X(field, first bit, bits). The bits from 43 up are free. */
+/* clang-format off */
+#define EACH_KIND_FIELD(X)                                                                  \
+    X(collective, 0, 6) X(dtype, 6, 6) X(op, 12, 6) X(root, 18, 8) X(is_uneven, 26, 1)      \
+    X(algorithm, 27, 6) X(route, 33, 6) X(is_captured, 39, 1) X(format, 40, 3)
+/* clang-format on */
 
 static inline uint64_t kind_encode(struct call_kind kind)
 {

@@ -16,7 +16,7 @@
  */
 #pragma once
 
-#include "base/numbers.h"
+#include "base/coding.h"
 #include "plan/schedule.h"
 
 /* A kernel has this few blocks, so that the backward pass keeps the GPU. */
@@ -45,7 +45,8 @@ struct channel {
 struct chunking {
     uint64_t longest; /* the bytes of this rank's longest shard */
     uint32_t chunk;   /* the bytes of a shard that a step moves */
-    uint32_t channel_count;
+    uint16_t channel_count;
+    struct coding coding;
 };
 
 struct walk {
@@ -57,6 +58,7 @@ struct walk {
     uint64_t rounds;
     uint32_t chunk;
     uint32_t channel_index;
+    struct coding coding;
     uint64_t position; /* tick * TICK_POSITIONS + index, of the next step to consider */
 };
 
@@ -82,7 +84,8 @@ HOST_DEVICE struct walk walk_begin(struct schedule schedule, const struct span *
     uint64_t start = (uint64_t)chunking.chunk * channel_index;
     uint64_t stride = (uint64_t)chunking.chunk * chunking.channel_count;
     uint64_t rounds = chunking.longest > start ? divide_up(chunking.longest - start, stride) : 0;
-    struct walk walk = {schedule, inputs, outputs, channel, stride, rounds, chunking.chunk, channel_index, 0};
+    struct walk walk = {schedule, inputs,         outputs,       channel,         stride,
+                        rounds,   chunking.chunk, channel_index, chunking.coding, 0};
     return walk;
 }
 
@@ -124,6 +127,27 @@ HOST_DEVICE bool walk_find(struct walk *walk, struct move *move)
         return true;
     }
     return false;
+}
+
+/* Where a move that reads this rank's input, or reduces, begins in that input. */
+HOST_DEVICE uint64_t walk_offset(const struct walk *walk, const struct move *move)
+{
+    return walk_shard(walk, move->step->length).offset + move->offset;
+}
+
+/* Of an average. */
+HOST_DEVICE int walk_divisor(const struct walk *walk, const struct move *move)
+{
+    return move->step->finishes ? walk->schedule.size : 1;
+}
+
+/*
+ * Whether a reduction's result is coded, for this rank's own output too, so that all ranks get the same bits.
+ * As bfloat16 it always is, since shmccl_ddp_set_wire_dtype promises such values.
+ */
+HOST_DEVICE bool walk_codes_result(const struct walk *walk, const struct move *move)
+{
+    return move->step->has_slot || walk->coding.format == FORMAT_BFLOAT16;
 }
 
 /* Passes the move just found. Returns the progress to signal for it. */

@@ -8,6 +8,7 @@
 #include "support/device.h"
 #include "support/random.h"
 #include "support/reference.h"
+#include "support/wire_reference.h"
 
 enum collective {
     ALL_REDUCE,
@@ -52,6 +53,7 @@ struct call {
     bool is_rough;
     /* May change an element's bits; NULL changes none. */
     uint64_t (*adjust)(const struct call *call, int from, size_t index, uint64_t bits);
+    struct wire wire; /* what the communicator's setting is expected to do to a sum */
 
     bool has_offsets;    /* uneven shards lie in reverse order with gaps, instead of back to back */
     bool root_is_empty;  /* uneven shards from and for rank `root` are empty */
@@ -77,7 +79,8 @@ void call_recv_layout(const struct call *call, int size, int rank, struct layout
 uint64_t call_input(const struct call *call, int size, int from, int to, size_t index);
 double call_factor(const struct call *call, int rank);
 
-/* Picks every field at random, except `is_rough`, `adjust` and `memory`. Small counts are likelier. */
+/* Picks every field at random, except `is_rough`, `adjust`, `wire` and `memory`. Small counts are likelier.
+ */
 struct call call_draw(struct random *random, int size, size_t most_bytes);
 
 /*

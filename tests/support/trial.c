@@ -1,5 +1,7 @@
 #include "support/trial.h"
 
+#include "base/numbers.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -81,6 +83,33 @@ static void expect_copies(const struct trial *trial, char *expected)
     }
 }
 
+/* For the block that starts at element `first` of this rank's result. */
+static void expect_coded_block(const struct trial *trial, struct operation operation, size_t first,
+                               char *expected)
+{
+    const struct call *call = &trial->call;
+    int size = trial->rank.size, rank = trial->rank.index;
+    size_t count = smaller(WIRE_BLOCK, trial->recv_layout.total - first);
+    size_t in_input = first + (trial->traits->sends_shards ? trial->send_layout.offsets[rank] : 0);
+    uint64_t terms[WIRE_BLOCK][SHMCCL_MAX_RANKS];
+    double values[WIRE_BLOCK] = {0};
+    for (int from = 0; from < size; from++) {
+        for (size_t index = 0; index < count; index++)
+            values[index] = element_to_number(call->dtype, call_input(call, size, from, rank, first + index));
+        wire_round_trip(call->wire, call->dtype, from, in_input, values);
+        for (size_t index = 0; index < count; index++)
+            terms[index][from] = element_from_number(SHMCCL_FLOAT32, values[index]);
+    }
+    operation.dtype = SHMCCL_FLOAT32;
+    for (size_t index = 0; index < count; index++)
+        values[index] = element_to_number(SHMCCL_FLOAT32, reference_reduce(&operation, terms[index], size));
+    if (call->wire.codes_result)
+        wire_round_trip(call->wire, call->dtype, WIRE_RESULT, in_input, values);
+    for (size_t index = 0; index < count; index++)
+        element_set(call->dtype, expected, trial->recv_start + first + index,
+                    element_from_number(call->dtype, values[index]));
+}
+
 static void expect_reduction(const struct trial *trial, char *expected)
 {
     const struct call *call = &trial->call;
@@ -89,7 +118,9 @@ static void expect_reduction(const struct trial *trial, char *expected)
     for (int from = 0; from < size; from++)
         factors[from] = call_factor(call, from);
     struct operation operation = {call->dtype, call->op, size, factors};
-    for (size_t index = 0; index < trial->recv_layout.total; index++) {
+    for (size_t first = 0; call->wire.steps && first < trial->recv_layout.total; first += WIRE_BLOCK)
+        expect_coded_block(trial, operation, first, expected);
+    for (size_t index = 0; !call->wire.steps && index < trial->recv_layout.total; index++) {
         uint64_t inputs[SHMCCL_MAX_RANKS];
         for (int from = 0; from < size; from++)
             inputs[from] = call_input(call, size, from, trial->rank.index, index);

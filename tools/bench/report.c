@@ -91,10 +91,10 @@ static json_t *report_timing(struct report *report, const struct operation *oper
         else
             printf("  %6s", "N/A");
     }
-    return json_pack("{sf sf sf so sI s[ff]}", "time_us", timing->seconds * 1e6, "algbw", algorithm, "busbw",
-                     bus, "wrong", is_checked ? json_integer(timing->wrong) : json_null(), "iterations",
-                     (json_int_t)timing->iterations, "hop_us", timing->barrier_seconds[0] * 1e6,
-                     timing->barrier_seconds[1] * 1e6);
+    return json_pack("{sf sf sf so sI s[ff] so?}", "time_us", timing->seconds * 1e6, "algbw", algorithm,
+                     "busbw", bus, "wrong", is_checked ? json_integer(timing->wrong) : json_null(),
+                     "iterations", (json_int_t)timing->iterations, "hop_us", timing->barrier_seconds[0] * 1e6,
+                     timing->barrier_seconds[1] * 1e6, "error", is_checked ? json_real(timing->error) : NULL);
 }
 
 void report_row(struct report *report, const struct row *row)
@@ -117,12 +117,21 @@ void report_row(struct report *report, const struct row *row)
     json_t *out_of_place = report_timing(report, operation, &row->timings[OUT_OF_PLACE]);
     json_t *in_place = report_timing(report, operation, &row->timings[IN_PLACE]);
     struct phrase plan = library->explain ? library->explain(operation) : (struct phrase){""};
+    const struct timing *measured =
+        &row->timings[row->timings[OUT_OF_PLACE].iterations ? OUT_OF_PLACE : IN_PLACE];
+    /* The patterns' exponents lie close together, so a lossless slot has no spill. */
+    uint64_t wire_bytes = slot_bytes((struct coding){measured->format, operation->dtype}, bytes);
     json_array_append_new(report->rows,
-                          json_pack("{ss sI sI ss ss si ss? so so}", "collective", traits->name, "size",
+                          json_pack("{ss sI sI ss ss si ss? ss sI so so}", "collective", traits->name, "size",
                                     (json_int_t)bytes, "count", (json_int_t)operation->count, "type", type,
-                                    "redop", op, "root", root, "plan", *plan.text ? plan.text : NULL,
+                                    "redop", op, "root", root, "plan", *plan.text ? plan.text : NULL, "wire",
+                                    format_names[measured->format], "wire_bytes", (json_int_t)wire_bytes,
                                     "out_of_place", out_of_place, "in_place", in_place));
     if (prints_table(report)) {
+        if (measured->format != FORMAT_EXACT)
+            printf("  # %s: %" PRIu64 " B", format_names[measured->format], wire_bytes);
+        if (format_is_lossy(measured->format) && report->request->method.checks > 0)
+            printf(", error %.2g", measured->error);
         putchar('\n');
         fflush(stdout);
     }

@@ -139,6 +139,8 @@ static shmccl_status run_ranks(void *data)
     shmccl_config *config;
     TRY(shmccl_config_create(&config));
     TRY(shmccl_config_set_default(config, "log", "off"));
+    /* The errors of a lossy wire would hide those of a link. */
+    TRY(shmccl_config_set(config, "wire", "exact"));
     if (test_job->avoids_p2p)
         TRY(shmccl_config_set(config, "p2p", "off"));
     return spawn_run(&(struct spawn){test_job->size, test_job->uses_gpu, config, run_rank, test_job});

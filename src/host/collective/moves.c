@@ -1,7 +1,35 @@
 #include "host/collective/moves.h"
 
 #include "base/clock.h"
+#include "host/reduce/coded.h"
 #include "plan/chunking.h"
+
+__attribute__((noinline)) static void execute_coded(const struct reduce_table *table, shmccl_op op,
+                                                    const union factor *factors, uint64_t sequence,
+                                                    const struct walk *walk, const struct move *move,
+                                                    const struct locations *locations)
+{
+    uint64_t offset = walk_offset(walk, move);
+    struct coded_move coded = {walk->coding,
+                               move->bytes,
+                               locations->source_count,
+                               .reduces = move->step->reduces,
+                               op,
+                               walk_divisor(walk, move),
+                               factors,
+                               walk_codes_result(walk, move),
+                               noise_seed(walk->coding, sequence, RESULT_CODER, offset)};
+    for (int index = 0; index < locations->source_count; index++) {
+        const struct location *from = &locations->sources[index];
+        coded.sources[index] = (struct coded_source){from->address, from->kind == OPERAND_SLOT,
+                                                     noise_seed(walk->coding, sequence, from->rank, offset)};
+    }
+    for (int index = 0; index < locations->destination_count; index++) {
+        const struct location *to = &locations->destinations[index];
+        *(to->kind == OPERAND_SLOT ? &coded.slot : &coded.output) = to->address;
+    }
+    coded_move_run(table, &coded);
+}
 
 void move_execute(const struct reduce_table *table, struct call_kind kind, struct lane lane,
                   uint64_t sequence, const struct walk *walk, const struct move *move,
@@ -9,24 +37,27 @@ void move_execute(const struct reduce_table *table, struct call_kind kind, struc
 {
     const struct location *destinations = locations->destinations;
     int count = locations->destination_count;
-    for (int index = 0; index < count && !move->step->reduces; index++)
-        table->copy(destinations[index].address, locations->sources[0].address, destinations[index].bytes);
-    if (!move->step->reduces || count == 0)
-        return;
     const void *sources[SHMCCL_MAX_RANKS];
     union factor factors[SHMCCL_MAX_RANKS];
-    for (int index = 0; index < locations->source_count; index++) {
+    for (int index = 0; index < locations->source_count && move->step->reduces; index++) {
         sources[index] = locations->sources[index].address;
         /* A peer's header precedes its data, so its factor is there. */
         if (kind.op == OP_SCALED_SUM)
             factors[index].bits =
                 word_load(&lane_header(lane, locations->sources[index].rank, sequence)->factor);
     }
-    reduce_run(table, kind.dtype, kind.op,
-               &(struct reduction){sources, locations->source_count, destinations[count - 1].address,
-                                   count > 1 ? destinations[0].address : NULL,
-                                   move->bytes >> __builtin_ctzll(dtype_size(kind.dtype)),
-                                   move->step->finishes ? walk->schedule.size : 1, factors});
+    if (count > 0 && kind.format != FORMAT_EXACT)
+        execute_coded(table, kind.op, factors, sequence, walk, move, locations);
+    else if (count > 0 && move->step->reduces)
+        reduce_run(table, kind.dtype, kind.op,
+                   &(struct reduction){sources, locations->source_count, destinations[count - 1].address,
+                                       count > 1 ? destinations[0].address : NULL,
+                                       move->bytes >> __builtin_ctzll(dtype_size(kind.dtype)),
+                                       walk_divisor(walk, move), factors});
+    else
+        for (int index = 0; index < count; index++)
+            table->copy(destinations[index].address, locations->sources[0].address,
+                        destinations[index].bytes);
 }
 
 static bool is_met(struct host *host, struct wait_target wait)
@@ -56,8 +87,9 @@ static bool fuse_with_next(struct host *host, const struct move *move, const str
     struct move next;
     struct wait_target unmet;
     if (host->map.placement.placement != PLACEMENT_REPLY || move->step->reduces ||
-        locations->destination_count != 1 || !walk_find(&host->walk, &next) || next.step->reduces ||
-        next.step->destination_count != 1 || next.bytes != move->bytes)
+        host->walk.coding.format != FORMAT_EXACT || locations->destination_count != 1 ||
+        !walk_find(&host->walk, &next) || next.step->reduces || next.step->destination_count != 1 ||
+        next.bytes != move->bytes)
         return false;
     char *slot = locations->sources[0].address;
     if (operand_resolve(&host->walk, &next, &host->map, 1).address != slot || !is_ready(host, &next, &unmet))

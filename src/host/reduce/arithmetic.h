@@ -13,8 +13,7 @@
 #define LANES(type) __typeof__(__typeof__(type) __attribute__((vector_size(VECTOR_BYTES))))
 
 typedef LANES(uint64_t) vector;
-typedef LANES(uint32_t) words;
-typedef LANES(int32_t) signed_words;
+typedef LANES(uint32_t) word_lanes;
 typedef LANES(float) floats;
 
 FOLDED vector choose(vector mask, vector where_set, vector where_clear)

@@ -1,4 +1,5 @@
-/* The reductions for AVX-512 F, BW, DQ and VL. The build enables those instructions for this file alone. */
+/* The reductions for AVX-512 F, BW, DQ and VL, with F16C. The build enables those instructions for this file
+ * alone. */
 #include "host/reduce/reduce.h"
 
 #ifdef __x86_64__

@@ -17,7 +17,7 @@ struct widened {
 #define HIGH_HALF 0xffff0000U
 
 /* The low half of each word of `low`, beside the high half of each word of `high`. */
-FOLDED vector join_halves(words low, words high)
+FOLDED vector join_halves(word_lanes low, word_lanes high)
 {
 #ifdef JOIN_HALVES
     return (vector)JOIN_HALVES(low, high);
@@ -32,7 +32,7 @@ FOLDED vector join_halves(words low, words high)
  */
 FOLDED vector narrow_bfloat16(struct widened values)
 {
-    words first = (words)values.first, second = (words)values.second;
+    word_lanes first = (word_lanes)values.first, second = (word_lanes)values.second;
     LANES(uint16_t) kept = (LANES(uint16_t))join_halves(first >> 16, second);
     LANES(uint16_t) dropped = (LANES(uint16_t))join_halves(first, second << 16);
 #ifdef SUBTRACT_TO_ZERO
@@ -73,7 +73,7 @@ FOLDED struct widened widen(shmccl_dtype dtype, vector stored)
     if (dtype == SHMCCL_BOOL)
         values.first = (vector)(((LANES(uint8_t))stored != 0) & 1);
     if (dtype == SHMCCL_BFLOAT16)
-        return (struct widened){(vector)((words)stored << 16), (vector)((words)stored & HIGH_HALF)};
+        return (struct widened){(vector)((word_lanes)stored << 16), (vector)((word_lanes)stored & HIGH_HALF)};
 #ifdef FLOAT16_WIDEN
     if (dtype == SHMCCL_FLOAT16)
         return (struct widened){(vector)FLOAT16_WIDEN(stored, 0), (vector)FLOAT16_WIDEN(stored, 1)};

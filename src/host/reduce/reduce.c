@@ -32,13 +32,13 @@ static const struct reduce_table *find_wide(enum simd simd)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     bool has_avx2 = __builtin_cpu_supports("avx2") && has_f16c();
-    bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+    bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    if (simd == SIMD_AUTO && has_avx512 && has_avx2) {
+    if (simd == SIMD_AUTO && has_avx512) {
         pthread_once(&once, time_wide);
         return faster_wide;
     }
-    if ((simd == SIMD_AUTO || simd == SIMD_AVX512) && has_avx512)
+    if (simd == SIMD_AVX512 && has_avx512)
         return &reduce_table_avx512;
     return (simd == SIMD_AUTO || simd == SIMD_AVX2) && has_avx2 ? &reduce_table_avx2 : NULL;
 }

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "base/coding.h"
 #include "base/types.h"
 #include "plan/settings.h"
 
@@ -25,6 +26,14 @@ struct reduction {
 
 typedef void reduce_function(const struct reduction *reduction);
 
+/* `count` blocks from block `first` on, of a coded slot that has `slot_blocks`. */
+struct slot_run {
+    char *slot;
+    uint32_t slot_blocks;
+    uint32_t first;
+    uint32_t count;
+};
+
 /* One variant's functions; NULL where op_applies() says no. */
 struct reduce_table {
     enum simd simd;
@@ -35,6 +44,12 @@ struct reduce_table {
     void (*copy_bypassing)(char *to, const char *from, size_t bytes);
     /* Copies `slot` to `output`, and `input` to `slot`, in one pass. The three do not overlap. */
     void (*refill)(char *output, char *slot, const char *input, size_t bytes);
+    /* Whole blocks of the coding's type. With float32 for a narrow type, the elements are the blocks' lanes.
+     */
+    void (*encode)(struct coding coding, const char *from, uint32_t seed, struct slot_run to);
+    void (*decode)(struct coding coding, struct slot_run from, char *to);
+    /* Rounds `count` blocks to float16 or bfloat16. */
+    void (*narrow_lanes)(shmccl_dtype dtype, const char *from, uint32_t count, char *to);
 };
 
 /*

@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "host/reduce/convert.h"
 #include "host/reduce/reduce.h"
+#include "host/reduce/transcode.h"
 
 #include <string.h>
 
@@ -243,5 +244,5 @@ EACH_TYPE(DEFINE_FUNCTIONS)
     EACH_FLOAT_TYPE(FLOAT_ROW) EACH_NARROW_TYPE(FLOAT_ROW)                              \
     [SHMCCL_BOOL] = {[SHMCCL_SUM] = reduce_BOOL_bor, [SHMCCL_PROD] = reduce_BOOL_band,  \
                      [SHMCCL_MAX] = reduce_BOOL_bor, [SHMCCL_MIN] = reduce_BOOL_band,   \
-                     BITWISE_ENTRIES(BOOL)}}, copy, copy_bypassing, refill
+                     BITWISE_ENTRIES(BOOL)}}, copy, copy_bypassing, refill, encode, decode, narrow_lanes
 /* clang-format on */

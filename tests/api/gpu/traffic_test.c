@@ -34,7 +34,9 @@ enum count {
 
 struct costs {
     struct call call;
-    size_t bytes; /* of the larger buffer */
+    size_t bytes;                                /* of the larger buffer */
+    bool is_message;                             /* to the next rank, instead of the call */
+    uint16_t (*element)(int rank, size_t index); /* for two bytes of data; may be NULL */
     double of[SHMCCL_MAX_GPU_RANKS][COUNTS];
     double most[COUNTS];
     double total[COUNTS];
@@ -51,6 +53,27 @@ static void add_counts(const struct rank *rank, double sign, double *counts)
         counts[index] += sign * (double)count(names[index], rank->device->ordinal);
 }
 
+static void fill(const struct rank *rank, const struct costs *costs, char *buffer)
+{
+    uint16_t *elements = malloc(costs->bytes);
+    CHECK(elements, "out of memory");
+    for (size_t index = 0; index < costs->bytes / 2; index++)
+        elements[index] = costs->element(rank->index, index);
+    CHECK_CUDA(cudaMemcpy(buffer, elements, costs->bytes, cudaMemcpyDefault));
+    CHECK_CUDA(cudaDeviceSynchronize());
+    free(elements);
+}
+
+static shmccl_status make_call(const struct rank *rank, const struct costs *costs,
+                               const struct call_arguments *given)
+{
+    const struct call *call = &costs->call;
+    return !costs->is_message ? call_make(call, given)
+           : rank->index == 0
+               ? shmccl_send(given->send, call->count, call->dtype, 1, rank->comm, rank->stream)
+               : shmccl_recv(given->recv, call->count, call->dtype, 0, rank->comm, rank->stream);
+}
+
 static void measure(struct rank *rank)
 {
     struct costs *costs = (struct costs *)rank->argument;
@@ -61,13 +84,15 @@ static void measure(struct rank *rank)
                                        .comm = rank->comm, .stream = rank->stream};
     /* A small call is counted as in a loop, where its arguments have been checked before. */
     if (costs->bytes <= MIB) {
-        CHECK_OK(call_make(&costs->call, &arguments));
+        CHECK_OK(make_call(rank, costs, &arguments));
         CHECK_CUDA(cudaStreamSynchronize(rank->stream));
         simulator_set("count_trips=on");
     }
+    if (costs->element)
+        fill(rank, costs, buffer);
     add_counts(rank, -1, costs->of[rank->index]);
     costs->of[rank->index][BLOCKS] = 0;
-    CHECK_OK(call_make(&costs->call, &arguments));
+    CHECK_OK(make_call(rank, costs, &arguments));
     CHECK_CUDA(cudaStreamSynchronize(rank->stream));
     add_counts(rank, 1, costs->of[rank->index]);
     costs->of[rank->index][CALLS]--; /* the test's own wait */
@@ -90,15 +115,14 @@ static void print_costs(int size, const char *settings, const struct costs *cost
     fclose(file);
 }
 
-static const struct costs *costs_in(shmccl_dtype dtype, enum collective collective, int size, size_t bytes,
-                                    const char *settings)
+/* `wanted` has the call without its count, the bytes and the data. */
+static const struct costs *costs_for(struct costs wanted, int size, const char *settings)
 {
     struct costs *costs = shared_memory(sizeof *costs);
-    costs->call =
-        (struct call){collective, dtype, SHMCCL_SUM,
-                      .count = bytes / shmccl_dtype_size(dtype) /
-                               (collective == ALL_GATHER || collective == REDUCE_SCATTER ? size : 1)};
-    costs->bytes = bytes;
+    enum collective collective = wanted.call.collective;
+    *costs = wanted;
+    costs->call.count = wanted.bytes / shmccl_dtype_size(wanted.call.dtype) /
+                        (collective == ALL_GATHER || collective == REDUCE_SCATTER ? size : 1);
     ranks_run((struct team){.size = size, .settings = settings, .on_gpu = true}, measure, costs);
     for (int rank = 0; rank < size; rank++) {
         for (int index = 0; index < COUNTS; index++) {
@@ -108,6 +132,12 @@ static const struct costs *costs_in(shmccl_dtype dtype, enum collective collecti
     }
     print_costs(size, settings, costs);
     return costs;
+}
+
+static const struct costs *costs_in(shmccl_dtype dtype, enum collective collective, int size, size_t bytes,
+                                    const char *settings)
+{
+    return costs_for((struct costs){{collective, dtype, .op = SHMCCL_SUM}, .bytes = bytes}, size, settings);
 }
 
 static const struct costs *costs_of(enum collective collective, int size, size_t bytes, const char *settings)
@@ -246,6 +276,66 @@ SIMULATED_TEST(traffic, through_the_host_is_less_between_nvlink_pairs, "4x3090-n
     expect_all_reduce(costs, 0.5, 0.5);
     expect_bytes(costs, costs->most[PEER_BYTES], 1);
     expect_all_reduce(costs_in(SHMCCL_BFLOAT16, ALL_REDUCE, 4, KERNEL_BYTES, "algo=auto"), 0.75, 0.75);
+}
+
+/* A bfloat16 between 1/256 and 1. No sum of these lies far below its neighbours. */
+static uint16_t ordinary_element(int rank, size_t index)
+{
+    return 0x3b80 + hash_word(rank, index) % 0x400;
+}
+
+static uint16_t noisy_element(int rank, size_t index)
+{
+    return (uint16_t)hash_word(rank, index);
+}
+
+static void expect_coded(const struct costs *costs, double up, double down, double of_exact)
+{
+    /* Counters and polls add a little, which must fit under each wire's promise. */
+    for (enum count count = UP; count <= DOWN; count++) {
+        double ratio = costs->most[count] / (double)costs->bytes / (count == UP ? up : down);
+        cr_assert(ratio >= 0.99 * of_exact && ratio <= of_exact + 0.004, "%.4f of the exact bytes, not %.4f",
+                  ratio, of_exact);
+    }
+}
+
+#define CODED_BYTES (2 * MIB)
+
+SIMULATED_TEST(traffic, of_a_lossy_wire_is_half_or_a_quarter_of_16_bits, "4x4090")
+{
+    static const char *const plans[] = {"route=mapped", "route=memcpy", "route=mixed", "algo=cpu"};
+    for (size_t index = 0; index < LENGTH_OF(plans); index++) {
+        double down = index == 3 ? 1 : 1.5;
+        shmccl_dtype dtype = index % 2 ? SHMCCL_BFLOAT16 : SHMCCL_FLOAT32;
+        double bytes = 32.0 * (double)shmccl_dtype_size(dtype);
+        expect_coded(costs_in(dtype, ALL_REDUCE, 4, CODED_BYTES, FORMAT("wire=int8 %s", plans[index])), 1,
+                     down, 34 / bytes);
+        expect_coded(costs_in(dtype, ALL_REDUCE, 4, CODED_BYTES, FORMAT("wire=int4 %s", plans[index])), 1,
+                     down, 18 / bytes);
+    }
+}
+
+SIMULATED_TEST(traffic, of_the_lossless_wire_is_three_quarters_and_never_much_above_exact, "2x4090")
+{
+    static const char *const plans[] = {"route=mapped algo=direct", "route=memcpy algo=direct", "algo=cpu"};
+    for (int is_noise = 0; is_noise <= 1; is_noise++) {
+        struct costs wanted = {{ALL_REDUCE, SHMCCL_BFLOAT16, .op = SHMCCL_SUM},
+                               CODED_BYTES,
+                               .element = is_noise ? noisy_element : ordinary_element};
+        double of_exact = is_noise ? 65.0 / 64 : 49.0 / 64;
+        for (size_t index = 0; index < LENGTH_OF(plans); index++)
+            expect_coded(costs_for(wanted, 2, FORMAT("wire=lossless %s", plans[index])), 1, 1, of_exact);
+        wanted.is_message = true;
+        expect_coded(costs_for(wanted, 2, "wire=lossless"), 1, 1, of_exact);
+    }
+}
+
+SIMULATED_TEST(traffic, of_int8_with_cpu_is_3_3_times_less_than_a_rings_in_few_calls, "8x4090")
+{
+    const struct costs *costs = costs_in(SHMCCL_BFLOAT16, ALL_REDUCE, 8, KERNEL_BYTES, "wire=int8 algo=cpu");
+    expect_coded(costs, 1.75, 1.75, 1 / 3.3);
+    expect_few_calls(costs, 120);
+    expect_few_calls(costs_in(SHMCCL_BFLOAT16, ALL_REDUCE, 8, MIB, "wire=int8"), 15);
 }
 
 /* Were a call to block, its rank would never reach the barrier behind which the last rank waits. */

@@ -30,6 +30,25 @@ Test(gpu_bench, every_collective_verifies_eagerly_in_a_graph_and_on_a_shared_gpu
     shell_expect(ON("1x4090") "bench " COLLECTIVES " --sizes 4K -d half" COUNT_RIGHT_ROWS, 0, "8\n");
 }
 
+Test(gpu_bench, a_coded_row_has_its_bytes_on_the_wire_and_its_error)
+{
+    shell_expect(
+        "SHMCCL_WIRE=int8 " ON(
+            "2x4090") "bench all_reduce,sendrecv -d bfloat16 --sizes 4K,320K -n 1 --place out 2>/dev/null"
+                      " | awk '!/^#/ { $2 = $3 = $4 = $5 = $6 = $7 = $8 = $10 = $11 = $12 = $13 = \"\"; "
+                      "print }' | sed -E 's/0\\.00[1-9][0-9]*/small/' | xargs",
+        0, "4096 0 327680 0 # int8: 174080 B, error small 4096 0 327680 0 # lossless: 250880 B\n");
+    shell_expect("SHMCCL_WIRE=int4 shmccl bench --host --sizes 1M -n 1 --place in --json 2>/dev/null"
+                 " | grep -oE '\"(wire|wire_bytes|wrong)\".*|\"error\": 0\\.0' | xargs",
+                 0, "wire: int4, wire_bytes: 147456, wrong: 0, error: 0.0 wrong: 0,\n");
+}
+
+Test(gpu_bench, a_lossy_wire_is_announced_although_the_first_communicator_is_quiet)
+{
+    shell_expect("SHMCCL_WIRE=int8 shmccl bench --host --sizes 8 2>&1 | grep -c 'the wire is int8'", 0,
+                 "1\n");
+}
+
 Test(gpu_bench, a_buffer_that_does_not_fit_is_named)
 {
     shell_expect_error(ON("2x4090 --set memory=1M") "bench --sizes 2M", 1,

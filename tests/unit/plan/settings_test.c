@@ -103,3 +103,10 @@ Test(settings, an_unknown_name_lists_the_known_ones)
     cr_assert(strstr(shmccl_last_error(), "\"timeot\"; the settings are TIMEOUT, LOG"));
     shmccl_config_destroy(config);
 }
+
+Test(settings, what_no_variable_sets_is_cleared)
+{
+    struct settings settings = {.narrows_float32 = true};
+    cr_assert_eq(settings_resolve(NULL, &settings), SHMCCL_OK);
+    cr_assert_eq(settings.narrows_float32, false);
+}

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/types.h"
 
+#include <math.h>
 #include <string.h>
 
 /*
@@ -117,8 +118,32 @@ shmccl_status pattern_fill(const struct pattern *pattern, const struct memory_sp
     return SHMCCL_OK;
 }
 
+static double number_at(shmccl_dtype dtype, const char *element)
+{
+    uint64_t bits = 0;
+    memcpy(&bits, element, dtype_size(dtype));
+    return factor_widen(bits, dtype).float32;
+}
+
+/*
+ * The ranks' scales add up to LARGEST_VALUE at most. Each of two codings is off by half a step of 1 with
+ * int8, and by a whole one of about 20 with int4. The type's own rounding adds up to a half.
+ */
+static void check_lossy(const struct pattern *pattern, const char *found, const char *expected, size_t length,
+                        struct deviation *deviation)
+{
+    double tolerance = pattern->format == FORMAT_INT4 ? 41 : 2;
+    for (size_t offset = 0; offset < length; offset += dtype_size(pattern->dtype)) {
+        double exact = number_at(pattern->dtype, expected + offset);
+        double error = number_at(pattern->dtype, found + offset) - exact;
+        deviation->wrong += !islessequal(fabs(error), tolerance);
+        deviation->squared_error += error * error;
+        deviation->squared_norm += exact * exact;
+    }
+}
+
 shmccl_status pattern_check(const struct pattern *pattern, const struct memory_space *memory,
-                            const void *buffer, size_t count, uint64_t *wrong)
+                            const void *buffer, size_t count, struct deviation *deviation)
 {
     static char found[PERIOD * sizeof(uint64_t)];
     const char *period = first_period(pattern, count);
@@ -126,10 +151,11 @@ shmccl_status pattern_check(const struct pattern *pattern, const struct memory_s
     for (size_t done = 0; done < count; done += PERIOD) {
         size_t length = smaller(count - done, PERIOD) * bytes;
         TRY(memory->copy(memory, found, (const char *)buffer + done * bytes, length));
-        if (memcmp(found, period, length) == 0)
-            continue;
-        for (size_t offset = 0; offset < length; offset += bytes)
-            *wrong += memcmp(found + offset, period + offset, bytes) != 0;
+        if (format_is_lossy(pattern->format))
+            check_lossy(pattern, found, period, length, deviation);
+        else if (memcmp(found, period, length) != 0)
+            for (size_t offset = 0; offset < length; offset += bytes)
+                deviation->wrong += memcmp(found + offset, period + offset, bytes) != 0;
     }
     return SHMCCL_OK;
 }

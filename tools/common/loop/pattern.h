@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/coding.h"
 #include "tools/common/loop/memory.h"
 
 #define PATTERN_REDUCED (-1) /* the reduction of all ranks' data */
@@ -14,12 +15,20 @@ struct pattern {
     shmccl_op op;
     int size;
     uint64_t seed;
-    int rank;       /* whose data it is, or one of the two above */
-    uint64_t first; /* the position of the buffer's first element in that data */
+    int rank;                /* whose data it is, or one of the two above */
+    uint64_t first;          /* the position of the buffer's first element in that data */
+    enum slot_format format; /* in which it travels */
+};
+
+/* How a buffer differs from its pattern. The sums of squares are taken only for a lossy format. */
+struct deviation {
+    uint64_t wrong; /* elements that differ by more than their format explains */
+    double squared_error;
+    double squared_norm;
 };
 
 shmccl_status pattern_fill(const struct pattern *pattern, const struct memory_space *memory, void *buffer,
                            size_t count);
-/* Adds the number of elements that differ to `wrong`. */
+/* Adds to `deviation`. */
 shmccl_status pattern_check(const struct pattern *pattern, const struct memory_space *memory,
-                            const void *buffer, size_t count, uint64_t *wrong);
+                            const void *buffer, size_t count, struct deviation *deviation);

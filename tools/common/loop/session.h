@@ -27,6 +27,8 @@ struct library {
     void (*drain)(void);
     /* How it will run the operation. */
     struct phrase (*explain)(const struct operation *operation);
+    /* The format in which its data will travel. The default is exact. */
+    enum slot_format (*format_of)(const struct operation *operation);
     void (*close)(void);
 };
 

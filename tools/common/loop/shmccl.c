@@ -61,18 +61,34 @@ static shmccl_status finish(void)
     return stream == SHMCCL_HOST ? SHMCCL_OK : shmccl_comm_synchronize(comm, stream);
 }
 
-static struct phrase explain(const struct operation *it)
+static struct plan plan_of(const struct operation *it)
 {
-    if (it->collective == COLLECTIVE_SENDRECV)
-        return (struct phrase){""};
     struct signature signature = {.kind = {.collective = it->collective,
                                            .dtype = it->dtype,
                                            .op = it->op,
                                            .is_captured = it->is_captured},
                                   .count = it->count};
-    struct plan plan = plan_choose(&signature, comm->team.size, comm->gpu ? gpu_fabric(comm->gpu) : NULL,
-                                   &comm->team.settings);
+    return plan_choose(&signature, comm->team.size, comm->gpu ? gpu_fabric(comm->gpu) : NULL,
+                       &comm->team.settings);
+}
+
+static struct phrase explain(const struct operation *it)
+{
+    if (it->collective == COLLECTIVE_SENDRECV)
+        return (struct phrase){""};
+    struct plan plan = plan_of(it);
     return plan_describe(&plan);
+}
+
+static enum slot_format format_of(const struct operation *it)
+{
+    const struct team *team = &comm->team;
+    if (it->collective != COLLECTIVE_SENDRECV)
+        return plan_of(it).format;
+    return comm->gpu ? plan_format_for_message(it->dtype, it->count * dtype_size(it->dtype), team->rank,
+                                               (team->rank + 1) % team->size, team->size,
+                                               gpu_fabric(comm->gpu), &team->settings)
+                     : FORMAT_EXACT;
 }
 
 static void close_library(void)
@@ -81,8 +97,12 @@ static void close_library(void)
     comm = NULL;
 }
 
-const struct library shmccl_library = {
-    .open = open_library, .run = run, .finish = finish, .explain = explain, .close = close_library};
+const struct library shmccl_library = {.open = open_library,
+                                       .run = run,
+                                       .finish = finish,
+                                       .explain = explain,
+                                       .format_of = format_of,
+                                       .close = close_library};
 
 shmccl_comm *shmccl_library_comm(void)
 {

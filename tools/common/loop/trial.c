@@ -4,6 +4,8 @@
 #include "base/numbers.h"
 #include "tools/common/loop/pattern.h"
 
+#include <math.h>
+
 #define MOST_GROWTH 100
 #define OVERSHOOT 1.2
 #define BARRIER_BATCHES 5
@@ -71,7 +73,7 @@ static int source_rank(const struct session *session, const struct operation *op
 }
 
 static shmccl_status count_wrong(const struct session *session, const struct operation *operation,
-                                 struct pattern pattern, uint64_t *wrong)
+                                 struct pattern pattern, struct deviation *deviation)
 {
     const struct collective_traits *traits = operation_traits(operation);
     size_t shard_bytes = operation->count * shmccl_dtype_size(operation->dtype);
@@ -79,7 +81,7 @@ static shmccl_status count_wrong(const struct session *session, const struct ope
     for (int shard = 0; shard < shard_count(session, operation, traits->output); shard++) {
         pattern.rank = source_rank(session, operation, shard);
         TRY(pattern_check(&pattern, &session->memory, (char *)operation->recv + shard * shard_bytes,
-                          operation->count, wrong));
+                          operation->count, deviation));
     }
     return SHMCCL_OK;
 }
@@ -127,11 +129,15 @@ static shmccl_status time_batch(struct session *session, const struct method *me
 
 /* Leaves valid data in the buffers, also if there are no checks. */
 static shmccl_status check(struct session *session, const struct method *method,
-                           const struct operation *operation, uint64_t *wrong)
+                           const struct operation *operation, struct timing *timing)
 {
     /* Each check has a new seed, so that stale data in a staging buffer does not verify. */
     static uint64_t seed;
-    struct pattern pattern = {.dtype = operation->dtype, .op = operation->op, .size = session->launch.size};
+    struct pattern pattern = {.dtype = operation->dtype,
+                              .op = operation->op,
+                              .size = session->launch.size,
+                              .format = timing->format};
+    struct deviation deviation = {0};
     if (method->checks == 0)
         return fill(session, operation, pattern);
     struct method once = {.graph_launches = method->graph_launches > 0};
@@ -140,9 +146,14 @@ static shmccl_status check(struct session *session, const struct method *method,
         pattern.seed = ++seed << 32;
         TRY(fill(session, operation, pattern));
         TRY(time_batch(session, &once, operation, 1, &seconds));
-        TRY(count_wrong(session, operation, pattern, wrong));
+        TRY(count_wrong(session, operation, pattern, &deviation));
     }
-    return shmccl_all_reduce(wrong, wrong, 1, SHMCCL_UINT64, SHMCCL_SUM, session->control, SHMCCL_HOST);
+    double sums[] = {(double)deviation.wrong, deviation.squared_error, deviation.squared_norm};
+    TRY(shmccl_all_reduce(sums, sums, LENGTH_OF(sums), SHMCCL_FLOAT64, SHMCCL_SUM, session->control,
+                          SHMCCL_HOST));
+    timing->wrong = (uint64_t)sums[0];
+    timing->error = sums[2] > 0 ? sqrt(sums[1] / sums[2]) : 0;
+    return SHMCCL_OK;
 }
 
 /* Takes the quickest batch, since an interrupt would make the cores look farther apart than they are. */
@@ -163,7 +174,8 @@ shmccl_status trial_run(struct session *session, const struct method *method, co
 {
     *timing = (struct timing){.iterations = method->iterations};
     set_pointers(&operation, buffers, method->offset, session->launch.rank);
-    TRY(check(session, method, &operation, &timing->wrong));
+    timing->format = session->library->format_of ? session->library->format_of(&operation) : FORMAT_EXACT;
+    TRY(check(session, method, &operation, timing));
     TRY(time_batch(session, &(struct method){0}, &operation, method->warmups, &timing->seconds));
     for (;;) {
         TRY(time_barrier(session, method, &timing->barrier_seconds[0]));

@@ -24,7 +24,9 @@ struct buffers {
 struct timing {
     double seconds; /* of one call */
     uint64_t iterations;
-    uint64_t wrong;            /* elements, over all ranks and checks */
+    uint64_t wrong; /* elements, over all ranks and checks */
+    double error;   /* relative, in the L2 norm, over the same; 0 unless the format is lossy */
+    enum slot_format format;
     double barrier_seconds[2]; /* of a barrier, before and after, if the method asks */
 };
 
