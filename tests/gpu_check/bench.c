@@ -1,5 +1,5 @@
-/* The parts that run `shmccl bench`: bench, paths, sanitizer and nccl. */
-#include "base/numbers.h"
+/* The parts that run `shmccl bench`: bench, paths, wires, sanitizer and nccl. */
+#include "base/coding.h"
 #include "base/text.h"
 #include "gpu_check/step.h"
 
@@ -217,6 +217,38 @@ void check_paths(void)
             time_path(path, false);
         if (check.gpus == 1)
             time_path(path, true);
+    }
+}
+
+static void time_wire(const char *wire, const char *route)
+{
+    struct variant variant = variant_of(route, false);
+    struct step step = step_begin(formatted("%s, %d ranks over %s", wire, rank_count(), variant.name));
+    struct command command = {.variables = {variant.variables[0], variant.variables[1], "SHMCCL_LOG=info",
+                                            formatted("SHMCCL_WIRE=%s", wire)},
+                              .seconds = 20 + 5 * rank_count()};
+    *add_bench(&command, "shmccl", rank_count(), check.is_simulated ? "260K" : "1M,25M",
+               !check.is_simulated) = "--datatype=bfloat16";
+    const json_t *rows = step_run(&step, &command) ? rows_of(&step) : NULL;
+    if (took_route(&step, &variant, rows))
+        add_timings(&step, rows);
+    for (size_t index = 0; index < json_array_size(rows); index++) {
+        const json_t *row = json_array_get(rows, index);
+        if (strcmp(text_of(row, "wire"), wire) != 0)
+            step_fail(&step, "the library did not take that wire, and the plan was: %s",
+                      text_of(row, "plan"));
+        step_figure(&step, formatted("error at %s", size_of(row)), json_real(100 * timing_of(row, "error")),
+                    "%");
+    }
+    step_end(&step);
+}
+
+void check_wires(void)
+{
+    static const char *const wires[] = {WIRE_NAMES};
+    for (size_t index = 0; index < LENGTH_OF(wires); index++) {
+        time_wire(wires[index], "mapped");
+        time_wire(wires[index], "memcpy");
     }
 }
 

@@ -59,6 +59,7 @@ void check_costs(void);
 void check_rules(void);
 void check_bench(void);
 void check_paths(void);
+void check_wires(void);
 void check_sanitizer(void);
 void check_nccl(void);
 void check_pytorch(void);

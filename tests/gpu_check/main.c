@@ -36,6 +36,7 @@ static struct part {
     {"bench", check_bench, "all-reduce on each route, beside the link's rate", false},
     {"paths", check_paths, "the figures of attach, LL, both kinds of kernel, mixed, and copies in a graph",
      false},
+    {"wires", check_wires, "all-reduce of bfloat16 on each wire, with its error", false},
     {"nccl", check_nccl, "all-reduce beside NCCL's, if that is installed", false},
     {"sanitizer", check_sanitizer, "the kernels under compute-sanitizer, if that is installed", false},
     {"pytorch", check_pytorch, "DDP on our backend, if PyTorch and a C++ compiler are installed", false},

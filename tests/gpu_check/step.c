@@ -161,8 +161,8 @@ json_t *step_json(struct step *step)
 bool step_expect_route(struct step *step, const struct variant *variant, const char *plan)
 {
     const char *gated = strstr(step->err, "gated, because");
-    bool is_taken = memmem(plan, strcspn(plan, ",") + 1, formatted(" over %s,", variant->route),
-                           strlen(" over ,") + strlen(variant->route));
+    const char *over = strstr(plan, formatted(" over %s", variant->route));
+    bool is_taken = over && over < plan + strcspn(plan, ",");
     /* Most machines have no P2P, and doctor reports one that claims it wrongly. */
     if (!is_taken && strcmp(variant->route, "p2p") == 0)
         step_skip(step, "P2P is not proven here, and the plan was: %s", plan);
