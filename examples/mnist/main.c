@@ -200,7 +200,7 @@ static void train_epoch(struct trainer *trainer, size_t epoch_steps, uint64_t la
     uint64_t end = smaller(epoch * epoch_steps, last_step);
     bool primary = shmccl_ddp_is_primary(trainer->ddp);
     bool show_progress = primary && !trainer->options.verbose && isatty(STDERR_FILENO);
-    shuffle(trainer->order, dataset_rows(&trainer->train), epoch);
+    shuffle(trainer->order, dataset_rows(&trainer->train), (uint64_t)trainer->options.seed << 32 | epoch);
 
     double loss_sum = 0;
     while (trainer->step < end) {

@@ -54,10 +54,9 @@ static void allocate_batch(struct network *network, size_t rows)
 }
 
 /* Only the primary draws weights: wrapping hands them to the others. */
-static void initialise_state(struct network *network, bool primary)
+static void initialise_state(struct network *network, bool primary, uint64_t seed)
 {
     float *state = allocate(network->state_bytes);
-    uint64_t seed = 0;
     for (int i = 0; primary && i < LAYERS; i++) {
         float bound = sqrtf(3.0F / network->layers[i].inputs);
         for (size_t at = network->starts[2 * i]; at < network->starts[2 * i + 1]; at++)
@@ -97,7 +96,7 @@ void network_create(struct network *network, shmccl_ddp *ddp, const struct optio
     shmccl_stream stream = network->backend->start(shmccl_ddp_device(ddp));
     allocate_state(network);
     allocate_batch(network, most_rows);
-    initialise_state(network, shmccl_ddp_is_primary(ddp));
+    initialise_state(network, shmccl_ddp_is_primary(ddp), options->seed);
     check(shmccl_ddp_model_create(ddp, stream, &network->model));
     wrap(network, options);
 }

@@ -24,6 +24,7 @@ static const char help[] =
     "  --batch N          rows in a step, over all ranks (128)\n"
     "  --accumulate N     take each step in N backward passes (1)\n"
     "  --bucket-bytes N   size of the gradient buckets (65536)\n"
+    "  --seed N           of the first weights and of the order of rows (0)\n"
     "  --bf16             send gradients as bfloat16\n"
     "  --checkpoint FILE  resume from FILE if it exists; save after each epoch and at the end\n"
     "  --test-rows N      test on the first N rows only\n"
@@ -41,6 +42,7 @@ static const struct option known[] = {
     {"batch", required_argument, NULL, 'b'},
     {"accumulate", required_argument, NULL, 'a'},
     {"bucket-bytes", required_argument, NULL, 'k'},
+    {"seed", required_argument, NULL, 'S'},
     {"bf16", no_argument, NULL, 'f'},
     {"checkpoint", required_argument, NULL, 'c'},
     {"test-rows", required_argument, NULL, 't'},
@@ -112,6 +114,9 @@ static void apply(struct options *options, const struct option *option, const ch
         break;
     case 'k':
         options->bucket_bytes = number(option, text, 0, MOST_COUNT);
+        break;
+    case 'S':
+        options->seed = number(option, text, 0, MOST_COUNT);
         break;
     case 'f':
         options->bf16 = true;

@@ -14,6 +14,7 @@ struct options {
     size_t accumulate; /* divides `batch` */
     size_t bucket_bytes;
     size_t test_rows; /* SIZE_MAX for all */
+    size_t seed;
     bool bf16;
     bool verbose;
 };

@@ -111,7 +111,9 @@ def compare(options: argparse.Namespace) -> None:
     if (load := os.getloadavg()[0]) > BUSY_LOAD * (os.cpu_count() or 1):
         runner.notes.append(f"The machine was busy at the start (load {load:.1f}), so the times mean less.")
     if not any((options.build / "mpi").glob("*")):
-        runner.notes.append("Only Debian's MPIs took part. --conda and --intel add others that are often faster.")
+        runner.notes.append(
+            "Only Debian's MPIs took part. --conda and --intel add others that are often faster."
+        )
     caption = f"{describe_machine()}. Medians over {options.rounds} alternating rounds"
     texts: list[str] = []
 

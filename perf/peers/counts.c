@@ -1,7 +1,8 @@
 /*
- * Usage: gpusim --set count_trips=on -- shmccl run counts COLLECTIVE SIZE
+ * Usage: gpusim --set count_trips=on -- shmccl run counts COLLECTIVE SIZE [DATA]
  *
- * Prints as JSON what the simulator counts in the second of two equal calls: the most of any GPU.
+ * Prints as JSON what the simulator counts in the second of two equal calls: the most of any GPU. The type is
+ * float32. With DATA it is bfloat16, and the second call's input is in the file DATA.RANK.
  */
 #include "base/parse.h"
 #include "tools/common/loop/start.h"
@@ -9,6 +10,8 @@
 #include "tools/common/output.h"
 
 #include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* Only the simulated runtime has this function; see docs/simulator.md. */
@@ -21,6 +24,7 @@ static const char *const counters[] = {"runtime_calls", "link_trips", "system_fe
 struct cell {
     struct operation operation;
     uint64_t bytes;
+    const char *data; /* may be NULL */
     gpusim_count_function *read;
     int64_t counts[LENGTH_OF(counters)];
 };
@@ -40,6 +44,22 @@ static shmccl_status count_call(struct session *session, struct cell *cell)
                              session->control, SHMCCL_HOST);
 }
 
+static shmccl_status load_input(const struct session *session, const struct cell *cell, void *input)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s.%d", cell->data, session->launch.rank);
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return error_system("cannot open %s", path);
+    char *bytes = malloc(cell->bytes);
+    shmccl_status status = bytes && fread(bytes, 1, cell->bytes, file) == cell->bytes
+                               ? session->memory.copy(&session->memory, input, bytes, cell->bytes)
+                               : error_set(SHMCCL_ERR_ARGUMENT, "cannot read that size from %s", path);
+    free(bytes);
+    fclose(file);
+    return status;
+}
+
 static shmccl_status count_second_call(struct session *session, struct cell *cell, struct phrase *plan)
 {
     struct buffers buffers;
@@ -53,6 +73,8 @@ static shmccl_status count_second_call(struct session *session, struct cell *cel
         return error_set(SHMCCL_ERR_MISMATCH, "the first call gave wrong results");
     cell->operation.send = buffers.send;
     cell->operation.recv = buffers.recv;
+    if (cell->data)
+        TRY(load_input(session, cell, buffers.send));
     TRY(count_call(session, cell));
     *plan = session->library->explain(&cell->operation);
     TRY(session_close_library(session, &seconds));
@@ -79,12 +101,15 @@ static int work(struct session *session, void *data)
 int main(int argc, char **argv)
 {
     static struct session session = {.library = &shmccl_library};
-    struct cell cell = {.operation.dtype = SHMCCL_FLOAT32, .read = dlsym(RTLD_DEFAULT, "gpusim_count")};
-    while (argc == 3 && cell.operation.collective < COLLECTIVE_BARRIER &&
+    struct cell cell = {.operation.dtype = argc == 4 ? SHMCCL_BFLOAT16 : SHMCCL_FLOAT32,
+                        .data = argc == 4 ? argv[3] : NULL,
+                        .read = dlsym(RTLD_DEFAULT, "gpusim_count")};
+    while (argc >= 3 && cell.operation.collective < COLLECTIVE_BARRIER &&
            !parse_is_word(argv[1], operation_traits(&cell.operation)->name))
         cell.operation.collective++;
-    if (argc != 3 || cell.operation.collective == COLLECTIVE_BARRIER || !parse_size(argv[2], &cell.bytes))
-        return output_error("counts takes a collective and a size");
+    if (argc < 3 || argc > 4 || cell.operation.collective == COLLECTIVE_BARRIER ||
+        !parse_size(argv[2], &cell.bytes))
+        return output_error("counts takes a collective, a size, and maybe the files of its data");
     if (!cell.read)
         return output_error("counts runs only under gpusim");
     if (launch_read(&session.launch) != SHMCCL_OK)

@@ -1,0 +1,1 @@
+"""What each wire does to real training. perf/wires runs it."""
