@@ -133,7 +133,8 @@ CODEC void decode_lossless(const struct block *block, struct lanes *lanes)
 
 #define LEAST_SCALE FLOAT32_POWER_OF_TWO(-126)
 #define LARGEST_SCALE 0x7f7f0000U
-#define FLOAT32_NAN 0x7fc00000U
+/* Every converter, in software or hardware, narrows this NaN to the same bits. */
+#define DECODED_NAN 0x7fffffffU
 /* The last place of this float is 1, so adding it rounds to a whole number, which the low bits then hold. */
 #define ROUNDING_ANCHOR 0x1.8p23F
 
@@ -198,7 +199,8 @@ CODEC void decode_steps(enum slot_format format, const struct block *block, stru
     EACH_GROUP (index, BLOCK_ELEMENTS) {
         group code = unpack_byte(codes, index);
         float_group value = group_to_floats(code - (steps + 1)) * (1 / (float)steps) * scale;
-        lanes->of[index] = group_as_bits(value) | (FLOAT32_NAN & group_equal(code, group_of(0)));
+        lanes->of[index] =
+            group_choose(group_equal(code, group_of(0)), group_of(DECODED_NAN), group_as_bits(value));
     }
 }
 

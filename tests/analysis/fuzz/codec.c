@@ -15,6 +15,15 @@ static char *block_of(size_t bytes, const uint8_t *data, size_t size)
     return block;
 }
 
+/* A scale that is no number, which no encoder writes, gives NaNs whose payloads may differ. */
+static uint32_t bits_at(struct coding coding, const char *element)
+{
+    uint64_t stored = 0;
+    memcpy(&stored, element, dtype_size(coding.dtype));
+    uint32_t bits = (uint32_t)factor_widen(stored, coding.dtype).bits;
+    return format_has_scales(coding.format) && (bits & INT32_MAX) > FLOAT32_INFINITY ? INT32_MAX : bits;
+}
+
 static void decode_in_two_variants(struct coding coding, uint32_t bytes, const uint8_t *data, size_t size)
 {
     char *slot = block_of(slot_extent(coding, bytes), data, size);
@@ -33,7 +42,8 @@ static void decode_in_two_variants(struct coding coding, uint32_t bytes, const u
         coded_move_run(table, &(struct coded_move){
                                   coding, bytes, 1, {{slot, .is_slot = true}}, .output = outputs[index]});
     }
-    REQUIRE(memcmp(outputs[0], outputs[1], bytes) == 0);
+    for (uint32_t offset = 0; offset < bytes; offset += dtype_size(coding.dtype))
+        REQUIRE(bits_at(coding, outputs[0] + offset) == bits_at(coding, outputs[1] + offset));
     free(slot);
     free(outputs[0]);
     free(outputs[1]);

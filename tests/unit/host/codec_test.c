@@ -166,6 +166,17 @@ Test(codec, zeros_stay_zero_and_what_is_not_finite_stays_so_and_a_huge_value_har
     }
 }
 
+Test(codec, a_nan_is_decoded_to_the_same_bits_in_every_variant)
+{
+    for (int turn = 0; turn < 24; turn++) {
+        struct coding coding = lossy_codings[turn / SIMD_COUNT];
+        set_number(coding, 0, -INFINITY);
+        send(turn, coding, 1, 0);
+        cr_assert_eq(element_get(coding.dtype, output, 0),
+                     coding.dtype == SHMCCL_FLOAT32 ? INT32_MAX : INT16_MAX);
+    }
+}
+
 static double relative_error(struct coding coding, const double *found)
 {
     double error = 0, norm = 0;
