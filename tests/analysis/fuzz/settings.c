@@ -9,9 +9,11 @@ static struct settings resolve(const shmccl_config *config)
     return settings;
 }
 
-/* Of the tuning, this is the number of ranges. */
+/* Of the tuning, this is the number of ranges, and of the link its first figure. */
 static uint64_t setting_value(const struct setting *setting, const struct settings *settings)
 {
+    if (setting->kind == SETTING_LINK)
+        return settings->link.figures.of[0];
     return setting->kind == SETTING_TUNING ? (uint64_t)settings->tuning.count
                                            : *(const uint64_t *)((const char *)settings + setting->offset);
 }
