@@ -21,6 +21,7 @@ LIBRARY_TIMEOUT = "2"  # seconds; many a mutant waits for ever
 PROGRAMS = ["gpu_tests", "ddp_gpu_tests"]
 # A mutant must fail a test of the first row that matches its name. All are regular expressions.
 TESTS = [
+    (r"add_coded", r"wire/lossless_serves_every_collective_over_memcpy"),
     (r"runtime\.c", r"memory/"),
     (r"close_stream", r"slow_stream/has_no"),
     (r"^(shmccl_|post_factor)", r"ordering/"),
