@@ -17,6 +17,7 @@ shmccl_status gpu_attach(struct team *team, int device, struct gpu **gpu);
 void gpu_detach(struct gpu *gpu);
 
 int gpu_device(const struct gpu *gpu);
+size_t gpu_device_bytes(const struct gpu *gpu);
 const struct fabric *gpu_fabric(const struct gpu *gpu);
 
 struct stream_facts {

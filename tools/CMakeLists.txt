@@ -10,7 +10,9 @@ file(GLOB sources CONFIGURE_DEPENDS */*.c common/launcher/*.c common/links/*.c c
 add_library(shmccl_cli STATIC ${sources})
 target_link_libraries(shmccl_cli PUBLIC shmccl_internal PkgConfig::JANSSON)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_source_files_properties(run/as_nccl.c PROPERTIES COMPILE_DEFINITIONS BIN_TO_LIB="${bin_to_lib}")
+set_source_files_properties(common/as_nccl.c PROPERTIES COMPILE_DEFINITIONS BIN_TO_LIB="${bin_to_lib}")
+set_source_files_properties(common/pytorch.c PROPERTIES COMPILE_DEFINITIONS
+                            BUILD_CUDA_MAJOR=$<IF:$<BOOL:${SHMCCL_HAVE_CUDA}>,${CUDAToolkit_VERSION_MAJOR},0>)
 
 add_executable(shmccl_command main.c)
 set_target_properties(shmccl_command PROPERTIES OUTPUT_NAME shmccl LINKER_LANGUAGE C)

@@ -2,6 +2,7 @@
 #pragma once
 
 int run_command(int argc, char **argv);
+int exec_command(int argc, char **argv);
 int status_command(int argc, char **argv);
 int topo_command(int argc, char **argv);
 int settings_command(int argc, char **argv);

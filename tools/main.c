@@ -13,6 +13,7 @@ static const struct command {
     int (*run)(int argc, char **argv);
     const char *summary;
 } commands[] = {
+    {"exec", exec_command, "Run any command with shmccl in place of NCCL"},
     {"run", run_command, "Start the ranks of a program"},
     {"status", status_command, "Show running jobs, and who holds them up"},
     {"topo", topo_command, "Show where the GPUs sit, their ring and the plans"},
@@ -33,6 +34,7 @@ static void print_commands(FILE *stream)
         fprintf(stream, "  %-10s%s\n", commands[index].name, commands[index].summary);
     fputs("\n`shmccl COMMAND --help` describes one. `shmccl --version` prints the version.\n\n"
           "Example:\n"
+          "  shmccl exec -- torchrun --nproc-per-node 2 train.py\n"
           "  shmccl run -n 2 ./train\n",
           stream);
 }

@@ -224,18 +224,24 @@ static bool is_idle(const struct stream_user *user)
     return !team_has_failed(context->team);
 }
 
+static size_t scratch_bytes(const struct copy_transport *copy)
+{
+    return COPY_CHANNEL_COUNT * copy->context->staging.copy_frame_bytes;
+}
+
 shmccl_status copy_transport_open(struct copy_transport *copy)
 {
     copy->memory.context = copy->context;
     copy->user.is_idle = is_idle;
     TRY(copy_streams_open(copy->context->device, &copy->user));
-    return CUDA_CHECK(cudaMalloc((void **)&copy->memory.scratch,
-                                 COPY_CHANNEL_COUNT * copy->context->staging.copy_frame_bytes));
+    return CUDA_CHECK(context_allocate(copy->context, (void **)&copy->memory.scratch, scratch_bytes(copy)));
 }
 
 void copy_transport_close(struct copy_transport *copy)
 {
     copy_streams_close(&copy->user);
+    if (copy->memory.scratch)
+        copy->context->device_bytes -= scratch_bytes(copy);
     deferred_free_device(copy->memory.scratch);
     copy->user.shared = NULL;
     copy->memory.scratch = NULL;

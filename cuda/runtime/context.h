@@ -43,8 +43,17 @@ struct gpu_context {
     struct call_order order;
     struct known_arguments known;
     struct hold *hold;
+    size_t device_bytes;                             /* of GPU memory that attach has allocated and kept */
     _Atomic uint64_t copy_bases[COPY_CHANNEL_COUNT]; /* of the copy engines' latest calls, for the monitor */
 };
+
+/* For GPU memory that the communicator keeps. */
+static inline cudaError_t context_allocate(struct gpu_context *context, void **memory, size_t bytes)
+{
+    cudaError_t error = cudaMalloc(memory, bytes);
+    context->device_bytes += error == cudaSuccess ? bytes : 0;
+    return error;
+}
 
 static inline size_t kernel_outbox_bytes(const struct staging *staging)
 {

@@ -103,7 +103,7 @@ shmccl_status connections_open(struct connections *connections, const struct pla
     }
     if (plan->route == ROUTE_STAGED)
         return SHMCCL_OK;
-    CUDA_TRY(cudaMalloc((void **)&connections->states, states_bytes(size)));
+    CUDA_TRY(context_allocate(connections->context, (void **)&connections->states, states_bytes(size)));
     TRY(connections_copy_states(connections, cudaMemcpyHostToDevice, stream));
     return CUDA_CHECK(cudaStreamSynchronize(stream));
 }

@@ -26,8 +26,8 @@ shmccl_status gpu_sendrecv_open(struct gpu_sendrecv *sendrecv)
         return host_buffer_allocate((size_t)ROLE_COUNT * connections->context->team->size *
                                         connections->frame_bytes,
                                     &sendrecv->on_host.frames);
-    return CUDA_CHECK(
-        cudaMalloc((void **)&sendrecv->kernel.long_list, MOST_PAGES * sizeof(struct descriptor_page)));
+    return CUDA_CHECK(context_allocate(connections->context, (void **)&sendrecv->kernel.long_list,
+                                       MOST_PAGES * sizeof(struct descriptor_page)));
 }
 
 void gpu_sendrecv_close(struct gpu_sendrecv *sendrecv)

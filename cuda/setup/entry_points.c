@@ -7,6 +7,11 @@ int gpu_device(const struct gpu *gpu)
     return gpu->context.device;
 }
 
+size_t gpu_device_bytes(const struct gpu *gpu)
+{
+    return gpu->context.device_bytes;
+}
+
 const struct fabric *gpu_fabric(const struct gpu *gpu)
 {
     return &gpu->context.fabric;

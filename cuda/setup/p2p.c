@@ -64,13 +64,17 @@ static void explain(const struct p2p *p2p, const char *call, cudaError_t error)
               call, cudaGetErrorString(error));
 }
 
+static size_t exported_bytes(const struct gpu_context *context)
+{
+    return round_up(inbox_offset(context, context->team->size), EXPORT_GRAIN_BYTES);
+}
+
 static struct offer make_offer(struct p2p *p2p)
 {
     struct offer offer = {.claims = p2p->context->team->settings.p2p ? find_claims(p2p) : 0};
     if (!offer.claims)
         return offer;
-    size_t bytes = round_up(inbox_offset(p2p->context, p2p->context->team->size), EXPORT_GRAIN_BYTES);
-    cudaError_t error = cudaMalloc((void **)&offer.memory, bytes);
+    cudaError_t error = context_allocate(p2p->context, (void **)&offer.memory, exported_bytes(p2p->context));
     if (error != cudaSuccess) {
         explain(p2p, "cudaMalloc", error);
         return (struct offer){0};
@@ -211,6 +215,7 @@ shmccl_status p2p_keep_proven(struct p2p *p2p, const uint64_t *pairs, uint64_t i
     if (!proven && p2p->exported) {
         CUDA_TRY(cudaFree(p2p->exported));
         p2p->exported = NULL;
+        context->device_bytes -= exported_bytes(context);
     }
     return SHMCCL_OK;
 }

@@ -94,7 +94,7 @@ static shmccl_status prove_host_routes(struct gpu *gpu)
     if (has_fault(&faults[ROUTE_MAPPED]))
         return SHMCCL_OK;
     TRY(copy_transport_open(&gpu->collectives.copy));
-    CUDA_TRY(cudaMalloc((void **)&gpu->context.self.state, sizeof(struct kernel_state)));
+    CUDA_TRY(context_allocate(&gpu->context, (void **)&gpu->context.self.state, sizeof(struct kernel_state)));
     TRY(find_stream_waits(gpu));
     TRY(reset_counters(gpu));
     TRY(prove(gpu, ROUTE_MAPPED, &faults[ROUTE_MAPPED]));

@@ -128,6 +128,8 @@ shmccl_status shmccl_comm_attach_device(shmccl_comm *comm, int device);
 int shmccl_comm_rank(const shmccl_comm *comm);   /* -1 for NULL */
 int shmccl_comm_size(const shmccl_comm *comm);   /* 0 for NULL */
 int shmccl_comm_device(const shmccl_comm *comm); /* -1 if none is attached */
+/* The GPU memory that it has allocated on that device; 0 if none is attached. */
+size_t shmccl_comm_device_bytes(const shmccl_comm *comm);
 /* Its value of the setting "wire", such as "exact" or "int8". NULL for NULL. */
 const char *shmccl_comm_wire(const shmccl_comm *comm);
 

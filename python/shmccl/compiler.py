@@ -146,3 +146,18 @@ def build_once(path: Path) -> None:
                 f"C++20, which CXX may name.\n{shlex.join(command)}\n{result.stderr}"
             )
         partial.replace(path)
+
+
+def check() -> str:
+    """For `shmccl doctor`: says that the adapter loads, or that the tools to compile it are here."""
+    path = adapter_path()
+    if path.exists() or torch.__version__ < OLDEST_TORCH:
+        load_adapter()
+        return f"The plugin's adapter is compiled, in {path.parent}"
+    _command(path)
+    program = _find_compiler()
+    trial = [*program, *_options(), "-fsyntax-only", "-x", "c++", "-"]
+    result = subprocess.run(trial, input="#include <span>", capture_output=True, errors="replace", check=False)
+    if result.returncode != 0:
+        raise BuildError(f"{shlex.join(program)} does not compile C++20. CXX names another compiler")
+    return f"The plugin's adapter will be compiled at its first use, by {shlex.join(program)}"

@@ -6,6 +6,9 @@
 /* `shmccl run` starts its names with this, and gives the same name as TORCHELASTIC_RUN_ID. */
 #define LAUNCH_RUN_PREFIX "shmccl-run-"
 
+/* `shmccl exec` sets this variable. */
+#define LAUNCH_EXEC_VARIABLE "_SHMCCL_EXEC"
+
 struct launch {
     const char *launcher; /* its name for messages; NULL if there is none, and this is a world of one */
     int rank;

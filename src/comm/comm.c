@@ -162,6 +162,11 @@ int shmccl_comm_device(const shmccl_comm *comm)
     return comm && comm->gpu ? gpu_device(comm->gpu) : -1;
 }
 
+size_t shmccl_comm_device_bytes(const shmccl_comm *comm)
+{
+    return comm && comm->gpu ? gpu_device_bytes(comm->gpu) : 0;
+}
+
 const char *shmccl_comm_wire(const shmccl_comm *comm)
 {
     return comm ? format_names[comm->team.settings.wire] : NULL;

@@ -1,6 +1,5 @@
 /* The calls that go on a stream, and their types and operations. */
 #include "nccl/grouping.h"
-#include "nccl/newer_calls.h"
 
 #include <string.h>
 
@@ -15,9 +14,8 @@ static const shmccl_dtype dtypes[] = {
     [ncclFloat32] = SHMCCL_FLOAT32,
     [ncclFloat64] = SHMCCL_FLOAT64,
     [ncclBfloat16] = SHMCCL_BFLOAT16,
-    /* ncclFloat8e4m3 and ncclFloat8e5m2, which versions after our header's have. */
-    [10] = SHMCCL_FLOAT8_E4M3,
-    [11] = SHMCCL_FLOAT8_E5M2,
+    [ncclFloat8e4m3] = SHMCCL_FLOAT8_E4M3,
+    [ncclFloat8e5m2] = SHMCCL_FLOAT8_E5M2,
 };
 
 static const shmccl_op ops[ncclNumOps] = {
@@ -36,6 +34,7 @@ struct call {
 
 static ncclResult_t translate_type(const char *name, ncclDataType_t type, shmccl_dtype *dtype)
 {
+    NCCL_TRY(result_of_loading(name));
     if ((unsigned)type >= sizeof dtypes / sizeof *dtypes)
         return result_fail(name, ncclInvalidArgument, "type is %d, which is no ncclDataType_t", (int)type);
     *dtype = dtypes[type];
@@ -46,7 +45,7 @@ static ncclResult_t translate_type(const char *name, ncclDataType_t type, shmccl
 static ncclResult_t translate_op(const char *name, ncclRedOp_t op, shmccl_op *translated)
 {
     *translated = (unsigned)op < ncclNumOps ? ops[op] : (shmccl_op)op;
-    if ((unsigned)op >= ncclNumOps && shmccl_op_name(*translated))
+    if ((unsigned)op >= ncclNumOps && imported.shmccl_op_name(*translated))
         return result_fail(name, ncclInvalidArgument, "op is %d, which is no ncclRedOp_t", (int)op);
     return ncclSuccess;
 }
@@ -54,7 +53,10 @@ static ncclResult_t translate_op(const char *name, ncclRedOp_t op, shmccl_op *tr
 static ncclResult_t acquire(const struct call *call)
 {
     NCCL_TRY(handle_acquire_ready(call->name, call->comm));
-    ncclResult_t result = grouping_include(call->name, call->comm);
+    ncclResult_t result = call->comm->is_revoked || call->comm->is_suspended
+                              ? result_fail(call->name, ncclInvalidUsage, "comm has been %s",
+                                            call->comm->is_revoked ? "revoked" : "suspended")
+                              : grouping_include(call->name, call->comm);
     if (result != ncclSuccess)
         handle_release(call->comm);
     return result;
@@ -76,11 +78,12 @@ static ncclResult_t begin_copy(struct call *call, ncclDataType_t type)
     shmccl_dtype dtype = SHMCCL_UINT8;
     size_t bytes;
     NCCL_TRY(grouping_note(translate_type(call->name, type, &dtype)));
-    if (__builtin_mul_overflow(call->count, shmccl_dtype_size(dtype), &bytes))
+    if (__builtin_mul_overflow(call->count, imported.shmccl_dtype_size(dtype), &bytes))
         return grouping_note(
             result_fail(call->name, ncclInvalidArgument, "the size of count elements overflows"));
     NCCL_TRY(grouping_note(acquire(call)));
-    bool is_coded = dtype == SHMCCL_BFLOAT16 && strcmp(shmccl_comm_wire(call->comm->inner), "exact") != 0;
+    bool is_coded =
+        dtype == SHMCCL_BFLOAT16 && strcmp(imported.shmccl_comm_wire(call->comm->inner), "exact") != 0;
     call->dtype = is_coded ? dtype : SHMCCL_UINT8;
     call->count = is_coded ? call->count : bytes;
     return ncclSuccess;
@@ -106,9 +109,10 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *factor, ncclDataTyp
     NCCL_TRY(translate_type(__func__, type, &dtype));
     NCCL_TRY(handle_acquire_ready(__func__, comm));
     shmccl_op created;
-    shmccl_status status = residence == ncclScalarDevice
-                               ? shmccl_op_create_device_scaled_sum(factor, dtype, comm->inner, &created)
-                               : shmccl_op_create_scaled_sum(factor, dtype, comm->inner, &created);
+    shmccl_status status =
+        residence == ncclScalarDevice
+            ? imported.shmccl_op_create_device_scaled_sum(factor, dtype, comm->inner, &created)
+            : imported.shmccl_op_create_scaled_sum(factor, dtype, comm->inner, &created);
     if (status == SHMCCL_OK)
         *op = (ncclRedOp_t)created;
     return end(&(struct call){__func__, .comm = comm}, status);
@@ -117,7 +121,8 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *factor, ncclDataTyp
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm)
 {
     NCCL_TRY(handle_acquire_ready(__func__, comm));
-    return end(&(struct call){__func__, .comm = comm}, shmccl_op_destroy((shmccl_op)op, comm->inner));
+    return end(&(struct call){__func__, .comm = comm},
+               imported.shmccl_op_destroy((shmccl_op)op, comm->inner));
 }
 
 ncclResult_t ncclAllReduce(const void *send, void *recv, size_t count, ncclDataType_t type, ncclRedOp_t op,
@@ -125,7 +130,8 @@ ncclResult_t ncclAllReduce(const void *send, void *recv, size_t count, ncclDataT
 {
     struct call call = {__func__, comm, .count = count};
     NCCL_TRY(begin_reduction(&call, type, op));
-    return end(&call, shmccl_all_reduce(send, recv, count, call.dtype, call.op, comm->inner, stream));
+    return end(&call,
+               imported.shmccl_all_reduce(send, recv, count, call.dtype, call.op, comm->inner, stream));
 }
 
 ncclResult_t ncclReduce(const void *send, void *recv, size_t count, ncclDataType_t type, ncclRedOp_t op,
@@ -133,7 +139,8 @@ ncclResult_t ncclReduce(const void *send, void *recv, size_t count, ncclDataType
 {
     struct call call = {__func__, comm, .count = count};
     NCCL_TRY(begin_reduction(&call, type, op));
-    return end(&call, shmccl_reduce(send, recv, count, call.dtype, call.op, root, comm->inner, stream));
+    return end(&call,
+               imported.shmccl_reduce(send, recv, count, call.dtype, call.op, root, comm->inner, stream));
 }
 
 ncclResult_t ncclReduceScatter(const void *send, void *recv, size_t count, ncclDataType_t type,
@@ -141,7 +148,8 @@ ncclResult_t ncclReduceScatter(const void *send, void *recv, size_t count, ncclD
 {
     struct call call = {__func__, comm, .count = count};
     NCCL_TRY(begin_reduction(&call, type, op));
-    return end(&call, shmccl_reduce_scatter(send, recv, count, call.dtype, call.op, comm->inner, stream));
+    return end(&call,
+               imported.shmccl_reduce_scatter(send, recv, count, call.dtype, call.op, comm->inner, stream));
 }
 
 /* ---- Copies ---- */
@@ -151,7 +159,8 @@ ncclResult_t ncclBroadcast(const void *send, void *recv, size_t count, ncclDataT
 {
     struct call call = {__func__, comm, .count = count};
     NCCL_TRY(begin_copy(&call, type));
-    return end(&call, shmccl_broadcast(send, recv, call.count, call.dtype, root, comm->inner, stream));
+    return end(&call,
+               imported.shmccl_broadcast(send, recv, call.count, call.dtype, root, comm->inner, stream));
 }
 
 ncclResult_t ncclBcast(void *buffer, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
@@ -165,7 +174,7 @@ ncclResult_t ncclAllGather(const void *send, void *recv, size_t count, ncclDataT
 {
     struct call call = {__func__, comm, .count = count};
     NCCL_TRY(begin_copy(&call, type));
-    return end(&call, shmccl_all_gather(send, recv, call.count, call.dtype, comm->inner, stream));
+    return end(&call, imported.shmccl_all_gather(send, recv, call.count, call.dtype, comm->inner, stream));
 }
 
 ncclResult_t ncclAlltoAll(const void *send, void *recv, size_t count, ncclDataType_t type, ncclComm_t comm,
@@ -173,7 +182,7 @@ ncclResult_t ncclAlltoAll(const void *send, void *recv, size_t count, ncclDataTy
 {
     struct call call = {__func__, comm, .count = count};
     NCCL_TRY(begin_copy(&call, type));
-    return end(&call, shmccl_all_to_all(send, recv, call.count, call.dtype, comm->inner, stream));
+    return end(&call, imported.shmccl_all_to_all(send, recv, call.count, call.dtype, comm->inner, stream));
 }
 
 ncclResult_t ncclGather(const void *send, void *recv, size_t count, ncclDataType_t type, int root,
@@ -181,7 +190,7 @@ ncclResult_t ncclGather(const void *send, void *recv, size_t count, ncclDataType
 {
     struct call call = {__func__, comm, .count = count};
     NCCL_TRY(begin_copy(&call, type));
-    return end(&call, shmccl_gather(send, recv, call.count, call.dtype, root, comm->inner, stream));
+    return end(&call, imported.shmccl_gather(send, recv, call.count, call.dtype, root, comm->inner, stream));
 }
 
 ncclResult_t ncclScatter(const void *send, void *recv, size_t count, ncclDataType_t type, int root,
@@ -189,7 +198,7 @@ ncclResult_t ncclScatter(const void *send, void *recv, size_t count, ncclDataTyp
 {
     struct call call = {__func__, comm, .count = count};
     NCCL_TRY(begin_copy(&call, type));
-    return end(&call, shmccl_scatter(send, recv, call.count, call.dtype, root, comm->inner, stream));
+    return end(&call, imported.shmccl_scatter(send, recv, call.count, call.dtype, root, comm->inner, stream));
 }
 
 ncclResult_t ncclSend(const void *send, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
@@ -197,7 +206,7 @@ ncclResult_t ncclSend(const void *send, size_t count, ncclDataType_t type, int p
 {
     struct call call = {__func__, comm, .count = count};
     NCCL_TRY(begin_copy(&call, type));
-    return end(&call, shmccl_send(send, call.count, call.dtype, peer, comm->inner, stream));
+    return end(&call, imported.shmccl_send(send, call.count, call.dtype, peer, comm->inner, stream));
 }
 
 ncclResult_t ncclRecv(void *recv, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
@@ -205,5 +214,5 @@ ncclResult_t ncclRecv(void *recv, size_t count, ncclDataType_t type, int peer, n
 {
     struct call call = {__func__, comm, .count = count};
     NCCL_TRY(begin_copy(&call, type));
-    return end(&call, shmccl_recv(recv, call.count, call.dtype, peer, comm->inner, stream));
+    return end(&call, imported.shmccl_recv(recv, call.count, call.dtype, peer, comm->inner, stream));
 }

@@ -44,13 +44,14 @@ ncclResult_t grouping_note(ncclResult_t result)
     grouping.refusal = result;
     snprintf(grouping.cause, sizeof grouping.cause, "%s", ncclGetLastError(NULL));
     /* Make shmccl refuse a call too, so that its group runs nothing. */
-    shmccl_barrier(NULL);
+    imported.shmccl_barrier(NULL);
     return result;
 }
 
 ncclResult_t ncclGroupStart(void)
 {
-    return grouping.depth++ > 0 ? ncclSuccess : result_from_shmccl(__func__, shmccl_group_start());
+    NCCL_TRY(result_of_loading(__func__));
+    return grouping.depth++ > 0 ? ncclSuccess : result_from_shmccl(__func__, imported.shmccl_group_start());
 }
 
 /* Returns the first failure, or else whether a set-up is still in progress. */
@@ -77,7 +78,7 @@ ncclResult_t ncclGroupEnd(void)
         return result_fail(__func__, ncclInvalidUsage, "this thread has no open group");
     if (--grouping.depth > 0)
         return ncclSuccess;
-    shmccl_status status = shmccl_group_end();
+    shmccl_status status = imported.shmccl_group_end();
     ncclResult_t refusal = grouping.refusal;
     grouping.refusal = ncclSuccess;
     if (refusal != ncclSuccess)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t query_lock = PTHREAD_MUTEX_INITIALIZER; /* taken before `lock` */
 static struct table open_handles;
 
 /* `comm` may be any pointer, and is not read. */
@@ -12,7 +13,7 @@ static bool is_listed(ncclComm_t comm)
     return TABLE_FIND(&open_handles, (uintptr_t)comm, struct ncclComm, by_address) != NULL;
 }
 
-ncclComm_t handle_create(bool is_blocking, shmccl_comm *inner)
+ncclComm_t handle_create(bool is_blocking, uint64_t identity, shmccl_comm *inner)
 {
     ncclComm_t comm = malloc(sizeof *comm);
     if (!comm)
@@ -20,10 +21,11 @@ ncclComm_t handle_create(bool is_blocking, shmccl_comm *inner)
     *comm = (struct ncclComm){is_blocking,
                               inner,
                               result_count_failures(),
+                              identity,
                               .references = 1,
                               .outcome = inner ? ncclSuccess : ncclInProgress,
                               .changed = PTHREAD_COND_INITIALIZER};
-    TAILQ_INIT(&comm->splits);
+    TAILQ_INIT(&comm->children);
     pthread_mutex_lock(&lock);
     table_add(&open_handles, &comm->by_address, (uintptr_t)comm);
     pthread_mutex_unlock(&lock);
@@ -32,7 +34,7 @@ ncclComm_t handle_create(bool is_blocking, shmccl_comm *inner)
 
 static void free_handle(ncclComm_t comm)
 {
-    shmccl_comm_destroy(comm->inner);
+    imported.shmccl_comm_destroy(comm->inner);
     pthread_cond_destroy(&comm->changed);
     free(comm);
 }
@@ -43,7 +45,7 @@ void handle_begin_setup(ncclComm_t comm, ncclComm_t parent)
     comm->references++;
     if (parent) {
         parent->references++;
-        TAILQ_INSERT_TAIL(&parent->splits, comm, split_link);
+        TAILQ_INSERT_TAIL(&parent->children, comm, child_link);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -51,7 +53,7 @@ void handle_begin_setup(ncclComm_t comm, ncclComm_t parent)
 void handle_await_turn(ncclComm_t comm, ncclComm_t parent)
 {
     pthread_mutex_lock(&lock);
-    while (TAILQ_FIRST(&parent->splits) != comm)
+    while (TAILQ_FIRST(&parent->children) != comm)
         pthread_cond_wait(&comm->changed, &lock);
     pthread_mutex_unlock(&lock);
 }
@@ -62,13 +64,13 @@ void handle_end_setup(ncclComm_t comm, ncclComm_t parent, shmccl_comm *inner, sh
     pthread_mutex_lock(&lock);
     comm->inner = inner;
     comm->outcome = result_of(status);
-    snprintf(comm->cause, sizeof comm->cause, "%s", shmccl_last_error());
+    snprintf(comm->cause, sizeof comm->cause, "%s", imported.shmccl_last_error());
     bool frees_comm = --comm->references == 0;
     bool frees_parent = parent && --parent->references == 0;
     if (parent)
-        TAILQ_REMOVE(&parent->splits, comm, split_link);
-    if (parent && !TAILQ_EMPTY(&parent->splits))
-        pthread_cond_broadcast(&TAILQ_FIRST(&parent->splits)->changed);
+        TAILQ_REMOVE(&parent->children, comm, child_link);
+    if (parent && !TAILQ_EMPTY(&parent->children))
+        pthread_cond_broadcast(&TAILQ_FIRST(&parent->children)->changed);
     pthread_cond_broadcast(&comm->changed);
     pthread_mutex_unlock(&lock);
     if (frees_comm)
@@ -131,22 +133,47 @@ void handle_release(ncclComm_t comm)
         free_handle(comm);
 }
 
-int handle_close(ncclComm_t comm)
+void handle_close(ncclComm_t comm)
 {
+    pthread_mutex_lock(&query_lock);
     pthread_mutex_lock(&lock);
     if (is_listed(comm)) {
         table_remove(&open_handles, &comm->by_address);
         comm->references--;
     }
-    int references = comm->references;
     pthread_mutex_unlock(&lock);
-    return references;
+    pthread_mutex_unlock(&query_lock);
 }
 
-bool handle_is_splitting(ncclComm_t comm)
+bool handle_is_used_elsewhere(ncclComm_t comm)
+{
+    pthread_mutex_lock(&query_lock);
+    pthread_mutex_lock(&lock);
+    bool is_used = comm->references > 1 + is_listed(comm);
+    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&query_lock);
+    return is_used;
+}
+
+ncclResult_t handle_begin_query(const char *name, ncclComm_t comm, __typeof__(handle_acquire) *acquire)
+{
+    pthread_mutex_lock(&query_lock);
+    ncclResult_t result = acquire(name, comm);
+    if (result != ncclSuccess)
+        pthread_mutex_unlock(&query_lock);
+    return result;
+}
+
+void handle_end_query(ncclComm_t comm)
+{
+    handle_release(comm);
+    pthread_mutex_unlock(&query_lock);
+}
+
+bool handle_is_deriving(ncclComm_t comm)
 {
     pthread_mutex_lock(&lock);
-    bool is_splitting = !TAILQ_EMPTY(&comm->splits);
+    bool is_deriving = !TAILQ_EMPTY(&comm->children);
     pthread_mutex_unlock(&lock);
-    return is_splitting;
+    return is_deriving;
 }

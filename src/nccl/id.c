@@ -30,23 +30,36 @@ static void read_boot(char boot[BOOT_BYTES])
         fclose(file);
 }
 
-ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
+ncclResult_t id_draw(const char *name, void *random, size_t bytes)
 {
-    REFUSE_NULL(__func__, id);
+    if (getrandom(random, bytes, 0) == (ssize_t)bytes)
+        return ncclSuccess;
+    return result_fail(name, ncclSystemError, "cannot get random bytes: %s", strerror(errno));
+}
+
+void id_write_job(const char job[JOB_BYTES], ncclUniqueId *id)
+{
     struct id made = {.magic = MAGIC};
-    uint64_t random[2];
-    /* With this variable, every rank may make the id for itself. */
-    const char *agreed = getenv("NCCL_COMM_ID");
-    if (agreed && *agreed)
-        snprintf(made.job, sizeof made.job, "nccl-%s",
-                 agreed + strlen(agreed) - strnlen(agreed, JOB_BYTES - 6));
-    else if (getrandom(random, sizeof random, 0) == sizeof random)
-        snprintf(made.job, sizeof made.job, "nccl-%016" PRIx64 "%016" PRIx64, random[0], random[1]);
-    else
-        return result_fail(__func__, ncclSystemError, "cannot get random bytes: %s", strerror(errno));
+    memcpy(made.job, job, JOB_BYTES);
     read_boot(made.boot);
     gethostname(made.host, sizeof made.host - 1);
     memcpy(id, &made, sizeof made);
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
+{
+    REFUSE_NULL(__func__, id);
+    char job[JOB_BYTES] = "";
+    /* With this variable, every rank may make the id for itself. */
+    const char *agreed = getenv("NCCL_COMM_ID");
+    if (agreed && *agreed) {
+        snprintf(job, sizeof job, "nccl-%s", agreed + strlen(agreed) - strnlen(agreed, JOB_BYTES - 6));
+    } else {
+        uint64_t random[2];
+        NCCL_TRY(id_draw(__func__, random, sizeof random));
+        snprintf(job, sizeof job, "nccl-%016" PRIx64 "%016" PRIx64, random[0], random[1]);
+    }
+    id_write_job(job, id);
     return ncclSuccess;
 }
 
@@ -61,10 +74,10 @@ ncclResult_t id_read_job(const char *name, const ncclUniqueId *id, char job[JOB_
     char boot[BOOT_BYTES];
     read_boot(boot);
     if (boot[0] && given.boot[0] && strncmp(boot, given.boot, BOOT_BYTES) != 0)
-        return result_fail(name, ncclInvalidUsage,
-                           "id was made on another machine (%.*s), or before this one was restarted; shmccl "
-                           "supports one node only",
-                           (int)sizeof given.host, given.host);
+        return result_fail(
+            name, ncclInvalidUsage,
+            "id was made on another machine (%.*s), or before this one was restarted; " ONE_NODE_ONLY,
+            (int)sizeof given.host, given.host);
     memcpy(job, given.job, JOB_BYTES);
     return ncclSuccess;
 }

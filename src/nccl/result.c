@@ -14,7 +14,7 @@ static char last_logged[CAUSE_BYTES];
 static _Atomic unsigned failure_count;
 
 /* Accepts the same spellings as the library. */
-static bool is_log_off(void)
+bool result_is_log_off(void)
 {
     char word[8];
     const char *level = getenv("SHMCCL_LOG");
@@ -38,16 +38,23 @@ ncclResult_t result_fail(const char *name, ncclResult_t result, const char *form
     memcpy(last_cause, cause, sizeof cause);
     pthread_mutex_unlock(&lock);
     /* Most programs print only ncclGetErrorString, which cannot name a cause. */
-    if (is_new && !is_log_off())
+    if (is_new && !result_is_log_off())
         fprintf(stderr, "shmccl: %s\n", cause);
     return result;
+}
+
+ncclResult_t result_of_loading(const char *name)
+{
+    const char *failure = imports_load();
+    return failure ? result_fail(name, ncclSystemError, "cannot load the rest of shmccl: %s", failure)
+                   : ncclSuccess;
 }
 
 void result_note_logged(void)
 {
     pthread_mutex_lock(&lock);
     failure_count++;
-    snprintf(last_logged, sizeof last_logged, "%s", shmccl_last_error());
+    snprintf(last_logged, sizeof last_logged, "%s", imported.shmccl_last_error());
     pthread_mutex_unlock(&lock);
 }
 
@@ -85,21 +92,21 @@ ncclResult_t result_from_shmccl(const char *name, shmccl_status status)
     /* The others may be refusals, which leave the communicator as it was. */
     if (status != SHMCCL_ERR_ARGUMENT && status != SHMCCL_ERR_UNSUPPORTED && status != SHMCCL_ERR_SYSTEM)
         result_note_logged();
-    return result_fail(name, result_of(status), "%s", shmccl_last_error());
+    return result_fail(name, result_of(status), "%s", imported.shmccl_last_error());
 }
 
 ncclResult_t result_from_cuda(const char *name, cudaError_t error)
 {
     if (error == cudaSuccess)
         return ncclSuccess;
-    cudaGetLastError(); /* or the caller would find it later, and take it for its own */
-    return result_fail(name, ncclUnhandledCudaError, "CUDA says: %s", cudaGetErrorString(error));
+    imported.cudaGetLastError(); /* or the caller would find it later, and take it for its own */
+    return result_fail(name, ncclUnhandledCudaError, "CUDA says: %s", imported.cudaGetErrorString(error));
 }
 
 ncclResult_t ncclGetVersion(int *version)
 {
     REFUSE_NULL(__func__, version);
-    *version = NCCL_VERSION_CODE;
+    *version = LIBRARY_VERSION_CODE;
     return ncclSuccess;
 }
 

@@ -1,9 +1,8 @@
 /* NCCL's results, and the text that goes with a failure. */
 #pragma once
 
-#include <nccl.h>
-#include <shmccl/shmccl.h>
-#include <stdbool.h>
+#include "nccl/imports.h"
+#include "nccl/newer_calls.h"
 
 /* The longest of shmccl's messages, with the names of two calls in front. */
 #define CAUSE_BYTES 2304
@@ -14,6 +13,11 @@
  */
 ncclResult_t result_fail(const char *name, ncclResult_t result, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+bool result_is_log_off(void);
+
+/* Loads libshmccl if that is still to be done, and reports it if it cannot. */
+ncclResult_t result_of_loading(const char *name);
 
 /* Says that this thread's last error is the failure of a communicator, which shmccl logs itself. */
 void result_note_logged(void);

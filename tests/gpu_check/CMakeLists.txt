@@ -27,10 +27,3 @@ target_link_options(gpu_check PRIVATE $<$<BOOL:${SHMCCL_STATIC_GPU_CHECK}>:-stat
 add_dependencies(gpu_check shmccl_command gpusim train_mnist gpu_experiments bench_any_nccl gpu_tests nccl_tests
                  ddp_gpu_tests link_figures)
 add_dependencies(cli_gpu_tests gpu_check)
-
-# What lets PyTorch run in the simulator. gpu-check --simulated preloads it in place of libcuda.
-add_library(torch_driver MODULE ../python/simulated/driver.c)
-set_target_properties(torch_driver PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
-target_link_options(torch_driver PRIVATE LINKER:-soname,libcuda.so.1)
-target_link_libraries(torch_driver PRIVATE ${CMAKE_DL_LIBS})
-add_dependencies(gpu_check torch_driver)

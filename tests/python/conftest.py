@@ -5,9 +5,9 @@ import pytest
 import torch
 import torch.distributed.tensor  # imported before the fork, to save each rank seconds in assert_close
 
+import ranks
 import simulated
 from shmccl import compiler
-from simulated import kernels
 
 # Ranks inherit all of this. Gloo stays on the loopback interface, and no thread pool exists at a fork.
 os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", PYTORCH_NVML_BASED_CUDA_CHECK="1")
@@ -16,7 +16,6 @@ torch.set_num_threads(1)
 if simulated.IS_ACTIVE:
     # Without NVML, PyTorch would count the GPUs through CUDA, and no rank could be forked after that.
     torch.cuda._device_count_nvml = lambda: simulated.GPUS
-    kernels.install()
 
 
 def pytest_report_header() -> str:
@@ -26,7 +25,8 @@ def pytest_report_header() -> str:
 @pytest.fixture(scope="session", autouse=True)
 def _adapter() -> None:
     """Compiled here, so that no test's deadline includes it."""
-    compiler.load_adapter()
+    if ranks.BACKEND == "shmccl":
+        compiler.load_adapter()
     if simulated.IS_ACTIVE:
         ctypes.CDLL(None).gpusim_decode()  # once, rather than in every rank
 

@@ -27,6 +27,8 @@ import torch.distributed as dist
 
 import simulated
 
+# Under `shmccl exec` the tests run on PyTorch's own backend, which then calls our NCCL library.
+BACKEND = "nccl" if "_SHMCCL_EXEC" in os.environ else "shmccl"
 DEADLINE_SECONDS = 240
 TIMEOUT = timedelta(seconds=120)
 Arguments = ParamSpec("Arguments")
@@ -39,9 +41,11 @@ def folder() -> Path:
     return _folder
 
 
-def init(backend: str | None = "shmccl", timeout: timedelta = TIMEOUT, **options: object) -> None:
+def init(
+    backend: str | None = BACKEND, timeout: timedelta = TIMEOUT, store_name: str = "store", **options: object
+) -> None:
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    store = dist.FileStore(str(folder() / "store"), -1)
+    store = dist.FileStore(str(folder() / store_name), -1)
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout, **options)
 
 

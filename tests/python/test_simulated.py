@@ -1,7 +1,7 @@
 """The CUDA branch, in the simulator. extra/test_simulated_suite.py runs the other tests there too."""
 
 from commands import ROOT
-from simulated import count_passes
+from simulated.launch import count_passes
 
 FILES = ["test_cuda.py", "test_float8.py"]
 CLIENTS = ["test_ddp_with_unused_parameters_gives_the_same_bits_as_gloo", "test_fsdp2"]

@@ -18,6 +18,9 @@ void check_driver(struct doctor *doctor);
 void check_pinned_memory(struct doctor *doctor);
 void check_modes(struct doctor *doctor);
 
+/* python.c */
+void check_python(struct doctor *doctor);
+
 /* transfers.c */
 shmccl_status load_by_copies(int gpu);
 void check_p2p(struct doctor *doctor);

@@ -35,6 +35,7 @@ static void run_checks(struct doctor *doctor)
         check_acs(doctor);
     }
     check_all_reduce(doctor);
+    check_python(doctor);
 }
 
 int doctor_command(int argc, char **argv)
@@ -51,7 +52,8 @@ int doctor_command(int argc, char **argv)
         .command = "doctor",
         .description =
             "Checks the driver, /dev/shm, pinned memory, the display watchdog, the PCIe links, whether "
-            "claimed P2P works, the IOMMU and ACS, and then runs a verified all-reduce. Each finding "
+            "claimed P2P works, the IOMMU and ACS, runs a verified all-reduce, and checks PyTorch: its CUDA, "
+            "its calls of NCCL, and the plugin's compiler. Each finding "
             "comes with its remedy. The exit status is 1 if there is a problem.",
         .example = "shmccl doctor",
         .options = options,

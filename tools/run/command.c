@@ -1,9 +1,9 @@
 /* `shmccl run`: its options. The work is done in common/launcher. */
 #include "tools/commands.h"
+#include "tools/common/as_nccl.h"
 #include "tools/common/launcher/launcher.h"
 #include "tools/common/options.h"
 #include "tools/common/output.h"
-#include "tools/run/as_nccl.h"
 
 #include <stdlib.h>
 
@@ -46,7 +46,8 @@ int run_command(int argc, char **argv)
     int status = launcher_prepare(&job, !unbound);
     if (status != EXIT_SUCCESS)
         return status;
-    if (as_nccl && as_nccl_export() != SHMCCL_OK)
-        return output_error("%s", shmccl_last_error());
+    char library[PATH_MAX];
+    if (as_nccl && (as_nccl_find(library) != SHMCCL_OK || as_nccl_export(library) != SHMCCL_OK))
+        return output_error("--as-nccl: %s", shmccl_last_error());
     return launcher_run(&job);
 }

@@ -1,5 +1,5 @@
 /*
- * The interface of NCCL 2.18, served by shmccl for the GPUs of one machine. This is not NVIDIA's header: it
+ * The interface of NCCL 2.24, served by shmccl for the GPUs of one machine. This is not NVIDIA's header: it
  * has the same names, values and layouts, so that a program compiled with either runs on either library.
  *
  * A call that fails prints its cause on stderr, and ncclGetLastError returns that text.
@@ -13,14 +13,15 @@
 #ifdef __cplusplus
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 #endif
 
 /* Build systems read these lines as text. */
 #define NCCL_MAJOR 2
-#define NCCL_MINOR 18
+#define NCCL_MINOR 24
 #define NCCL_PATCH 0
 #define NCCL_SUFFIX "+shmccl"
-#define NCCL_VERSION_CODE 21800
+#define NCCL_VERSION_CODE 22400
 
 /* The minor number had one digit until 2.8. */
 #define NCCL_VERSION(major, minor, patch) \
@@ -63,7 +64,9 @@ typedef enum {
     ncclFloat32 = 7,
     ncclFloat64 = 8,
     ncclBfloat16 = 9,
-    ncclNumTypes = 10,
+    ncclFloat8e4m3 = 10,
+    ncclFloat8e5m2 = 11,
+    ncclNumTypes = 12,
     ncclChar = ncclInt8,
     ncclInt = ncclInt32,
     ncclHalf = ncclFloat16,
@@ -109,6 +112,19 @@ typedef struct ncclConfig_v21700 {
 
 #define NCCL_SPLIT_NOCOLOR (-1)
 
+typedef struct ncclSimInfo_v22200 {
+    size_t size;
+    unsigned int magic;
+    unsigned int version;
+    float estimatedTime;
+} ncclSimInfo_t;
+
+#define NCCL_UNDEF_FLOAT (-1.0F)
+#define NCCL_SIM_INFO_INITIALIZER                                              \
+    {                                                                          \
+        sizeof(ncclSimInfo_t), 0x74685283, NCCL_VERSION_CODE, NCCL_UNDEF_FLOAT \
+    }
+
 /* Every call also has a name with a p in front, for profilers that replace the plain one. */
 #define SHMCCL_NCCL_CALL(result, name, parameters) \
     result name parameters;                        \
@@ -118,6 +134,7 @@ typedef struct ncclConfig_v21700 {
 
 /* ---- Version and errors ---- */
 
+/* The library also has the symbols of later releases than this header's, and gives that later version. */
 SHMCCL_NCCL_CALL(ncclResult_t, ncclGetVersion, (int *version));
 SHMCCL_NCCL_CALL(const char *, ncclGetErrorString, (ncclResult_t result));
 /* The cause of the last failure in this process. `comm` is not used. */
@@ -132,13 +149,20 @@ SHMCCL_NCCL_CALL(ncclResult_t, ncclCommInitRank, (ncclComm_t *comm, int size, nc
 /* With `blocking` 0 it returns ncclInProgress, and so does ncclCommGetAsyncError until all have joined. */
 SHMCCL_NCCL_CALL(ncclResult_t, ncclCommInitRankConfig,
                  (ncclComm_t *comm, int size, ncclUniqueId id, int rank, ncclConfig_t *config));
+/* All ranks give the same ids, of which the first is used. */
+SHMCCL_NCCL_CALL(ncclResult_t, ncclCommInitRankScalable,
+                 (ncclComm_t *comm, int size, int rank, int id_count, ncclUniqueId *ids,
+                  ncclConfig_t *config));
 /* All ranks in this process. Without `devices`, rank r takes device r. */
 SHMCCL_NCCL_CALL(ncclResult_t, ncclCommInitAll, (ncclComm_t *comms, int size, const int *devices));
 /* Collective. Ranks of one color get a new communicator, ordered by key; NCCL_SPLIT_NOCOLOR gets NULL. */
 SHMCCL_NCCL_CALL(ncclResult_t, ncclCommSplit,
                  (ncclComm_t comm, int color, int key, ncclComm_t *part, ncclConfig_t *config));
 
-/* Both wait for this rank's calls, and return the communicator's failure if it has had one. */
+/*
+ * Both wait for this rank's calls, and return the communicator's failure if it has had one. For a non-blocking
+ * communicator the first returns ncclInProgress instead of waiting.
+ */
 SHMCCL_NCCL_CALL(ncclResult_t, ncclCommFinalize, (ncclComm_t comm));
 SHMCCL_NCCL_CALL(ncclResult_t, ncclCommDestroy, (ncclComm_t comm));
 /* Destroys it from any thread. If this rank has unfinished calls, they fail on all ranks. */
@@ -149,6 +173,14 @@ SHMCCL_NCCL_CALL(ncclResult_t, ncclCommGetAsyncError, (ncclComm_t comm, ncclResu
 SHMCCL_NCCL_CALL(ncclResult_t, ncclCommCount, (ncclComm_t comm, int *size));
 SHMCCL_NCCL_CALL(ncclResult_t, ncclCommCuDevice, (ncclComm_t comm, int *device));
 SHMCCL_NCCL_CALL(ncclResult_t, ncclCommUserRank, (ncclComm_t comm, int *rank));
+
+/* ---- Memory. Any that the GPU can address will do, so registering it changes nothing. ---- */
+
+SHMCCL_NCCL_CALL(ncclResult_t, ncclMemAlloc, (void **memory, size_t bytes));
+SHMCCL_NCCL_CALL(ncclResult_t, ncclMemFree, (void *memory));
+SHMCCL_NCCL_CALL(ncclResult_t, ncclCommRegister,
+                 (ncclComm_t comm, void *buffer, size_t bytes, void **registration));
+SHMCCL_NCCL_CALL(ncclResult_t, ncclCommDeregister, (ncclComm_t comm, void *registration));
 
 /* ---- Collectives ---- */
 
@@ -193,6 +225,8 @@ SHMCCL_NCCL_CALL(ncclResult_t, ncclRecv,
 /* The outermost end starts the thread's calls together. If one of them was refused, none runs. */
 SHMCCL_NCCL_CALL(ncclResult_t, ncclGroupStart, (void));
 SHMCCL_NCCL_CALL(ncclResult_t, ncclGroupEnd, (void));
+/* Refused with ncclInvalidUsage. It closes the group, whose calls do not run. */
+SHMCCL_NCCL_CALL(ncclResult_t, ncclGroupSimulateEnd, (ncclSimInfo_t *estimate));
 
 /* clang-format on */
 

@@ -36,6 +36,8 @@ static void measure_a_subgroup(struct rank *rank)
     on_device -= free_device_bytes();
     CHECK(shared > 0 && shared <= 56 * MIB && on_device > 0 && on_device <= 16 * MIB,
           "it pins %lu bytes, and takes %zu on the device", shared, on_device);
+    CHECK(shmccl_comm_device_bytes(subgroup) == on_device, "it counts %zu of its %zu bytes on the device",
+          shmccl_comm_device_bytes(subgroup), on_device);
     CHECK(simulator_count("streams") - streams == 2, "it has copy streams of its own");
     ranks_barrier();
     shmccl_comm_destroy(subgroup);
@@ -45,6 +47,20 @@ SIMULATED_TEST(resources, of_a_subgroup_are_little_memory_and_no_copy_streams, "
 {
     sandbox_create("2g");
     ranks_run((struct team){4, .on_gpu = true, .before = sandbox_enter}, measure_a_subgroup, NULL);
+}
+
+static void count_device_bytes(struct rank *rank)
+{
+    size_t before = free_device_bytes();
+    struct rank member = attach_subgroup(rank);
+    size_t counted = shmccl_comm_device_bytes(member.comm);
+    CHECK(counted == before - free_device_bytes(), "it counts %zu bytes", counted);
+    shmccl_comm_destroy(member.comm);
+}
+
+SIMULATED_TEST(resources, of_a_route_that_attach_has_dropped_are_not_counted, "2x4090-broken-p2p")
+{
+    ranks_run((struct team){2, .on_gpu = true}, count_device_bytes, NULL);
 }
 
 /* Were both calls to queue on the shared streams, each rank's second would wait behind its first. */

@@ -93,9 +93,8 @@ static void later_calls(struct rank *rank)
     char *start = memory;
     char text[17] = "";
     device_copy(rank->device, start, rank->index ? "efgh............" : "abcd............", 16);
-    ncclDataType_t float8 = (ncclDataType_t)10;
     CHECK_NCCL(ncclAlltoAll(start, start + 4, 1, ncclHalf, comm, rank->stream));
-    CHECK_NCCL(ncclGather(start, start + 8, 2, float8, 1, comm, rank->stream));
+    CHECK_NCCL(ncclGather(start, start + 8, 2, ncclFloat8e4m3, 1, comm, rank->stream));
     CHECK_NCCL(ncclScatter(start, start + 12, 1, ncclHalf, 0, comm, rank->stream));
     device_copy(rank->device, text, start, 16);
     CHECK(strcmp(text, rank->index ? "efghcdghabefcd.." : "abcdabef....ab..") == 0, "the buffer has %s",

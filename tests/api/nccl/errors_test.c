@@ -1,6 +1,5 @@
 #include "api/nccl/harness.h"
 #include "base/clock.h"
-#include "nccl/newer_calls.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -108,10 +107,10 @@ static void later_calls(struct rank *rank)
 {
     (void)rank;
     CHECK_NCCL(ncclGroupStart());
-    call_absent("ncclCommWindowRegister");
-    CHECK_RESULT(ncclGroupEnd(), ncclInvalidUsage, "does not support this call, which came after NCCL 2.18");
+    call_absent("ncclPutSignal");
+    CHECK_RESULT(ncclGroupEnd(), ncclInvalidUsage, "ncclPutSignal: shmccl has no symmetric memory");
     CHECK_NCCL(ncclGroupStart());
-    call_absent("ncclGroupSimulateEnd");
+    CHECK_RESULT(ncclGroupSimulateEnd(NULL), ncclInvalidUsage, "no estimates");
     CHECK_RESULT(ncclGroupEnd(), ncclInvalidUsage, "no open group");
 }
 

@@ -15,9 +15,8 @@ static const ncclDataType_t types[] = {
     [SHMCCL_FLOAT32] = ncclFloat32,
     [SHMCCL_FLOAT64] = ncclFloat64,
     [SHMCCL_BFLOAT16] = ncclBfloat16,
-    /* By number, since only later headers name them. */
-    [SHMCCL_FLOAT8_E4M3] = (ncclDataType_t)10,
-    [SHMCCL_FLOAT8_E5M2] = (ncclDataType_t)11,
+    [SHMCCL_FLOAT8_E4M3] = ncclFloat8e4m3,
+    [SHMCCL_FLOAT8_E5M2] = ncclFloat8e5m2,
 };
 
 static const ncclRedOp_t ops[] = {
@@ -64,7 +63,7 @@ ncclComm_t nccl_join(const struct rank *rank)
     return comm;
 }
 
-/* An all-to-all as programs for NCCL 2.18 write it: a group of sends and receives. */
+/* An all-to-all as programs for NCCL 2.24 write it: a group of sends and receives. */
 static ncclResult_t all_to_all(struct call_arguments given, struct call call, ncclComm_t comm)
 {
     int size;
@@ -98,7 +97,7 @@ ncclResult_t nccl_issue(const struct trial *trial, struct call call, ncclComm_t 
     case ALL_GATHER:
         return ncclAllGather(given.send, given.recv, call.count, type, comm, stream);
     default:
-        CHECK(call.collective == ALL_TO_ALL, "NCCL 2.18 has no %s", call_traits[call.collective].name);
+        CHECK(call.collective == ALL_TO_ALL, "NCCL 2.24 has no %s", call_traits[call.collective].name);
         return all_to_all(given, call, comm);
     }
 }

@@ -9,7 +9,7 @@ TestSuite(programs, .timeout = 120);
 
 Test(programs, one_built_with_our_header_runs)
 {
-    shell_expect(ON_BOX "nccl_client | tail -n 1", 0, "version 21800, sum 10\n");
+    shell_expect(ON_BOX "nccl_client | tail -n 1", 0, "version 23203, sum 10\n");
 }
 
 #ifdef HAS_NVIDIA_NCCL
@@ -34,7 +34,7 @@ Test(programs, as_nccl_says_when_its_library_is_missing)
     shell_expect_error(
         "cd $(mktemp -d) && trap 'rm -r $PWD' EXIT && mkdir bin && cp $(command -v shmccl) bin && "
         "bin/shmccl run --as-nccl -n 1 true",
-        1, "it comes with a CMake build that has CUDA");
+        1, "it comes with the wheel, and with any build that has CUDA");
 }
 
 Test(programs, one_that_only_exits_on_an_error_still_shows_its_cause)

@@ -3,7 +3,7 @@
 import pytest
 
 from commands import ROOT
-from simulated import count_passes
+from simulated.launch import count_passes
 
 
 def test_the_suite_on_simulated_gpus() -> None:

@@ -35,6 +35,8 @@ static void show_header(void)
     SHOW(ncclInvalidUsage);
     SHOW(ncclRemoteError);
     SHOW(ncclNumOps);
+    SHOW(ncclNumTypes);
+    SHOW(((ncclSimInfo_t)NCCL_SIM_INFO_INITIALIZER).magic);
     SHOW(ncclMaxRedOp);
 }
 

@@ -1,0 +1,18 @@
+/* Finds the Python that a command would run, and asks it questions. */
+#pragma once
+
+#include "base/error.h"
+
+#include <jansson.h>
+#include <limits.h>
+#include <stdbool.h>
+
+/* Whether one of the words is a Python, or a script whose first line names one. That one is `python` then. */
+bool python_find_in_command(char *const *words, char python[PATH_MAX]);
+/* The Python that has installed this command, or else python3 on PATH. False if there is neither. */
+bool python_find_default(char python[PATH_MAX]);
+/* Keeps a shmccl that a child starts from taking this one's Python for its own. */
+void python_forget_default(void);
+
+/* Runs the script, and gives the value of its variable `answer`, which the caller releases. */
+shmccl_status python_ask(const char *python, const char *script, json_t **answer);
