@@ -271,6 +271,17 @@ shmccl_status shmccl_op_destroy(shmccl_op op, shmccl_comm *comm)
     return comm ? scaled_sums_remove(&comm->scaled_sums, "op_destroy", op) : comm_refuse(comm, "op_destroy");
 }
 
+/* A watchdog aborts the rank that waits, so the peers are also told whom it was waiting for. */
+static struct phrase describe_wait(const struct team *team)
+{
+    struct wait_report wait;
+    if (!wait_board_read(&team->control->rank_states[team->rank].status_record.wait_here, &wait) ||
+        !wait.missing)
+        return (struct phrase){""};
+    return phrase_format(" after %.1f s of waiting for %s in %s", wait.seconds,
+                         phrase_ranks(wait.missing).text, wait.activity.text);
+}
+
 void shmccl_comm_abort(shmccl_comm *comm)
 {
     if (!comm || is_inherited(comm))
@@ -278,8 +289,8 @@ void shmccl_comm_abort(shmccl_comm *comm)
     /* The rank that aborts does not log the failure. */
     if (!team_has_failed(&comm->team))
         comm->team.logs_failure = false;
-    team_fail(&comm->team, SHMCCL_ERR_ABORTED, "%s called shmccl_comm_abort",
-              team_name_rank(&comm->team, comm->team.rank).text);
+    team_fail(&comm->team, SHMCCL_ERR_ABORTED, "%s called shmccl_comm_abort%s",
+              team_name_rank(&comm->team, comm->team.rank).text, describe_wait(&comm->team).text);
     if (comm->gpu)
         gpu_fail_dependents(comm->gpu);
     team_abandon(&comm->team);

@@ -4,7 +4,8 @@ Its stock driver knows only the built-in backends, and starts a new interpreter 
 This one makes the same preparations, and forks. It also runs the tests that are reserved for Gloo or MPI by
 name, and checks the profiler's events as for a built-in backend.
 
-In the simulator it runs those that need GPUs instead. They ask for NCCL, and get shmccl through the redirect.
+In the simulator it runs those that need GPUs instead. They ask for NCCL, and get shmccl through the
+redirect or through `shmccl exec`.
 """
 
 import importlib
@@ -35,14 +36,17 @@ NOT_APPLICABLE = {
     "ddp_logging_data_cpu": 'PyTorch logs the name of any plugin as "custom"',
     "barrier_timeout_(global|group|full_group)": "expects the words of Gloo's error",
     "monitored_barrier_(gloo.*|failure_order|wait_all_ranks)": "expects the words of Gloo's error",
-    "monitored_barrier_allreduce_hang.*": "expects the words of NCCL's error",
-    "nccl_high_priority_stream": "constructs ProcessGroupNCCL itself",
-    "batch_isend_irecv_self_nccl": "one rank makes the first call on CUDA tensors alone, without device_id",
     "DistributedDataParallel_(SyncBatchNorm.*|with_amp.*)|.*iteration_sync_bn": "needs PyTorch's kernels",
     "ddp_compile_static_graph": "needs Triton's kernels",
     "(ddp_profiling|send_recv_nccl)_torch_profiler": "PyTorch's GPU profiler crashes without a real driver",
     "ddp_uneven_inputs": "takes longer in the simulator than a test may",
 }
+if ranks.BACKEND == "shmccl":
+    NOT_APPLICABLE |= {
+        "monitored_barrier_allreduce_hang.*": "expects the words of NCCL's error",
+        "nccl_high_priority_stream": "constructs ProcessGroupNCCL itself",
+        "batch_isend_irecv_self_nccl": "one rank makes the first call on CUDA tensors alone, without device_id",
+    }
 
 
 def load_suite() -> Any:

@@ -10,11 +10,11 @@ import torch.distributed as dist
 from ranks import announce, await_event, init, ranks, wait_until
 
 CUDA = ("cuda",)
+os.environ["TORCH_FR_BUFFER_SIZE"] = "0"  # or each timeout would spend seconds on the flight recorder's dump
 
 
 def init_eagerly(**options: object) -> int:
     init(device_id=torch.device("cuda", torch.cuda.current_device()), **options)
-    assert "shmccl" in open("/proc/self/maps").read().partition("libnccl.so")[0].rpartition("\n")[2]
     return dist.get_rank()
 
 
@@ -80,7 +80,7 @@ def test_a_blocking_wait_times_out_and_the_late_rank_learns_of_it() -> None:
         announce("timed out")
     else:
         await_event("timed out")
-        with pytest.raises(RuntimeError, match="abort"):
+        with pytest.raises(RuntimeError, match=r"rank 0 .* after [\d.]+ s of waiting for rank 1 in all_reduce"):
             summed(1)
     dist.distributed_c10d._abort_process_group()
 

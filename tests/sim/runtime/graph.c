@@ -17,6 +17,8 @@ struct CUgraph_st {
     node *nodes;
     int node_count;
     operation *last_launch;
+    user_object **objects;
+    size_t object_count;
 };
 
 static LIST_HEAD(, CUgraph_st) graphs;
@@ -37,7 +39,10 @@ void graph_free(graph *self)
         operation_release(self->nodes[i].work);
         free(self->nodes[i].dependencies);
     }
+    for (size_t i = 0; i < self->object_count; i++)
+        user_object_let_go(self->objects[i], self->last_launch);
     operation_release(self->last_launch);
+    free(self->objects);
     free(self->nodes);
     free(self);
 }
@@ -154,6 +159,13 @@ graph *graph_find(const void *handle, bool is_executable)
     return NULL;
 }
 
+void graph_hold(graph *self, user_object *object)
+{
+    self->objects = reserve_one_more(self->objects, self->object_count, sizeof(user_object *));
+    self->objects[self->object_count++] = object;
+    user_object_hold(object);
+}
+
 graph *graph_instantiate(const graph *original)
 {
     graph *self = graph_create();
@@ -162,6 +174,8 @@ graph *graph_instantiate(const graph *original)
         const node *each = &original->nodes[i];
         append(self, operation_retain(each->work), each->dependencies, each->dependency_count);
     }
+    for (size_t i = 0; i < original->object_count; i++)
+        graph_hold(self, original->objects[i]);
     return self;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/stream.h"
+#include "runtime/user_object.h"
 
 enum {
     NO_NODE = -1
@@ -29,6 +30,9 @@ cudaGraphNode_t *graph_handles_at(const graph *self, int last, size_t *count);
 /* Whether every node but the markers and leaves is `last` or an ancestor of it. If not, a branch was not
  * joined. */
 bool graph_ends_at(const graph *self, int last);
+
+/* The graph, and each executable copy that is made later, holds the object until it is freed. */
+void graph_hold(graph *self, user_object *object);
 
 /* Makes the executable copy of a graph. */
 graph *graph_instantiate(const graph *original);

@@ -1,4 +1,4 @@
-/* The runtime calls that instantiate, launch and destroy graphs. */
+/* The runtime calls that instantiate, launch and destroy graphs, and those for their user objects. */
 #include "runtime/call.h"
 #include "runtime/capture.h"
 #include "runtime/submit.h"
@@ -68,4 +68,49 @@ cudaError_t cudaGraphDestroy(cudaGraph_t handle)
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t handle)
 {
     return CALL(destroy(handle, true));
+}
+
+static cudaError_t create_object(cudaUserObject_t *object, void *argument, cudaHostFn_t destructor,
+                                 unsigned references, unsigned flags)
+{
+    if (!destructor || references == 0 || flags != cudaUserObjectNoDestructorSync)
+        return cudaErrorInvalidValue;
+    return SET_OUTPUT(object, user_object_create(destructor, argument, references));
+}
+
+static cudaError_t release_object(cudaUserObject_t object, unsigned count)
+{
+    if (count == 0 || count > user_object_count_owned(object))
+        return cudaErrorInvalidValue;
+    user_object_release(object, count);
+    return cudaSuccess;
+}
+
+static cudaError_t retain_object(cudaGraph_t handle, cudaUserObject_t object, unsigned count, unsigned flags)
+{
+    graph *self = graph_find(handle, false);
+    unsigned moved = flags & cudaGraphUserObjectMove ? count : 0;
+    unsigned owned = user_object_count_owned(object);
+    if (!self || count == 0 || owned == 0 || moved > owned)
+        return cudaErrorInvalidValue;
+    graph_hold(self, object);
+    user_object_release(object, moved);
+    return cudaSuccess;
+}
+
+cudaError_t cudaUserObjectCreate(cudaUserObject_t *object, void *argument, cudaHostFn_t destructor,
+                                 unsigned references, unsigned flags)
+{
+    return CALL(create_object(object, argument, destructor, references, flags));
+}
+
+cudaError_t cudaUserObjectRelease(cudaUserObject_t object, unsigned count)
+{
+    return CALL(release_object(object, count));
+}
+
+cudaError_t cudaGraphRetainUserObject(cudaGraph_t handle, cudaUserObject_t object, unsigned count,
+                                      unsigned flags)
+{
+    return CALL(retain_object(handle, object, count, flags));
 }

@@ -1,4 +1,5 @@
-/* Host functions run on one thread for the whole process, so one that blocks holds up all the others. */
+#include "runtime/host_function.h"
+
 #include "runtime/call.h"
 #include "runtime/submit.h"
 
@@ -45,15 +46,18 @@ static void dispatch(operation *work)
 
 static const operation_type host_call_type = {.label = "host function", .dispatch = dispatch};
 
+operation *host_function_create(int gpu, cudaHostFn_t function, void *argument)
+{
+    operation *work = operation_create(&host_call_type, gpu, sizeof(host_call));
+    *(host_call *)operation_payload(work) = (host_call){.function = function, .argument = argument};
+    return work;
+}
+
 static cudaError_t launch(cudaStream_t handle, cudaHostFn_t function, void *argument)
 {
     stream *target;
     cudaError_t error = function ? stream_use(handle, &target) : cudaErrorInvalidValue;
-    if (error)
-        return error;
-    operation *work = operation_create(&host_call_type, target->gpu, sizeof(host_call));
-    *(host_call *)operation_payload(work) = (host_call){.function = function, .argument = argument};
-    return stream_submit(target, work);
+    return error ? error : stream_submit(target, host_function_create(target->gpu, function, argument));
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t handle, cudaHostFn_t function, void *argument)

@@ -330,3 +330,32 @@ Test(capture, the_modes_decide_who_may_allocate)
         check_ends_with(cases[i].error ? 901 : 0, origin);
     }
 }
+
+static void count_destruction(void *word)
+{
+    poke(word, peek(word) + 1);
+}
+
+Test(capture, a_user_object_lives_until_the_last_launch_of_a_graph_that_holds_it_has_ended)
+{
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    cudaUserObject_t object;
+    FAILS(1, cudaUserObjectCreate(&object, words, count_destruction, 1, 0));
+    OK(cudaUserObjectCreate(&object, words, count_destruction, 2, cudaUserObjectNoDestructorSync));
+    begin(origin);
+    OK(cudaLaunchHostFunc(origin, double_word, &words[1]));
+    OK(cudaStreamEndCapture(origin, &graph));
+    OK(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
+    FAILS(1, cudaUserObjectRelease(object, 2));
+    OK(cudaUserObjectRelease(object, 1));
+    OK(cudaGraphInstantiate(&executable, graph, 0));
+    OK(cudaGraphDestroy(graph));
+    gate *closed = close_gate(origin);
+    OK(cudaGraphLaunch(executable, origin));
+    OK(cudaGraphExecDestroy(executable));
+    pause_briefly();
+    cr_assert_eq(peek(words), 0);
+    open_gate(closed);
+    await(words, 1);
+}
