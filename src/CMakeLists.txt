@@ -23,7 +23,7 @@ endif()
 add_library(shmccl_internal STATIC ${sources} ${gpu_sources})
 target_include_directories(shmccl_internal PUBLIC ${PROJECT_SOURCE_DIR}/include . ${PROJECT_SOURCE_DIR})
 target_compile_options(shmccl_internal PRIVATE $<$<COMPILE_LANGUAGE:C>:-fno-semantic-interposition>)
-set(dependencies ${CMAKE_DL_LIBS} Threads::Threads PkgConfig::HWLOC m $<$<BOOL:${SHMCCL_HAVE_CUDA}>:CUDA::cudart>)
+set(dependencies ${CMAKE_DL_LIBS} Threads::Threads PkgConfig::HWLOC m rt $<$<BOOL:${SHMCCL_HAVE_CUDA}>:CUDA::cudart>)
 target_link_libraries(shmccl_internal PUBLIC ${dependencies})
 
 add_library(shmccl SHARED $<TARGET_OBJECTS:shmccl_internal>)
