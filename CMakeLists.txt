@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(shmccl VERSION 0.2.0 LANGUAGES C DESCRIPTION "Collectives for the GPUs and processes of one machine")
+project(shmccl VERSION 0.2.0 LANGUAGES NONE DESCRIPTION "Collectives for the GPUs and processes of one machine")
 
 option(SHMCCL_COMMAND "Build the shmccl command (needs Jansson)" ON)
 option(SHMCCL_INSTALL "Add the rules that install and package shmccl" ${PROJECT_IS_TOP_LEVEL})
@@ -9,6 +9,7 @@ option(SHMCCL_WERROR "Treat warnings as errors" OFF)
 set(SHMCCL_CUDA AUTO CACHE STRING "Build the GPU code: ON, OFF, or AUTO for wherever nvcc is found")
 set(SHMCCL_SANITIZE "" CACHE STRING "Sanitizers for the C code, such as address,undefined")
 
+include(cmake/requirements.cmake)
 include(GNUInstallDirs)
 include(cmake/compiler.cmake)
 include(cmake/cuda.cmake)
@@ -19,8 +20,6 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 find_package(Threads REQUIRED)
-include(cmake/packages.cmake)
-shmccl_require_package(HWLOC "hwloc>=2.5" libhwloc-dev)
 
 add_subdirectory(src)
 if(SHMCCL_COMMAND)

@@ -1,14 +1,4 @@
-# Finds the CUDA toolkit, and sets SHMCCL_HAVE_CUDA.
-set(SHMCCL_HAVE_CUDA OFF)
-if(SHMCCL_CUDA)
-    find_program(CMAKE_CUDA_COMPILER NAMES $ENV{CUDACXX} nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda
-                 PATH_SUFFIXES bin)
-    if(CMAKE_CUDA_COMPILER)
-        set(SHMCCL_HAVE_CUDA ON)
-    elseif(NOT SHMCCL_CUDA STREQUAL AUTO)
-        message(FATAL_ERROR "SHMCCL_CUDA is on, but nvcc was not found. Put it on PATH or set CUDA_HOME.")
-    endif()
-endif()
+# The toolkit, architectures and options of the GPU code.
 if(NOT SHMCCL_HAVE_CUDA)
     message(STATUS "shmccl: building for host memory only, without CUDA")
     return()
@@ -21,6 +11,8 @@ set(CMAKE_CUDA_SEPARABLE_COMPILATION OFF)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 set(CMAKE_CUDA_STANDARD 17)
 enable_language(CUDA)
+# FindCUDAToolkit would take another toolkit's runtime from the system's folders before this compiler's own.
+find_library(CUDA_CUDART cudart PATHS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} NO_DEFAULT_PATH)
 find_package(CUDAToolkit 12.0 REQUIRED)
 
 # An enclosing project may also build for cards before Turing, or by CUDA 12's default for those alone.

@@ -1,5 +1,3 @@
-shmccl_require_package(CRITERION criterion libcriterion-dev)
-
 # One Criterion program from C files. Further arguments are libraries to link.
 function(shmccl_add_program name label sources)
     add_executable(${name}_tests ${sources})

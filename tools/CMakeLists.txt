@@ -1,5 +1,3 @@
-shmccl_require_package(JANSSON jansson libjansson-dev)
-
 # shmccl_cli is all of the command but its main function, so that tests can link it.
 if(SHMCCL_HAVE_CUDA)
     set(gpu_sources common/gpu/*.c common/gpu/*.cu)

@@ -1,6 +1,4 @@
 # The simulated GPU box: a simulated CUDA runtime, and gpusim, which runs programs against it.
-shmccl_require_package(JANSSON jansson libjansson-dev)
-
 add_library(sim_box STATIC common/box.c)
 target_include_directories(sim_box PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 

@@ -1,6 +1,4 @@
 # The PTX interpreter of the simulated GPU box.
-shmccl_require_package(GLIB "glib-2.0>=2.72" libglib2.0-dev)
-
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(sim_ptx STATIC ${sources})
 target_include_directories(sim_ptx INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})

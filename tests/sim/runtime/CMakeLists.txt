@@ -1,7 +1,5 @@
 # The simulated libcudart. It has the real one's soname and symbol version, lies in a folder of its own
 # that only gpusim puts on the library path, and is never installed.
-shmccl_require_package(ZSTD libzstd libzstd-dev)
-shmccl_require_package(LZ4 liblz4 liblz4-dev)
 
 # Writes MACRO(name) for each name in a header of the toolkit: the first group of a pattern, which a line holds.
 function(list_cuda_names header pattern macro output)
