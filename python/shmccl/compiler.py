@@ -11,19 +11,24 @@ import functools
 import hashlib
 import importlib.util
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
 import torch
 
+from shmccl import prefix
+
 PACKAGE = Path(__file__).resolve().parent
-LIBRARY = PACKAGE / "lib" / "libshmccl.so.0"
+PREFIX = prefix.choose()
+LIBRARY = PREFIX.folder / "lib/libshmccl.so.0"
 TORCH = Path(torch.__file__).resolve().parent
 MODULE = "shmccl_adapter"
 OLDEST_TORCH = (2, 8)
@@ -39,6 +44,9 @@ def load_adapter() -> ModuleType:
     if torch.__version__ < OLDEST_TORCH:
         raise BuildError(f"shmccl needs PyTorch 2.8 or newer, not {torch.__version__}: pip install -U torch")
     load_library(LIBRARY)
+    # CPU tensors work all the same, so this is no error.
+    if problem := PREFIX.why_gpus_would_fail():
+        warnings.warn(problem, stacklevel=2)
     path = adapter_path()
     if not path.exists():
         build_once(path)
@@ -54,7 +62,7 @@ def load_adapter() -> ModuleType:
 
 def adapter_path() -> Path:
     digest = hashlib.sha256(f"{torch.version.git_version} {_options()}".encode())
-    for source in sorted([*PACKAGE.glob("adapter/**/*.*"), PACKAGE / "include/shmccl/shmccl.h"]):
+    for source in sorted([*PACKAGE.glob("adapter/**/*.*"), PREFIX.folder / "include/shmccl/shmccl.h"]):
         digest.update(source.read_bytes())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     suffix = sysconfig.get_config_var("EXT_SUFFIX")
@@ -69,6 +77,8 @@ def load_library(path: Path) -> None:
         fix = "Reinstall the package on this machine: pip install --force-reinstall, from its source"
         if "libhwloc" in str(error):
             fix = "Install hwloc. On Debian or Ubuntu: apt install libhwloc15"
+        elif "libcudart" in str(error):
+            fix = f"This shmccl is built for CUDA {PREFIX.cuda}. {prefix.HOW_TO_GET_ANOTHER}"
         raise BuildError(f"shmccl cannot load its C library: {error}. {fix}") from error
 
 
@@ -93,6 +103,16 @@ def _options() -> list[str]:
     ]
 
 
+def _torch_headers() -> Path:
+    """conda-forge keeps them in the prefix that its package's libraries link to.
+
+    torch.utils.cpp_extension knows too, but importing it starts CUDA, which a later fork could then not use.
+    """
+    if (TORCH / "include/torch").is_dir():
+        return TORCH / "include"
+    return (TORCH / "lib/libc10.so").resolve().parents[1] / "include"
+
+
 def _command(output: Path) -> list[str]:
     python_headers = Path(sysconfig.get_path("include"))
     if not (python_headers / "Python.h").exists():
@@ -103,11 +123,27 @@ def _command(output: Path) -> list[str]:
     return [
         *_find_compiler(),
         *_options(),
-        *["-isystem", str(TORCH / "include"), "-isystem", str(TORCH / "include/torch/csrc/api/include")],
-        *["-isystem", str(python_headers), "-I", str(PACKAGE / "include")],
+        *["-isystem", str(_torch_headers()), "-isystem", str(_torch_headers() / "torch/csrc/api/include")],
+        *["-isystem", str(python_headers), "-I", str(PREFIX.folder / "include")],
         *[str(PACKAGE / "adapter/module.cpp"), "-o", str(output), str(LIBRARY)],
         *["-L", str(TORCH / "lib"), "-lc10", "-ltorch_cpu", "-ltorch_python"],
     ]
+
+
+def _explain_failure(command: list[str], result: "subprocess.CompletedProcess[str]") -> str:
+    """The first error comes first, since the later ones and the lines around it mostly follow from it."""
+    lines = [line for line in result.stderr.splitlines() if line.strip()]
+    errors = [line for line in lines if re.search(r"\berror:|\bld(\.\w+)?: (?!warning)", line)]
+    cause = (errors or lines or [f"{command[0]} ended with status {result.returncode} and made no file"])[0]
+    advice = ""
+    if "c++20" in cause.lower():
+        advice = "It needs a compiler for C++20, which CXX may name.\n"
+    elif "Killed" in cause:
+        advice = "The compiler may have run out of memory. `python -m shmccl` compiles ahead of the job.\n"
+    return (
+        f"shmccl cannot compile its adapter for PyTorch {torch.__version__}: {cause}\n{advice}"
+        f"The command and all of its output:\n{shlex.join(command)}\n{result.stderr}"
+    )
 
 
 @contextlib.contextmanager
@@ -141,10 +177,7 @@ def build_once(path: Path) -> None:
         # The status is lost if the program ignores SIGCHLD.
         if result.returncode != 0 or not partial.exists():
             partial.unlink(missing_ok=True)
-            raise BuildError(
-                f"shmccl cannot compile its adapter for PyTorch {torch.__version__}. It needs a compiler for "
-                f"C++20, which CXX may name.\n{shlex.join(command)}\n{result.stderr}"
-            )
+            raise BuildError(_explain_failure(command, result))
         partial.replace(path)
 
 

@@ -1,23 +1,17 @@
-"""Installing, loading, and compiling the adapter."""
+"""Loading the package, and compiling the adapter."""
 
 import os
 import shutil
 import signal
-import subprocess
 import sysconfig
-from importlib import metadata
 from pathlib import Path
 
 import pytest
 import torch
 
 import ranks
-from commands import PYTHON, ROOT, SHMCCL, failure_of, output_of
-from shmccl import compiler
-
-
-def test_the_package_brings_the_command() -> None:
-    assert metadata.version("shmccl") in output_of(SHMCCL, "--version")
+from commands import PYTHON, ROOT, output_of
+from shmccl import compiler, cuda, prefix
 
 
 def test_importing_torch_registers_the_backend_and_loads_nothing_more() -> None:
@@ -53,14 +47,21 @@ def test_a_change_to_any_source_brings_a_new_adapter(tmp_path: Path, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("command", "words"), [("no-such-compiler", r"apt install g\+\+"), ("false", r"C\+\+20")]
+    ("command", "first_line", "is_too_old"),
+    [
+        ("no-such-compiler", r"apt install g\+\+", False),
+        ("false", "false ended with status 1", False),
+        ("c++ -nostdinc -Wfatal-errors", r"\.[ch](pp)?:\d+:\d+: (fatal )?error: ", False),
+        ("""sh -c 'echo "g++: error: unrecognized command line option $0" >&2'""", "-std=c", True),
+    ],
 )
-def test_a_missing_or_failing_compiler_gets_the_fix(
-    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, command: str, words: str
+def test_a_failed_compile_begins_with_its_cause(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, command: str, first_line: str, is_too_old: bool
 ) -> None:
     monkeypatch.setenv("CXX", command)
-    with pytest.raises(compiler.BuildError, match=words):
+    with pytest.raises(compiler.BuildError, match=f"^.*{first_line}") as failure:
         compiler.build_once(tmp_path / "adapter.so")
+    assert ("a compiler for C++20" in str(failure.value)) == is_too_old
     assert not list(tmp_path.glob("*.so"))
 
 
@@ -102,12 +103,26 @@ def test_missing_python_headers_get_the_fix(tmp_path: Path, monkeypatch: pytest.
         compiler.build_once(tmp_path / "adapter.so")
 
 
-def test_a_missing_hwloc_gets_the_fix(tmp_path: Path) -> None:
-    """A copy of the library asks for a release of hwloc that nobody has."""
-    library = tmp_path / "library.so"
-    library.write_bytes(compiler.LIBRARY.read_bytes().replace(b"libhwloc.so.15", b"libhwloc.so.00"))
-    with pytest.raises(compiler.BuildError, match="apt install libhwloc15"):
-        compiler.load_library(library)
+@pytest.mark.parametrize(
+    ("name", "fix"), [("libhwloc", "apt install libhwloc15"), ("libcudart", "serves CUDA 12 and 13")]
+)
+def test_a_missing_library_gets_the_fix(tmp_path: Path, name: str, fix: str) -> None:
+    """The library is a stand-in, which needs a release that nobody has."""
+    compile_nothing = ["cc", "-shared", "-xc", "/dev/null", "-xnone", "-Wl,--no-as-needed"]
+    output_of(*compile_nothing, f"-Wl,-soname,{name}.so.0", "-o", tmp_path / "needed.so")
+    output_of(*compile_nothing, tmp_path / "needed.so", "-o", tmp_path / "library.so")
+    with pytest.raises(compiler.BuildError, match=fix):
+        compiler.load_library(tmp_path / "library.so")
+
+
+def test_a_build_that_the_driver_cannot_run_warns_and_loads(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(compiler, "PREFIX", prefix.Prefix(compiler.PREFIX.folder, 13))
+    monkeypatch.setattr(cuda, "major_of_torch", lambda: 12)
+    monkeypatch.setattr(cuda, "major_of_driver", lambda: 12)
+    with pytest.warns(UserWarning, match="built for CUDA 13, but PyTorch for CUDA 12.*serves CUDA 12 and 13"):
+        assert compiler.load_adapter.__wrapped__().Backend
+    monkeypatch.setattr(cuda, "major_of_driver", lambda: 13)
+    assert compiler.PREFIX.why_gpus_would_fail() is None
 
 
 def test_one_rank_compiles_and_another_takes_over_if_it_is_killed(tmp_path: Path) -> None:
@@ -130,33 +145,3 @@ def test_one_rank_compiles_and_another_takes_over_if_it_is_killed(tmp_path: Path
 
     ranks.run(4, build_in_a_child)
     assert (tmp_path / "runs").read_text() == "run\nrun\n"
-
-
-@pytest.mark.parametrize(
-    ("variable", "fix"),
-    [("CC", "apt install build-essential"), ("PKG_CONFIG_LIBDIR", "apt install libhwloc-dev")],
-)
-def test_a_build_that_lacks_something_gets_the_fix(variable: str, fix: str) -> None:
-    command = [PYTHON, "-m", "pip", "wheel", "--no-build-isolation", ROOT]
-    assert fix in " ".join(
-        failure_of(*command, CMAKE_ARGS="-DSHMCCL_CUDA=OFF", **{variable: "/nowhere"}).split()
-    )
-
-
-def test_it_installs_from_a_git_url_without_torch(tmp_path: Path) -> None:
-    if subprocess.run(["git", "-C", ROOT, "cat-file", "-e", "HEAD:pyproject.toml"], check=False).returncode:
-        pytest.skip("this is no git checkout")
-    output_of(PYTHON, "-m", "venv", "--without-pip", tmp_path)
-    python = tmp_path / "bin/python"
-    output_of(
-        PYTHON,
-        "-m",
-        "pip",
-        "--python",
-        python,
-        "install",
-        f"git+{ROOT.as_uri()}",
-        CMAKE_ARGS="-DSHMCCL_CUDA=OFF",
-    )
-    script = "import ctypes, shmccl; ctypes.CDLL(shmccl.__path__[0] + '/lib/libshmccl.so.0'); print('loaded')"
-    assert output_of(tmp_path / "bin/shmccl", "run", "-n2", python, "-c", script).count("loaded") == 2
