@@ -72,6 +72,18 @@ need_packages() {
         "${missing[@]}" >&2 || fail "cannot install ${missing[*]} (on Ubuntu, is the universe repository on?)"
 }
 
+# conda_environment FOLDER PACKAGE...: makes it from conda-forge, unless it was made of the same packages before.
+conda_environment() {
+    [[ -e $1/asked-for && $(<"$1/asked-for") == "${*:2}" ]] && return
+    has micromamba || fail "this needs micromamba on PATH, to install from conda-forge: ${*:2}"
+    say "Installing from conda-forge into $1: ${*:2}"
+    rm -rf "$1"
+    local output
+    output=$(micromamba create --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}" 2>&1) ||
+        fail "micromamba failed:"$'\n'"$output"
+    echo "${*:2}" >"$1/asked-for"
+}
+
 # configure FOLDER [CMAKE OPTION]... A folder that is already configured keeps its generator and options.
 configure() {
     local generator="Unix Makefiles"
