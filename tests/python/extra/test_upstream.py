@@ -55,7 +55,7 @@ def load_suite() -> Any:
         torch.accelerator.device_count = torch.cuda.device_count
         torch.accelerator.is_available = torch.cuda.is_available
         torch.backends.cudnn.enabled = False
-    os.environ.update(BACKEND=BACKEND, WORLD_SIZE=str(SIZE))
+    os.environ.update(BACKEND=BACKEND, WORLD_SIZE=str(SIZE), MASTER_ADDR="127.0.0.1")
     common = importlib.import_module("torch.testing._internal.common_distributed")
     for feature in "gpu", "cuda", "ddp", "subgroup", "plugin":
         common.DistTestCases.backend_feature[feature].add("shmccl")

@@ -24,6 +24,15 @@ def summed(value: float, group: object = None, dtype: torch.dtype = torch.float3
     return tensor.float().tolist()[0]
 
 
+def init_and_settle() -> int:
+    """For two ranks. Afterwards neither has a call under way, which the other's abort might fail."""
+    rank = init_eagerly()
+    assert summed(1) == 2
+    announce(f"settled {rank}")
+    await_event(f"settled {1 - rank}")
+    return rank
+
+
 @ranks(3, devices=CUDA)
 def test_collectives_messages_and_float8() -> None:
     rank = dist.get_rank()
@@ -71,8 +80,7 @@ def test_a_graph_replays() -> None:
 @ranks(2, devices=CUDA, with_group=False)
 def test_a_blocking_wait_times_out_and_the_late_rank_learns_of_it() -> None:
     os.environ.update(TORCH_NCCL_BLOCKING_WAIT="1", TORCH_NCCL_ASYNC_ERROR_HANDLING="0")
-    rank = init_eagerly()
-    assert summed(1) == 2
+    rank = init_and_settle()
     if rank == 0:
         with pytest.raises(RuntimeError, match=r"[Tt]imed? ?out"):
             dist.all_reduce(torch.ones(3), async_op=True).wait(timedelta(seconds=1))
@@ -80,7 +88,7 @@ def test_a_blocking_wait_times_out_and_the_late_rank_learns_of_it() -> None:
         announce("timed out")
     else:
         await_event("timed out")
-        with pytest.raises(RuntimeError, match=r"rank 0 .* after [\d.]+ s of waiting for rank 1 in all_reduce"):
+        with pytest.raises(RuntimeError, match=r"rank 0 .* of waiting for rank 1 in stream all_reduce"):
             summed(1)
     dist.distributed_c10d._abort_process_group()
 
@@ -89,8 +97,7 @@ def test_a_blocking_wait_times_out_and_the_late_rank_learns_of_it() -> None:
 def test_the_watchdog_aborts_a_call_that_times_out() -> None:
     """In this mode it cleans up, and leaves the process alive."""
     os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "2"
-    rank = init_eagerly()
-    assert summed(1) == 2
+    rank = init_and_settle()
     if rank == 0:
         dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1))
         dist.all_reduce(torch.ones(3))
@@ -105,8 +112,7 @@ def test_the_watchdog_aborts_a_call_that_times_out() -> None:
 @ranks(2, devices=CUDA, with_group=False)
 def test_an_abort_ends_a_stuck_call_and_a_new_group_works() -> None:
     os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
-    rank = init_eagerly()
-    assert summed(1) == 2
+    rank = init_and_settle()
     if rank == 0:
         dist.all_reduce(torch.ones(3), async_op=True)
     else:
