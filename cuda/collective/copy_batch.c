@@ -40,28 +40,27 @@ static void add_to_kernel(struct locations *locations, const struct walk *walk, 
  * Source i lies i strides on, and a result takes the place of the first. call_chunking leaves room for a
  * whole batch.
  */
-static void add_coded(const struct copy_memory *memory, const struct walk *walk, const struct move *move,
-                      char *scratch, struct work *work)
+static void add_coded(const struct copy_memory *memory, const struct locations *on_host,
+                      const struct walk *walk, const struct move *move, char *scratch, struct work *work)
 {
-    struct locations on_host, on_device;
-    move_resolve(walk, move, &memory->on_host, &on_host);
+    struct locations on_device;
     move_resolve(walk, move, &memory->on_device, &on_device);
-    if (on_host.destination_count == 0)
+    if (on_host->destination_count == 0)
         return;
     struct local_part *parts = &work->kernel.parts[work->kernel.part_count];
     add_to_kernel(&on_device, walk, move, &work->kernel);
     size_t bytes = slot_bytes(walk->coding, move->bytes);
-    for (int index = 0; index < on_host.source_count; index++) {
+    for (int index = 0; index < on_host->source_count; index++) {
         char *copy = scratch + (size_t)index * slot_stride(walk->coding, walk->chunk);
         if (!parts[index].is_from_slot)
             continue;
-        copies_add(&work->fetches, copy, on_host.sources[index].address, bytes);
+        copies_add(&work->fetches, copy, on_host->sources[index].address, bytes);
         parts[index].source = copy;
     }
-    if (!address_of(&on_host, OPERAND_SLOT))
+    if (!address_of(on_host, OPERAND_SLOT))
         return;
-    parts[on_host.source_count - 1].slot = scratch;
-    copies_add(&work->uploads, address_of(&on_host, OPERAND_SLOT), scratch, bytes);
+    parts[on_host->source_count - 1].slot = scratch;
+    copies_add(&work->uploads, address_of(on_host, OPERAND_SLOT), scratch, bytes);
 }
 
 /* `scratch` has room for a chunk for each source. A result that is no output stays there. */
@@ -118,7 +117,7 @@ shmccl_status copy_batch_enqueue(const struct copy_memory *memory, struct copy_b
         if (is_kernel)
             add_to_kernel(&locations, walk, move, &work.kernel);
         else if (walk->coding.format != FORMAT_EXACT)
-            add_coded(memory, walk, move, own_scratch, &work);
+            add_coded(memory, &locations, walk, move, own_scratch, &work);
         else
             add_with_downloads(&locations, walk, move, own_scratch, &work);
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "plan/call.h"
-#include "plan/settings.h"
+#include "plan/fabric.h"
 
 /* A copy costs a few runtime calls whatever its size, so the copy engines' frames and chunks are larger. */
 #define COPY_SCALE 32
@@ -15,6 +15,13 @@ struct chunk_limits chunk_limits_for(enum route route, enum collective collectiv
 /* The frames that would hold the largest chunks of every plan. With less memory, chunks get smaller. */
 size_t host_frame_bytes(int size, const struct settings *settings);
 size_t kernel_frame_bytes(int size, const struct settings *settings);
+
+/* The kernel's frame that attach has made room for. */
+static inline size_t fabric_frame_bytes(const struct fabric *fabric, int size,
+                                        const struct settings *settings)
+{
+    return fabric->kernel_frame_bytes ? fabric->kernel_frame_bytes : kernel_frame_bytes(size, settings);
+}
 
 /* A route's frame, given the kernel's. A graph's one channel has the memory of all the copy engines'. */
 static inline size_t route_frame_bytes(enum route route, size_t kernel_frame, bool is_captured)

@@ -111,7 +111,7 @@ static bool must_be_oneshot(const struct query *query)
 
 /* oneshot codes a sum's terms, and the others its result too. That changes the bits, so no timing may choose.
  */
-static bool keeps_codings(const struct query *query, enum algorithm algorithm)
+static bool rounds_as_required(const struct query *query, enum algorithm algorithm)
 {
     return !format_has_scales(query->format) || (algorithm == ALGORITHM_ONESHOT) == must_be_oneshot(query);
 }
@@ -120,7 +120,7 @@ static bool is_algorithm_forced(const struct query *query)
 {
     enum algorithm algorithm = query->settings->algorithm;
     return algorithm != ALGORITHM_AUTO && can_serve(query, algorithm) &&
-           (!query->is_algorithm_tuned || keeps_codings(query, algorithm));
+           (!query->is_algorithm_tuned || rounds_as_required(query, algorithm));
 }
 
 static struct plan make_plan(const struct query *query, enum algorithm algorithm, enum route route,
@@ -202,8 +202,7 @@ static uint64_t predict(const struct query *query, const struct plan *plan)
     recipe = recipe && recipe->traffic.hops > 0 ? recipe : direct;
     const struct collective_traits *traits = &collective_traits[query->kind.collective];
     bool has_shards = recipe->splits_buffer || traits->input.per_rank || traits->output.per_rank;
-    size_t frame_bytes = query->fabric->kernel_frame_bytes;
-    frame_bytes = frame_bytes ? frame_bytes : kernel_frame_bytes(query->size, query->settings);
+    size_t frame_bytes = fabric_frame_bytes(query->fabric, query->size, query->settings);
     struct workload workload = {recipe,
                                 query->size,
                                 divide_up(query->bytes, has_shards ? query->size : 1),
@@ -218,7 +217,7 @@ static bool may_choose_algorithm(const struct query *query, enum algorithm algor
     if (is_algorithm_forced(query))
         return algorithm == query->settings->algorithm;
     const struct recipe *recipe = recipe_of(query, algorithm);
-    return can_serve(query, algorithm) && keeps_codings(query, algorithm) && recipe->traffic.hops > 0 &&
+    return can_serve(query, algorithm) && rounds_as_required(query, algorithm) && recipe->traffic.hops > 0 &&
            (!recipe->has_reducers || figures_of(query)->of[FIGURE_CPU] > 0);
 }
 
@@ -243,23 +242,23 @@ static bool may_choose_route(const struct query *query, const struct recipe *rec
 
 /* A way to divide a call. A kernel's further rounds overlap its writes with its reads, but take more trips.
  */
-struct spread {
+struct pipelining {
     int channel_count;
     int round_count;
 };
 
-static int list_spreads(const struct query *query, enum route route, const struct spread **spreads)
+static int list_pipelinings(const struct query *query, enum route route, const struct pipelining **choices)
 {
-    static const struct spread in_kernel[] = {{CHANNEL_COUNT, 1}, {CHANNEL_COUNT, 2}, {CHANNEL_COUNT, 4}};
-    static const struct spread on_copy_engines[] = {
+    static const struct pipelining in_kernel[] = {{CHANNEL_COUNT, 1}, {CHANNEL_COUNT, 2}, {CHANNEL_COUNT, 4}};
+    static const struct pipelining on_copy_engines[] = {
         {1, 1}, {2, 1}, {COPY_CHANNEL_COUNT, 1}, {COPY_CHANNEL_COUNT, 2}};
-    *spreads = route_has_copies(route) ? on_copy_engines : in_kernel;
+    *choices = route_has_copies(route) ? on_copy_engines : in_kernel;
     if (!route_has_copies(route))
         return query->bytes > ONE_ROUND_BYTES && !query->settings->piece ? LENGTH_OF(in_kernel) : 1;
     /* A graph has one channel, since its branches may run in any order. */
     if (query->kind.is_captured)
         return 1;
-    *spreads += query->settings->piece ? LENGTH_OF(on_copy_engines) - 1 : 0;
+    *choices += query->settings->piece ? LENGTH_OF(on_copy_engines) - 1 : 0;
     return query->settings->piece ? 1 : LENGTH_OF(on_copy_engines);
 }
 
@@ -272,10 +271,10 @@ static void consider(const struct query *query, enum algorithm algorithm, enum r
         [ROUTE_MIXED] = "P2P is missing, a copy engine uploads, and a kernel reads"};
     struct plan plan =
         make_plan(query, algorithm, route, "the cost model expects it to be quickest", reasons[route]);
-    const struct spread *spread;
-    for (int left = list_spreads(query, route, &spread); left > 0; left--, spread++) {
-        plan.chunks.channel_count = spread->channel_count;
-        plan.chunks.round_count = spread->round_count;
+    const struct pipelining *choice;
+    for (int left = list_pipelinings(query, route, &choice); left > 0; left--, choice++) {
+        plan.chunks.channel_count = choice->channel_count;
+        plan.chunks.round_count = choice->round_count;
         plan.nanoseconds = predict(query, &plan);
         if (best->nanoseconds == 0 || plan.nanoseconds < best->nanoseconds)
             *best = plan;
@@ -439,6 +438,8 @@ struct plan plan_choose_for_messages(int size, const struct fabric *fabric, cons
 enum slot_format plan_format_for_message(shmccl_dtype dtype, uint64_t bytes, int rank, int peer, int size,
                                          const struct fabric *fabric, const struct settings *settings)
 {
+    if (settings->wire == FORMAT_EXACT)
+        return FORMAT_EXACT;
     enum route route = plan_choose_for_messages(size, fabric, settings, false).route;
     bool is_mapped = route == ROUTE_MAPPED || (route == ROUTE_P2P && !(fabric->p2p[rank] & rank_bit(peer)));
     return wire_choose((struct call_kind){COLLECTIVE_BROADCAST, .dtype = dtype}, is_mapped ? bytes : 0, size,

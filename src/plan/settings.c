@@ -45,8 +45,7 @@ const struct setting setting_table[] = {
      FIELD(tuning), .shared = true},
     {"LINK", SETTING_LINK, "auto",
      "The figures by which stream calls are planned without P2P: auto times the link at attach, and off "
-     "takes "
-     "typical ones.",
+     "takes typical ones.",
      FIELD(link), .shared = true},
     {"WIRE", SETTING_CHOICE, "exact",
      "How calls above 256 KiB are coded in host memory. lossless keeps every bit; int8 and int4 round the "

@@ -18,9 +18,7 @@ static bool may_be_lossless(int size, const struct fabric *fabric, const struct 
     if (!fabric || fabric->is_staged || fabric_has_dropped(fabric, ROUTE_MAPPED) ||
         fabric_has_dropped(fabric, ROUTE_MIXED))
         return false;
-    size_t frame_bytes =
-        fabric->kernel_frame_bytes ? fabric->kernel_frame_bytes : kernel_frame_bytes(size, settings);
-    return frame_bytes >= LEAST_LOSSLESS_ROOM * MOST_STEPS((size_t)size);
+    return fabric_frame_bytes(fabric, size, settings) >= LEAST_LOSSLESS_ROOM * MOST_STEPS((size_t)size);
 }
 
 enum slot_format wire_choose(struct call_kind kind, uint64_t bytes, int size, const struct fabric *fabric,
