@@ -2,6 +2,7 @@
 
 #include "cuda/runtime/counters.h"
 #include "cuda/runtime/hold.h"
+#include "monitor/profile.h"
 
 #include <string.h>
 
@@ -52,6 +53,11 @@ static void describe_launch(const struct gpu_context *context, struct call *call
                                             .checksum = signature->checksum,
                                             .factor = call->factor.bits,
                                             .device_factor = call->device_factor};
+    if (context->team->settings.report && signature->kind.is_captured) {
+        struct call_count count = collective_count(call, context->team->rank, context->team->size);
+        launch->header.counted = count;
+        launch->header.is_counted = count.calls > 0 || count.bytes > 0;
+    }
     if (launch->body == BODY_LL)
         describe_ll(context->team, call, &launch->ll);
     if (launch->body == BODY_WALK)

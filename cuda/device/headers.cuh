@@ -3,7 +3,7 @@
 
 #include "base/types.h"
 #include "cuda/device/pack.cuh"
-#include "cuda/device/signal.cuh"
+#include "cuda/device/replays.cuh"
 
 /* Reads one value of the data's type, and gives it as a `factor`. */
 static __device__ uint64_t widen_factor(const void *value, uint8_t type)
@@ -36,6 +36,8 @@ static __device__ void publish_header(const kernel_header &call, uint64_t sequen
     /* This only tells peers when to launch. Their kernels still match the header. */
     if (call.arrival)
         store_relaxed(lane_counter(call.self.lane, call.self.rank, STREAM_ARRIVED), call.arrival);
+    if (call.is_counted)
+        count_replay(call.self, call.counted);
 }
 
 /*

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "monitor/lane.h"
+#include "monitor/profile_row.h"
 #include "plan/operands.h"
 
 #include <cuda_runtime_api.h>
@@ -60,6 +61,12 @@ struct kernel_p2p {
 #define LL_RANK_BYTES (2 * LL_ROW_WORDS * sizeof(uint64_t))
 #define LL_FIRST_COUNT (UINT32_MAX - 16)
 
+/* The calls that graphs have replayed, in one row of the report. */
+struct replay_total {
+    shared_word calls;
+    shared_word bytes;
+};
+
 /* In device memory, and advanced by the kernel, since a graph replays it without the host. */
 struct kernel_state {
     uint64_t sequence; /* of the last ended call */
@@ -69,6 +76,7 @@ struct kernel_state {
     uint64_t lost_flags[GPU_RANKS]; /* not 0 if that peer's P2P flag did not come during a probe */
     uint32_t ended_blocks;
     struct channel channels[CHANNEL_COUNT];
+    struct replay_total replays[LANE_ROWS];
 };
 
 /* What the kernels need to know of a rank for as long as it is attached. */
@@ -76,6 +84,7 @@ struct kernel_rank {
     struct lane lane;
     struct kernel_state *state;
     char *ll_words;
+    struct replay_total *replays; /* the host's copy of the state's */
     int rank;
     int size;
 };
@@ -99,6 +108,8 @@ struct kernel_header {
     uint8_t dtype;
     uint8_t op;
     bool reduces;
+    bool is_counted; /* as a replay, at the beginning */
+    struct call_count counted;
     uint64_t arrival; /* if not 0, stored to STREAM_ARRIVED at the beginning */
     uint64_t kind;
     uint64_t count;

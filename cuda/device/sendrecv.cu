@@ -1,4 +1,5 @@
 /* Block b serves channel b of every endpoint, with the peers' block b. Thread e polls endpoint e. */
+#include "cuda/device/replays.cuh"
 #include "cuda/device/sendrecv.h"
 #include "cuda/device/transfer.cuh"
 
@@ -70,6 +71,21 @@ static __device__ bool take_turn(const kernel_sendrecv &sendrecv, endpoint_curso
     return true;
 }
 
+static __device__ const descriptor *list_of(const kernel_sendrecv &sendrecv)
+{
+    return sendrecv.long_list ? sendrecv.long_list : sendrecv.page.descriptors;
+}
+
+static __device__ void count_messages(const kernel_sendrecv &sendrecv)
+{
+    for (int number = 0; number < sendrecv.endpoint_count; number++) {
+        const endpoint &each = sendrecv.endpoints[number];
+        for (int index = each.first; index < each.last; index++)
+            count_replay(sendrecv.self,
+                         message_count(each.role == ROLE_SENDER, list_of(sendrecv)[index].chunking.longest));
+    }
+}
+
 /* Gives thread 0 the stop word as it is after the last move, whose sender a failure may have released. */
 static __device__ uint64_t run_sendrecv(const kernel_sendrecv &sendrecv)
 {
@@ -77,9 +93,10 @@ static __device__ uint64_t run_sendrecv(const kernel_sendrecv &sendrecv)
     endpoint_cursor *cursor =
         static_cast<int>(threadIdx.x) < sendrecv.endpoint_count ? &cursors[threadIdx.x] : nullptr;
     if (cursor)
-        endpoint_open(cursor, &sendrecv.endpoints[threadIdx.x], sendrecv.schedules,
-                      sendrecv.long_list ? sendrecv.long_list : sendrecv.page.descriptors, blockIdx.x,
-                      sendrecv.begins);
+        endpoint_open(cursor, &sendrecv.endpoints[threadIdx.x], sendrecv.schedules, list_of(sendrecv),
+                      blockIdx.x, sendrecv.begins);
+    if (sendrecv.is_counted && blockIdx.x == 0 && threadIdx.x == 0)
+        count_messages(sendrecv);
     Spin spin(sendrecv.self);
     uint32_t polls = 0;
     while (__syncthreads_or(cursor && !endpoint_is_done(cursor))) {

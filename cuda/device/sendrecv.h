@@ -22,6 +22,7 @@ struct kernel_sendrecv {
     uint32_t largest_move;
     uint32_t poll_limit; /* a block returns, to be launched again, after so many polls with nothing to do */
     bool begins;
+    bool is_counted; /* its messages, as replays */
     int endpoint_count;
     struct endpoint endpoints[MOST_ENDPOINTS];
     struct endpoint_schedule schedules[ROLE_COUNT];

@@ -11,9 +11,9 @@
 #include "plan/schedule_table.h"
 
 /*
- * A region of the shared file: the stream lane, each rank's LL words, the control lines of send/recv, and
- * then each rank's outboxes. It is pinned, except on the staged route, where only send/recv has outboxes
- * here.
+ * A region of the shared file: the stream lane, each rank's totals of replays and its LL words, the control
+ * lines of send/recv, and then each rank's outboxes. It is pinned, except on the staged route, where only
+ * send/recv has outboxes here.
  */
 struct staging {
     struct extent extent;
@@ -53,6 +53,15 @@ static inline cudaError_t context_allocate(struct gpu_context *context, void **m
     cudaError_t error = cudaMalloc(memory, bytes);
     context->device_bytes += error == cudaSuccess ? bytes : 0;
     return error;
+}
+
+#define REPLAY_RANK_BYTES round_up(sizeof(struct replay_total[LANE_ROWS]), LINE_BYTES)
+
+/* This rank's. `region` is the staging memory's host or device address. */
+static inline struct replay_total *replay_totals(const struct gpu_context *context, char *region)
+{
+    size_t lane_bytes = context->team->size * lane_rank_bytes(context->staging.lane);
+    return (struct replay_total *)(region + lane_bytes + context->team->rank * REPLAY_RANK_BYTES);
 }
 
 static inline size_t kernel_outbox_bytes(const struct staging *staging)

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/self.h"
 #include "cuda/gpu.h"
+#include "monitor/profiler.h"
 #include "monitor/stall.h"
 
 #include <stdio.h>
@@ -68,6 +69,7 @@ static _Noreturn void end_process(const struct hold *hold, const char *reason)
         "ending the process with status 1 (SHMCCL_ON_FAILURE=stop): a stream call failed, and the program "
         "%s%s%s",
         reason, is_logged ? "" : ". The cause: ", is_logged ? "" : shmccl_last_error());
+    profiler_end_with_failure();
     _exit(EXIT_FAILURE);
 }
 

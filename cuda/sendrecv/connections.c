@@ -179,3 +179,18 @@ bool connections_inspect(struct connections *connections)
                slowest.peer_has_begun ? 0 : peer, slowest.peer_has_begun ? peer : 0);
     return true;
 }
+
+void connections_sample(const struct connections *connections, struct sample *sample)
+{
+    uint64_t sum = 0;
+    for (int index = 0; index < connections->context->team->size * ROLE_COUNT * CHANNEL_COUNT; index++) {
+        struct pending pending;
+        if (!find_pending(connections->context, index / CHANNEL_COUNT, index % CHANNEL_COUNT, &sum, &pending))
+            continue;
+        const struct message *message = &pending.message;
+        int row = message_row(message->is_send, message->count * dtype_size(message->dtype));
+        bool is_moving = pending.peer_has_begun || pending.peer_has_ended;
+        sample_add(sample, (struct sampled_row){profile_row(LANE_STREAM, row),
+                                                .missing = is_moving ? 0 : rank_bit(message->peer)});
+    }
+}

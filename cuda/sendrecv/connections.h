@@ -3,6 +3,7 @@
 
 #include "cuda/device/endpoint.h"
 #include "cuda/runtime/context.h"
+#include "monitor/sample.h"
 #include "monitor/stall.h"
 
 /* A rank's endpoints are numbered peer * ROLE_COUNT + role. */
@@ -31,3 +32,5 @@ shmccl_status connections_copy_states(const struct connections *connections, enu
 
 /* For a watcher. False if no message is under way. */
 bool connections_inspect(struct connections *connections);
+/* For the profiler. */
+void connections_sample(const struct connections *connections, struct sample *sample);

@@ -2,6 +2,7 @@
 
 #include "cuda/runtime/counters.h"
 #include "cuda/runtime/hold.h"
+#include "monitor/job_profile.h"
 
 #include <stdlib.h>
 
@@ -144,6 +145,17 @@ static void lay_out(struct batch_layout *layout, const struct gpu_batch *batch)
     }
 }
 
+/* The kernel counts a captured batch, at each replay. */
+static void count_messages(struct batch_layout *layout, const struct gpu_batch *batch, int rank)
+{
+    layout->launch.is_counted = batch->is_captured;
+    for (size_t index = 0; index < batch->count && !batch->is_captured; index++) {
+        const struct message *message = &batch->messages[index];
+        if (message->peer != rank)
+            job_profile_count(LANE_STREAM, message_count(message->is_send, message->bytes));
+    }
+}
+
 /* ---- Streams ---- */
 
 static bool starts_new_stream(const struct gpu_batch *batch, size_t index)
@@ -216,6 +228,9 @@ static shmccl_status take_turn(struct gpu_sendrecv *sendrecv, struct task *task,
         TRY(fork_off(sendrecv, batch, task->next == NULL));
         TRY(copy_own_messages(sendrecv->connections.context, batch, layout->stream));
         lay_out(layout, batch);
+        const struct team *team = sendrecv->connections.context->team;
+        if (team->settings.report)
+            count_messages(layout, batch, team->rank);
     }
     const struct sendrecv_transport *transport = transport_of(layout);
     void *self = transport == &sendrecv_kernel_transport ? (void *)&sendrecv->kernel : &sendrecv->on_host;

@@ -1,5 +1,6 @@
 /* Attach allocates, registers and loads everything, so that no collective has to. Detach undoes it. */
 #include "bootstrap/join.h"
+#include "cuda/runtime/replays.h"
 #include "cuda/setup/agree.h"
 #include "cuda/setup/parts.h"
 
@@ -16,6 +17,19 @@ static bool release(void *subject)
 {
     hold_watch(&((struct gpu *)subject)->hold);
     return true;
+}
+
+static void sample_stream_calls(void *subject, struct sample *sample)
+{
+    const struct gpu *gpu = subject;
+    watch_sample(gpu->context.fabric.is_staged ? &gpu->collectives.staged.host.watch : &gpu->watch, sample);
+    connections_sample(&gpu->sendrecv.connections, sample);
+}
+
+static void collect_replays(void *subject)
+{
+    struct gpu *gpu = subject;
+    replays_collect(&gpu->context, gpu->collected);
 }
 
 static void announce(const struct gpu *gpu)
@@ -45,6 +59,9 @@ static shmccl_status set_up(void *argument)
     deferred_free_run();
     TRY(routes_open(gpu));
     announce(gpu);
+    gpu->profiled = (struct profiled){team, sample_stream_calls, collect_replays, .subject = gpu};
+    if (team->settings.report)
+        TRY(profiler_add(&gpu->profiled));
     /* No rank starts a spinning kernel while a thread rank on its GPU may still be freeing memory. */
     return attach_barrier(team);
 }
@@ -62,6 +79,7 @@ static shmccl_status tear_down(void *argument)
     copy_transport_close(&gpu->collectives.copy);
     cpu_reducer_stop(&gpu->collectives.copy.reducer);
     monitor_remove(&context->team->monitor, &gpu->watcher);
+    profiler_remove(&gpu->profiled);
     p2p_close(&gpu->p2p);
     gpu_sendrecv_close(&gpu->sendrecv);
     staged_transport_close(&gpu->collectives.staged);
@@ -84,6 +102,7 @@ void gpu_detach(struct gpu *gpu)
     if (gpu->prober.is_wedged || cuda_run_on_thread(context->device, tear_down, gpu) != SHMCCL_OK) {
         cpu_reducer_stop(&gpu->collectives.copy.reducer);
         monitor_remove(&context->team->monitor, &gpu->watcher);
+        profiler_remove(&gpu->profiled);
         copy_streams_abandon(&gpu->collectives.copy.user);
         if (context->staging.host && team_has_failed(context->team))
             hold_watch(&gpu->hold);

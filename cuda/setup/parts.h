@@ -5,6 +5,7 @@
 #include "cuda/sendrecv/executor.h"
 #include "cuda/setup/p2p.h"
 #include "cuda/setup/probe.h"
+#include "monitor/profiler.h"
 
 struct gpu {
     struct gpu_context context;
@@ -16,7 +17,9 @@ struct gpu {
     struct gpu_sendrecv sendrecv;
     struct watch watch;
     struct watcher watcher;
-    bool is_thread_rank; /* it has a peer in this process */
+    struct profiled profiled;
+    struct replay_total collected[LANE_ROWS]; /* the replays that are in the profile */
+    bool is_thread_rank;                      /* it has a peer in this process */
     int reads_pageable_memory;
 };
 

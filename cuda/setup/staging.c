@@ -54,7 +54,7 @@ static struct region_request plan_region(struct gpu_context *context)
     struct staging *staging = &context->staging;
     staging->lane =
         (struct lane){.header_bytes = LINE_BYTES, .counter_count = STREAM_COUNTER_COUNT, .has_tags = true};
-    staging->ll_offset = region_round(team->size * lane_rank_bytes(staging->lane));
+    staging->ll_offset = region_round(team->size * (lane_rank_bytes(staging->lane) + REPLAY_RANK_BYTES));
     staging->sendrecv_offset = staging->ll_offset + team->size * LL_RANK_BYTES;
     staging->outbox_offset = region_round(staging->sendrecv_offset + connections_control_bytes(team->size));
     size_t frame_unit = LEAST_FRAME_BYTES((size_t)team->size);
@@ -162,6 +162,7 @@ shmccl_status staging_open_pinned(struct gpu_context *context, int numa_node, st
     }
     context->self.lane = staging->lane;
     context->self.lane.start = staging->device;
+    context->self.replays = replay_totals(context, staging->device);
     context->self.ll_words = staging->device + staging->ll_offset;
     return SHMCCL_OK;
 }

@@ -132,6 +132,18 @@ void log_allow_waiting(bool is_allowed)
     must_not_wait = !is_allowed;
 }
 
+static void post(const char *text)
+{
+    if (!enqueue(text) && poll_stderr(0))
+        write_text(text);
+}
+
+void log_text(const char *text)
+{
+    post(text);
+    log_flush();
+}
+
 static void log_line(const struct logger *logger, enum log_level level, const char *format, va_list arguments)
 {
     char buffer[ERROR_TEXT_BYTES + sizeof(struct phrase)];
@@ -139,7 +151,9 @@ static void log_line(const struct logger *logger, enum log_level level, const ch
     text_add(&line, "shmccl[%d]: %s", logger->rank, level == LOG_WARN ? "warning: " : "");
     text_add_list(&line, format, arguments);
     memcpy(buffer + line.length, "\n", 2);
-    if (level != LOG_WARN || (!enqueue(buffer) && poll_stderr(0)))
+    if (level == LOG_WARN)
+        post(buffer);
+    else
         write_text(buffer);
 }
 

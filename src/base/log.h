@@ -26,6 +26,8 @@ struct logger {
 void log_write(const struct logger *logger, enum log_level level, const char *format, ...) PRINTF_LIKE(3);
 /* Queues a warning, and does not wait for it. */
 void log_post(const struct logger *logger, const char *format, ...) PRINTF_LIKE(2);
+/* Writes whole lines as they are, in the way of a warning. Includes log_flush(). */
+void log_text(const char *text);
 /* Waits until all warnings are written, unless stderr takes no more or this thread must not wait. */
 void log_flush(void);
 /* Says whether the calling thread may wait in log_flush, as each may at first. */

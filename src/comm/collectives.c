@@ -3,6 +3,7 @@
 #include "comm/arguments.h"
 #include "comm/group.h"
 #include "cuda/nvtx.h"
+#include "monitor/job_profile.h"
 
 #include <string.h>
 
@@ -34,6 +35,9 @@ __attribute__((noinline)) static shmccl_status submit_as_task(shmccl_comm *comm,
     call->is_device_current &= !group_is_open();
     if (comm->team.logger.level >= LOG_INFO)
         announce(comm, call, &call->plan);
+    if (comm->team.settings.report && !call->signature.kind.is_captured)
+        job_profile_count(is_on_host ? LANE_HOST : LANE_STREAM,
+                          collective_count(call, comm->team.rank, comm->team.size));
 
     struct task task;
     if (is_on_host)

@@ -4,6 +4,7 @@
 #include "base/descriptors.h"
 #include "base/launch.h"
 #include "bootstrap/join.h"
+#include "bootstrap/profiling.h"
 #include "comm/group.h"
 #include "comm/inner.h"
 #include "cuda/nvtx.h"
@@ -54,12 +55,22 @@ shmccl_status comm_allocate(shmccl_comm **comm)
     return SHMCCL_OK;
 }
 
+static void sample_host_calls(void *subject, struct sample *sample)
+{
+    shmccl_comm *comm = subject;
+    watch_sample(&comm->host.watch, sample);
+    host_sendrecv_sample(&comm->sendrecv, sample);
+}
+
 static shmccl_status open_lanes(shmccl_comm *comm)
 {
-    bool is_observed = comm->team.logger.level >= LOG_INFO || nvtx_is_active();
+    bool is_observed = comm->team.logger.level >= LOG_INFO || nvtx_is_active() || comm->team.settings.report;
     comm->shortcut_below = is_observed ? 0 : plan_ll_below(comm->team.size, &comm->team.settings);
     TRY(host_sendrecv_open(&comm->team, &comm->sendrecv));
     TRY(host_open(&comm->team, LANE_HOST, NULL, &comm->host));
+    comm->profiled = (struct profiled){&comm->team, sample_host_calls, .subject = comm};
+    if (comm->team.settings.report)
+        TRY(profiling_begin(&comm->profiled));
     comm->team.logs_failure = true;
     return SHMCCL_OK;
 }
@@ -300,6 +311,7 @@ static void free_comm(void *argument)
 {
     shmccl_comm *comm = argument;
     gpu_detach(comm->gpu);
+    profiler_remove(&comm->profiled);
     host_close(&comm->host);
     host_sendrecv_close(&comm->sendrecv);
     team_leave(&comm->team);

@@ -6,17 +6,19 @@
 #include "cuda/gpu.h"
 #include "host/collective/executor.h"
 #include "host/sendrecv/sendrecv.h"
+#include "monitor/profiler.h"
 
 struct shmccl_comm {
     struct team team;
     struct host host;
     struct host_sendrecv sendrecv;
-    struct gpu *gpu; /* NULL until a device is attached */
+    struct gpu *gpu;          /* NULL until a device is attached */
+    struct profiled profiled; /* its calls on host buffers */
     struct scaled_sums scaled_sums;
     LIST_HEAD(, shmccl_comm) timeout_followers; /* see inner.h. These three are under self_lock */
     LIST_ENTRY(shmccl_comm) follower_link;
     bool is_follower;
-    size_t shortcut_below; /* host calls with less input go straight to LL; 0 if they are logged or traced */
+    size_t shortcut_below; /* host calls with less input go straight to LL; 0 if they are observed */
     /* For each collective and route, the algorithms that the log has announced. */
     uint64_t announced[COLLECTIVE_COUNT][ROUTE_COUNT];
 };

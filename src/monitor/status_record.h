@@ -52,6 +52,10 @@ struct status_record {
     char bus_id[32]; /* empty until a device is attached */
     /* The next of this rank's subgroups: the offset of its control block plus the rank there; or 0. */
     _Atomic uint64_t next_subgroup;
+    /* With SHMCCL_REPORT: the job's profile, which may lie in another file, and this rank's key in it. */
+    _Atomic uint64_t profile_identity;
+    _Atomic uint64_t profile_offset;
+    _Atomic uint64_t profile_key;
     struct wait_board wait_here;     /* the rank's longest wait in this communicator */
     struct wait_board wait_anywhere; /* and in any */
 };

@@ -89,3 +89,18 @@ bool watch_inspect(struct watch *watch)
         stall_look(&watch->stall, team, activity.text, missing, unfinished);
     return true;
 }
+
+void watch_sample(const struct watch *watch, struct sample *sample)
+{
+    const struct team *team = watch->team;
+    uint64_t sequence = lane_latest_sequence(watch->lane, team->rank);
+    struct published_call mine;
+    if (has_finished(watch->lane, team->rank, sequence) ||
+        !published_call_read(watch->lane, team->rank, sequence, &mine))
+        return;
+    uint64_t missing = 0;
+    for (int rank = 0; rank < team->size; rank++)
+        if (lane_latest_sequence(watch->lane, rank) < sequence)
+            missing |= rank_bit(rank);
+    sample_add_collective(sample, watch->kind, &mine.signature, missing);
+}

@@ -15,6 +15,7 @@
 const char *const simd_names[] = {"auto", "portable", "avx2", "avx512", NULL};
 static const char *const on_failure_names[] = {"drain", "stop", NULL};
 static const char *const log_names[] = {"off", "warn", "info", "debug", NULL};
+static const char *const report_names[] = {"off", "on", "json", NULL};
 static const char *const wire_names[] = {WIRE_NAMES, NULL};
 static const char *const sharing_names[] = {"gated", "spin", NULL};
 
@@ -24,6 +25,10 @@ const struct setting setting_table[] = {
     {"LOG", SETTING_CHOICE, "warn",
      "What goes to stderr: info adds each new plan and its reason, debug every call.", FIELD(log),
      .choices = log_names},
+    {"REPORT", SETTING_CHOICE, "off",
+     "Prints what communication has cost to stderr when the job ends, as a table or as JSON. shmccl status "
+     "shows it meanwhile.",
+     FIELD(report), .choices = report_names, .shared = true},
     {"ALGO", SETTING_CHOICE, "auto", "Forces an algorithm on the calls that it can serve.", FIELD(algorithm),
      .choices = algorithm_names, .shared = true},
     {"ROUTE", SETTING_CHOICE, "auto", "Forces a route on the stream calls that it can serve.", FIELD(route),
@@ -130,11 +135,15 @@ static bool parse_word(const struct setting *setting, const char *text, uint64_t
         *value = index;
         return true;
     }
-    /* People switch a log on and off, too. */
+    /* People switch a log or a report on and off, too. */
     bool on = false;
-    if (setting->choices != log_names || !parse_switch(text, &on))
+    bool is_log = setting->choices == log_names;
+    if (!(is_log || setting->choices == report_names) || !parse_switch(text, &on))
         return false;
-    *value = on ? LOG_INFO : LOG_OFF;
+    if (is_log)
+        *value = on ? LOG_INFO : LOG_OFF;
+    else
+        *value = on ? REPORT_TABLE : REPORT_OFF;
     return true;
 }
 

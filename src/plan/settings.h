@@ -16,6 +16,11 @@ enum on_failure {
     ON_FAILURE_DRAIN,
     ON_FAILURE_STOP
 };
+enum report_form {
+    REPORT_OFF,
+    REPORT_TABLE,
+    REPORT_JSON
+};
 enum simd {
     SIMD_AUTO,
     SIMD_PORTABLE,
@@ -29,7 +34,8 @@ extern const char *const simd_names[];
 /* A word is a duration in nanoseconds, a size in bytes, a switch as 0 or 1, or a choice's index. */
 struct settings {
     uint64_t timeout;
-    uint64_t log; /* enum log_level */
+    uint64_t log;    /* enum log_level */
+    uint64_t report; /* enum report_form */
     uint64_t algorithm;
     uint64_t route;
     uint64_t p2p;

@@ -2,7 +2,7 @@
 
 #include "plan/chunking.h"
 
-static bool is_sum_of_floats(struct call_kind kind)
+bool wire_could_round(struct call_kind kind)
 {
     return collective_traits[kind.collective].reduces &&
            (kind.op == SHMCCL_SUM || kind.op == SHMCCL_AVG || kind.op == OP_SCALED_SUM) &&
@@ -25,9 +25,9 @@ enum slot_format wire_choose(struct call_kind kind, uint64_t bytes, int size, co
                              const struct settings *settings)
 {
     enum slot_format wire = bytes > LARGEST_UNCODED_BYTES && size > 1 ? settings->wire : FORMAT_EXACT;
-    if (format_is_lossy(wire) && is_sum_of_floats(kind))
+    if (format_is_lossy(wire) && wire_could_round(kind))
         return wire;
-    if (settings->narrows_float32 && kind.dtype == SHMCCL_FLOAT32 && is_sum_of_floats(kind))
+    if (settings->narrows_float32 && kind.dtype == SHMCCL_FLOAT32 && wire_could_round(kind))
         return FORMAT_BFLOAT16;
     bool is_lossless =
         wire != FORMAT_EXACT && kind.dtype == SHMCCL_BFLOAT16 && may_be_lossless(size, fabric, settings);

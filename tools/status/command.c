@@ -2,6 +2,7 @@
 #include "base/numbers.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "monitor/report.h"
 #include "tools/commands.h"
 #include "tools/common/options.h"
 #include "tools/common/output.h"
@@ -73,16 +74,29 @@ static json_t *describe_rank(const struct snapshot *snapshot, int rank)
                      "gpu", gpu, "last_calls", calls, "wait", wait);
 }
 
-static json_t *describe_communicator(const struct communicator *communicator)
+/* For free(). NULL unless this is the last communicator of a job that runs with SHMCCL_REPORT. */
+static char *write_report(const struct survey *survey, size_t index, enum report_form form)
+{
+    const struct control_block *job = survey->communicators[index].job;
+    if (index + 1 < survey->count && survey->communicators[index + 1].job == job)
+        return NULL;
+    struct profile *profile = survey_read_profile(survey, job);
+    char *report = profile ? report_write(profile, form) : NULL;
+    free(profile);
+    return report;
+}
+
+static json_t *describe_communicator(const struct communicator *communicator, const char *report)
 {
     const struct snapshot *snapshot = &communicator->snapshot;
     json_t *ranks = json_array();
     for (int rank = 0; rank < (int)snapshot->control->size; rank++)
         json_array_append_new(ranks, describe_rank(snapshot, rank));
-    return json_pack("{so so so sb so? so so}", "name", make_string(control_name(snapshot->control).text),
+    return json_pack("{so so so sb so? so so so?}", "name", make_string(control_name(snapshot->control).text),
                      "job", job_of(snapshot->control), "part_of", job_of(communicator->job), "subgroup",
                      snapshot->offset > 0, "failure", failure_of(snapshot), "stragglers",
-                     list_ranks(snapshot_stragglers(snapshot)), "ranks", ranks);
+                     list_ranks(snapshot_stragglers(snapshot)), "ranks", ranks, "report",
+                     report ? json_loads(report, 0, NULL) : NULL);
 }
 
 /* Frees the string. */
@@ -140,7 +154,8 @@ int status_command(int argc, char **argv)
         .operands = "[PID]",
         .description =
             "Shows your running jobs without disturbing them: each rank's last calls, what it waits "
-            "for, and who holds up the others. PID, of a rank or of its launcher, picks one job.",
+            "for, and who holds up the others. For a job with SHMCCL_REPORT on, it adds the report so far. "
+            "PID, of a rank or of its launcher, picks one job.",
         .example = "watch shmccl status",
         .options = options,
     };
@@ -151,12 +166,16 @@ int status_command(int argc, char **argv)
     struct survey survey = find_jobs(process);
     json_t *communicators = json ? json_array() : NULL;
     for (size_t index = 0; index < survey.count; index++) {
+        char *report = write_report(&survey, index, json ? REPORT_JSON : REPORT_TABLE);
         if (json) {
-            json_array_append_new(communicators, describe_communicator(&survey.communicators[index]));
+            json_array_append_new(communicators, describe_communicator(&survey.communicators[index], report));
         } else {
             fputs(index > 0 ? "\n" : "", stdout);
             print_communicator(&survey.communicators[index]);
+            if (report)
+                printf("\n%s", report);
         }
+        free(report);
     }
     survey_free(&survey);
     if (json)

@@ -67,6 +67,10 @@ void survey_add_file(struct survey *survey, int file, bool is_wanted)
             output_error("warning: a job is left out, since another version of shmccl runs it");
         return;
     }
+    survey->files = reallocarray(survey->files, survey->file_count + 1, sizeof *survey->files);
+    if (!survey->files)
+        exit(output_error("out of memory"));
+    survey->files[survey->file_count++] = file;
     json_t *seen = json_pack("{sI}", key_of(0).text, (json_int_t)survey->count);
     add(survey, first, is_wanted);
     for (uint32_t rank = 0; rank < first.control->size; rank++)
@@ -194,9 +198,40 @@ void survey_finish(struct survey *survey)
     find_stopped(survey);
 }
 
+/* ---- The profile ---- */
+
+/* The rank that knows the newest one. */
+static const struct status_record *find_profile(const struct survey *survey, const struct control_block *job)
+{
+    const struct status_record *newest = NULL;
+    for (size_t index = 0; index < survey->count; index++) {
+        const struct control_block *control = survey->communicators[index].snapshot.control;
+        for (uint32_t rank = 0; survey->communicators[index].job == job && rank < control->size; rank++) {
+            const struct status_record *record = &control->rank_states[rank].status_record;
+            if (record->profile_identity > (newest ? newest->profile_identity : 0))
+                newest = record;
+        }
+    }
+    return newest;
+}
+
+/* It may lie in the file of a communicator that has been destroyed, which its holders keep open. */
+struct profile *survey_read_profile(const struct survey *survey, const struct control_block *job)
+{
+    const struct status_record *record = find_profile(survey, job);
+    struct profile *copy = record ? malloc(sizeof *copy) : NULL;
+    for (size_t index = 0; copy && index < survey->file_count; index++)
+        if (pread(survey->files[index], copy, sizeof *copy, (off_t)record->profile_offset) == sizeof *copy &&
+            copy->identity == record->profile_identity)
+            return copy;
+    free(copy);
+    return NULL;
+}
+
 void survey_free(struct survey *survey)
 {
     for (size_t index = 0; index < survey->count; index++)
         free(survey->communicators[index].snapshot.control);
     free(survey->communicators);
+    free(survey->files);
 }

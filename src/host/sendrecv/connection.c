@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "monitor/job_profile.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -50,6 +51,48 @@ static void unlock(struct connection *connection)
     pthread_mutex_unlock(&connection->lock);
 }
 
+/* ---- What the profiler sees ---- */
+
+enum activity {
+    ACTIVITY_WAITING,
+    ACTIVITY_MOVING,
+    ACTIVITY_NONE
+};
+
+static void show_activity(struct connection *connection, struct transfer *transfer, enum activity activity)
+{
+    const struct message *message = &transfer->message;
+    if (transfer->gauge)
+        --*transfer->gauge;
+    transfer->gauge = activity == ACTIVITY_NONE
+                          ? NULL
+                          : &connection->under_way[message->is_send][size_range_of(message->bytes)][activity];
+    if (transfer->gauge)
+        ++*transfer->gauge;
+}
+
+/* An unmatched request costs nothing until a thread waits for it. */
+static void show_state(struct connection *connection, struct transfer *transfer)
+{
+    bool is_unmatched = transfer->state == TRANSFER_RTS_SENT || transfer->state == TRANSFER_RECV_POSTED;
+    show_activity(connection, transfer,
+                  !is_unmatched         ? ACTIVITY_MOVING
+                  : transfer->remaining ? ACTIVITY_WAITING
+                                        : ACTIVITY_NONE);
+}
+
+void connection_sample(const struct connection *connection, struct sample *sample)
+{
+    for (int index = 0; index < 2 * SIZE_RANGES; index++) {
+        const _Atomic uint32_t *gauges = connection->under_way[index / SIZE_RANGES][index % SIZE_RANGES];
+        int row = message_row(index / SIZE_RANGES, 0) + index % SIZE_RANGES;
+        bool is_moving = gauges[ACTIVITY_MOVING] > 0;
+        if (is_moving || gauges[ACTIVITY_WAITING] > 0)
+            sample_add(sample, (struct sampled_row){profile_row(LANE_HOST, row),
+                                                    .missing = is_moving ? 0 : rank_bit(connection->peer)});
+    }
+}
+
 /* ---- The states of a transfer ---- */
 
 void transfer_end(struct transfer *transfer, shmccl_status status)
@@ -74,6 +117,8 @@ shmccl_status transfer_outcome(const struct transfer *transfer)
 static void enter_state(struct connection *connection, struct transfer *transfer, enum transfer_state state)
 {
     transfer->state = state;
+    if (connection->is_profiled)
+        show_state(connection, transfer);
     TAILQ_INSERT_TAIL(&connection->queues[state], transfer, link);
     if (state == TRANSFER_RECV_POSTED)
         table_add(&connection->receives_by_tag, &transfer->entry, transfer->message.tag);
@@ -107,6 +152,8 @@ static void leave_background(struct connection *connection, struct transfer *tra
 static void end(struct connection *connection, struct transfer *transfer, shmccl_status status)
 {
     leave_state(connection, transfer);
+    if (connection->is_profiled)
+        show_activity(connection, transfer, ACTIVITY_NONE);
     if (transfer->remaining)
         TAILQ_REMOVE(&connection->waited, transfer, wait_link);
     else
@@ -165,10 +212,12 @@ static shmccl_status fail_damaged(struct connection *connection)
                      team_name_rank(connection->team, connection->peer).text);
 }
 
-static shmccl_status check_match(struct connection *connection, const struct transfer *receive,
+static shmccl_status check_match(struct connection *connection, struct transfer *receive,
                                  const struct record *record)
 {
     const struct message *message = &receive->message;
+    if (connection->is_profiled)
+        show_activity(connection, receive, ACTIVITY_MOVING);
     if (record->count != message->count || record->dtype != message->dtype)
         return message_fail_mismatch(connection->team, message, record->count, record->dtype);
     return record->bytes == (record->kind == RECORD_EAGER ? message->bytes : 0) ? SHMCCL_OK
@@ -367,6 +416,8 @@ static void post(struct connection *connection, struct transfer *transfer)
     else
         TAILQ_INSERT_TAIL(&connection->waited, transfer, wait_link);
     transfer->is_posted = true;
+    if (connection->is_profiled)
+        job_profile_count(LANE_HOST, message_count(transfer->message.is_send, transfer->message.bytes));
     transfer->serial = connection->serial = next_serial(connection, transfer);
     enter_state(connection, transfer,
                 transfer->message.is_send ? TRANSFER_SEND_POSTED : TRANSFER_RECV_POSTED);
@@ -409,6 +460,8 @@ void connection_begin_wait(struct connection *connection, struct transfer *trans
         transfer->remaining = remaining;
         leave_background(connection, transfer);
         TAILQ_INSERT_TAIL(&connection->waited, transfer, wait_link);
+        if (connection->is_profiled)
+            show_state(connection, transfer);
     }
     unlock(connection);
 }

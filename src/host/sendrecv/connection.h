@@ -14,6 +14,7 @@
 #include "base/table.h"
 #include "host/sendrecv/pipe.h"
 #include "monitor/message.h"
+#include "monitor/sample.h"
 #include "monitor/stall.h"
 
 #include <sys/queue.h>
@@ -44,6 +45,7 @@ struct transfer {
     uint64_t serial;
     uint64_t rts_serial;             /* of a receive: the serial of the send that it has matched */
     uint64_t done;                   /* bytes */
+    _Atomic uint32_t *gauge;         /* the one of the connection's `under_way` that counts it, or NULL */
     TAILQ_ENTRY(transfer) link;      /* in the queue of its state */
     TAILQ_ENTRY(transfer) wait_link; /* in `waited` or in `background` */
     struct table_entry entry;        /* in receives_by_tag or in sends_by_serial */
@@ -60,6 +62,7 @@ struct connection {
     struct pipe out;
     struct pipe in;
     _Atomic uint64_t *background_peers; /* has this peer's bit while `background` is not empty */
+    bool is_profiled;
 
     pthread_mutex_t turnstile;
     pthread_mutex_t lock;
@@ -75,6 +78,12 @@ struct connection {
     uint64_t credit_spent;
     uint64_t credit_seen;
     uint64_t data_bytes; /* moved after a CTS, in either direction */
+
+    /*
+     * How many transfers there are, by is_send, range of sizes and whether they move data. The profiler reads
+     * this without the lock, which a thread holds for as long as it moves data.
+     */
+    _Atomic uint32_t under_way[2][SIZE_RANGES][2];
 
     uint64_t last_digest; /* of the wait's progress. Only the monitor uses it and the stall */
     struct stall stall;
@@ -106,3 +115,5 @@ void connection_refuse_unmatched(struct connection *connection, const _Atomic si
 
 /* For a watcher; false if it is idle. Read `is_gone` first, so that the peer's last records are seen. */
 bool connection_inspect(struct connection *connection, bool is_gone);
+/* For the profiler. */
+void connection_sample(const struct connection *connection, struct sample *sample);

@@ -60,8 +60,11 @@ static shmccl_status make_connection(struct host_sendrecv *sendrecv, int peer)
     struct connection *connection = malloc(sizeof *connection);
     if (!connection)
         return error_system("cannot prepare for messages with rank %d", peer);
-    *connection = (struct connection){
-        .team = sendrecv->team, .peer = peer, .background_peers = &sendrecv->background_peers};
+    *connection =
+        (struct connection){.team = sendrecv->team,
+                            .peer = peer,
+                            .background_peers = &sendrecv->background_peers,
+                            .is_profiled = sendrecv->team->settings.report && peer != sendrecv->team->rank};
     shmccl_status status = map_pipe(sendrecv, sendrecv->team->rank, peer, &connection->out);
     if (status == SHMCCL_OK)
         status = map_pipe(sendrecv, peer, sendrecv->team->rank, &connection->in);
@@ -318,6 +321,13 @@ static bool inspect(void *subject)
                                           rank_state_presence(&sendrecv->team->control->rank_states[peer]) >
                                               PRESENCE_HERE);
     return is_busy;
+}
+
+void host_sendrecv_sample(const struct host_sendrecv *sendrecv, struct sample *sample)
+{
+    for (int peer = 0; peer < sendrecv->team->size; peer++)
+        if (sendrecv->connections[peer])
+            connection_sample(sendrecv->connections[peer], sample);
 }
 
 static bool release(void *subject)

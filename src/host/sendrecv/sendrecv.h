@@ -32,6 +32,9 @@ shmccl_status host_sendrecv_open(struct team *team, struct host_sendrecv *sendre
 /* Requests that are under way end with an error. */
 void host_sendrecv_close(struct host_sendrecv *sendrecv);
 
+/* For the profiler. */
+void host_sendrecv_sample(const struct host_sendrecv *sendrecv, struct sample *sample);
+
 /* Transfers that one thread starts together, in the order of their list. It starts out zeroed. */
 struct batch {
     struct transfer *first;
