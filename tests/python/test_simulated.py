@@ -3,7 +3,7 @@
 from commands import ROOT
 from simulated.launch import count_passes
 
-FILES = ["test_cuda.py", "test_float8.py"]
+FILES = ["test_cuda.py", "test_float8.py", "test_timing.py"]
 CLIENTS = ["test_ddp_with_unused_parameters_gives_the_same_bits_as_gloo", "test_fsdp2"]
 
 

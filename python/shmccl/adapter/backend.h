@@ -62,6 +62,16 @@ class Backend : public c10d::Backend
         return calls_;
     }
 
+    void enableCollectivesTiming() override
+    {
+        local_->is_timed = true;
+    }
+
+    bool collectivesTimingEnabled() const
+    {
+        return local_->is_timed;
+    }
+
     bool supportsSplitting() const override
     {
         return true;

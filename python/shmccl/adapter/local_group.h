@@ -6,6 +6,7 @@
 
 #include <c10/core/StreamGuard.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+#include <torch/csrc/distributed/c10d/Utils.hpp>
 #include <torch/csrc/utils/pybind.h>
 
 #include <set>
@@ -22,6 +23,7 @@ class LocalGroup : public std::enable_shared_from_this<LocalGroup>
     const int rank;
     const int size;
     std::shared_ptr<void> network; // of a group that spans machines; `close` frees it once no call is left
+    std::atomic_bool is_timed = c10d::getCvarBool({"TORCH_NCCL_ENABLE_TIMING"}, false);
 
     // The list of open groups shares it, so that it outlives an owner that goes while `close_all` is at work.
     static std::shared_ptr<LocalGroup> open(const std::string &job, int rank, int size, milliseconds timeout)
@@ -154,8 +156,8 @@ class LocalGroup : public std::enable_shared_from_this<LocalGroup>
         // The job's Use ends with its body, so the group may close while this thread is still in the worker.
         std::shared_ptr<shmccl_worker> worker = worker_;
         // As with NCCL, a blocking call returns no Work, since making one takes longer than a small
-        // collective. But the profiler and the functional collectives can track a call only by its Work.
-        if (is_async || at::hasCallbacks() || c10d::allow_inflight_collective_as_graph_input())
+        // collective. But timing, the profiler and the functional collectives know a call only by its Work.
+        if (is_async || is_timed || at::hasCallbacks() || c10d::allow_inflight_collective_as_graph_input())
             job.work = c10::make_intrusive<Work>(rank, kind, inputs, results);
         WorkPtr work = job.work;
         if (is_async) {
@@ -215,6 +217,7 @@ class LocalGroup : public std::enable_shared_from_this<LocalGroup>
             if (status != SHMCCL_OK)
                 std::rethrow_exception(
                     ReportedFailures::record(attempt([&] { check(status, lacks_peer ? advice : ""); })));
+            watcher_ = std::make_shared<StreamWatcher>(comm_, stream);
             stream_ = stream;
         }
         TORCH_CHECK_VALUE(stream_->device() == device, "shmccl: this rank uses ", stream_->device(),
@@ -248,6 +251,8 @@ class LocalGroup : public std::enable_shared_from_this<LocalGroup>
         static void run(void *argument)
         {
             Job &job = *static_cast<Job *>(argument);
+            if (job.work)
+                job.work->start();
             job.failure = attempt([&] { perform(job.body, job.comm.get(), SHMCCL_HOST); });
             if (job.failure)
                 *job.has_failed_call = true;
@@ -351,7 +356,7 @@ class LocalGroup : public std::enable_shared_from_this<LocalGroup>
         auto use = comm_->use();
         std::unique_lock lock(stream_mutex_);
         follow_current_stream();
-        auto work = c10::make_intrusive<StreamWork>(rank, kind, inputs, results, *stream_, comm_);
+        auto work = c10::make_intrusive<StreamWork>(rank, kind, inputs, results, watcher_, is_timed.load());
         // Recording makes the allocator keep a freed tensor's memory until the stream has passed this call. A
         // blocking call needs none, since the current stream waits for it, and FSDP expects immediate reuse.
         for (const Tensors *tensors : {&inputs, &results})
@@ -384,6 +389,7 @@ class LocalGroup : public std::enable_shared_from_this<LocalGroup>
     std::mutex stream_mutex_;
     std::optional<c10::Stream> stream_;
     shmccl_stream raw_stream_ = nullptr;
+    std::shared_ptr<StreamWatcher> watcher_;
 };
 
 } // namespace shmccl

@@ -3,6 +3,7 @@
 
 #include "communicator.h"
 #include "reported_failures.h"
+#include "stream_watcher.h"
 #include "tensors.h"
 #include "timeouts.h"
 
@@ -14,7 +15,6 @@ namespace shmccl
 {
 
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
-using Future = c10::intrusive_ptr<c10::ivalue::Future>;
 using c10d::OpType;
 
 // A call's type for PyTorch, and its title in the profiler.
@@ -54,8 +54,15 @@ class Work : public c10d::Work
         future_->addCallback([this](c10::ivalue::Future &done) { finish(done.exception_ptr()); }, false);
     }
 
+    // For a call that has been queued, so that its duration leaves out the calls before it.
+    void start()
+    {
+        started_ = Clock::now();
+    }
+
     void end(const std::exception_ptr &failure)
     {
+        ended_ = Clock::now();
         if (failure && has_given_future_)
             ReportedFailures::record(failure);
         if (failure)
@@ -112,11 +119,43 @@ class Work : public c10d::Work
         return source;
     }
 
+    // In milliseconds, with the wait for late peers.
+    float getDuration() const override
+    {
+        check_has_ended(future_->completed());
+        return std::chrono::duration<float, std::milli>(ended_ - started_).count();
+    }
+
+    // Not all versions of PyTorch have it.
+    virtual bool hasFutureResult() const
+    {
+        return true;
+    }
+
+    // The flight recorder takes this for every call, so a failure does not count as reported by it.
+    Future getFutureResult() override
+    {
+        Future result = make_result_future();
+        future_->addCallback(
+            [result](c10::ivalue::Future &done) { complete_result(result, done.hasError()); }, false);
+        return result;
+    }
+
   protected:
+    static void check_has_ended(bool has_ended)
+    {
+        TORCH_CHECK_WITH(DistBackendError, has_ended,
+                         "shmccl: the call has no duration until it has completed");
+    }
+
     Tensors results_;
     Future future_;
 
   private:
+    using Clock = std::chrono::steady_clock;
+
+    Clock::time_point started_ = Clock::now();
+    Clock::time_point ended_;
     std::atomic_bool has_given_future_ = false;
 };
 
@@ -154,18 +193,22 @@ inline void poll(c10d::Work &work, milliseconds timeout)
 class StreamWork : public Work
 {
   public:
-    StreamWork(int rank, CallKind kind, const Tensors &inputs, Tensors results, c10::Stream stream,
-               CommPtr comm)
-        : Work(rank, kind, inputs, std::move(results), {stream.device()}), stream_(stream),
-          comm_(std::move(comm))
+    // Make it once the group's stream waits for the current one, and before the call is queued.
+    StreamWork(int rank, CallKind kind, const Tensors &inputs, Tensors results,
+               std::shared_ptr<StreamWatcher> watcher, bool is_timed)
+        : Work(rank, kind, inputs, std::move(results), {watcher->stream.device()}),
+          watcher_(std::move(watcher)),
+          done_(std::make_shared<c10::Event>(c10::kCUDA, is_timed ? TIMED : c10::EventFlag::PYTORCH_DEFAULT))
     {
+        if (is_timed)
+            reached_.emplace(c10::kCUDA, TIMED).record(watcher_->stream);
     }
 
     // Call it while the group's stream is current. The future records an event on that stream only if it is
     // given storage on the device, so a call without results gives its inputs.
     void end_queued(const Tensors &inputs)
     {
-        done_.record(stream_);
+        done_->record(watcher_->stream);
         std::vector<c10::ivalue::Future::WeakStorage> storages;
         for (const at::Tensor &tensor : results_.empty() ? inputs : results_)
             storages.push_back(tensor.storage().getWeakStorageImpl());
@@ -182,7 +225,7 @@ class StreamWork : public Work
     // too, since the caller may now use the tensors there without a wait.
     bool isCompleted() override
     {
-        if (done_.query())
+        if (done_->query())
             return true;
         if (!find_failure())
             return false;
@@ -192,7 +235,7 @@ class StreamWork : public Work
 
     void synchronize() override
     {
-        done_.block(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(stream_.device()));
+        done_->block(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(watcher_->stream.device()));
         c10d::Work::synchronize();
     }
 
@@ -210,15 +253,38 @@ class StreamWork : public Work
         return true;
     }
 
-  private:
-    std::exception_ptr find_failure() const
+    float getDuration() const override
     {
-        return comm_->failure();
+        TORCH_CHECK_WITH(DistBackendError, reached_,
+                         "shmccl: a call on CUDA tensors is timed only after the group's "
+                         "_enable_collectives_timing(), or with TORCH_NCCL_ENABLE_TIMING=1");
+        check_has_ended(done_->query());
+        return float(reached_->elapsedTime(*done_));
     }
 
-    c10::Stream stream_;
-    c10::Event done_{c10::kCUDA};
-    CommPtr comm_;
+    bool hasFutureResult() const override
+    {
+        return StreamWatcher::is_available();
+    }
+
+    Future getFutureResult() override
+    {
+        TORCH_CHECK_NOT_IMPLEMENTED(hasFutureResult(), "shmccl: get_future_result() on CUDA tensors needs a "
+                                                       "PyTorch that links the CUDA runtime dynamically");
+        return watcher_->watch(done_);
+    }
+
+  private:
+    static constexpr c10::EventFlag TIMED = c10::EventFlag::BACKEND_DEFAULT;
+
+    std::exception_ptr find_failure() const
+    {
+        return watcher_->comm->failure();
+    }
+
+    std::shared_ptr<StreamWatcher> watcher_;
+    std::shared_ptr<c10::Event> done_;
+    std::optional<c10::Event> reached_; // if it is timed
 };
 
 // The calls between startCoalescing and endCoalescing.
@@ -305,6 +371,20 @@ class BatchWork : public c10d::Work
                 all->markCompleted(results);
         });
         return all;
+    }
+
+    // Messages of CPU tensors overlap, and all other calls follow each other.
+    float getDuration() const override
+    {
+        float in_order = 0;
+        float longest_message = 0;
+        for (const WorkPtr &work : works_) {
+            if (c10d::isP2POp(work->retrieveOpType()))
+                longest_message = std::max(longest_message, work->getDuration());
+            else
+                in_order += work->getDuration();
+        }
+        return std::max(in_order, longest_message);
     }
 
   private:
