@@ -40,8 +40,8 @@ static void add_to_kernel(struct locations *locations, const struct walk *walk, 
  * Source i lies i strides on, and a result takes the place of the first. call_chunking leaves room for a
  * whole batch.
  */
-static void add_coded(const struct copy_memory *memory, const struct locations *on_host,
-                      const struct walk *walk, const struct move *move, char *scratch, struct work *work)
+static void add_coded(const struct copy_memory *memory, struct locations *on_host, const struct walk *walk,
+                      const struct move *move, char *scratch, struct work *work)
 {
     struct locations on_device;
     move_resolve(walk, move, &memory->on_device, &on_device);
