@@ -20,8 +20,6 @@ int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active);
 int cudaGetDriverEntryPointByVersion(const char *symbol, void **function, unsigned version,
                                      unsigned long long flags, int *status);
 int cudaGraphGetNodes(void *graph, void *nodes, size_t *count);
-int cudaProfilerStart(void);
-int cudaProfilerStop(void);
 
 int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active)
 {
@@ -53,12 +51,16 @@ int cudaGraphGetNodes(void *graph, void *nodes, size_t *count)
     return nodes ? NOT_SUPPORTED : SUCCESS;
 }
 
-int cudaProfilerStart(void)
-{
-    return NOT_SUPPORTED;
-}
-
-int cudaProfilerStop(void)
-{
-    return NOT_SUPPORTED;
-}
+/* These read no argument, so they declare none. */
+#define REFUSED(name)         \
+    int name(void);           \
+    int name(void)            \
+    {                         \
+        return NOT_SUPPORTED; \
+    }
+REFUSED(cudaProfilerStart)
+REFUSED(cudaProfilerStop)
+/* vLLM's kernels link to these, and could not be loaded without them. */
+REFUSED(cuGetProcAddress_v2)
+REFUSED(cuPointerGetAttribute)
+REFUSED(cuTensorMapEncodeTiled)

@@ -94,6 +94,10 @@ def on_their_device(kernel: Any, *positional: Any, **named: Any) -> Any:
 @functools.cache
 def install() -> object:
     """Makes no CUDA call, so it may come before a fork."""
+    # The fused kernels of attention have no twin on the host. Without them it is made of plain operations.
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.backends.cuda.enable_mem_efficient_sdp(False)
+    torch.backends.cuda.enable_cudnn_sdp(False)
     library = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # PyTorch warns of each kernel that is replaced
