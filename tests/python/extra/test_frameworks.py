@@ -2,12 +2,12 @@
 
 import json
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from commands import EXAMPLES, PYTHON, free_port, output_of, torchrun
+from offline import only_loopback
 from shmccl import compiler
 
 ALONE = """
@@ -41,15 +41,6 @@ def test_lightning(expected: dict[str, object]) -> None:
         PYTHON, EXAMPLES / "with_lightning.py", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port())
     )
     assert find_result(output) == expected
-
-
-def only_loopback() -> list[str]:
-    """The beginning of a command that runs the rest in a network of its own, which reaches nothing."""
-    prefix = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    trial = subprocess.run(["env", *prefix, "true"], capture_output=True, text=True, check=False)
-    if trial.returncode != 0:
-        pytest.skip(f"it runs only in a network namespace, which needs unshare and ip: {trial.stderr}")
-    return prefix
 
 
 def test_ray_train(expected: dict[str, object], tmp_path: Path) -> None:
