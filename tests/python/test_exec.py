@@ -68,7 +68,7 @@ print("went on with", tensor.tolist())
     both = 'RANK=1 "$@" & RANK=0 "$@"'
     variables = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     output = failure_of(*on_gpus(2), *EXEC, "sh", "-c", both, "sh", PYTHON, "-c", script, **variables)
-    assert re.search(r"rank 1 \(pid \d+\) died during all_reduce", output)
+    assert re.search(r"rank 1 \(pid \d+\) died during stream all_reduce", output)
     assert "went on with" not in output
 
 
