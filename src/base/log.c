@@ -29,7 +29,7 @@ static struct queue {
     double first_since;
     pthread_t writer;
     atomic_bool must_join;
-} queue;
+} queue = {.lock = PTHREAD_MUTEX_INITIALIZER, .lines = STAILQ_HEAD_INITIALIZER(queue.lines)};
 
 static _Thread_local bool must_not_wait;
 
@@ -41,7 +41,6 @@ static void reset(void)
 
 static void set_up(void)
 {
-    reset();
     pthread_atfork(NULL, NULL, reset);
 }
 
