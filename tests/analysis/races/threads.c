@@ -184,6 +184,7 @@ int main(void)
     for (uint64_t seed = 0; seed < LENGTH_OF(algorithms) * LENGTH_OF(chunk_sizes); seed++) {
         EXPECT(!shmccl_config_set(config, "algo", algorithms[seed / LENGTH_OF(chunk_sizes)]));
         EXPECT(!shmccl_config_set(config, "piece", chunk_sizes[seed % LENGTH_OF(chunk_sizes)]));
+        EXPECT(!shmccl_config_set(config, "report", seed % 5 == 0 ? "json" : "off"));
         for (int size = 2; size <= MOST_SIZE; size++)
             run_job(size, seed, config);
     }

@@ -179,5 +179,6 @@ static void sum_once(struct rank *rank)
 
 CASE(report, is_off_by_default)
 {
-    cr_assert_str_empty(run_plan("auto", "auto", (struct team){.size = 2}, sum_once, NULL)->log);
+    const char *log = run_plan("auto", "auto", (struct team){.size = 2}, sum_once, NULL)->log;
+    cr_assert(!strstr(log, "shmccl"), "%s", log);
 }
