@@ -87,6 +87,31 @@ Test(report_jobs, pairs_without_a_world_share_one_report_that_blames_the_end_of_
     json_decref(report);
 }
 
+/* Rank 0 is in no communicator with the profile that ranks 1 and 2 make last, and outlasts them. */
+static void outlast_the_others(struct rank *rank)
+{
+    shmccl_comm *outer = init_pair(rank, "outer", rank->index / 2, rank->index % 2);
+    if (rank->index == 1 || rank->index == 2)
+        shmccl_comm_destroy(init_pair(rank, "inner", 0, rank->index - 1));
+    ranks_barrier();
+    CHECK_OK(shmccl_comm_init(rank->job, 0, 1, rank->config, &rank->comm));
+    CHECK_OK(try_sum(rank, outer, BYTES));
+    shmccl_comm_destroy(outer);
+    ranks_barrier();
+    if (rank->index > 0) {
+        shmccl_comm_destroy(rank->comm);
+        rank->comm = NULL;
+    }
+    ranks_barrier();
+    if (rank->index == 0)
+        CHECK_OK(try_sum(rank, rank->comm, BYTES));
+}
+
+Test(report_jobs, waits_for_a_rank_that_is_connected_only_through_others)
+{
+    expect_job(ranks_run((struct team){4, REPORT, .without_comm = true}, outlast_the_others, NULL), 3, 4);
+}
+
 enum ending {
     ALL_EXIT,
     ALL_ABORT,
