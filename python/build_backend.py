@@ -18,8 +18,7 @@ from shmccl import cuda, prefix
 
 Settings = dict[str, Any] | None
 
-# The first release of its major version, whose PTX every driver for that version accepts.
-PYPI_TOOLKIT = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,nvtx]==13.0.*"
+PYPI_TOOLKIT = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,nvtx]"
 PYPI_MAJOR = 13
 OLDEST_MAJOR = 12
 USUAL_TOOLKIT = "/usr/local/cuda"
@@ -78,13 +77,14 @@ def _has_torch_for_cuda() -> bool:
 
 
 def needs_pypi_toolkit(settings: Settings) -> bool:
-    choice = (_given("SHMCCL_CUDA", settings) or "AUTO").upper()
-    if choice in ("OFF", "0", "NO", "N", "FALSE") or _given("CMAKE_CUDA_COMPILER", settings):
+    """AUTO means what it does to CMake: the GPU code if this machine has a toolkit."""
+    choice = (_given("SHMCCL_CUDA", settings) or "").upper()
+    if choice in ("AUTO", "OFF", "0", "NO", "N", "FALSE") or _given("CMAKE_CUDA_COMPILER", settings):
         return False
     toolkit_major = _major_of_toolkit()
     if toolkit_major and toolkit_major >= OLDEST_MAJOR:
         return False
-    if not (choice != "AUTO" or toolkit_major or _has_card() or _has_torch_for_cuda()):
+    if not (choice or toolkit_major or _has_card() or _has_torch_for_cuda()):
         return False
     driver_major = cuda.major_of_driver()
     if driver_major and driver_major < PYPI_MAJOR:
@@ -97,7 +97,8 @@ def needs_pypi_toolkit(settings: Settings) -> bool:
 
 
 def _toolkit_requirements(settings: Settings) -> list[str]:
-    return [PYPI_TOOLKIT] if needs_pypi_toolkit(settings) else []
+    """The first release of its major version, whose PTX every driver for that version accepts."""
+    return [f"{PYPI_TOOLKIT}=={PYPI_MAJOR}.0.*"] if needs_pypi_toolkit(settings) else []
 
 
 def _with_toolkit(settings: Settings) -> Settings:
@@ -107,9 +108,10 @@ def _with_toolkit(settings: Settings) -> Settings:
         toolkit = Path(folder, f"nvidia/cu{PYPI_MAJOR}").absolute()
         if (toolkit / "bin/nvcc").exists():
             return (settings or {}) | {"cmake.define.PYPI_TOOLKIT": str(toolkit)}
+    # This advice names no minor version, which would replace the one that PyTorch has pinned.
     sys.exit(
         "shmccl cannot build its GPU code: there is no CUDA toolkit, and with --no-build-isolation pip "
-        f"fetches none. Leave that option out, or first run: pip install '{PYPI_TOOLKIT}'. "
+        f"fetches none. Leave that option out, or first run: pip install '{PYPI_TOOLKIT}=={PYPI_MAJOR}.*'. "
         "CMAKE_ARGS=-DSHMCCL_CUDA=OFF builds for CPU tensors alone."
     )
 

@@ -105,6 +105,7 @@ has_cuda() {
 
 # prepare_python FOLDER REQUIREMENTS...: a virtual environment with those, and with a wheel of this checkout.
 # Its adapter is cached in the build folder. PTX alone serves every GPU, and is the quickest to build.
+# Like the CMake build, it has the GPU code only where there is a toolkit.
 prepare_python() {
     local file pip=("$1/bin/python" -m pip --quiet)
     export XDG_CACHE_HOME=$build/cache
@@ -116,6 +117,6 @@ prepare_python() {
     say "Building and installing the wheel"
     rm -rf "$1/wheel"
     CUDAARCHS=${CUDAARCHS:-75-virtual} "${pip[@]}" wheel --no-build-isolation --wheel-dir "$1/wheel" \
-        --config-settings "build-dir=$build/wheel" "$root" >&2
+        --config-settings "build-dir=$build/wheel" --config-settings cmake.define.SHMCCL_CUDA=AUTO "$root" >&2
     "${pip[@]}" install --force-reinstall "$1"/wheel/*.whl >&2
 }

@@ -81,7 +81,7 @@ def test_a_toolkit_is_used_unless_it_is_too_old(
     assert backend.needs_pypi_toolkit(None)
 
 
-@pytest.mark.parametrize("value", ["ON", "OFF"])
+@pytest.mark.parametrize("value", ["ON", "OFF", "AUTO"])
 @pytest.mark.parametrize(
     ("name", "form"),
     [
@@ -95,7 +95,7 @@ def test_a_toolkit_is_used_unless_it_is_too_old(
 def test_the_users_word_beats_the_machine(
     backend: Any, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, name: str, form: str, value: str
 ) -> None:
-    if value == "OFF":
+    if value != "ON":
         add_pci_device(tmp_path, "0x10de", "0x030000")
     settings = {name: form.format(value)}
     if name.isupper():
