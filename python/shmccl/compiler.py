@@ -190,7 +190,9 @@ def check() -> str:
     _command(path)
     program = _find_compiler()
     trial = [*program, *_options(), "-fsyntax-only", "-x", "c++", "-"]
-    result = subprocess.run(trial, input="#include <span>", capture_output=True, errors="replace", check=False)
+    result = subprocess.run(
+        trial, input="#include <span>", capture_output=True, errors="replace", check=False
+    )
     if result.returncode != 0:
         raise BuildError(f"{shlex.join(program)} does not compile C++20. CXX names another compiler")
     return f"The plugin's adapter will be compiled at its first use, by {shlex.join(program)}"
