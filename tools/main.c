@@ -34,8 +34,8 @@ static void print_commands(FILE *stream)
         fprintf(stream, "  %-10s%s\n", commands[index].name, commands[index].summary);
     fputs("\n`shmccl COMMAND --help` describes one. `shmccl --version` prints the version.\n\n"
           "Example:\n"
-          "  shmccl exec -- torchrun --nproc-per-node 2 train.py\n"
-          "  shmccl run -n 2 ./train\n",
+          "  shmccl run -n 2 ./train\n"
+          "  shmccl exec -- torchrun --nproc-per-node 2 train.py\n",
           stream);
 }
 

@@ -12,6 +12,7 @@ from commands import PYTHON, ROOT, SHMCCL, failure_of, finish, free_port, output
 from simulated.launch import EXEC, count_passes, on_gpus
 
 TRAIN = ROOT / "tests/python/scripts/train.py"
+STEPS, GRADIENT_BYTES = 4, 4 * (65 * 2048 + 2049 * 4)
 ANNOUNCEMENT = "is running in place of NCCL"
 
 
@@ -43,9 +44,13 @@ def test_the_library_has_every_symbol_that_pytorch_imports(libnccl: str) -> None
 
 @pytest.mark.parametrize("kind", ["ddp", "fsdp2"])
 def test_an_unchanged_script_trains_as_one_process_does(kind: str, libnccl: str) -> None:
-    output = output_of(*on_gpus(2), *EXEC, *torchrun(2), TRAIN, kind)
+    output = output_of(*on_gpus(2), *EXEC, *torchrun(2), TRAIN, kind, SHMCCL_REPORT="json")
     assert losses_in(output) == pytest.approx(losses_in(output_of(PYTHON, TRAIN)), rel=1e-5)
     assert output.count(ANNOUNCEMENT) == 1
+    (report,) = map(json.loads, re.findall(r'\{"shmccl_report".*', output))
+    of_gradients = "all_reduce" if kind == "ddp" else "reduce_scatter"
+    large = [row for row in report["rows"] if row["operation"] == of_gradients and row["least_bytes"] > 0]
+    assert sum(row["bytes"] for row in large) == STEPS * GRADIENT_BYTES
 
 
 def test_the_backend_behaves_as_with_nccl(libnccl: str) -> None:

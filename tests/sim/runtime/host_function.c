@@ -1,7 +1,6 @@
 #include "runtime/host_function.h"
 
 #include "runtime/call.h"
-#include "runtime/submit.h"
 
 typedef struct host_call {
     STAILQ_ENTRY(host_call) link;
@@ -51,16 +50,4 @@ operation *host_function_create(int gpu, cudaHostFn_t function, void *argument)
     operation *work = operation_create(&host_call_type, gpu, sizeof(host_call));
     *(host_call *)operation_payload(work) = (host_call){.function = function, .argument = argument};
     return work;
-}
-
-static cudaError_t launch(cudaStream_t handle, cudaHostFn_t function, void *argument)
-{
-    stream *target;
-    cudaError_t error = function ? stream_use(handle, &target) : cudaErrorInvalidValue;
-    return error ? error : stream_submit(target, host_function_create(target->gpu, function, argument));
-}
-
-cudaError_t cudaLaunchHostFunc(cudaStream_t handle, cudaHostFn_t function, void *argument)
-{
-    return CALL(launch(handle, function, argument));
 }

@@ -2,6 +2,7 @@
 
 #include "runtime/call.h"
 #include "runtime/capture.h"
+#include "runtime/host_function.h"
 #include "runtime/submit.h"
 
 enum {
@@ -131,3 +132,15 @@ cudaError_t cudaStreamGetDevice(cudaStream_t handle, int *device)
                                            : SET_OUTPUT(device, device_of_gpu(self->gpu)));
 }
 #endif
+
+static cudaError_t launch_host_function(cudaStream_t handle, cudaHostFn_t function, void *argument)
+{
+    stream *target;
+    cudaError_t error = function ? stream_use(handle, &target) : cudaErrorInvalidValue;
+    return error ? error : stream_submit(target, host_function_create(target->gpu, function, argument));
+}
+
+cudaError_t cudaLaunchHostFunc(cudaStream_t handle, cudaHostFn_t function, void *argument)
+{
+    return CALL(launch_host_function(handle, function, argument));
+}
