@@ -20,7 +20,7 @@ struct versioned {
     unsigned version;
 };
 #define HAS_FIELD(object, field) \
-    ((object)->head.size >= offsetof(__typeof__(*(object)), field) + sizeof((object)->field))
+    ((const char *)(&(object)->field + 1) <= (const char *)(object) + (object)->head.size)
 
 /* ---- Collectives ---- */
 

@@ -119,7 +119,11 @@ def test_a_newer_pytorch_is_refused_before_the_start(tmp_path: Path, libnccl: st
 
 @pytest.mark.parametrize(
     ("cuda", "words"),
-    [(torch.version.cuda, "has NCCL built in"), (None, "is not built for CUDA"), ("99.0", "is built for CUDA 99")],
+    [
+        (torch.version.cuda, "has NCCL built in"),
+        (None, "is not built for CUDA"),
+        ("99.0", "is built for CUDA 99"),
+    ],
 )
 def test_a_pytorch_that_may_not_use_us_gets_a_warning(
     tmp_path: Path, libnccl: str, cuda: str | None, words: str

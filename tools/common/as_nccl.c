@@ -39,10 +39,10 @@ static shmccl_status set(const char *name, const char *value)
 /* Sets the variable to two lists with a colon between them. Either may be NULL or empty. */
 static shmccl_status set_joined(const char *name, const char *first, const char *second)
 {
-    if (!first || !*first || !second || !*second)
-        return set(name, first && *first ? first : second);
+    first = first ? first : "";
+    second = second ? second : "";
     char *value;
-    if (asprintf(&value, "%s:%s", first, second) < 0)
+    if (asprintf(&value, "%s%s%s", first, *first && *second ? ":" : "", second) < 0)
         return error_system("cannot extend %s", name);
     shmccl_status status = set(name, value);
     free(value);

@@ -13,9 +13,10 @@ from simulated import GPUS
 EXEC = [SHMCCL, "exec", "--"]
 
 
-def on_gpus(count: int, cuda: str | None = torch.version.cuda) -> list[object]:
+def on_gpus(count: int) -> list[object]:
     """The beginning of a command. Work starts late, so that whatever does not wait for it sees old data."""
-    runtime = Path(os.environ.get("BUILD_DIR", ROOT / "build")) / f"sim/libcudart.so.{str(cuda).split('.')[0]}"
+    build = Path(os.environ.get("BUILD_DIR", ROOT / "build"))
+    runtime = build / f"sim/libcudart.so.{str(torch.version.cuda).split('.')[0]}"
     if not runtime.exists():
         pytest.skip(f"there is no simulator for this PyTorch's CUDA: {runtime} is missing")
     return [Path(__file__).with_name("run"), "--box", f"{count}x4090", "--set", "start_delay_ms=2", "--"]

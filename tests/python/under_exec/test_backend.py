@@ -13,15 +13,15 @@ CUDA = ("cuda",)
 os.environ["TORCH_FR_BUFFER_SIZE"] = "0"  # or each timeout would spend seconds on the flight recorder's dump
 
 
-def init_eagerly(**options: object) -> int:
-    init(device_id=torch.device("cuda", torch.cuda.current_device()), **options)
-    return dist.get_rank()
+def init_eagerly(store_name: str = "store") -> int:
+    init(store_name=store_name, device_id=torch.device("cuda", torch.cuda.current_device()))
+    return int(dist.get_rank())
 
 
 def summed(value: float, group: object = None, dtype: torch.dtype = torch.float32) -> float:
     tensor = torch.full((3,), value).to(dtype)
     dist.all_reduce(tensor, group=group)
-    return tensor.float().tolist()[0]
+    return float(tensor.float()[0])
 
 
 def init_and_settle() -> int:
