@@ -45,7 +45,7 @@ if ranks.BACKEND == "shmccl":
     NOT_APPLICABLE |= {
         "monitored_barrier_allreduce_hang.*": "expects the words of NCCL's error",
         "nccl_high_priority_stream": "constructs ProcessGroupNCCL itself",
-        "batch_isend_irecv_self_nccl": "one rank makes the first call on CUDA tensors alone, without device_id",
+        "batch_isend_irecv_self_nccl": "one rank alone makes the first CUDA call, without device_id",
     }
 
 
