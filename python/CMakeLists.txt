@@ -1,4 +1,5 @@
-# What pip builds: one install prefix inside the Python package, shmccl/cuda<MAJOR> or shmccl/host.
+# What pip builds: the Python package, which is also an install prefix. scripts/wheel joins several builds, and
+# names a folder in the package for each as PREFIX_IN_PACKAGE.
 cmake_minimum_required(VERSION 3.22)
 project(shmccl_python NONE)
 
@@ -22,11 +23,11 @@ foreach(variable SHMCCL_HAVE_CUDA CUDAToolkit_VERSION_MAJOR CMAKE_C_IMPLICIT_LIN
     get_directory_property(${variable} DIRECTORY .. DEFINITION ${variable})
 endforeach()
 
+set(prefix shmccl/${PREFIX_IN_PACKAGE})
+
 # The prefix has its own copy of the CUDA runtime, since the toolkit may be gone once pip has finished.
 # Under its real name it gives way to the copy that PyTorch has loaded, and to the simulator's.
-set(prefix shmccl/host)
 if(SHMCCL_HAVE_CUDA)
-    set(prefix shmccl/cuda${CUDAToolkit_VERSION_MAJOR})
     file(REAL_PATH ${CUDA_cudart_LIBRARY} runtime)
     install(FILES ${runtime} DESTINATION ${prefix}/lib RENAME libcudart.so.${CUDAToolkit_VERSION_MAJOR})
     set_target_properties(shmccl_nccl PROPERTIES EXCLUDE_FROM_ALL OFF INSTALL_RPATH_USE_LINK_PATH OFF)

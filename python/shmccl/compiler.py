@@ -28,7 +28,7 @@ from shmccl import prefix
 
 PACKAGE = Path(__file__).resolve().parent
 PREFIX = prefix.choose()
-LIBRARY = PREFIX.folder / "lib/libshmccl.so.0"
+LIBRARY = PREFIX.folder / prefix.LIBRARY
 TORCH = Path(torch.__file__).resolve().parent
 MODULE = "shmccl_adapter"
 OLDEST_TORCH = (2, 8)

@@ -1,7 +1,7 @@
 """Chooses among the builds of the C code that the package holds, for the command and the plugin alike.
 
-Each is an ordinary install prefix. The wheel of scripts/wheel has cuda12/ and cuda13/. A build from source
-has one of them, or host/.
+Each is an ordinary install prefix. The wheel of scripts/wheel has cuda12/ and cuda13/. After a build from
+source, the package's own folder is the only one.
 """
 
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import shmccl
 from shmccl import cuda
 
+LIBRARY = "lib/libshmccl.so.0"
 HOW_TO_GET_ANOTHER = (
     "Install the wheel that scripts/wheel makes, which serves CUDA 12 and 13, "
     "or install from source with CUDA_HOME naming a toolkit of PyTorch's CUDA version"
@@ -38,10 +39,11 @@ class Prefix(NamedTuple):
 def choose() -> Prefix:
     """The one for PyTorch's CUDA. Failing that, the newest that the driver can run, or else the oldest."""
     # An editable installation has two folders on its path.
-    folders = [command.parents[1] for top in shmccl.__path__ for command in Path(top).glob("*/bin/shmccl")]
+    tops = [Path(top) for top in shmccl.__path__]
+    folders = [each for top in tops for each in (top, *top.glob("cuda*")) if (each / LIBRARY).exists()]
     if not folders:
-        raise ImportError(f"shmccl has no C library in {shmccl.__path__[0]}. Install the package with pip")
-    by_major = {int(each.name.removeprefix("cuda")): each for each in folders if each.name != "host"}
+        raise ImportError(f"shmccl has no C library in {tops[0]}. Install the package with pip")
+    by_major = {int(file.suffix[1:]): each for each in folders for file in each.glob("lib/libcudart.so.*")}
     if not by_major:
         return Prefix(folders[0], None)
     major = cuda.major_of_torch()

@@ -1,6 +1,8 @@
 """gpu-check's part for PyTorch: DDP on CUDA tensors over shmccl, against the same steps on the CPU.
 
-Each figure is a line of JSON on stdout. --prepare only compiles the backend's adapter.
+--backend=nccl is for a run under `shmccl exec`.
+Each figure is a line of JSON on stdout. --find only looks for a GPU, and --prepare only
+compiles the plugin's adapter.
 """
 
 import argparse
@@ -34,7 +36,7 @@ def preload_simulator() -> None:
         return
     # LD_PRELOAD cannot hold a blank, so it gets bare names, which gpusim's LD_LIBRARY_PATH resolves.
     runtime = next(Path(__file__).parents[1].glob("sim/libcudart.so.*"))
-    os.environ["LD_PRELOAD"] = f"libtorch_driver.so {runtime.name}"
+    os.environ["LD_PRELOAD"] = f"libtorch_driver.so {runtime.name} {os.environ.get('LD_PRELOAD', '')}"
     os.execv(sys.executable, [sys.executable, "-B", *sys.argv])
 
 
@@ -50,16 +52,19 @@ import shmccl  # noqa: E402
 from shmccl import compiler  # noqa: E402
 
 
-def prepare() -> None:
+def find_gpu() -> None:
     if not torch.version.cuda or not torch.cuda.is_available():
         leave_out(f"PyTorch {torch.__version__} finds no GPU")
+    figure("PyTorch", str(torch.__version__))
+
+
+def prepare() -> None:
     try:
         compiler.load_adapter()
     except compiler.BuildError as error:
         if str(error).startswith("shmccl needs"):
             leave_out(str(error))
         raise
-    figure("PyTorch", str(torch.__version__))
 
 
 def train(device: "torch.device", rows: slice, ranks: int) -> "torch.Tensor":
@@ -78,7 +83,7 @@ def train(device: "torch.device", rows: slice, ranks: int) -> "torch.Tensor":
     return torch.cat([weights.detach().cpu().flatten() for weights in model.parameters()])
 
 
-def be_rank(rank: int, ranks: int, store: str) -> None:
+def be_rank(rank: int, ranks: int, store: str, backend: str) -> None:
     if IS_SIMULATED:
         from simulated import kernels
 
@@ -88,7 +93,7 @@ def be_rank(rank: int, ranks: int, store: str) -> None:
     device = torch.device("cuda", rank % torch.cuda.device_count())
     torch.cuda.set_device(device)
     shmccl.register()
-    dist.init_process_group("shmccl", init_method=f"file://{store}", rank=rank, world_size=ranks)
+    dist.init_process_group(backend, init_method=f"file://{store}", rank=rank, world_size=ranks)
     on_gpu = train(device, slice(rank * ROWS_PER_RANK, (rank + 1) * ROWS_PER_RANK), ranks)
     everyones = [torch.empty_like(on_gpu) for _ in range(ranks)]
     dist.all_gather(everyones, on_gpu)
@@ -105,14 +110,18 @@ def be_rank(rank: int, ranks: int, store: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--find", action="store_true")
     parser.add_argument("--prepare", action="store_true")
     parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--backend", default="shmccl")
     options = parser.parse_args()
-    if options.prepare:
+    if options.find:
+        find_gpu()
+    elif options.prepare:
         prepare()
     else:
         os.environ["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"] = os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
         with tempfile.TemporaryDirectory() as folder:
             # This process has not used CUDA, and its forks need not import PyTorch again.
-            arguments = options.ranks, f"{folder}/store"
+            arguments = options.ranks, f"{folder}/store", options.backend
             torch.multiprocessing.start_processes(be_rank, arguments, options.ranks, start_method="fork")

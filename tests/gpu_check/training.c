@@ -125,6 +125,31 @@ static struct command python(const char *argument)
         .is_external = true};
 }
 
+/* Returns whether the steps that depend on this one can run. */
+static bool prepare_pytorch(const char *name, const char *argument)
+{
+    struct step step = step_begin(name);
+    struct command command = python(argument);
+    command.seconds = 180;
+    if (!step_run(&step, &command) && !check.python && step.status == STATUS_NOT_FOUND)
+        step_skip(&step, "there is no python3; --python names one");
+    else if (step.status == STATUS_LACKING)
+        step_skip(&step, "%s", rest_of_line(step.out));
+    step_take_figures(&step);
+    return step_end(&step);
+}
+
+static void train_in_pytorch(const char *name, struct command command)
+{
+    struct step step = step_begin(name);
+    command.seconds = 60 + 5 * rank_count();
+    bool has_ended_well = step_run(&step, &command);
+    step_take_figures(&step);
+    if (has_ended_well && !strstr(step.err, "]: device "))
+        step_fail(&step, "the library attached no GPU");
+    step_end(&step);
+}
+
 void check_pytorch(void)
 {
     const char *name = formatted("DDP with %d ranks", rank_count());
@@ -132,23 +157,15 @@ void check_pytorch(void)
         step_leave_out(name, "a rehearsal uses PyTorch only if --python is given");
         return;
     }
-    struct step step = step_begin("the backend's adapter compiles");
-    struct command command = python("--prepare");
-    command.seconds = 180;
-    if (!step_run(&step, &command) && !check.python && step.status == STATUS_NOT_FOUND)
-        step_skip(&step, "there is no python3; --python names one");
-    else if (step.status == STATUS_LACKING)
-        step_skip(&step, "%s", rest_of_line(step.out));
-    step_take_figures(&step);
-    if (!step_end(&step))
+    if (!prepare_pytorch("PyTorch finds a GPU", "--find"))
         return;
-
-    step = step_begin(name);
-    command = python(formatted("--ranks=%d", rank_count()));
-    command.seconds = 60 + 5 * rank_count();
-    bool has_ended_well = step_run(&step, &command);
-    step_take_figures(&step);
-    if (has_ended_well && !strstr(step.err, "]: device "))
-        step_fail(&step, "the library attached no GPU");
-    step_end(&step);
+    struct command plugin = python(formatted("--ranks=%d", rank_count()));
+    struct command exec = plugin;
+    const char *const *words = plugin.arguments;
+    const char *arguments[] = {bundled("shmccl"), "exec",   words[0],        words[1],
+                               words[2],          words[3], "--backend=nccl"};
+    memcpy(exec.arguments, arguments, sizeof arguments);
+    train_in_pytorch(formatted("%s under exec", name), exec);
+    if (prepare_pytorch("the plugin's adapter compiles", "--prepare"))
+        train_in_pytorch(name, plugin);
 }

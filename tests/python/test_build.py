@@ -139,7 +139,5 @@ def test_it_installs_from_a_git_url_without_torch(tmp_path: Path) -> None:
     python = tmp_path / "bin/python"
     install = [PYTHON, "-m", "pip", "--python", python, "install", f"git+{ROOT.as_uri()}"]
     output_of(*install, CMAKE_ARGS="-DSHMCCL_CUDA=OFF")
-    script = (
-        "import ctypes, shmccl; ctypes.CDLL(shmccl.__path__[0] + '/host/lib/libshmccl.so.0'); print('loaded')"
-    )
+    script = "import ctypes, shmccl; ctypes.CDLL(shmccl.__path__[0] + '/lib/libshmccl.so.0'); print('loaded')"
     assert output_of(tmp_path / "bin/shmccl", "run", "-n2", python, "-c", script).count("loaded") == 2

@@ -39,7 +39,7 @@ def test_the_cuda_of_the_driver_is_read(tmp_path: Path) -> None:
         ("cuda12 cuda13", 14, 14, "cuda13"),
         ("cuda12 cuda13", 11, 11, "cuda12"),
         ("cuda13", 12, 12, "cuda13"),
-        ("host", 13, 13, "host"),
+        (".", 13, 13, "."),
     ],
 )
 def test_the_choice_follows_torch_and_then_the_driver(
@@ -51,8 +51,10 @@ def test_the_choice_follows_torch_and_then_the_driver(
     chosen: str,
 ) -> None:
     for build in builds.split():
-        (tmp_path / build / "bin").mkdir(parents=True)
-        (tmp_path / build / "bin/shmccl").touch()
+        (tmp_path / build / "lib").mkdir(parents=True)
+        (tmp_path / build / prefix.LIBRARY).touch()
+        if build.startswith("cuda"):
+            (tmp_path / build / f"lib/libcudart.so.{build.removeprefix('cuda')}").touch()
     monkeypatch.setattr(shmccl, "__path__", [str(tmp_path)])
     monkeypatch.setattr(cuda, "major_of_torch", lambda: torch_major)
     monkeypatch.setattr(cuda, "major_of_driver", lambda: driver_major)
@@ -60,14 +62,15 @@ def test_the_choice_follows_torch_and_then_the_driver(
 
 
 def copy_without_builds(folder: Path) -> Path:
-    ignored = shutil.ignore_patterns("cuda[0-9]*", "host")
+    ignored = shutil.ignore_patterns("cuda[0-9]*", "bin", "lib")
     return Path(shutil.copytree(shmccl.__path__[0], folder / "shmccl", ignore=ignored))
 
 
 def test_the_command_starts_as_if_python_had_not_been_there(tmp_path: Path) -> None:
     """cat stands in for the C command, and shows its own state."""
-    command = copy_without_builds(tmp_path) / "host/bin/shmccl"
-    command.parent.mkdir(parents=True)
+    command = copy_without_builds(tmp_path) / "bin/shmccl"
+    command.parent.mkdir()
+    (command.parents[1] / "lib").symlink_to(prefix.choose().folder / "lib")
     command.symlink_to(str(shutil.which("cat")))
 
     def state(program: Path) -> set[str]:
