@@ -54,7 +54,8 @@ def test_an_unchanged_script_trains_as_one_process_does(kind: str, libnccl: str)
 
 
 def test_the_backend_behaves_as_with_nccl(libnccl: str) -> None:
-    assert count_passes(ROOT / "tests/python/under_exec", under_exec=True) > 0
+    is_old = not hasattr(torch.distributed, "shrink_group")
+    assert count_passes(ROOT / "tests/python/under_exec", under_exec=True, may_skip=is_old) > 0
 
 
 def test_a_killed_rank_ends_the_job_with_the_cause(libnccl: str) -> None:

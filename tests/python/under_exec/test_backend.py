@@ -10,7 +10,8 @@ import torch.distributed as dist
 from ranks import announce, await_event, init, ranks, wait_until
 
 CUDA = ("cuda",)
-os.environ["TORCH_FR_BUFFER_SIZE"] = "0"  # or each timeout would spend seconds on the flight recorder's dump
+# Without these, PyTorch spends up to a minute on the flight recorder's dump before it aborts.
+os.environ.update(TORCH_FR_BUFFER_SIZE="0", TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC="10")
 
 
 def init_eagerly(store_name: str = "store") -> int:
