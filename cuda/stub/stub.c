@@ -6,11 +6,12 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters)
 
-#define REFUSES(function)                                                                                    \
-    shmccl_status function                                                                                   \
-    {                                                                                                        \
-        return error_set(SHMCCL_ERR_UNSUPPORTED,                                                             \
-                         "this shmccl was built without CUDA; install the CUDA toolkit and build it again"); \
+#define REFUSES(function)                                                                              \
+    shmccl_status function                                                                             \
+    {                                                                                                  \
+        return error_set(                                                                              \
+            SHMCCL_ERR_UNSUPPORTED,                                                                    \
+            "this shmccl was built without CUDA; install its wheel, or build it with a CUDA toolkit"); \
     }
 #define RETURNS(value, function) \
     function                     \

@@ -18,7 +18,7 @@ target_compile_definitions(shmccl_nccl PRIVATE LIBSHMCCL_SONAME="$<TARGET_SONAME
 target_link_libraries(shmccl_nccl INTERFACE CUDA::cudart PRIVATE ${CMAKE_DL_LIBS} Threads::Threads m)
 set_target_properties(shmccl_nccl PROPERTIES OUTPUT_NAME nccl EXPORT_NAME nccl SOVERSION 2
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${home}/lib
-                      INSTALL_RPATH "$ORIGIN/../../.." BUILD_WITH_INSTALL_RPATH ON)
+                      INSTALL_RPATH "$ORIGIN/../../.." BUILD_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
 # Each call of the header gets its second name, for profilers. A set-up's thread may outlast a dlclose.
 file(STRINGS ${header} aliases REGEX "^SHMCCL_NCCL_CALL")

@@ -110,6 +110,9 @@ ncclResult_t ncclGetVersion(int *version)
     return ncclSuccess;
 }
 
+/* A program can tell this library from NVIDIA's by looking this symbol up. */
+const bool ncclIsShmccl = true;
+
 const char *ncclGetErrorString(ncclResult_t result)
 {
     static const char *const texts[ncclNumResults] = {

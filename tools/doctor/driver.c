@@ -29,14 +29,16 @@ static void explain_absence(struct doctor *doctor)
     enum level level = cards ? LEVEL_PROBLEM : LEVEL_NOTE;
     const char *remedy = NULL;
     if (inventory->runtime_version == 0) {
-        remedy = "To use GPUs, install the CUDA toolkit, 12.0 or newer, and build shmccl again.";
+        remedy =
+            "To use GPUs, install shmccl's wheel, or build shmccl again with a CUDA toolkit, 12.0 or newer.";
     } else if (inventory->driver_version == 0) {
         remedy = "To use GPUs, install NVIDIA's driver; in Docker, also pass --gpus all.";
     } else if (inventory->driver_version / 1000 < inventory->runtime_version / 1000) {
-        doctor_add(doctor, LEVEL_PROBLEM, "driver",
-                   "Update the driver, or build shmccl with a toolkit as old as the driver.",
-                   "The driver supports CUDA %d.%d, which is too old for this build's runtime, %d.%d.",
-                   VERSION(inventory->driver_version), VERSION(inventory->runtime_version));
+        doctor_add(
+            doctor, LEVEL_PROBLEM, "driver",
+            "Update the driver, install shmccl's wheel, or build shmccl with a toolkit as old as the driver.",
+            "The driver supports CUDA %d.%d, which is too old for this build's runtime, %d.%d.",
+            VERSION(inventory->driver_version), VERSION(inventory->runtime_version));
         return;
     } else if (inventory->error) {
         doctor_add(doctor, LEVEL_PROBLEM, "driver", ASK_THE_DRIVER,

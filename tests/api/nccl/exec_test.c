@@ -43,16 +43,19 @@ Test(exec, wins_over_the_paths_that_vllm_and_sglang_are_given_but_refuses_anothe
     shell_expect_error("LD_PRELOAD=/x/libnccl.so.2 shmccl exec true", 1, "LD_PRELOAD names another NCCL");
 }
 
-#define COPY_TO(folder)                                                                                     \
-    IN_A_NEW_FOLDER "from=$(dirname $(command -v shmccl))/.. && mkdir -p " folder "/bin " folder "/lib && " \
-                    "cp $from/bin/shmccl " folder "/bin && cp -r $from/lib/shmccl " folder "/lib && "
-
-Test(exec, works_from_a_folder_with_a_blank_and_names_a_library_that_is_missing)
+Test(exec, works_from_a_folder_with_a_blank)
 {
-    shell_expect(COPY_TO("'a b'") "'a b'/bin/shmccl exec grep -qF 'a b/lib/shmccl/nccl' /proc/self/maps", 0,
-                 "");
-    shell_expect_error(COPY_TO("a") ON_BOX "a/bin/shmccl exec nccl_client >/dev/null", 1,
-                       "ncclCommInitAll: cannot load the rest of shmccl: libshmccl.so.0");
+    shell_expect(IN_A_NEW_FOLDER "from=$(dirname $(command -v shmccl))/.. && mkdir -p 'a b'/bin 'a b'/lib && "
+                                 "cp $from/bin/shmccl 'a b'/bin && cp -r $from/lib/shmccl 'a b'/lib && "
+                                 "'a b'/bin/shmccl exec grep -qF 'a b/lib/shmccl/nccl' /proc/self/maps",
+                 0, "");
+}
+
+Test(exec, names_a_libshmccl_that_cannot_be_loaded)
+{
+    shell_expect_error(IN_A_NEW_FOLDER "touch libshmccl.so.0 && LD_LIBRARY_PATH=$PWD " ON_BOX
+                                       "shmccl exec nccl_client >/dev/null",
+                       1, "ncclCommInitAll: cannot load the rest of shmccl: /");
 }
 
 static void join_twice_in_either_order(struct rank *rank)

@@ -48,7 +48,7 @@ void describe_nccl(const char *library)
     REQUIRE(path && get_version(&version) == 0, "%s does not tell its file and version", library);
     show("file", json_string(path), "");
     show("version", json_integer(version), "");
-    if (dlsym(nccl, "shmccl_comm_init"))
+    if (dlsym(nccl, "ncclIsShmccl"))
         show("maker", json_string("shmccl, in the place of NVIDIA's"), "");
     free(path);
 }

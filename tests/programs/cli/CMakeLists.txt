@@ -12,7 +12,7 @@ target_compile_definitions(cli_tests PRIVATE PROJECT_VERSION="${PROJECT_VERSION}
 
 # The same command on simulated boxes.
 if(SHMCCL_HAVE_CUDA)
-    add_dependencies(cli_gpu_tests gpusim sim_old_cudart shmccl_nccl)
+    add_dependencies(cli_gpu_tests gpusim sim_old_cudart nccl_client)
 endif()
 
 # calls_test.c builds a project with this build's tools, which need not be on the PATH that the tests' shell has.

@@ -16,9 +16,11 @@ Test(old_runtime, has_every_symbol_that_the_libraries_and_programs_need)
     shell_expect("nm -D --defined-only " BUILD
                  "sim/old/libcudart.so | grep -cw cudaGetDriverEntryPointByVersion",
                  1, "0\n");
-    shell_expect("cd " BUILD " && " WITH_OLD_RUNTIME "ldd -r lib/libshmccl.so lib/shmccl/nccl/lib/libnccl.so "
+    shell_expect("cd " BUILD " && " WITH_OLD_RUNTIME "ldd -r lib/libshmccl.so "
                  "bin/shmccl 2>&1 | grep -oE 'undefined symbol.*|not found|sim/old/libcudart'",
-                 0, "sim/old/libcudart\nsim/old/libcudart\nsim/old/libcudart\n");
+                 0, "sim/old/libcudart\nsim/old/libcudart\n");
+    /* libnccl.so looks up its calls of the runtime when it is first used. */
+    cr_expect_eq(shell_run("gpusim --box 2x4090 -- " WITH_OLD_RUNTIME "nccl_client")->status, 0);
 }
 
 Test(old_runtime, still_gives_stream_waits)

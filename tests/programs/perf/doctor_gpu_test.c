@@ -15,7 +15,8 @@ Test(doctor, a_sound_box_gets_a_sentence_for_each_check)
 {
     shell_expect(
         WITH_STATUS(DOCTOR("2x4090")) UNWRAPPED
-        " | grep -v /dev/shm | sed -E 's/[0-9]+\\.[0-9]([.,])/V\\1/g; s/ For 1.0 MiB.*//; s/, [01] warn.*//'",
+        " | grep -v -e /dev/shm -e PyTorch -e plugin | sed -E 's/[0-9]+\\.[0-9]([.,])/V\\1/g; s/ For 1.0 "
+        "MiB.*//; s/, [01] warn.*//'",
         0,
         "ok The driver supports CUDA V, and this build needs V.\n"
         "ok CUDA finds GPUs 0 and 1: NVIDIA GeForce RTX 4090 (simulated).\n"
