@@ -6,7 +6,7 @@
 /* `shmccl run` starts its names with this, and gives the same name as TORCHELASTIC_RUN_ID. */
 #define LAUNCH_RUN_PREFIX "shmccl-run-"
 
-/* `shmccl exec` sets this variable. */
+/* `shmccl exec` sets this variable to its own folder in /proc. */
 #define LAUNCH_EXEC_VARIABLE "_SHMCCL_EXEC"
 
 struct launch {

@@ -19,11 +19,30 @@ static struct setup inherit(ncclComm_t parent)
                           .size = imported.shmccl_comm_size(parent->inner)};
 }
 
-static void name_job(struct setup *setup, const char *change, uint64_t detail)
+/* The kind of a shrink is the mask of the ranks that it excludes, since those do not count it. */
+#define KIND_SPLIT (UINT64_C(1) << 62)
+#define KIND_GROW (UINT64_C(1) << 63)
+
+/* Each attempt has another identity, so that none meets the ranks of one that was aborted. */
+static ncclResult_t identify(const char *name, uint64_t kind, bool is_attempt, struct setup *setup)
 {
-    snprintf(setup->job, sizeof setup->job, "nccl-%s-%016" PRIx64, change,
-             hash_word(setup->parent->identity, detail));
+    uint64_t earlier;
+    NCCL_TRY(handle_count_children(name, setup->parent, kind, is_attempt, &earlier));
+    setup->identity =
+        hash_word(hash_word(hash_word(setup->parent->identity, kind), earlier), (uint64_t)setup->color);
+    if (kind == KIND_SPLIT)
+        return ncclSuccess;
+    /* A new rank has only the name to take the identity from. */
+    snprintf(setup->job, sizeof setup->job, "nccl-%016" PRIx64, setup->identity);
     setup->identity = hash_text(0, setup->job);
+    return ncclSuccess;
+}
+
+static ncclResult_t start(const char *name, uint64_t kind, struct setup *setup, const ncclConfig_t *config,
+                          ncclComm_t *child)
+{
+    NCCL_TRY(identify(name, kind, true, setup));
+    return setup_start(name, setup, config, child);
 }
 
 static ncclResult_t split(const char *name, ncclComm_t comm, int color, int key, ncclComm_t *part,
@@ -39,8 +58,7 @@ static ncclResult_t split(const char *name, ncclComm_t comm, int color, int key,
     struct setup setup = inherit(comm);
     setup.color = color;
     setup.key = key;
-    setup.identity = hash_word(hash_word(comm->identity, comm->split_count++), (uint64_t)color);
-    ncclResult_t result = setup_start(name, &setup, config, part);
+    ncclResult_t result = start(name, KIND_SPLIT, &setup, config, part);
     handle_release(comm);
     return result;
 }
@@ -52,19 +70,19 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *part
 
 /* ---- Shrinking ---- */
 
-static ncclResult_t exclude(const char *name, const int *excluded, int count, struct setup *setup)
+static ncclResult_t exclude(const char *name, const int *excluded, int count, struct setup *setup,
+                            uint64_t *mask)
 {
-    uint64_t mask = 0;
+    *mask = 0;
     for (int index = 0; index < count; index++) {
         int rank = excluded[index];
         if (rank < 0 || rank >= setup->size || rank == setup->rank)
             return result_fail(name, ncclInvalidArgument, "rank %d of %d cannot exclude rank %d", setup->rank,
                                setup->size, rank);
-        mask |= UINT64_C(1) << rank;
+        *mask |= UINT64_C(1) << rank;
     }
-    setup->size -= __builtin_popcountll(mask);
-    setup->rank -= __builtin_popcountll(mask & ((UINT64_C(1) << setup->rank) - 1));
-    name_job(setup, "shrunk", mask);
+    setup->size -= __builtin_popcountll(*mask);
+    setup->rank -= __builtin_popcountll(*mask & ((UINT64_C(1) << setup->rank) - 1));
     return ncclSuccess;
 }
 
@@ -78,11 +96,12 @@ static ncclResult_t shrink(const char *name, ncclComm_t comm, const int *exclude
         return result_fail(name, ncclInvalidArgument, "the number of excluded ranks is %d", count);
     NCCL_TRY(handle_acquire_ready(name, comm));
     struct setup setup = inherit(comm);
-    ncclResult_t result = exclude(name, excluded, count, &setup);
+    uint64_t mask;
+    ncclResult_t result = exclude(name, excluded, count, &setup, &mask);
     if (result == ncclSuccess && (flags & NCCL_SHRINK_ABORT))
         ending_revoke_if_busy(comm);
     if (result == ncclSuccess)
-        result = setup_start(name, &setup, config, smaller);
+        result = start(name, mask, &setup, config, smaller);
     handle_release(comm);
     return result;
 }
@@ -95,21 +114,16 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int *excluded, int excluded_count, 
 
 /* ---- Growing. Only the new ranks need the id. ---- */
 
-static struct setup inherit_to_grow(ncclComm_t parent)
-{
-    struct setup setup = inherit(parent);
-    name_job(&setup, "grown", 0);
-    return setup;
-}
-
 ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *id)
 {
     REFUSE_NULL(__func__, id);
     NCCL_TRY(handle_acquire_ready(__func__, comm));
-    struct setup setup = inherit_to_grow(comm);
-    id_write_job(setup.job, id);
+    struct setup setup = inherit(comm);
+    ncclResult_t result = identify(__func__, KIND_GROW, false, &setup);
+    if (result == ncclSuccess)
+        id_write_job(setup.job, id);
     handle_release(comm);
-    return ncclSuccess;
+    return result;
 }
 
 static ncclResult_t grow(const char *name, ncclComm_t comm, int size, ncclComm_t *larger,
@@ -119,10 +133,10 @@ static ncclResult_t grow(const char *name, ncclComm_t comm, int size, ncclComm_t
     *larger = NULL;
     NCCL_TRY(setup_check_size(name, size));
     NCCL_TRY(handle_acquire_ready(name, comm));
-    struct setup setup = inherit_to_grow(comm);
+    struct setup setup = inherit(comm);
     int old_size = setup.size;
     setup.size = size;
-    ncclResult_t result = size > old_size ? setup_start(name, &setup, config, larger)
+    ncclResult_t result = size > old_size ? start(name, KIND_GROW, &setup, config, larger)
                                           : result_fail(name, ncclInvalidArgument,
                                                         "size is %d, and comm has %d ranks", size, old_size);
     handle_release(comm);

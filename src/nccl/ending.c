@@ -29,9 +29,10 @@ static ncclResult_t find_state(const char *name, ncclComm_t comm)
     NCCL_TRY(handle_outcome(name, comm, false));
     if (!comm->is_revoked)
         NCCL_TRY(result_from_shmccl(name, imported.shmccl_comm_status(comm->inner)));
-    if (comm->is_draining)
+    if (comm->is_draining) {
         NCCL_TRY(poll_calls(name, comm, &is_idle));
-    comm->is_draining = false;
+        comm->is_draining = false;
+    }
     return !comm->is_blocking && handle_is_deriving(comm) ? ncclInProgress : ncclSuccess;
 }
 

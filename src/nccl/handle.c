@@ -3,6 +3,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+struct derivation {
+    uint64_t kind;
+    uint64_t count;
+    struct derivation *next;
+};
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t query_lock = PTHREAD_MUTEX_INITIALIZER; /* taken before `lock` */
 static struct table open_handles;
@@ -36,13 +42,16 @@ static void free_handle(ncclComm_t comm)
 {
     imported.shmccl_comm_destroy(comm->inner);
     pthread_cond_destroy(&comm->changed);
+    for (struct derivation *each; (each = comm->derivations); free(each))
+        comm->derivations = each->next;
     free(comm);
 }
 
-void handle_begin_setup(ncclComm_t comm, ncclComm_t parent)
+void handle_begin_setup(ncclComm_t comm, ncclComm_t parent, bool is_split)
 {
     pthread_mutex_lock(&lock);
     comm->references++;
+    comm->is_split = is_split;
     if (parent) {
         parent->references++;
         TAILQ_INSERT_TAIL(&parent->children, comm, child_link);
@@ -50,10 +59,18 @@ void handle_begin_setup(ncclComm_t comm, ncclComm_t parent)
     pthread_mutex_unlock(&lock);
 }
 
+static ncclComm_t find_first_split(ncclComm_t parent)
+{
+    ncclComm_t child = TAILQ_FIRST(&parent->children);
+    while (child && !child->is_split)
+        child = TAILQ_NEXT(child, child_link);
+    return child;
+}
+
 void handle_await_turn(ncclComm_t comm, ncclComm_t parent)
 {
     pthread_mutex_lock(&lock);
-    while (TAILQ_FIRST(&parent->children) != comm)
+    while (find_first_split(parent) != comm)
         pthread_cond_wait(&comm->changed, &lock);
     pthread_mutex_unlock(&lock);
 }
@@ -69,8 +86,8 @@ void handle_end_setup(ncclComm_t comm, ncclComm_t parent, shmccl_comm *inner, sh
     bool frees_parent = parent && --parent->references == 0;
     if (parent)
         TAILQ_REMOVE(&parent->children, comm, child_link);
-    if (parent && !TAILQ_EMPTY(&parent->children))
-        pthread_cond_broadcast(&TAILQ_FIRST(&parent->children)->changed);
+    if (parent && find_first_split(parent))
+        pthread_cond_broadcast(&find_first_split(parent)->changed);
     pthread_cond_broadcast(&comm->changed);
     pthread_mutex_unlock(&lock);
     if (frees_comm)
@@ -173,7 +190,27 @@ void handle_end_query(ncclComm_t comm)
 bool handle_is_deriving(ncclComm_t comm)
 {
     pthread_mutex_lock(&lock);
-    bool is_deriving = !TAILQ_EMPTY(&comm->children);
+    ncclComm_t child = TAILQ_FIRST(&comm->children);
+    while (child && !child->is_split && !is_listed(child))
+        child = TAILQ_NEXT(child, child_link);
     pthread_mutex_unlock(&lock);
-    return is_deriving;
+    return child != NULL;
+}
+
+ncclResult_t handle_count_children(const char *name, ncclComm_t comm, uint64_t kind, int more,
+                                   uint64_t *count)
+{
+    pthread_mutex_lock(&lock);
+    struct derivation *found = comm->derivations;
+    while (found && found->kind != kind)
+        found = found->next;
+    if (!found && (found = malloc(sizeof *found))) {
+        *found = (struct derivation){kind, .next = comm->derivations};
+        comm->derivations = found;
+    }
+    *count = found ? found->count : 0;
+    if (found)
+        found->count += more;
+    pthread_mutex_unlock(&lock);
+    return found ? ncclSuccess : result_fail(name, ncclSystemError, "out of memory");
 }

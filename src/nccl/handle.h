@@ -16,7 +16,6 @@ struct ncclComm {
     shmccl_comm *inner;        /* once handle_outcome has given ncclSuccess */
     unsigned earlier_failures; /* those reported before it was made, which say nothing of it */
     uint64_t identity;         /* the same on all its ranks, and unlike any other communicator's */
-    _Atomic uint64_t split_count;
     atomic_bool is_suspended;
     atomic_bool is_revoked;
     atomic_bool is_draining; /* a non-blocking finalize or revoke waits for its calls */
@@ -28,6 +27,8 @@ struct ncclComm {
     pthread_cond_t changed;          /* its set-up has ended, or has its turn */
     TAILQ_HEAD(, ncclComm) children; /* the handles that are being derived from it, in order */
     TAILQ_ENTRY(ncclComm) child_link;
+    bool is_split;
+    struct derivation *derivations;
     struct table_entry by_address; /* while it is open */
 };
 
@@ -36,13 +37,18 @@ ncclComm_t handle_create(bool is_blocking, uint64_t identity, shmccl_comm *inner
 
 /*
  * A set-up has a reference to the handle, and to the `parent` that it is split, shrunk or grown from, if any.
- * Set-ups run on threads, but all ranks must make a parent's in the same order: so each waits for its turn.
+ * Splits run on threads, but all ranks must make them in the same order: so each waits for its turn.
  */
-void handle_begin_setup(ncclComm_t comm, ncclComm_t parent);
+void handle_begin_setup(ncclComm_t comm, ncclComm_t parent, bool is_split);
 void handle_await_turn(ncclComm_t comm, ncclComm_t parent);
 /* `status` is that of this thread's last call. */
 void handle_end_setup(ncclComm_t comm, ncclComm_t parent, shmccl_comm *inner, shmccl_status status);
+/* Whether a child's set-up is under way. A shrink or grow that the program has aborted does not count. */
 bool handle_is_deriving(ncclComm_t comm);
+/* Gives how many children of this `kind` it has had, and counts `more`. All their ranks get the same number.
+ */
+ncclResult_t handle_count_children(const char *name, ncclComm_t comm, uint64_t kind, int more,
+                                   uint64_t *count);
 /* The result of the set-up, or ncclInProgress. A failure becomes the last error. */
 ncclResult_t handle_outcome(const char *name, ncclComm_t comm, bool should_wait);
 

@@ -32,10 +32,10 @@ static bool is_split(const struct setup *setup)
 
 static shmccl_status init_or_split(const struct setup *setup, shmccl_comm **inner)
 {
-    if (setup->parent)
+    if (is_split(setup)) {
         handle_await_turn(setup->comm, setup->parent);
-    if (is_split(setup))
         return imported.shmccl_comm_split(setup->parent->inner, setup->color, setup->key, NULL, inner);
+    }
     shmccl_config *config = NULL;
     shmccl_status status = setup_make_config(&config);
     if (status == SHMCCL_OK)
@@ -79,12 +79,10 @@ static ncclResult_t start(const char *name, const struct setup *wanted)
     if (!setup)
         return result_fail(name, ncclSystemError, "out of memory");
     *setup = *wanted;
-    handle_begin_setup(setup->comm, setup->parent);
+    handle_begin_setup(setup->comm, setup->parent, is_split(setup));
     int error = start_thread(setup);
     if (error == 0)
         return ncclSuccess;
-    if (setup->parent)
-        handle_await_turn(setup->comm, setup->parent);
     handle_end_setup(setup->comm, setup->parent, NULL, SHMCCL_ERR_SYSTEM);
     free(setup);
     return result_fail(name, ncclSystemError, "cannot start a thread: %s", strerror(error));

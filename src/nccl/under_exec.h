@@ -9,8 +9,5 @@
  */
 ncclResult_t under_exec_check_size(const char *name, int size);
 
-/*
- * Says that shmccl is in use, at the first init of the launcher's rank 0. Without a launcher, that is a
- * process that is `rank` 0 in its first communicator.
- */
+/* For each init, as `rank`. The job's first says that shmccl is in use. */
 void under_exec_announce(int rank);

@@ -111,10 +111,11 @@ SAY_STARTED = [PYTHON, "-c", "print('started')"]
 def test_a_newer_pytorch_is_refused_before_the_start(tmp_path: Path, libnccl: str) -> None:
     newer = make_pytorch(tmp_path, torch.version.cuda, NEWER)
     words = r"PyTorch 9.0 needs calls of NCCL that shmccl \S+ lacks: ncclTeleport\."
-    for command in SAY_STARTED, [Path(PYTHON).with_name("torchrun")], ["env", "A=1", *SAY_STARTED]:
+    for command in SAY_STARTED, [Path(PYTHON).with_name("torchrun")]:
         assert re.search(f"{words} Update shmccl, or use the plugin", failure_of(*EXEC, *command, **newer))
     assert output_of(SHMCCL, "exec", "--no-check", *SAY_STARTED, **newer) == "started\n"
-    assert re.search(f"warning: {words}.*\nstarted", output_of(*EXEC, "echo", "started", **newer))
+    for command in ["echo", "started"], ["echo", "started", "pip"], ["env", "A=1", *SAY_STARTED]:
+        assert re.search(f"warning: {words}.*\nstarted", output_of(*EXEC, *command, **newer))
     assert re.match(f"problem: {words}", findings(**newer)["nccl symbols"])
 
 

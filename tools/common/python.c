@@ -59,12 +59,9 @@ static bool find_interpreter(const char *word, char python[PATH_MAX])
     return false;
 }
 
-bool python_find_in_command(char *const *words, char python[PATH_MAX])
+bool python_find_for(const char *word, char python[PATH_MAX])
 {
-    for (; *words; words++)
-        if (find_if_python(*words, python) || find_interpreter(*words, python))
-            return true;
-    return false;
+    return find_if_python(word, python) || find_interpreter(word, python);
 }
 
 bool python_find_default(char python[PATH_MAX])

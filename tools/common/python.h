@@ -7,8 +7,8 @@
 #include <limits.h>
 #include <stdbool.h>
 
-/* Whether one of the words is a Python, or a script whose first line names one. That one is `python` then. */
-bool python_find_in_command(char *const *words, char python[PATH_MAX]);
+/* Whether the word is a Python, or a script whose first line names one. That one is `python` then. */
+bool python_find_for(const char *word, char python[PATH_MAX]);
 /* The Python that has installed this command, or else python3 on PATH. False if there is neither. */
 bool python_find_default(char python[PATH_MAX]);
 /* Keeps a shmccl that a child starts from taking this one's Python for its own. */

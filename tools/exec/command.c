@@ -16,10 +16,10 @@
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
 
-/* Returns whether the command may start. It may not use this PyTorch at all unless it `names_python`. */
-static bool tell(struct verdict verdict, bool names_python)
+/* Returns whether the command may start. Only one that `is_python` is likely to use this PyTorch. */
+static bool tell(struct verdict verdict, bool is_python)
 {
-    bool refuses = verdict.is_fatal && names_python;
+    bool refuses = verdict.is_fatal && is_python;
     if (verdict.remedy)
         output_error("%s%s %s%s", refuses ? "" : "warning: ", verdict.finding, verdict.remedy,
                      refuses ? " If the command does not import torch, give --no-check." : "");
@@ -30,7 +30,10 @@ static bool check_pytorch(char *const *command, const char *library)
 {
     char python[PATH_MAX];
     struct pytorch pytorch;
-    bool names_python = python_find_in_command(command, python);
+    char *const *word = command;
+    while (*word && !python_find_for(*word, python))
+        word++;
+    bool names_python = *word != NULL;
     if (!names_python && !python_find_default(python))
         return true;
     if (pytorch_find(python, &pytorch) != SHMCCL_OK) {
@@ -39,8 +42,8 @@ static bool check_pytorch(char *const *command, const char *library)
     }
     if (!*pytorch.version.text || (!names_python && !pytorch.cuda_major))
         return true;
-    return tell(pytorch_check_cuda(&pytorch), names_python) &&
-           (!pytorch.cuda_major || tell(pytorch_check_symbols(&pytorch, library), names_python));
+    return tell(pytorch_check_cuda(&pytorch), word == command) &&
+           (!pytorch.cuda_major || tell(pytorch_check_symbols(&pytorch, library), word == command));
 }
 
 static shmccl_status prepare(char library[PATH_MAX])
@@ -86,7 +89,12 @@ int exec_command(int argc, char **argv)
     if (as_nccl_export(library) != SHMCCL_OK)
         return output_error("%s", shmccl_last_error());
     python_forget_default();
-    setenv(LAUNCH_EXEC_VARIABLE, "1", true);
+    setenv(LAUNCH_EXEC_VARIABLE, phrase_format("/proc/%d", (int)getpid()).text, true);
+    /*
+     * After a failure, PyTorch's older watchdog sleeps four times this long before it aborts. Its default of
+     * 15 s would outlast the ten seconds after which shmccl ends the process.
+     */
+    setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "1000", false);
     execvp(command[0], command);
     int error = errno;
     output_error("cannot run \"%s\": %s", command[0], strerror(error));

@@ -3,6 +3,7 @@
 #include "support/shell.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #define ON_BOX "gpusim --box 2x4090 -- "
 #define ANNOUNCEMENT "is running in place of NCCL"
@@ -43,6 +44,13 @@ Test(exec, wins_over_the_paths_that_vllm_and_sglang_are_given_but_refuses_anothe
     shell_expect_error("LD_PRELOAD=/x/libnccl.so.2 shmccl exec true", 1, "LD_PRELOAD names another NCCL");
 }
 
+Test(exec, shortens_the_sleep_of_pytorchs_watchdog_unless_the_user_has_set_it)
+{
+    shell_expect("name=TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC; shmccl exec printenv $name; "
+                 "env $name=7 shmccl exec printenv $name",
+                 0, "1000\n7\n");
+}
+
 Test(exec, works_from_a_folder_with_a_blank)
 {
     shell_expect(IN_A_NEW_FOLDER "from=$(dirname $(command -v shmccl))/.. && mkdir -p 'a b'/bin 'a b'/lib && "
@@ -58,22 +66,30 @@ Test(exec, names_a_libshmccl_that_cannot_be_loaded)
                        1, "ncclCommInitAll: cannot load the rest of shmccl: /");
 }
 
-static void join_twice_in_either_order(struct rank *rank)
+/* Each rank is rank 0 of its first communicator, and the launcher's rank 0 is not among them. */
+static void join_alone(struct rank *rank)
 {
-    setenv("RANK", FORMAT("%d", rank->index), true);
-    setenv("WORLD_SIZE", "2", true);
-    for (int time = 0; time < 2; time++) {
-        ncclComm_t comm;
-        CHECK_NCCL(ncclCommInitRank(&comm, 2, nccl_id(rank), (rank->index + time + 1) % 2));
-        CHECK_NCCL(ncclCommDestroy(comm));
-    }
+    ncclComm_t comm;
+    ncclUniqueId id;
+    setenv("RANK", FORMAT("%d", 1 + rank->index), true);
+    setenv("WORLD_SIZE", "3", true);
+    CHECK_NCCL(ncclGetUniqueId(&id));
+    CHECK_NCCL(ncclCommInitRank(&comm, 1, id, 0));
+    CHECK_NCCL(ncclCommDestroy(nccl_join(rank)));
+    CHECK_NCCL(ncclCommDestroy(comm));
 }
 
-GPU_TEST(under_exec, a_job_says_once_that_shmccl_is_in_use, "2x4090")
+static void join(struct rank *rank)
 {
-    setenv("_SHMCCL_EXEC", "1", true);
-    const char *log = nccl_ranks_run((struct team){.size = 2}, join_twice_in_either_order)->log;
-    cr_expect_eq(count_in(log, ANNOUNCEMENT), 1, "the log is: %s", log);
+    CHECK_NCCL(ncclCommDestroy(nccl_join(rank)));
+}
+
+GPU_TEST(under_exec, a_job_says_once_that_shmccl_is_in_use_even_if_its_command_has_ended, "2x4090")
+{
+    setenv("_SHMCCL_EXEC", FORMAT("/proc/%d", (int)getpid()), true);
+    cr_expect_eq(count_in(nccl_ranks_run((struct team){.size = 2}, join_alone)->log, ANNOUNCEMENT), 1);
+    setenv("_SHMCCL_EXEC", "/proc/0", true);
+    cr_expect_eq(count_in(nccl_ranks_run((struct team){.size = 2}, join)->log, ANNOUNCEMENT), 1);
 }
 
 static void join_on_the_first_of_two_nodes(struct rank *rank)
@@ -89,6 +105,6 @@ static void join_on_the_first_of_two_nodes(struct rank *rank)
 
 GPU_TEST(under_exec, a_group_that_spans_nodes_is_refused_on_the_node_that_made_its_id_too, "1x4090")
 {
-    setenv("_SHMCCL_EXEC", "1", true);
+    setenv("_SHMCCL_EXEC", "/proc/0", true);
     nccl_ranks_run((struct team){.size = 1}, join_on_the_first_of_two_nodes);
 }

@@ -224,6 +224,18 @@ GPU_TEST(later, the_survivors_of_a_death_shrink_their_communicator_and_go_on, "4
               outcome->report, outcome->log);
 }
 
+/* Its new rank never comes. That holds up neither a split nor the next grow. */
+static void abort_a_grow(ncclComm_t comm)
+{
+    ncclComm_t child;
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    CHECK_RESULT(ncclCommGrow(comm, 3, NULL, -1, &child, &config), ncclInProgress, "");
+    CHECK_NCCL(ncclCommAbort(child));
+    CHECK_NCCL(ncclCommSplit(comm, 0, 0, &child, NULL));
+    CHECK_NCCL(ncclCommDestroy(child));
+}
+
 /* Rank 2 comes as a new rank, and gets the id through the first communicator. */
 static void shrink_and_grow(struct rank *rank)
 {
@@ -235,6 +247,8 @@ static void shrink_and_grow(struct rank *rank)
         CHECK_NCCL(ncclCommShrink(comm, (int[]){2}, 1, &smaller, NULL, 0));
         CHECK_RESULT(ncclCommGrow(smaller, 2, NULL, -1, &larger, NULL), ncclInvalidArgument, "has 2 ranks");
     }
+    if (rank->index < 2)
+        abort_a_grow(smaller);
     if (rank->index == 0)
         CHECK_NCCL(ncclCommGetUniqueId(smaller, &id));
     void *carrier;
@@ -250,7 +264,7 @@ static void shrink_and_grow(struct rank *rank)
     CHECK_NCCL(ncclCommDestroy(comm));
 }
 
-GPU_TEST(later, a_communicator_grows_by_a_rank_that_has_its_id, "4x4090")
+GPU_TEST(later, a_communicator_grows_by_a_rank_that_has_its_id_also_after_an_aborted_attempt, "4x4090")
 {
     nccl_ranks_run((struct team){.size = 3}, shrink_and_grow);
 }

@@ -1,5 +1,6 @@
 """PyTorch's "nccl" backend on our NCCL library. ../test_exec.py runs these, on simulated GPUs."""
 
+import contextlib
 import os
 from datetime import timedelta
 
@@ -26,11 +27,12 @@ def summed(value: float, group: object = None, dtype: torch.dtype = torch.float3
 
 
 def init_and_settle() -> int:
-    """For two ranks. Afterwards neither has a call under way, which the other's abort might fail."""
+    """Afterwards no rank has a call under way, which another's abort or death might fail."""
     rank = init_eagerly()
-    assert summed(1) == 2
+    assert summed(1) == dist.get_world_size()
     announce(f"settled {rank}")
-    await_event(f"settled {1 - rank}")
+    for other in range(dist.get_world_size()):
+        await_event(f"settled {other}")
     return rank
 
 
@@ -121,6 +123,22 @@ def test_an_abort_ends_a_stuck_call_and_a_new_group_works() -> None:
     dist.distributed_c10d._abort_process_group()
     torch.cuda.synchronize()
     announce("aborted")
+    init_eagerly(store_name="second")
+    assert summed(rank + 1) == 3
+
+
+@ranks(3, devices=CUDA, with_group=False)
+def test_the_survivors_of_a_death_abort_and_make_a_new_group() -> None:
+    os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
+    rank = init_and_settle()
+    if rank == 2:
+        os._exit(0)
+    backend = dist.group.WORLD._get_backend(torch.device("cuda"))
+    with contextlib.suppress(RuntimeError):  # the other survivor's call may have failed the group already
+        dist.all_reduce(torch.ones(3), async_op=True)
+        wait_until(lambda: backend.get_error().name != "SUCCESS")
+    dist.distributed_c10d._abort_process_group()
+    os.environ["WORLD_SIZE"] = "2"
     init_eagerly(store_name="second")
     assert summed(rank + 1) == 3
 
