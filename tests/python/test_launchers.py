@@ -69,3 +69,22 @@ dist.irecv(torch.zeros(1), 1 - dist.get_rank()).get_future().then(lambda _: None
 dist.all_reduce(torch.zeros(1), group=group, async_op=True) if dist.get_rank() else None
 """
     assert output_of(SHMCCL, "run", "-n2", PYTHON, "-c", script).count("met at exit") == 2
+
+
+def test_a_daemon_thread_that_is_in_pytorch_at_the_exit_does_not_crash_it() -> None:
+    """The exit wakes one that waits for a peer. This one is always awake, and the exit is slow."""
+    script = """
+import threading, time, torch, torch.distributed as dist
+dist.init_process_group("shmccl")
+work = dist.all_reduce(torch.zeros(1), async_op=True)
+work.wait()
+def wait_again_and_again(wait=work.wait):
+    while True:
+        wait()
+class Slow:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.2)
+torch.slow = Slow()
+threading.Thread(target=wait_again_and_again, daemon=True).start()
+"""
+    assert output_of(SHMCCL, "run", "-n1", PYTHON, "-c", script) == ""

@@ -7,7 +7,10 @@
 
 #include <pybind11/chrono.h>
 
+#include <unistd.h>
+
 #include <csignal>
+#include <exception>
 
 namespace py = pybind11;
 
@@ -39,6 +42,21 @@ void forward_interrupts()
     sigaction(SIGINT, &action, nullptr);
 }
 
+// Closing the groups wakes the daemon threads that wait in them. Before 3.14, a finalizing Python ends a
+// thread that asks for the GIL by unwinding its stack, which in one of PyTorch's destructors terminates the
+// process. This has such a thread sleep until the process ends, as later versions of Python do.
+void close_at_exit()
+{
+    static const pthread_t exiting_thread = pthread_self();
+    static const std::terminate_handler previous = std::set_terminate([] {
+        while (!Py_IsInitialized() && !std::current_exception() &&
+               !pthread_equal(pthread_self(), exiting_thread))
+            pause();
+        previous();
+    });
+    shmccl::LocalGroup::close_all();
+}
+
 } // namespace
 
 PYBIND11_MODULE(shmccl_adapter, module)
@@ -63,7 +81,7 @@ PYBIND11_MODULE(shmccl_adapter, module)
         .def("perform_nocolor_split", [](Backend &, py::object) {});
 
     module.attr("LONGEST_TIMEOUT") = shmccl::LONGEST_TIMEOUT;
-    module.def("close_all", shmccl::LocalGroup::close_all);
+    module.def("close_all", close_at_exit);
     module.def("forward_interrupts", forward_interrupts);
     module.def("create_single_node", [](int rank, int size, milliseconds timeout, const std::string &job) {
         py::gil_scoped_release released;
