@@ -95,8 +95,8 @@ def be_rank(rank: int, ranks: int, store: str, backend: str) -> None:
     shmccl.register()
     dist.init_process_group(backend, init_method=f"file://{store}", rank=rank, world_size=ranks)
     on_gpu = train(device, slice(rank * ROWS_PER_RANK, (rank + 1) * ROWS_PER_RANK), ranks)
-    everyones = [torch.empty_like(on_gpu) for _ in range(ranks)]
-    dist.all_gather(everyones, on_gpu)
+    everyones = [torch.empty_like(on_gpu, device=device) for _ in range(ranks)]
+    dist.all_gather(everyones, on_gpu.to(device))
     dist.destroy_process_group()
     if rank > 0:
         return
@@ -104,7 +104,7 @@ def be_rank(rank: int, ranks: int, store: str, backend: str) -> None:
     if not distance < TOLERANCE:
         sys.exit(f"the weights are {distance} from those of the CPU")
     figure("largest difference from the CPU's weights", distance)
-    if not all(torch.equal(weights, on_gpu) for weights in everyones):
+    if not all(torch.equal(weights.cpu(), on_gpu) for weights in everyones):
         sys.exit("the ranks' weights differ")
 
 
