@@ -305,6 +305,13 @@ def test_a_subgroup_inherits_a_changed_timeout_unless_it_is_given_one(how: str) 
 
 @needs_set_timeout
 @ranks(2, nodes="ab")
+def test_a_subgroup_that_spans_machines_inherits_it_too() -> None:
+    dist.set_timeout(timedelta(minutes=7))
+    assert dist.new_group()._get_backend(torch.device("cpu")).changed_timeout() == timedelta(minutes=7)
+
+
+@needs_set_timeout
+@ranks(2, nodes="ab")
 def test_a_changed_timeout_reaches_an_open_message_between_machines() -> None:
     work = dist.irecv(mine(3), 1 - dist.get_rank())
     dist.set_timeout(SHORT)

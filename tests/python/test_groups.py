@@ -91,7 +91,8 @@ def count_our_threads() -> int:
     return sum("gloo" not in name and name != "shmccl-monitor\n" for name in names)
 
 
-@ranks(2, nodes=ANY_PLACEMENT)
+# In PyTorch 2.8, Gloo's threads have no names to tell them by.
+@ranks(2, nodes="" if torch.__version__ < (2, 9) else ANY_PLACEMENT)
 def test_a_group_that_makes_only_blocking_calls_has_no_thread() -> None:
     before = count_our_threads()
     for _ in range(10):

@@ -79,6 +79,9 @@ PYBIND11_MODULE(shmccl_adapter, module)
         .def("inherit_timeout", &Backend::setTimeout)
         // new_group calls this on the ranks that it leaves out, which have nothing to do here.
         .def("perform_nocolor_split", [](Backend &, py::object) {});
+    // Without this, PyTorch would hand it back as a plain c10d::Backend, which lacks the methods above.
+    py::class_<shmccl::MultiNodeBackend, Backend, c10::intrusive_ptr<shmccl::MultiNodeBackend>>(
+        module, "MultiNodeBackend");
 
     module.attr("LONGEST_TIMEOUT") = shmccl::LONGEST_TIMEOUT;
     module.def("close_all", close_at_exit);
