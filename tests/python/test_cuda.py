@@ -285,7 +285,8 @@ def test_destroying_the_group_raises_a_failure_that_the_script_has_missed(mode: 
 
 
 def expect_termination(script: Callable[[], None], reason: str, capfd: pytest.CaptureFixture[str]) -> None:
-    with pytest.raises(AssertionError, match=r"the ranks ended with \[1, 0\][^\n]*\n$"):
+    """Rank 0 may end before the kernel has finished with rank 1, whose status is then unknown."""
+    with pytest.raises(AssertionError, match=r"the ranks ended with \[1, (0|None)\][^\n]*\n$"):
         ranks(2, devices=CUDA)(script)()
     log = capfd.readouterr().err
     assert len(re.findall(DEATH, log)) == 1 and reason in log

@@ -20,11 +20,14 @@ static bool descends_from(pid_t process, pid_t ancestor)
     return process == ancestor;
 }
 
+/* A link has the mode in which its file was opened. Ranks write, and another `shmccl status` only reads. */
 static bool is_segment_link(const char *link)
 {
     static const char named[] = "/dev/shm/shmccl.";
     char target[256] = "";
-    if (readlink(link, target, sizeof target - 1) < 0)
+    struct stat facts;
+    if (lstat(link, &facts) != 0 || !(facts.st_mode & S_IWUSR) ||
+        readlink(link, target, sizeof target - 1) < 0)
         return false;
     return strncmp(target, named, strlen(named)) == 0 || strcmp(target, "/memfd:shmccl (deleted)") == 0;
 }

@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -174,12 +175,29 @@ static void show_a_stopped_rank(struct rank *rank)
         kill(pids[1], SIGCONT);
     }
     CHECK_OK(shmccl_barrier(rank->comm));
-    CHECK(!strstr(run_status("").text, "\nsubgroup"), "a destroyed subgroup is shown");
+    struct printed printed = run_status("");
+    CHECK(!strstr(printed.text, "\nsubgroup"), "a destroyed subgroup is shown:\n%s", printed.text);
 }
 
 Test(status, shows_subgroups_and_stopped_ranks)
 {
     ranks_run((struct team){.size = 3}, show_a_stopped_rank, NULL);
+}
+
+/* The shell opens the job's file as another `shmccl status` does, and then asks for its own jobs. */
+static void read_the_file_and_ask(struct rank *rank)
+{
+    const char *command = FORMAT("for link in /proc/%d/fd/*; do case $(readlink $link) in *shmccl*) "
+                                 "exec 9<$link;; esac; done; test -r /proc/$$/fd/9 && "
+                                 "! '%s/shmccl' status $$ 2>&1 | grep -qF '%s'",
+                                 getpid(), program_folder(), rank->job);
+    CHECK(system(command) == 0, "the job is shown");
+    CHECK_OK(shmccl_barrier(rank->comm));
+}
+
+Test(status, does_not_take_a_process_that_only_reads_a_job_for_one_of_its_ranks)
+{
+    ranks_run((struct team){.size = 2}, read_the_file_and_ask, NULL);
 }
 
 /* As PyTorch does, ranks 1 and 2 make a group by a name of its own. Rank 0 is no member. */
