@@ -57,6 +57,16 @@ shmccl_status watch_compare(const struct watch *watch, uint64_t sequence)
     return SHMCCL_OK;
 }
 
+/* The ranks that have not begun this call. */
+static uint64_t find_missing(const struct watch *watch, uint64_t sequence)
+{
+    uint64_t missing = 0;
+    for (int rank = 0; rank < watch->team->size; rank++)
+        if (lane_latest_sequence(watch->lane, rank) < sequence)
+            missing |= rank_bit(rank);
+    return missing;
+}
+
 bool watch_inspect(struct watch *watch)
 {
     struct team *team = watch->team;
@@ -69,14 +79,11 @@ bool watch_inspect(struct watch *watch)
         return true;
 
     uint64_t gone = team_find_gone(team);
-    uint64_t missing = 0;
+    uint64_t missing = find_missing(watch, sequence);
     uint64_t unfinished = 0;
-    for (int rank = 0; rank < team->size; rank++) {
-        if (lane_latest_sequence(watch->lane, rank) < sequence)
-            missing |= rank_bit(rank);
-        else if (!has_finished(watch->lane, rank, sequence))
+    for (int rank = 0; rank < team->size; rank++)
+        if (!(missing & rank_bit(rank)) && !has_finished(watch->lane, rank, sequence))
             unfinished |= rank_bit(rank);
-    }
     uint64_t sum = lane_sum_counters(watch->lane, team->size);
     if (sum != watch->last_sum)
         stall_reset(&watch->stall);
@@ -98,9 +105,5 @@ void watch_sample(const struct watch *watch, struct sample *sample)
     if (has_finished(watch->lane, team->rank, sequence) ||
         !published_call_read(watch->lane, team->rank, sequence, &mine))
         return;
-    uint64_t missing = 0;
-    for (int rank = 0; rank < team->size; rank++)
-        if (lane_latest_sequence(watch->lane, rank) < sequence)
-            missing |= rank_bit(rank);
-    sample_add_collective(sample, watch->kind, &mine.signature, missing);
+    sample_add_collective(sample, watch->kind, &mine.signature, find_missing(watch, sequence));
 }
