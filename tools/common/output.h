@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -23,6 +24,15 @@ const char *output_style(enum style style);
 
 /* Prints "shmccl: MESSAGE" on stderr, and returns EXIT_FAILURE. */
 int output_error(const char *format, ...) PRINTF_LIKE(1);
+
+#define EXIT_CANNOT_EXECUTE 126
+#define EXIT_NOT_FOUND 127
+
+/* The exit status that a shell gives when exec fails with this errno. */
+static inline int output_status_of_exec(int cause)
+{
+    return cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
+}
 
 /* Replaces the line of progress on stderr, if that is a terminal. An empty one erases it. */
 void output_progress(const char *format, ...) PRINTF_LIKE(1);

@@ -12,10 +12,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The shell's statuses. */
-#define EXIT_CANNOT_RUN 126
-#define EXIT_NOT_FOUND 127
-
 /* Returns whether the command may start. Only one that `is_python` is likely to use this PyTorch. */
 static bool tell(struct verdict verdict, bool is_python)
 {
@@ -98,5 +94,5 @@ int exec_command(int argc, char **argv)
     execvp(command[0], command);
     int error = errno;
     output_error("cannot run \"%s\": %s", command[0], strerror(error));
-    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+    return output_status_of_exec(error);
 }

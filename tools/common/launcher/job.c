@@ -15,8 +15,6 @@
 #include <unistd.h>
 
 #define TORCH_DEFAULT_PORT 29500
-#define EXIT_CANNOT_EXECUTE 126
-#define EXIT_NOT_FOUND 127
 
 /* For a PyTorch script's store; the library needs none. */
 static int find_free_port(void)
@@ -95,7 +93,7 @@ static int report_failure(const struct job *job, int cause)
                      program);
     else
         output_error("cannot start %s: %s", program, strerror(cause));
-    return cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
+    return output_status_of_exec(cause);
 }
 
 int job_start_rank(const struct job *job, int rank, const int output[2], pid_t *process)
